@@ -1,1 +1,17 @@
+//! Compare LLM inference engines on the same work.
+//!
+//! A [`plan`] drives the [`runner`], which appends records to the [`store`]. Every figure is then a pure function of
+//! those records ([`analysis`]), so a [`report`] can be recomputed on another machine.
 
+pub mod analysis;
+pub mod cli;
+pub mod hash;
+pub mod host;
+pub mod plan;
+pub mod preset;
+pub mod report;
+pub mod runner;
+pub mod store;
+pub mod text;
+pub mod wire;
+pub mod workload;

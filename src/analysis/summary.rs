@@ -1,0 +1,238 @@
+//! `summary.json`: every figure of a run. Missing is null, never 0.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::store::{ArmIdentity, HostFacts, Source, WorkloadIdentity};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Summary {
+    pub schema: u32,
+    pub plan_sha256: String,
+    /// Names the version of the metric definitions and the options that shaped this summary.
+    pub derivation_sha256: String,
+    pub sources: Vec<Source>,
+    pub run: RunFacts,
+    pub arms: Vec<ArmSummary>,
+    /// One for every arm on every case, in the plan's order, even where nothing was measured.
+    pub cells: Vec<Cell>,
+    /// One for every workload and candidate arm.
+    pub comparisons: Vec<Comparison>,
+    pub warnings: Vec<Warning>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RunFacts {
+    pub name: Option<String>,
+    pub bench_version: String,
+    pub bench_commit: Option<String>,
+    pub started: String,
+    pub ended: Option<String>,
+    pub seed: u64,
+    pub rounds: u32,
+    pub host: HostFacts,
+    pub workloads: Vec<WorkloadIdentity>,
+}
+
+/// An arm, with every label filled in from the plan or the server.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ArmSummary {
+    pub name: String,
+    pub key: String,
+    pub engine: String,
+    pub model: String,
+    pub label: String,
+    pub weights: Option<String>,
+    /// Null when the arm is not known to draft.
+    pub drafting: Option<String>,
+    pub set: Option<String>,
+    pub featured: bool,
+    /// Medians over its starts.
+    pub load_s: Option<f64>,
+    pub memory_after_load_mib: Option<f64>,
+    pub identity: ArmIdentity,
+}
+
+/// One arm on one case, folded over rounds.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Cell {
+    pub workload: String,
+    pub case: String,
+    pub task: String,
+    pub title: String,
+    pub arm: String,
+    pub context: Option<u64>,
+    pub concurrency: u32,
+    pub rate: Option<f64>,
+    /// Failed ones too.
+    pub requests: u32,
+    pub failed: u32,
+    /// The distinct messages of the failed requests.
+    pub errors: Vec<String>,
+    /// Why the arm did not run this case.
+    pub skipped: Option<String>,
+    /// Medians over rounds; acceptance is from summed counts, and peaks are maxima.
+    #[serde(flatten)]
+    pub figures: Figures,
+    /// The answer passed its check in every complete reply. Null with no check or no such reply.
+    pub correct: Option<bool>,
+    /// Over the complete requests of all rounds; percentiles by nearest rank.
+    pub load: LoadFigures,
+    pub flags: Vec<Flag>,
+    pub rounds: Vec<RoundFigures>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Figures {
+    pub prompt_tokens: Option<u64>,
+    pub output_tokens: Option<u64>,
+    pub cached_tokens: Option<u64>,
+    pub ttft_s: Option<f64>,
+    pub first_visible_s: Option<f64>,
+    pub e2e_s: Option<f64>,
+    pub prefill_tok_s: Option<f64>,
+    pub decode_tok_s: Option<f64>,
+    pub engine_decode_tok_s: Option<f64>,
+    pub engine_prefill_s: Option<f64>,
+    /// All output tokens over the batch's wall time, prefill included.
+    pub total_tok_s: Option<f64>,
+    pub drafted_tokens: Option<u64>,
+    pub accepted_tokens: Option<u64>,
+    pub acceptance_rate: Option<f64>,
+    pub acceptance_length: Option<f64>,
+    pub step_ms: Option<f64>,
+    pub peak_memory_mib: Option<f64>,
+    pub peak_resident_mib: Option<f64>,
+    pub energy_j_per_token: Option<f64>,
+}
+
+/// One arm's batch in one round: medians over its complete requests.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RoundFigures {
+    pub round: u32,
+    pub requests: u32,
+    pub failed: u32,
+    #[serde(flatten)]
+    pub figures: Figures,
+    pub correct: Option<bool>,
+    /// Of the batch's first request.
+    pub finish_reason: Option<String>,
+    pub flags: Vec<Flag>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct LoadFigures {
+    pub prompt_tokens_min: Option<u64>,
+    pub prompt_tokens_max: Option<u64>,
+    /// These four count from when a request was due.
+    pub first_output_p50_s: Option<f64>,
+    pub first_output_p95_s: Option<f64>,
+    pub first_visible_p50_s: Option<f64>,
+    pub first_visible_p95_s: Option<f64>,
+    pub decode_tok_s_p50: Option<f64>,
+    /// The most requests that were in flight at once.
+    pub concurrency_reached: Option<u32>,
+    pub engine_running_peak: Option<f64>,
+    pub engine_waiting_peak: Option<f64>,
+    pub gpu_used_peak_mib: Option<f64>,
+    pub gpu_free_min_mib: Option<f64>,
+    /// The share of all requests, failed ones too, that met the plan's limits.
+    pub within_limits: Option<f64>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Comparison {
+    pub workload: String,
+    pub baseline: String,
+    pub candidate: String,
+    /// Rows whose outputs are identical, of the `compared` rows that have an output on both sides.
+    pub identical: u32,
+    pub compared: u32,
+    pub decode: Ratios,
+    pub e2e: Ratios,
+    pub ttft: Ratios,
+    pub total: Ratios,
+    pub flags: Vec<Flag>,
+    pub rows: Vec<Row>,
+}
+
+/// Ratios across cases; above 1 when the candidate is better.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Ratios {
+    pub geomean: Option<f64>,
+    pub median: Option<f64>,
+    pub min: Option<f64>,
+    pub max: Option<f64>,
+    pub n: u32,
+    /// The geomean's 95% interval; null with one round.
+    pub low: Option<f64>,
+    pub high: Option<f64>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Row {
+    pub case: String,
+    pub concurrency: u32,
+    pub decode_x: Option<f64>,
+    /// The 95% interval of `decode_x`.
+    pub decode_low: Option<f64>,
+    pub decode_high: Option<f64>,
+    pub e2e_x: Option<f64>,
+    pub ttft_x: Option<f64>,
+    pub total_x: Option<f64>,
+    pub identical: Option<bool>,
+    /// In the first round that differs, counting characters from 0.
+    pub first_diff_char: Option<usize>,
+    pub first_diff_round: Option<u32>,
+    /// The text around that place: the baseline's, then the candidate's.
+    pub first_diff: Option<[String; 2]>,
+    /// Both cells' flags, and those of the pair.
+    pub flags: Vec<Flag>,
+}
+
+/// A doubt about a figure. It travels to every table that shows the figure.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Flag {
+    Buffered,
+    Short,
+    EstimatedTokens,
+    Cached,
+    MaybeCached,
+    TruncatedPrompt,
+    ToolsIgnored,
+    Thinking,
+    DifferentWeights,
+    Looped,
+    UnequalWork,
+    NoDrafts,
+    /// The acceptance length was inferred from accepted tokens.
+    Derived,
+    /// The client fell behind, so its times include its own delay.
+    ClientBehind,
+}
+
+/// Something about the whole run or one arm that a reader should know.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Warning {
+    pub kind: WarningKind,
+    pub arm: Option<String>,
+    /// A whole sentence.
+    pub message: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum WarningKind {
+    Battery,
+    LowPower,
+    Throttled,
+    Swapping,
+    Busy,
+    Drift,
+    ClientBehind,
+    Failures,
+    Incomplete,
+    /// The arms' prompts or sampling defaults differ, which explains differing outputs.
+    DifferentSetup,
+}

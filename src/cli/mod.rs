@@ -1,0 +1,112 @@
+//! One file a command: arguments in, exit code out.
+
+use std::io::{ErrorKind, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::{Parser, Subcommand};
+
+use crate::text;
+
+#[derive(Debug, Parser)]
+#[command(name = "bench", version, about, after_help = EXAMPLES)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  bench run
+  bench run --arm base=http://127.0.0.1:8080 --arm ours=builtin,model=model.gguf
+  bench report results/my-run --format html -o report.html";
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    // Keep each slot's line apart, so that branches merge.
+    // run
+
+    // report
+
+    // gate
+
+    // verify
+
+    // serve
+
+    // pull
+
+    // doctor
+
+    // init
+
+    // list
+
+    // completions
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Exit {
+    Done = 0,
+    /// A regression, or a mismatch found by `verify`.
+    Rejected = 1,
+    /// Bad usage or input: nothing was run. Every error that a command returns ends so.
+    BadInput = 2,
+    /// Requests or an engine failed, or a gate's data is invalid.
+    Failed = 3,
+    Inconclusive = 4,
+    Interrupted = 130,
+}
+
+pub fn main() -> ExitCode {
+    let exit = dispatch(Cli::parse().command).unwrap_or_else(|error| {
+        complain(&error);
+        Exit::BadInput
+    });
+    ExitCode::from(exit as u8)
+}
+
+fn dispatch(command: Command) -> Result<Exit> {
+    match command {
+        // run
+
+        // report
+
+        // gate
+
+        // verify
+
+        // serve
+
+        // pull
+
+        // doctor
+
+        // init
+
+        // list
+
+        // completions
+    }
+}
+
+fn complain(error: &anyhow::Error) {
+    note(&format!("error: {error:#}"));
+}
+
+/// Writes a diagnostic to stderr. A closed stderr is no reason to stop.
+pub fn note(message: &str) {
+    let _ = writeln!(std::io::stderr(), "{}", text::printable_lines(message));
+}
+
+/// Writes a result to `file`, or to stdout. A reader that has left (`| head`) is no error.
+pub fn emit(result: &str, file: Option<&Path>) -> Result<()> {
+    match file {
+        Some(file) => std::fs::write(file, result).with_context(|| format!("cannot write {}", file.display())),
+        None => match std::io::stdout().write_all(result.as_bytes()) {
+            Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot write to stdout"),
+            _ => Ok(()),
+        },
+    }
+}

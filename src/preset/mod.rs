@@ -1,0 +1,1 @@
+//! Engines as data: how each starts, and the dialect that it speaks.

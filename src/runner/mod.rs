@@ -1,0 +1,1 @@
+//! Starts and stops arms, sends cases and appends records.

@@ -1,0 +1,136 @@
+//! `manifest.json`: what was planned, on which machine, against which engines.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::plan::{Plan, Shard};
+use crate::workload::CaseInfo;
+
+/// The version of the run directory that this build writes.
+pub const FORMAT: u32 = 1;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    pub format: u32,
+    pub bench_version: String,
+    pub bench_commit: Option<String>,
+    /// With every default filled in, and secrets and the home directory taken out.
+    pub plan: Plan,
+    pub seed: u64,
+    pub shard: Option<Shard>,
+    /// The rounds scheduled so far: the plan's, or more once a gate has asked for them.
+    pub rounds: u32,
+    /// The command line, without secrets.
+    pub command: Vec<String>,
+    pub host: HostFacts,
+    /// In the plan's order.
+    pub arms: Vec<ArmIdentity>,
+    pub workloads: Vec<WorkloadIdentity>,
+    /// Every case of the plan in order, other shards' too.
+    pub cases: Vec<CaseInfo>,
+    /// Bytes of padding, by model label and then by `workload/case`, so that a resumed run sends the same text.
+    pub padding: BTreeMap<String, BTreeMap<String, usize>>,
+    /// RFC 3339, UTC.
+    pub started: String,
+    pub resumed: Vec<String>,
+    /// Null until every round is done.
+    pub ended: Option<String>,
+}
+
+impl Manifest {
+    /// Names the work: the plan and its workloads' content, but not the seed or the shard.
+    pub fn plan_sha256(&self) -> String {
+        crate::hash::of_json(&(Plan { seed: None, ..self.plan.clone() }, &self.workloads))
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct WorkloadIdentity {
+    pub name: String,
+    /// Of its content, however the file was saved.
+    pub sha256: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct HostFacts {
+    /// `Apple M4 Pro`.
+    pub chip: Option<String>,
+    /// `Mac16,11`.
+    pub model: Option<String>,
+    pub cores: Option<u32>,
+    pub memory_mib: Option<u64>,
+    /// `macOS 26.5.1`.
+    pub os: Option<String>,
+    pub arch: String,
+    pub gpus: Vec<String>,
+    pub on_battery: Option<bool>,
+    pub low_power: Option<bool>,
+    /// `nominal`, `moderate`, `heavy`, ...
+    pub thermal: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ArmIdentity {
+    pub name: String,
+    /// bench started it, on this host. Otherwise it was attached to.
+    pub started: bool,
+    /// An attached arm's address, without credentials.
+    pub url: Option<String>,
+    /// A started arm's launch command.
+    pub command: Vec<String>,
+    pub binary_sha256: Option<String>,
+    /// The drafting that was asked for, as typed. `none` and null both mean that none was.
+    pub draft: Option<String>,
+    pub server: ServerIdentity,
+    pub starts: Vec<Start>,
+    /// Rates of the arm's `generate` command, which runs no server.
+    pub generated: Vec<Generated>,
+    /// Why the arm could not start, or died.
+    pub errors: Vec<String>,
+}
+
+/// What a server is, as far as it tells.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ServerIdentity {
+    /// The preset whose dialect it speaks.
+    pub preset: String,
+    /// The engine's name for people: `llama.cpp`.
+    pub engine: String,
+    pub version: Option<String>,
+    pub backend: Option<String>,
+    /// The `model` field of requests.
+    pub model: String,
+    /// The weights' name for people: a file's stem or a repository.
+    pub weights: Option<String>,
+    pub model_sha256: Option<String>,
+    pub quantization: Option<String>,
+    /// The drafting that it says is active.
+    pub drafting: Option<String>,
+    /// Tokens that one request can hold.
+    pub context_tokens: Option<u64>,
+    pub slots: Option<u32>,
+    /// It reports draft counts whenever it drafts, so their absence means that it did not.
+    pub reports_drafts: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Start {
+    pub round: u32,
+    /// From the launch to the first completed request.
+    pub load_s: f64,
+    pub memory_mib: Option<f64>,
+    /// Whether the machine had become idle first; null if bench did not look.
+    pub idle: Option<bool>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Generated {
+    pub case: String,
+    pub tokens: u64,
+    pub tok_s: f64,
+}

@@ -1,0 +1,15 @@
+//! The run directory and its hashes.
+
+mod manifest;
+mod record;
+mod run;
+
+pub use manifest::*;
+pub use record::*;
+pub use run::{Part, Run, Source};
+
+pub const MANIFEST: &str = "manifest.json";
+pub const RECORDS: &str = "records.jsonl";
+pub const SUMMARY: &str = "summary.json";
+pub const SUMS: &str = "SHA256SUMS";
+pub const LOGS: &str = "logs";

@@ -1,0 +1,1 @@
+//! The one streaming client that measures every arm.
