@@ -18,6 +18,8 @@ pub struct Manifest {
     pub bench_commit: Option<String>,
     /// With every default filled in, and secrets and the home directory taken out.
     pub plan: Plan,
+    /// Names the work: the plan and its workloads' content, but not the seed or the shard.
+    pub plan_sha256: String,
     pub seed: u64,
     pub shard: Option<Shard>,
     /// The rounds scheduled so far: the plan's, or more once a gate has asked for them.
@@ -37,13 +39,6 @@ pub struct Manifest {
     pub resumed: Vec<String>,
     /// Null until every round is done.
     pub ended: Option<String>,
-}
-
-impl Manifest {
-    /// Names the work: the plan and its workloads' content, but not the seed or the shard.
-    pub fn plan_sha256(&self) -> String {
-        crate::hash::of_json(&(Plan { seed: None, ..self.plan.clone() }, &self.workloads))
-    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
