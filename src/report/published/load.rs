@@ -1,0 +1,41 @@
+//! `load`: one arm under concurrency.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::store::Source;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Load {
+    pub arm: String,
+    pub workload: Option<String>,
+    pub plan_path: Option<String>,
+    pub plan_sha256: Option<String>,
+    pub derivation_sha256: Option<String>,
+    #[serde(default)]
+    pub limitations: Vec<String>,
+    pub rows: Vec<Row>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub provenance: Option<Value>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Row {
+    pub nominal_context: Option<u64>,
+    pub concurrency: u32,
+    /// In one repetition.
+    pub requests: Option<u32>,
+    pub repetitions: Option<u32>,
+    pub actual_prompt_min: Option<u64>,
+    pub actual_prompt_max: Option<u64>,
+    pub first_output_p95_s: Option<f64>,
+    pub first_visible_p95_s: Option<f64>,
+    pub decode_tokens_s_p50: Option<f64>,
+    pub aggregate_output_tokens_s: Option<f64>,
+    pub engine_running_peak: Option<f64>,
+    pub engine_waiting_peak: Option<f64>,
+    pub gpu_used_peak_mib: Option<u64>,
+    pub gpu_free_min_mib: Option<u64>,
+    #[serde(default)]
+    pub sources: Vec<Source>,
+}

@@ -1,0 +1,80 @@
+//! The five published formats: their shapes, read from anyone's file and written from our runs.
+//!
+//! The files name arms inside keys (`mlx_tps`). In memory those figures are `baseline` and `candidate`, each with its
+//! `key`.
+
+pub mod context;
+mod keyed;
+pub mod load;
+pub mod matrix;
+pub mod single;
+pub mod tasks;
+
+use anyhow::{Context as _, Result, anyhow, bail};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+pub use context::Context;
+pub use load::Load;
+pub use matrix::Matrix;
+pub use single::Single;
+pub use tasks::Tasks;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Published {
+    Tasks(Tasks),
+    Matrix(Matrix),
+    Context(Context),
+    Load(Load),
+    Single(Single),
+}
+
+impl Published {
+    /// Recognises the format by its shape.
+    pub fn parse(json: &str) -> Result<Self> {
+        let value: Value = serde_json::from_str(json).context("it is not JSON")?;
+        let has = |key: &str| value.get(key).is_some();
+        Ok(if value.pointer("/0/engine").is_some() {
+            Self::Matrix(typed(value, "matrix")?)
+        } else if has("sets") {
+            Self::Tasks(typed(tasks::gather(value)?, "tasks")?)
+        } else if has("series") {
+            Self::Context(typed(context::gather(value)?, "context")?)
+        } else if has("arm") && has("rows") {
+            Self::Load(typed(value, "load")?)
+        } else if has("runs") && has("mean_tps") {
+            Self::Single(typed(value, "single")?)
+        } else if has("cells") && has("comparisons") {
+            bail!("it is a summary without its run\n  help: name the run's directory, which holds the records")
+        } else {
+            bail!("it has the shape of none of the published formats: tasks, matrix, context, load, single")
+        })
+    }
+
+    /// As `--format` names it.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Tasks(_) => "tasks",
+            Self::Matrix(_) => "matrix",
+            Self::Context(_) => "context",
+            Self::Load(_) => "load",
+            Self::Single(_) => "single",
+        }
+    }
+
+    /// The file's JSON, with the arms' names back in its keys.
+    pub fn to_value(&self) -> Result<Value> {
+        Ok(match self {
+            Self::Tasks(file) => tasks::spread(serde_json::to_value(file)?),
+            Self::Matrix(file) => serde_json::to_value(file)?,
+            Self::Context(file) => context::spread(serde_json::to_value(file)?),
+            Self::Load(file) => serde_json::to_value(file)?,
+            Self::Single(file) => serde_json::to_value(file)?,
+        })
+    }
+}
+
+fn typed<T: DeserializeOwned>(value: Value, format: &str) -> Result<T> {
+    serde_path_to_error::deserialize(value)
+        .map_err(|error| anyhow!("it looks like the `{format}` format, but at {}: {}", error.path(), error.inner()))
+}
