@@ -1,3 +1,4 @@
 fn main() -> std::process::ExitCode {
+    bench::host::enable_watchdog();
     bench::cli::main()
 }

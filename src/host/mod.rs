@@ -1,1 +1,33 @@
-//! What the machine is, and what it is doing.
+//! What the machine is, what it is doing, and the processes that bench starts on it.
+//!
+//! `linux` and `macos` offer the same few readings under the name `os`. Everything above them is portable.
+
+// Text parsers, compiled everywhere so that they are tested everywhere.
+#[cfg(any(target_os = "macos", test))]
+mod apple;
+mod batch;
+mod facts;
+mod idle;
+#[cfg(target_os = "linux")]
+mod linux;
+mod log;
+#[cfg(target_os = "macos")]
+mod macos;
+mod process;
+mod reading;
+mod resources;
+mod sampler;
+mod tree;
+mod watchdog;
+
+#[cfg(target_os = "linux")]
+use linux as os;
+#[cfg(target_os = "macos")]
+use macos as os;
+
+pub use facts::facts;
+pub use idle::{Load, wait_until_idle};
+pub use process::Process;
+pub use resources::{KeepAwake, find_program, free_port, raise_open_file_limit};
+pub use sampler::{Sampler, memory_mib};
+pub use watchdog::enable_watchdog;

@@ -1,0 +1,74 @@
+//! Readings from macOS's own tools and from libproc. None needs root.
+
+mod kernel;
+
+use std::net::{Ipv4Addr, TcpStream};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+pub use kernel::{busy_s, cpu_s, memory, pids, process, swapped_pages};
+
+use super::apple;
+use super::reading::{Devices, Power};
+
+fn output(program: &str, arguments: &[&str]) -> Option<String> {
+    let output = Command::new(program).args(arguments).stdin(Stdio::null()).output().ok()?;
+    Some(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+/// The footprint's mark covers a process's whole life.
+pub fn reset_memory_mark(_pid: u32) {}
+
+pub fn power() -> Power {
+    let battery = output("/usr/bin/pmset", &["-g", "batt"]).unwrap_or_default();
+    let settings = output("/usr/bin/pmset", &["-g"]).unwrap_or_default();
+    let thermal = output("/usr/bin/notifyutil", &["-g", "com.apple.system.thermalpressurelevel"]).unwrap_or_default();
+    apple::power(&battery, &settings, &thermal)
+}
+
+fn accelerators() -> String {
+    output("/usr/sbin/ioreg", &["-r", "-d", "1", "-w", "0", "-c", "IOAccelerator"]).unwrap_or_default()
+}
+
+pub fn gpus() -> Vec<String> {
+    apple::gpus(&accelerators())
+}
+
+pub fn gpu_percent() -> Option<f64> {
+    apple::gpu_percent(&accelerators())
+}
+
+pub fn owns_port(pids: &[u32], port: u16) -> Option<bool> {
+    // lsof does not show other users' sockets, so learn first whether anything listens.
+    TcpStream::connect_timeout(&(Ipv4Addr::LOCALHOST, port).into(), Duration::from_secs(1)).ok()?;
+    let listed = output("/usr/sbin/lsof", &["-nP", &format!("-iTCP:{port}"), "-sTCP:LISTEN", "-t"])?;
+    let holders: Vec<u32> = listed.lines().filter_map(|line| line.parse().ok()).collect();
+    Some(!holders.is_empty() && holders.iter().all(|holder| pids.contains(holder)))
+}
+
+/// The power of the whole chip: CPU, GPU and Neural Engine.
+#[derive(Default)]
+pub struct Meter {
+    #[cfg(target_arch = "aarch64")]
+    sampler: Option<Option<macmon::Sampler>>,
+}
+
+impl Meter {
+    pub fn read(&mut self, engine: &[u32]) -> Devices {
+        Devices { watts: if engine.is_empty() { None } else { self.watts() }, ..Devices::default() }
+    }
+
+    #[cfg(target_arch = "aarch64")]
+    fn watts(&mut self) -> Option<f64> {
+        let sampler = self.sampler.get_or_insert_with(|| macmon::Sampler::new().ok()).as_mut()?;
+        // With no interval to wait for, it reports on the time since the previous call.
+        let metrics = sampler.get_metrics(0).ok()?;
+        // A counter that has stopped, as in a virtual machine, reads 0 W; a total without the CPU would be too low.
+        (metrics.cpu_power > 0.0).then_some(metrics.all_power.into())
+    }
+
+    #[cfg(not(target_arch = "aarch64"))]
+    fn watts(&mut self) -> Option<f64> {
+        None
+    }
+}

@@ -1,0 +1,111 @@
+//! A server that bench started, with everything that it starts in turn.
+
+use std::collections::BTreeMap;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
+
+use super::log::Log;
+use super::os;
+use super::tree::{TAG_VARIABLE, Tag, Tree};
+use super::watchdog::Watchdog;
+
+/// Time for a server to write its cache before it is killed.
+const GRACE: Duration = Duration::from_secs(10);
+
+pub struct Process {
+    /// Not reaped until it is stopped, so that its pid, which also names its group, cannot pass to another.
+    child: Child,
+    tag: Tag,
+    log: Log,
+    watchdog: Option<Watchdog>,
+    stopped: bool,
+    status: Option<ExitStatus>,
+}
+
+impl Process {
+    /// Runs `argv` with no shell, in a process group of its own. Each line of output goes through `redact` to `log`.
+    pub fn spawn(
+        argv: &[String],
+        env: &BTreeMap<String, String>,
+        log: &Path,
+        redact: impl Fn(&str) -> String + Send + 'static,
+    ) -> Result<Self> {
+        let (program, arguments) = argv.split_first().context("the command is empty")?;
+        let tag = Tag::new();
+        let mut watchdog = Watchdog::start(&tag).context("cannot start the watchdog that stops a server")?;
+        let (output, input) = std::io::pipe().context("cannot open a pipe")?;
+        let log = Log::start(output, log, redact).with_context(|| format!("cannot write {}", log.display()))?;
+        let child = Command::new(program)
+            .args(arguments)
+            .envs(env)
+            .env(TAG_VARIABLE, &tag.value)
+            .process_group(0)
+            .stdin(Stdio::null())
+            .stdout(input.try_clone()?)
+            .stderr(input)
+            .spawn()
+            .with_context(|| format!("cannot start `{program}`"))?;
+        if let Some(watchdog) = &mut watchdog {
+            watchdog.guard(child.id());
+        }
+        Ok(Self { child, tag, log, watchdog, stopped: false, status: None })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// How the process itself ended, if it has. Its children may live on until [`Self::stop`].
+    pub fn exited(&self) -> Option<ExitStatus> {
+        if self.status.is_some() {
+            return self.status;
+        }
+        let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        let status = waitid(WaitId::Pid(Pid::from_child(&self.child)), peek).ok()??;
+        status.exit_status().map(|code| code << 8).or(status.terminating_signal()).map(ExitStatus::from_raw)
+    }
+
+    /// The last lines of its output, redacted.
+    pub fn log_tail(&self, lines: usize) -> String {
+        // Its last words may still be in the pipe.
+        let dying = !self.stopped && self.exited().is_some();
+        self.log.tail(lines, if dying { Duration::from_millis(500) } else { Duration::ZERO })
+    }
+
+    /// Whether a connection to this loopback port reaches its tree. `None` if nothing listens, or the system hides it.
+    pub fn owns_port(&self, port: u16) -> Option<bool> {
+        os::owns_port(&self.tree().scan(), port)
+    }
+
+    /// Ends the whole tree: SIGTERM, and SIGKILL after 10 s. Returns once it is gone and the log is complete.
+    pub fn stop(&mut self) {
+        self.stop_within(GRACE);
+    }
+
+    fn stop_within(&mut self, grace: Duration) {
+        if self.stopped {
+            return;
+        }
+        self.tree().terminate(grace);
+        self.stopped = true;
+        self.watchdog = None;
+        // The log ends when the last holder of the pipe has closed it.
+        self.log.tail(0, Duration::from_secs(2));
+        self.status = self.child.try_wait().ok().flatten();
+    }
+
+    fn tree(&self) -> Tree {
+        Tree::new((!self.stopped).then(|| self.pid()), Some(self.tag.clone()))
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
