@@ -1,0 +1,135 @@
+# shellcheck shell=bash
+# Sourced by the other scripts: installs what the build needs, and looks after llama.cpp's build folder.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+tool_cache=${XDG_CACHE_HOME:-$HOME/.cache}/bench
+PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin
+
+say() { printf '%s\n' "$*" >&2; }
+die() {
+    say "error: $1"
+    [ $# -lt 2 ] || say "  help: $2"
+    exit 2
+}
+has() { command -v "$1" >/dev/null 2>&1; }
+
+# Prints the comment that opens the calling script.
+usage() { sed -n '2,/^[^#]/s/^# \{0,1\}//p' "$0"; }
+
+has cargo || die "cargo is not on the PATH" "install Rust 1.95 or later: https://rustup.rs"
+
+# Asked of cargo, because its configuration may move it.
+target=$(cargo metadata --manifest-path "$root/Cargo.toml" --no-deps --format-version 1 |
+    sed -n 's/.*"target_directory":"\([^"]*\)".*/\1/p')
+[ -n "$target" ] || die "cargo cannot read $root/Cargo.toml" "bench needs Rust 1.95 or later: rustup update"
+
+has_libclang() {
+    local library
+    for library in "${LIBCLANG_PATH:-/usr/lib}"/libclang.so /usr/lib/llvm-*/lib/libclang.so /usr/lib64/libclang.so; do
+        [ ! -e "$library" ] || return 0
+    done
+    [ -n "${LIBCLANG_PATH:-}" ]
+}
+
+install_on_linux() {
+    local missing=() as_root=(env)
+    { has "${CXX:-c++}" && has make; } || missing+=(build-essential)
+    has cmake || missing+=(cmake)
+    has_libclang || missing+=(libclang-dev)
+    [ ${#missing[@]} -gt 0 ] || return 0
+
+    has apt-get || die "the build needs what Debian calls: ${missing[*]}" \
+        "install a C++ compiler, make, cmake and libclang with this system's package manager"
+    if [ "$(id -u)" != 0 ]; then
+        has sudo || die "the build needs ${missing[*]}, and sudo is not installed" \
+            "as root, run: apt-get update && apt-get install ${missing[*]}"
+        as_root=(sudo env)
+    fi
+    say "Installing with apt-get: ${missing[*]}"
+    # One unreachable source fails the update, and may not be the one that is needed.
+    "${as_root[@]}" apt-get update -qq >&2 || true
+    "${as_root[@]}" DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2 ||
+        die "apt-get could not install ${missing[*]}" "install them by hand, then run this again"
+}
+
+install_on_macos() {
+    # These hold the C++ compiler, make, libclang and Python.
+    if ! xcode-select -p >/dev/null 2>&1; then
+        say "Installing Xcode's command-line tools: confirm in the window that opens."
+        xcode-select --install >&2 || true
+        die "Xcode's command-line tools are not installed yet" "run this again once they are"
+    fi
+    PATH=$PATH:/Applications/CMake.app/Contents/bin:$tool_cache/cmake/bin
+    if has cmake; then
+        return
+    elif has brew; then
+        say "Installing with Homebrew: cmake"
+        brew install cmake >&2
+    else
+        say "Installing with pip, into $tool_cache/cmake: cmake"
+        python3 -m venv "$tool_cache/cmake"
+        "$tool_cache/cmake/bin/python" -m pip install --quiet --only-binary :all: cmake >&2
+    fi
+}
+
+install_build_tools() {
+    case $(uname -s) in
+    Linux) install_on_linux ;;
+    Darwin) install_on_macos ;;
+    *) die "bench runs on Linux and macOS, not on $(uname -s)" ;;
+    esac
+}
+
+# The instruction sets that a native build would use here. Names in lower case only tune it.
+cpu_key() {
+    local native=-mcpu=native
+    [ "$(uname -m)" != x86_64 ] || native=-march=native
+    {
+        "${CC:-cc}" "$native" -dM -E - </dev/null 2>/dev/null | grep -E '^#define __[A-Z0-9_]+ 1$' || true
+        [ "$(uname -s)" != Darwin ] || sysctl -n machdep.cpu.brand_string
+    } | LC_ALL=C sort | cksum
+}
+
+# llama.cpp is compiled for this CPU, and neither cargo nor the crate notices when target/ moves to another.
+forget_other_cpus() {
+    local stamp=$target/llama-cmake-cache/cpu key profile
+    key=$(cpu_key)
+    if [ -f "$stamp" ] && [ "$(cat "$stamp")" != "$key" ]; then
+        say "llama.cpp was built for another CPU; removing that build."
+        for profile in dev release; do
+            cargo clean --quiet --manifest-path "$root/Cargo.toml" --profile "$profile" --package llama-cpp-sys-4
+        done
+        rm -rf "$target/llama-cmake-cache"
+    fi
+    if [ ! -d "$target/llama-cmake-cache" ]; then
+        say "The first build compiles llama.cpp: about 12 minutes on two cores."
+        mkdir -p "$target/llama-cmake-cache"
+    fi
+    printf '%s\n' "$key" >"$stamp"
+}
+
+# Every profile gets its own copy of llama.cpp's source, but all share one build folder, which the `cmake` crate empties
+# when the line CMAKE_HOME_DIRECTORY names another copy. Indented, the line is hidden from the crate and not from CMake,
+# which goes on building from the first copy. The copies are equal: the folder's name is a hash of their version.
+share_llama_build() {
+    local cache source
+    for cache in "$target"/llama-cmake-cache/*/build/CMakeCache.txt; do
+        [ -f "$cache" ] || continue
+        source=$(sed -n 's/^ *CMAKE_HOME_DIRECTORY:INTERNAL=//p' "$cache")
+        if [ -d "$source" ] && grep -qxF "CMAKE_CACHEFILE_DIR:INTERNAL=$(dirname "$cache")" "$cache"; then
+            # With a newer time CMake would configure again.
+            sed 's/^CMAKE_HOME_DIRECTORY/ &/' "$cache" >"$cache.new"
+            touch -r "$cache" "$cache.new"
+            mv "$cache.new" "$cache"
+        else
+            # The source was cleaned, or the folder moved. The crate configures afresh.
+            rm -rf "$cache" "$(dirname "$cache")/CMakeFiles"
+        fi
+    done
+}
+
+prepare_build() {
+    install_build_tools
+    forget_other_cpus
+    share_llama_build
+}
