@@ -1,0 +1,184 @@
+//! Two arms side by side: a row for each case, and ratios across the rows.
+
+use std::collections::BTreeMap;
+
+use super::output::Difference;
+use super::request::TEMPLATE_TOKENS;
+use super::stats::{self, Estimate};
+use super::{Cell, CellIndex, Comparison, Flag, Metric, Pair, Ratios, RoundFigures, Row, Summary, flag};
+
+/// Each side of a 95% interval.
+const TAIL: f64 = 0.025;
+
+/// One complete reply, kept until the other arms have theirs.
+#[derive(Debug)]
+pub(super) struct Output {
+    pub index: u32,
+    pub prompt_sha256: String,
+    pub text: Box<str>,
+}
+
+/// How two arms' outputs on one case agree so far.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Agreement {
+    compared: bool,
+    first_difference: Option<(u32, Difference)>,
+}
+
+impl Agreement {
+    /// Both sides are in the order of their index.
+    pub fn add(&mut self, round: u32, baseline: &[Output], candidate: &[Output]) {
+        for ours in baseline {
+            let theirs = candidate.binary_search_by_key(&ours.index, |output| output.index).map(|at| &candidate[at]);
+            let Some(theirs) = theirs.ok().filter(|theirs| theirs.prompt_sha256 == ours.prompt_sha256) else {
+                continue;
+            };
+            self.compared = true;
+            if self.first_difference.as_ref().is_none_or(|(known, _)| round < *known)
+                && let Some(difference) = Difference::between(&ours.text, &theirs.text)
+            {
+                self.first_difference = Some((round, difference));
+            }
+        }
+    }
+}
+
+/// What a prompt's count, beside the other arm's, shows to be missing from it.
+pub(super) fn missing_from_prompt(cell: &Cell, other: &Cell, tool_bytes: u64) -> Vec<Flag> {
+    let counted =
+        |round: &RoundFigures| round.figures.prompt_tokens.filter(|_| !round.flags.contains(&Flag::EstimatedTokens));
+    let shortfalls = same_rounds(cell, other).filter_map(|(ours, theirs)| {
+        let (ours, theirs) = (counted(ours)?, counted(theirs)?);
+        let missing = theirs.checked_sub(ours)?;
+        // Templates spell tools at between 2 and 6 bytes of their JSON a token, and add instructions.
+        let tools = TEMPLATE_TOKENS.max(tool_bytes / 6)..=tool_bytes / 2 + 2 * TEMPLATE_TOKENS;
+        Some(flag::raised([
+            (Flag::TruncatedPrompt, missing >= TEMPLATE_TOKENS && (ours as f64) < 0.8 * theirs as f64),
+            (Flag::ToolsIgnored, tool_bytes > 0 && tools.contains(&missing)),
+        ]))
+    });
+    flag::distinct(shortfalls.flatten())
+}
+
+/// `pair_flags` are those that only the two arms together show.
+pub(super) fn row(baseline: &Cell, candidate: &Cell, agreement: Agreement, pair_flags: &[Flag]) -> Row {
+    let identical = agreement.compared.then_some(agreement.first_difference.is_none());
+    let unequal = flag::raised([(Flag::UnequalWork, does_unequal_work(baseline, candidate, identical))]);
+    let (first_diff_round, difference) = agreement.first_difference.unzip();
+    let mut row = Row {
+        case: baseline.case.clone(),
+        concurrency: baseline.concurrency,
+        identical,
+        first_diff_char: difference.as_ref().map(|difference| difference.at_char),
+        first_diff_round,
+        first_diff: difference.map(|difference| difference.excerpts),
+        flags: flag::distinct(baseline.flags.iter().chain(&candidate.flags).chain(pair_flags).copied().chain(unequal)),
+        ..Row::default()
+    };
+    let pair = Pair { row: &row, baseline, candidate };
+    let [decode_x, e2e_x, ttft_x, total_x] = [Metric::Decode, Metric::E2e, Metric::Ttft, Metric::Total].map(|metric| {
+        let figure = |cell: &Cell| metric.comparable(&cell.figures, &cell.flags);
+        metric.ratio(figure(baseline), figure(candidate)).filter(|_| pair.is_comparable())
+    });
+    (row.decode_low, row.decode_high) = interval(decode_x, &[pair], Metric::Decode).unzip();
+    Row { decode_x, e2e_x, ttft_x, total_x, ..row }
+}
+
+fn does_unequal_work(baseline: &Cell, candidate: &Cell, identical: Option<bool>) -> bool {
+    let differ = |a: Option<u64>, b: Option<u64>| a.zip(b).is_some_and(|(a, b)| a.abs_diff(b) > a.min(b) / 10);
+    let (ours, theirs) = (&baseline.figures, &candidate.figures);
+    // An estimate can miss a true count by more than a tenth.
+    let estimated = [baseline, candidate].iter().any(|cell| cell.flags.contains(&Flag::EstimatedTokens));
+    differ(ours.prompt_tokens, theirs.prompt_tokens) && !estimated
+        || differ(ours.output_tokens, theirs.output_tokens) && !(estimated && identical == Some(true))
+}
+
+impl Pair<'_> {
+    /// Whether the two arms did work alike enough for ratios.
+    pub fn is_comparable(&self) -> bool {
+        let thinks = |cell: &Cell| cell.flags.contains(&Flag::Thinking);
+        !self.row.flags.contains(&Flag::TruncatedPrompt) && thinks(self.baseline) == thinks(self.candidate)
+    }
+}
+
+/// The rounds that both cells have, side by side.
+fn same_rounds<'a>(ours: &'a Cell, theirs: &'a Cell) -> impl Iterator<Item = (&'a RoundFigures, &'a RoundFigures)> {
+    ours.rounds.iter().filter_map(|round| {
+        let at = theirs.rounds.binary_search_by_key(&round.round, |other| other.round).ok()?;
+        Some((round, &theirs.rounds[at]))
+    })
+}
+
+/// Fills in all that follows from a comparison's rows.
+pub(super) fn complete(comparison: &mut Comparison, cells: &CellIndex) {
+    let pairs = cells.pairs(comparison);
+    [comparison.decode, comparison.e2e, comparison.ttft, comparison.total] =
+        [Metric::Decode, Metric::E2e, Metric::Ttft, Metric::Total].map(|metric| ratios(&pairs, metric));
+    comparison.identical = comparison.rows.iter().filter(|row| row.identical == Some(true)).count() as u32;
+    comparison.compared = comparison.rows.iter().filter(|row| row.identical.is_some()).count() as u32;
+}
+
+/// A comparison's ratios of one metric, with their interval, over the rows that `keep` accepts.
+pub fn ratios_over(summary: &Summary, comparison: &Comparison, metric: Metric, keep: impl Fn(&Row) -> bool) -> Ratios {
+    let mut pairs = summary.pairs(comparison);
+    pairs.retain(|pair| keep(pair.row));
+    ratios(&pairs, metric)
+}
+
+fn ratios(pairs: &[Pair], metric: Metric) -> Ratios {
+    let (pairs, values): (Vec<Pair>, Vec<f64>) =
+        pairs.iter().filter_map(|pair| Some((*pair, pair.row.ratio(metric)?))).unzip();
+    let ratios = Ratios::of(&values);
+    let (low, high) = interval(ratios.geomean, &pairs, metric).unzip();
+    Ratios { low, high, ..ratios }
+}
+
+impl Ratios {
+    /// Without an interval, which needs the rounds.
+    pub fn of(ratios: &[f64]) -> Self {
+        Self {
+            geomean: stats::geomean(ratios),
+            median: stats::median(ratios),
+            min: stats::min(ratios),
+            max: stats::max(ratios),
+            n: ratios.len() as u32,
+            low: None,
+            high: None,
+        }
+    }
+}
+
+fn interval(centre: Option<f64>, pairs: &[Pair], metric: Metric) -> Option<(f64, f64)> {
+    let centre = centre?;
+    let log_ratios = pairs.iter().map(|pair| {
+        same_rounds(pair.baseline, pair.candidate).filter_map(|(baseline, candidate)| {
+            let ratio = metric.ratio(metric.of(&baseline.figures), metric.of(&candidate.figures))?;
+            Some((baseline.round, ratio.ln()))
+        })
+    });
+    let means: Vec<f64> = means_by_round(log_ratios).into_values().collect();
+    let spread = Estimate::of(&means)?.margin(TAIL)?.exp();
+    stats::positive(centre / spread).zip(stats::positive(centre * spread))
+}
+
+/// The mean over cases, for each round in which every case has a value. A round that lacks a case would differ from
+/// the others by that case's own level, which is not noise.
+pub(super) fn means_by_round<Case>(cases: impl IntoIterator<Item = Case>) -> BTreeMap<u32, f64>
+where
+    Case: IntoIterator<Item = (u32, f64)>,
+{
+    let mut sums: BTreeMap<u32, (f64, usize)> = BTreeMap::new();
+    let mut all = 0;
+    for case in cases {
+        all += 1;
+        for (round, value) in case {
+            let (sum, count) = sums.entry(round).or_default();
+            *sum += value;
+            *count += 1;
+        }
+    }
+    sums.into_iter()
+        .filter(|(_, (_, count))| *count == all)
+        .map(|(round, (sum, _))| (round, sum / all as f64))
+        .collect()
+}

@@ -1,0 +1,60 @@
+//! Finding things in a summary.
+
+use std::collections::HashMap;
+
+use super::{ArmSummary, Cell, Comparison, Row, Summary};
+
+/// Finds cells in constant time.
+#[derive(Debug)]
+pub struct CellIndex<'a>(HashMap<[&'a str; 3], &'a Cell>);
+
+/// A row with the two cells that it compares.
+#[derive(Debug, Clone, Copy)]
+pub struct Pair<'a> {
+    pub row: &'a Row,
+    pub baseline: &'a Cell,
+    pub candidate: &'a Cell,
+}
+
+impl Summary {
+    pub fn arm(&self, name: &str) -> Option<&ArmSummary> {
+        self.arms.iter().find(|arm| arm.name == name)
+    }
+
+    /// Searches every cell. In a loop over cases, use [`Self::index`] or [`Self::pairs`].
+    pub fn cell(&self, workload: &str, case: &str, arm: &str) -> Option<&Cell> {
+        self.cells.iter().find(|cell| cell.case == case && cell.arm == arm && cell.workload == workload)
+    }
+
+    pub fn comparison(&self, workload: &str, candidate: &str) -> Option<&Comparison> {
+        self.comparisons.iter().find(|it| it.workload == workload && it.candidate == candidate)
+    }
+
+    pub fn index(&self) -> CellIndex<'_> {
+        CellIndex::of(&self.cells)
+    }
+
+    /// A comparison's rows in order, each with its cells.
+    pub fn pairs<'a>(&'a self, comparison: &'a Comparison) -> Vec<Pair<'a>> {
+        self.index().pairs(comparison)
+    }
+}
+
+impl<'a> CellIndex<'a> {
+    pub fn of(cells: &'a [Cell]) -> Self {
+        Self(cells.iter().map(|cell| ([&*cell.workload, &cell.case, &cell.arm], cell)).collect())
+    }
+
+    pub fn get(&self, workload: &str, case: &str, arm: &str) -> Option<&'a Cell> {
+        let cells: &HashMap<[&str; 3], &'a Cell> = &self.0;
+        cells.get(&[workload, case, arm]).copied()
+    }
+
+    pub fn pairs(&self, comparison: &'a Comparison) -> Vec<Pair<'a>> {
+        let pair = |row: &'a Row| {
+            let cell = |arm: &str| self.get(&comparison.workload, &row.case, arm);
+            Some(Pair { row, baseline: cell(&comparison.baseline)?, candidate: cell(&comparison.candidate)? })
+        };
+        comparison.rows.iter().filter_map(pair).collect()
+    }
+}

@@ -1,0 +1,233 @@
+//! Derives a summary from records, one at a time, keeping a few figures of each and none of its reads.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use super::arms::Arms;
+use super::cell::{self, Round};
+use super::compare::{self, Agreement, Output};
+use super::request::Observed;
+use super::warnings::{self, Conditions, Gaps};
+use super::{Cell, CellIndex, Comparison, Flag, Row, RunFacts, SCHEMA, Summary};
+use super::{comparable_output, derivation_sha256, flag};
+use crate::store::{Batch, Manifest, Outcome, Record, Source};
+use crate::workload::CaseInfo;
+
+#[derive(Debug)]
+pub struct Summarizer<'a> {
+    manifest: &'a Manifest,
+    arms: Arms,
+    /// Places in the manifest's cases, by workload and id.
+    places: HashMap<[&'a str; 2], usize>,
+    cases: Vec<CaseRecords>,
+    /// Batches whose last record has not come.
+    open: HashMap<BatchKey, Vec<(Observed, Option<Output>)>>,
+    closed: BTreeSet<BatchKey>,
+    /// The outputs of closed batches that another arm has yet to be compared with.
+    waiting: HashMap<BatchKey, Vec<Output>>,
+    conditions: Conditions,
+    gaps: Gaps,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct BatchKey {
+    case: usize,
+    round: u32,
+    arm: usize,
+}
+
+#[derive(Debug, Default)]
+struct CaseRecords {
+    /// With the arm of each.
+    rounds: Vec<(usize, Round)>,
+    /// The reason, by arm.
+    skipped: BTreeMap<usize, String>,
+    /// One for each of [`Arms::matches`].
+    agreements: Vec<Agreement>,
+    tool_bytes: u64,
+    recorded: bool,
+}
+
+impl<'a> Summarizer<'a> {
+    pub fn new(manifest: &'a Manifest) -> Self {
+        let arms = Arms::of(manifest);
+        let agreements = vec![Agreement::default(); arms.matches.len()];
+        let empty = |_| CaseRecords { agreements: agreements.clone(), ..CaseRecords::default() };
+        Self {
+            manifest,
+            arms,
+            places: manifest.cases.iter().enumerate().map(|(at, case)| ([&*case.workload, &case.id], at)).collect(),
+            cases: manifest.cases.iter().map(empty).collect(),
+            open: HashMap::new(),
+            closed: BTreeSet::new(),
+            waiting: HashMap::new(),
+            conditions: Conditions::of(manifest),
+            gaps: Gaps::default(),
+        }
+    }
+
+    pub fn add(&mut self, record: Record) {
+        let Some(key) = self.key_of(&record).filter(|key| !self.closed.contains(key)) else {
+            self.gaps.stray_records += 1;
+            return;
+        };
+        let case = &mut self.cases[key.case];
+        case.recorded = true;
+        case.tool_bytes = case.tool_bytes.max(record.request.tool_bytes);
+        if let Outcome::Skipped { reason } = &record.reply.outcome {
+            case.skipped.entry(key.arm).or_insert_with(|| reason.clone());
+        }
+        if let Some(observed) = Observed::of(&record, &self.manifest.cases[key.case]) {
+            let compared = record.reply.is_complete() && self.arms.matches_of(key.arm).next().is_some();
+            let output = compared.then(|| Output {
+                index: record.index,
+                prompt_sha256: record.request.prompt_sha256,
+                text: comparable_output(&record.reply).into(),
+            });
+            self.open.entry(key).or_default().push((observed, output));
+        }
+        if let Some(batch) = record.batch {
+            self.close(key, batch);
+        }
+    }
+
+    fn key_of(&self, record: &Record) -> Option<BatchKey> {
+        let places: &HashMap<[&str; 2], usize> = &self.places;
+        Some(BatchKey {
+            case: *places.get(&[&*record.workload, &record.case])?,
+            round: record.round,
+            arm: self.manifest.arms.iter().position(|arm| arm.name == record.arm)?,
+        })
+    }
+
+    fn close(&mut self, key: BatchKey, batch: Batch) {
+        let Some(entries) = self.open.remove(&key) else { return };
+        // Where an interrupted batch was sent again, the later record of each request stands.
+        let latest: BTreeMap<u32, _> = entries.into_iter().map(|entry| (entry.0.index, entry)).collect();
+        let (mut requests, outputs): (Vec<Observed>, Vec<Option<Output>>) = latest.into_values().unzip();
+        requests.shrink_to_fit();
+        self.conditions.add(&batch.host);
+        let rounds = &mut self.cases[key.case].rounds;
+        // Most runs with very many cases have one batch an arm, for which doubling would waste half the memory.
+        if rounds.is_empty() {
+            rounds.reserve_exact(self.manifest.arms.len());
+        }
+        rounds.push((key.arm, Round { number: key.round, requests, batch }));
+        self.closed.insert(key);
+        self.waiting.insert(key, outputs.into_iter().flatten().collect());
+        self.compare_outputs(key);
+    }
+
+    /// Compares a batch's outputs with those of the other arms, and drops all that nothing waits for any more.
+    fn compare_outputs(&mut self, key: BatchKey) {
+        let of = |arm| BatchKey { arm, ..key };
+        for (at, it) in self.arms.matches_of(key.arm) {
+            if let [Some(baseline), Some(candidate)] = [it.baseline, it.candidate].map(|arm| self.waiting.get(&of(arm)))
+            {
+                self.cases[key.case].agreements[at].add(key.round, baseline, candidate);
+            }
+        }
+        for arm in 0..self.manifest.arms.len() {
+            let mut partners = self.arms.matches_of(arm).flat_map(|(_, it)| [it.baseline, it.candidate]);
+            if partners.all(|partner| self.closed.contains(&of(partner))) {
+                self.waiting.remove(&of(arm));
+            }
+        }
+    }
+
+    pub fn finish(mut self, sources: Vec<Source>) -> Summary {
+        let manifest = self.manifest;
+        self.gaps.interrupted_records = self.open.drain().map(|(_, entries)| entries.len()).sum();
+        self.waiting.clear();
+        let mut cells = Vec::with_capacity(manifest.cases.len() * manifest.arms.len());
+        let mut comparisons: Vec<Comparison> = Vec::new();
+        let mut first_comparison: HashMap<&str, usize> = HashMap::new();
+        for (case, records) in manifest.cases.iter().zip(std::mem::take(&mut self.cases)) {
+            if manifest.shard.is_some() && !records.recorded {
+                continue;
+            }
+            let first = *first_comparison.entry(&case.workload).or_insert_with(|| {
+                comparisons.extend(self.empty_comparisons(&case.workload));
+                comparisons.len() - self.arms.matches.len()
+            });
+            let (of_case, rows) = self.fold_case(case, records);
+            self.gaps.add_case(manifest, &of_case);
+            cells.extend(of_case);
+            comparisons[first..].iter_mut().zip(rows).for_each(|(comparison, row)| comparison.rows.push(row));
+        }
+        let index = CellIndex::of(&cells);
+        comparisons.iter_mut().for_each(|comparison| compare::complete(comparison, &index));
+
+        let mut summary = Summary {
+            schema: SCHEMA,
+            plan_sha256: manifest.plan_sha256.clone(),
+            derivation_sha256: derivation_sha256(),
+            sources,
+            run: facts(manifest),
+            arms: self.arms.summaries,
+            cells,
+            comparisons,
+            warnings: Vec::new(),
+        };
+        summary.warnings = warnings::about(&summary, &self.conditions, &self.gaps);
+        summary
+    }
+
+    fn empty_comparisons(&self, workload: &str) -> impl Iterator<Item = Comparison> {
+        self.arms.matches.iter().map(move |it| Comparison {
+            workload: workload.to_owned(),
+            baseline: self.manifest.arms[it.baseline].name.clone(),
+            candidate: self.manifest.arms[it.candidate].name.clone(),
+            flags: flag::raised([(Flag::DifferentWeights, it.different_weights)]).collect(),
+            ..Comparison::default()
+        })
+    }
+
+    /// A cell for each arm, and a row for each match.
+    fn fold_case(&self, case: &CaseInfo, mut records: CaseRecords) -> (Vec<Cell>, Vec<Row>) {
+        let mut by_arm: Vec<Vec<Round>> = self.manifest.arms.iter().map(|_| Vec::new()).collect();
+        records.rounds.sort_by_key(|(_, round)| round.number);
+        records.rounds.into_iter().for_each(|(arm, round)| by_arm[arm].push(round));
+        let fold = |(arm, rounds): (usize, &Vec<Round>)| Cell {
+            skipped: records.skipped.remove(&arm).filter(|_| rounds.is_empty()),
+            ..cell::fold(
+                case,
+                &self.manifest.arms[arm].name,
+                rounds,
+                self.arms.drafting[arm],
+                self.manifest.plan.limits,
+            )
+        };
+        let mut cells: Vec<Cell> = by_arm.iter().enumerate().map(fold).collect();
+
+        // What one pair shows of a cell must not change the rows of other pairs, so cells learn of it last.
+        let mut shown: Vec<(usize, Vec<Flag>)> = Vec::new();
+        let mut rows = Vec::new();
+        for (it, agreement) in self.arms.matches.iter().zip(records.agreements) {
+            let mut flags: Vec<Flag> = flag::raised([(Flag::DifferentWeights, it.different_weights)]).collect();
+            for (arm, other) in [(it.baseline, it.candidate), (it.candidate, it.baseline)] {
+                let missing = compare::missing_from_prompt(&cells[arm], &cells[other], records.tool_bytes);
+                flags.extend(&missing);
+                shown.push((arm, missing));
+            }
+            rows.push(compare::row(&cells[it.baseline], &cells[it.candidate], agreement, &flags));
+        }
+        for (arm, flags) in shown {
+            cells[arm].flags = flag::distinct(cells[arm].flags.iter().copied().chain(flags));
+        }
+        (cells, rows)
+    }
+}
+
+fn facts(manifest: &Manifest) -> RunFacts {
+    RunFacts {
+        name: manifest.plan.name.clone(),
+        bench_version: manifest.bench_version.clone(),
+        bench_commit: manifest.bench_commit.clone(),
+        started: manifest.started.clone(),
+        ended: manifest.ended.clone(),
+        seed: manifest.seed,
+        rounds: manifest.rounds,
+        host: manifest.host.clone(),
+        workloads: manifest.workloads.clone(),
+    }
+}

@@ -1,0 +1,205 @@
+//! What a reader should know about a whole run or arm.
+
+use std::collections::BTreeMap;
+
+use super::{ArmSummary, Cell, Flag, Pair, Summary, Warning, WarningKind, drift};
+use crate::store::{HostSample, Manifest};
+use crate::text::{count, shorten};
+
+/// Less than this is the system's housekeeping.
+const SWAPPED_MIB: f64 = 32.0;
+
+/// The state of the machine, over all batches.
+#[derive(Debug, Default)]
+pub(super) struct Conditions {
+    on_battery: bool,
+    low_power: bool,
+    throttled: bool,
+    most_swapped_mib: f64,
+    /// Other programs count as busy from this many cores.
+    busy_cores: f64,
+    most_other_cores: f64,
+    busy_batches: usize,
+    batches: usize,
+}
+
+impl Conditions {
+    pub fn of(manifest: &Manifest) -> Self {
+        let host = &manifest.host;
+        Self {
+            on_battery: host.on_battery == Some(true),
+            low_power: host.low_power == Some(true),
+            throttled: host.thermal.as_ref().is_some_and(|state| !state.eq_ignore_ascii_case("nominal")),
+            busy_cores: (0.1 * f64::from(host.cores.unwrap_or(0))).max(0.5),
+            ..Self::default()
+        }
+    }
+
+    pub fn add(&mut self, sample: &HostSample) {
+        self.on_battery |= sample.on_battery == Some(true);
+        self.low_power |= sample.low_power == Some(true);
+        self.throttled |= sample.throttled == Some(true);
+        self.most_swapped_mib = self.most_swapped_mib.max(sample.swapped_mib.unwrap_or(0.0));
+        self.most_other_cores = self.most_other_cores.max(sample.other_cores.unwrap_or(0.0));
+        self.busy_batches += usize::from(sample.other_cores >= Some(self.busy_cores));
+        self.batches += usize::from(sample.other_cores.is_some());
+    }
+
+    fn warn(&self, warnings: &mut Warnings) {
+        if self.on_battery {
+            warnings.add(WarningKind::Battery, "The machine ran on battery, which can lower its speed.");
+        }
+        if self.low_power {
+            warnings.add(WarningKind::LowPower, "Low-power mode was on, which lowers the machine's speed.");
+        }
+        if self.throttled {
+            warnings.add(WarningKind::Throttled, "The machine was hot or throttled; a longer --rest lets it cool.");
+        }
+        if self.most_swapped_mib >= SWAPPED_MIB {
+            let mib = self.most_swapped_mib;
+            warnings.add(WarningKind::Swapping, format!("The machine swapped, up to {mib:.0} MiB during one case."));
+        }
+        // Medians absorb a few disturbed batches.
+        if self.busy_batches * 10 > self.batches {
+            let Self { most_other_cores: cores, busy_batches: busy, batches: all, .. } = self;
+            let message = format!("Other programs used up to {cores:.1} cores during {busy} of {all} measurements.");
+            warnings.add(WarningKind::Busy, message);
+        }
+    }
+}
+
+/// What the records lack, or hold beyond the plan.
+#[derive(Debug, Default)]
+pub(super) struct Gaps {
+    /// Of a case or arm that the manifest does not name, or of a batch that had already ended.
+    pub stray_records: usize,
+    pub interrupted_records: usize,
+    /// By the arm's place: the batches that it lacks, and those that it should have.
+    batches: BTreeMap<usize, (u64, u64)>,
+}
+
+impl Gaps {
+    /// `cells` are in the order of the arms.
+    pub fn add_case(&mut self, manifest: &Manifest, cells: &[Cell]) {
+        let reached = cells.iter().filter_map(|cell| Some(cell.rounds.last()?.round)).max().unwrap_or(0);
+        // The shards of a gated run each stop when they are decided.
+        let stopped_early = manifest.plan.gate.is_some() && manifest.ended.is_some();
+        let due = if stopped_early { reached.max(manifest.plan.rounds).min(manifest.rounds) } else { manifest.rounds };
+        for (arm, cell) in cells.iter().enumerate().filter(|(_, cell)| cell.skipped.is_none()) {
+            let (missing, all) = self.batches.entry(arm).or_default();
+            *missing += u64::from(due).saturating_sub(cell.rounds.len() as u64);
+            *all += u64::from(due);
+        }
+    }
+
+    fn warn(&self, arms: &[ArmSummary], warnings: &mut Warnings) {
+        for (&arm, (missing, all)) in self.batches.iter().filter(|(_, (missing, _))| *missing > 0) {
+            let message = format!("lacks {missing} of its {all} measurements (one for each case and round).");
+            warnings.add_about(&arms[arm], WarningKind::Incomplete, message);
+        }
+        let left_out = [
+            (self.interrupted_records, "from batches that were interrupted"),
+            (self.stray_records, "that the plan has no place for"),
+        ];
+        for (records, why) in left_out.into_iter().filter(|(records, _)| *records > 0) {
+            warnings.add(WarningKind::Incomplete, format!("The figures leave out {} {why}.", count(records, "record")));
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+struct Warnings(Vec<Warning>);
+
+impl Warnings {
+    fn add(&mut self, kind: WarningKind, message: impl Into<String>) {
+        self.0.push(Warning { kind, arm: None, message: message.into() });
+    }
+
+    fn add_about(&mut self, arm: &ArmSummary, kind: WarningKind, predicate: String) {
+        self.0.push(Warning { kind, arm: Some(arm.name.clone()), message: format!("Arm `{}` {predicate}", arm.name) });
+    }
+}
+
+pub(super) fn about(summary: &Summary, conditions: &Conditions, gaps: &Gaps) -> Vec<Warning> {
+    let mut warnings = Warnings::default();
+    for arm in &summary.arms {
+        about_arm(summary, arm, &mut warnings);
+    }
+    gaps.warn(&summary.arms, &mut warnings);
+    conditions.warn(&mut warnings);
+    if let Some(change) = drift::of(summary) {
+        let (verb, percent) = (if change < 0.0 { "fell" } else { "rose" }, 100.0 * change.abs());
+        let message = format!(
+            "Speed drifted: it {verb} by about {percent:.0}% from the first round to the last. \
+             Ratios hold better than absolute figures, because the arms alternate."
+        );
+        warnings.add(WarningKind::Drift, message);
+    }
+    explain_differing_outputs(summary, &mut warnings);
+    warnings.0
+}
+
+fn about_arm(summary: &Summary, arm: &ArmSummary, warnings: &mut Warnings) {
+    let first_line = |error: &str| shorten(error.lines().next().unwrap_or_default().trim_end_matches(['.', ':']), 300);
+    let mut errors: Vec<String> = arm.identity.errors.iter().map(|error| first_line(error)).collect();
+    errors.dedup();
+    for error in errors {
+        warnings.add_about(arm, WarningKind::Failures, format!("failed: {error}."));
+    }
+
+    let cells = || summary.cells.iter().filter(|cell| cell.arm == arm.name);
+    if let Some(error) = cells().find_map(|cell| cell.errors.first()) {
+        let failed: u32 = cells().map(|cell| cell.failed).sum();
+        let all = count(cells().map(|cell| cell.requests as usize).sum(), "request");
+        let message = format!("failed {failed} of {all}, which no figure includes. The first: {}.", first_line(error));
+        warnings.add_about(arm, WarningKind::Failures, message);
+    }
+    let behind = cells().filter(|cell| cell.flags.contains(&Flag::ClientBehind)).count();
+    if behind > 0 {
+        let message = format!("has times that include bench's own delay: it fell behind on {}.", count(behind, "case"));
+        warnings.add_about(arm, WarningKind::ClientBehind, message);
+    }
+    let hasty = arm.identity.starts.iter().filter(|start| start.idle == Some(false)).count();
+    if hasty > 0 {
+        let message = format!("was started {} on a machine that had not become idle.", count(hasty, "time"));
+        warnings.add_about(arm, WarningKind::Busy, message);
+    }
+}
+
+fn explain_differing_outputs(summary: &Summary, warnings: &mut Warnings) {
+    let index = summary.index();
+    for candidate in &summary.arms {
+        let comparisons = summary.comparisons.iter().filter(|comparison| comparison.candidate == candidate.name);
+        let pairs = comparisons.flat_map(|comparison| index.pairs(comparison));
+        let differing: Vec<Pair> = pairs.filter(|pair| pair.row.identical == Some(false)).collect();
+        let Some(baseline) = differing.first().and_then(|pair| summary.arm(&pair.baseline.arm)) else { continue };
+
+        let mut causes: Vec<String> = differing.iter().find_map(different_prompts).into_iter().collect();
+        if [baseline, candidate].iter().filter(|arm| arm.identity.server.preset == "ollama").count() == 1 {
+            causes.push(
+                "Ollama uses its own chat template and, unless its Modelfile says otherwise, \
+                 a repeat penalty of 1.1 that no request can turn off."
+                    .to_owned(),
+            );
+        }
+        if !causes.is_empty() {
+            let message = format!("gave other text than `{}`. {}", baseline.name, causes.join(" "));
+            warnings.add_about(candidate, WarningKind::DifferentSetup, message);
+        }
+    }
+}
+
+fn different_prompts(pair: &Pair) -> Option<String> {
+    let doubtful = [Flag::EstimatedTokens, Flag::TruncatedPrompt].iter().any(|flag| pair.row.flags.contains(flag));
+    let counted = |cell: &Cell| {
+        cell.rounds.iter().find(|round| Some(round.round) == pair.row.first_diff_round)?.figures.prompt_tokens
+    };
+    let (ours, theirs) = (counted(pair.candidate)?, counted(pair.baseline)?);
+    (ours != theirs && !doubtful).then(|| {
+        format!(
+            "It read the same messages as {ours} tokens and not {theirs} (on `{}`), \
+             so the chat templates or tokenizers differ.",
+            pair.row.case
+        )
+    })
+}
