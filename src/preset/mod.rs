@@ -1,1 +1,161 @@
-//! Engines as data: how each starts, and the dialect that it speaks.
+//! Engines as data: how each is started, recognised, asked and read. docs/presets.md describes the files.
+
+mod launch;
+mod load;
+mod probe;
+mod template;
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+pub use launch::{Launch, LaunchValues, ModelKind};
+pub use load::Presets;
+pub use probe::{Probe, Selector};
+pub use template::{expand, expand_generate};
+
+/// The dialect of a server that no preset recognises, and what every other preset extends.
+pub const GENERIC: &str = "generic";
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Preset {
+    #[serde(skip)]
+    pub name: String,
+    pub aliases: Vec<String>,
+    extends: Option<String>,
+    /// The engine's name for people.
+    pub engine: String,
+    /// The real server that this preset has run against. Without it, the preset follows documentation alone.
+    pub tried: Option<String>,
+    /// How to get the engine.
+    pub install: Option<String>,
+
+    bin: Option<String>,
+    pub model_kind: ModelKind,
+    launch: launch::Part,
+    /// Parts of the launch that give way to the user's own settings.
+    option: BTreeMap<String, launch::Part>,
+    /// Parts of the launch by the arm's `draft`: `lookup`, `dflash:FILE`, `FILE`.
+    draft: BTreeMap<String, launch::Part>,
+    draft_help: Option<String>,
+    /// A command that generates with no server. See [`expand_generate`].
+    pub generate: Option<Vec<String>>,
+
+    /// Hosts that speak this dialect.
+    pub hosts: Vec<String>,
+    /// A server is this engine if every probe reads text that starts with its value.
+    pub detect: BTreeMap<Probe, String>,
+    pub health: Health,
+    pub models: Models,
+    pub identity: IdentityProbes,
+    pub request: RequestFields,
+    pub reply: ReplyPointers,
+    pub tokenize: Vec<Tokenize>,
+    pub counters: CounterProbes,
+    pub gauges: GaugeProbes,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Health {
+    /// Answers with success once the server is up.
+    pub route: String,
+    /// A JSON pointer into that answer, which must hold `true`.
+    pub flag: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Models {
+    /// The name that stands for the model on the server's command line.
+    pub default: Option<String>,
+    /// The server loads models that it does not list, and refuses a wrong name itself.
+    pub unlisted: bool,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct IdentityProbes {
+    pub version: Option<Probe>,
+    /// The version opens each reply's `system_fingerprint`, up to the first hyphen.
+    pub version_in_fingerprint: bool,
+    pub backend: Option<Probe>,
+    pub weights: Option<Probe>,
+    pub model_sha256: Option<Probe>,
+    pub quantization: Option<Probe>,
+    pub drafting: Option<Probe>,
+    pub context_tokens: Option<Probe>,
+    pub slots: Option<Probe>,
+    pub reports_drafts: bool,
+}
+
+/// Fields of the request body, by when they are sent.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RequestFields {
+    /// The name of the field that caps the reply.
+    pub cap_field: String,
+    pub always: Map<String, Value>,
+    pub no_thinking: Map<String, Value>,
+    pub cache_off: Map<String, Value>,
+    pub full_length: Map<String, Value>,
+}
+
+/// JSON pointers into the events that close a stream.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ReplyPointers {
+    pub prefill_ms: Option<String>,
+    pub prefill_s: Option<String>,
+    pub decode_ms: Option<String>,
+    pub decode_s: Option<String>,
+    pub drafted: Option<String>,
+    pub accepted: Option<String>,
+    pub steps: Option<String>,
+}
+
+/// One way to count a prompt's tokens without running the model.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tokenize {
+    /// A route that turns the chat body into `prompt`, which is then counted as `content`.
+    pub template: Option<String>,
+    /// Reads the count, or the list of tokens, from the answer to a POST.
+    pub count: Probe,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct CounterProbes {
+    pub drafted: Option<Probe>,
+    pub accepted: Option<Probe>,
+    /// All decode steps, never verify rounds alone.
+    pub steps: Option<Probe>,
+    /// Changes when the server restarts.
+    pub epoch: Option<Probe>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct GaugeProbes {
+    pub running: Option<Probe>,
+    pub waiting: Option<Probe>,
+}
+
+impl Preset {
+    /// The program that starts this engine. `None` for a dialect that can only be attached to, and for `builtin`.
+    pub fn default_bin(&self) -> Option<&str> {
+        self.bin.as_deref()
+    }
+}
+
+/// Tokens and tokens a second from a `generate` command's last line like `Generation: 64 tokens, 81.2 tokens-per-sec`.
+pub fn read_generated(stdout: &str) -> Option<(u64, f64)> {
+    stdout.lines().rev().find_map(|line| {
+        let (tokens, rate) = line.trim().strip_prefix("Generation:")?.split_once("tokens,")?;
+        let rate: f64 = rate.split_whitespace().next()?.parse().ok()?;
+        (rate.is_finite() && rate > 0.0).then_some((tokens.trim().parse().ok()?, rate))
+    })
+}

@@ -1,0 +1,186 @@
+//! From a preset and an arm's settings to a command line.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::Stdio;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
+
+use super::Preset;
+use super::template::Placeholders;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ModelKind {
+    /// `model` must be a GGUF file by the time of the launch.
+    Gguf,
+    /// The engine resolves `model` itself.
+    #[default]
+    AsIs,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct LaunchValues {
+    pub bin: Option<String>,
+    pub model: Option<String>,
+    pub draft: Option<String>,
+    pub port: u16,
+    /// Tokens that one request must hold.
+    pub context: u64,
+    pub parallel: u32,
+    pub cache_dir: PathBuf,
+    pub args: Vec<String>,
+    pub env: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Launch {
+    pub argv: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    /// For a launcher that exits and leaves a daemon: the command that ends it. Otherwise empty.
+    pub stop: Vec<String>,
+    /// The name under which the server will offer the model, to connect with. `None`: the one that it lists.
+    pub model: Option<String>,
+    /// What [`Launch::set_up`] writes and runs.
+    pub files: BTreeMap<String, String>,
+    pub setup: Vec<Vec<String>>,
+}
+
+/// A piece of a launch, with placeholders.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Part {
+    /// Flags and variables. If the user sets one, the part is left out.
+    unless: Vec<String>,
+    /// The part applies only to a model whose name ends so.
+    model_suffix: Option<String>,
+    args: Vec<String>,
+    env: BTreeMap<String, String>,
+    files: BTreeMap<String, String>,
+    setup: Vec<Vec<String>>,
+    stop: Vec<String>,
+    served_model: Option<String>,
+}
+
+impl LaunchValues {
+    /// What the user gave for one of these flags or variables; empty for a bare flag.
+    fn setting(&self, names: &[String]) -> Option<&str> {
+        let flag = self.args.iter().enumerate().rev().find_map(|(at, arg)| {
+            let (name, value) = arg.split_once('=').unwrap_or((arg, self.args.get(at + 1).map_or("", String::as_str)));
+            // llama.cpp and vLLM read `--max_model_len` as `--max-model-len`.
+            names.contains(&name.replace('_', "-")).then_some(value)
+        });
+        flag.or_else(|| names.iter().find_map(|name| self.env.get(name)).map(String::as_str))
+    }
+}
+
+impl Part {
+    fn applies(&self, values: &LaunchValues) -> bool {
+        let model = values.model.as_deref().unwrap_or_default().to_lowercase();
+        values.setting(&self.unless).is_none() && self.model_suffix.as_ref().is_none_or(|end| model.ends_with(end))
+    }
+
+    fn add_to(&self, launch: &mut Launch, values: &LaunchValues) -> Result<()> {
+        let placeholders = Placeholders::new(values);
+        launch.argv.extend(placeholders.fill_all(&self.args)?);
+        launch.stop.extend(placeholders.fill_all(&self.stop)?);
+        for (name, value) in &self.env {
+            launch.env.insert(name.clone(), placeholders.fill(value)?);
+        }
+        for (path, content) in &self.files {
+            launch.files.insert(placeholders.fill(path)?, placeholders.fill(content)?);
+        }
+        for command in &self.setup {
+            launch.setup.push(placeholders.fill_all(command)?);
+        }
+        if let Some(name) = &self.served_model {
+            launch.model = Some(placeholders.fill(name)?);
+        }
+        Ok(())
+    }
+}
+
+impl Preset {
+    /// The command that starts this engine. Starts and writes nothing.
+    pub fn launch(&self, given: &LaunchValues) -> Result<Launch> {
+        let name = &self.name;
+        let bin = given.bin.as_ref().or(self.bin.as_ref()).filter(|_| self.can_start()).with_context(|| {
+            format!("`{name}` has no command to start\n  help: give the arm a running server's URL, or a `command`")
+        })?;
+        self.refuse_address(given)?;
+        let mut values = LaunchValues { bin: Some(bin.clone()), ..given.clone() };
+        // A context that all slots share must grow with the user's own number of slots.
+        let slots = self.option.get("parallel").and_then(|part| given.setting(&part.unless)?.parse().ok());
+        values.parallel = slots.filter(|&slots| slots > 0).unwrap_or(given.parallel);
+
+        let mut launch = Launch { argv: vec![bin.clone()], ..Launch::default() };
+        for part in [&self.launch].into_iter().chain(self.option.values()).filter(|part| part.applies(given)) {
+            part.add_to(&mut launch, &values).with_context(|| format!("cannot start {name}"))?;
+        }
+        if let Some(draft) = &given.draft {
+            let (part, drafter) = self.drafting(draft)?;
+            values.draft = Some(drafter.to_owned());
+            part.add_to(&mut launch, &values).with_context(|| format!("cannot start {name}"))?;
+        }
+        launch.argv.extend(given.args.iter().cloned());
+        launch.env.extend(given.env.clone());
+        Ok(launch)
+    }
+
+    pub fn can_start(&self) -> bool {
+        self.bin.is_some() || !self.launch.args.is_empty()
+    }
+
+    /// The values that `draft` can take.
+    pub fn draft_kinds(&self) -> impl Iterator<Item = &str> {
+        self.draft.keys().map(String::as_str)
+    }
+
+    fn refuse_address(&self, given: &LaunchValues) -> Result<()> {
+        let variables = self.launch.env.iter().filter(|(_, value)| value.contains("{port}")).map(|(name, _)| &**name);
+        for name in ["--host", "--port"].into_iter().chain(variables) {
+            ensure!(
+                given.setting(&[name.to_owned()]).is_none(),
+                "`{name}` cannot be set: bench binds a server that it starts to a free port of 127.0.0.1\n  \
+                 help: leave it out, or start the server yourself and give the arm its URL"
+            );
+        }
+        Ok(())
+    }
+
+    /// The part for a `draft` value, and what `{draft}` stands for in it.
+    fn drafting<'a>(&self, draft: &'a str) -> Result<(&Part, &'a str)> {
+        let word = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_');
+        let (kind, drafter) = match draft.split_once(':') {
+            Some((kind, file)) if word(kind) && !file.is_empty() => (format!("{}:FILE", kind.to_lowercase()), file),
+            _ if word(draft.trim_end_matches(':')) => (draft.to_lowercase(), draft),
+            _ => ("FILE".to_owned(), draft),
+        };
+        if let Some(part) = self.draft.get(&kind) {
+            return Ok((part, drafter));
+        }
+        let offered = self.draft_kinds().collect::<Vec<_>>().join(", ");
+        let offer = if offered.is_empty() { "leave `draft` out".to_owned() } else { format!("it offers {offered}") };
+        let more = self.draft_help.as_deref().unwrap_or("its own flags can go in `args`");
+        bail!("{} has no draft={draft}\n  help: {offer}; {more}", self.name)
+    }
+}
+
+impl Launch {
+    /// Gives the model to a server that cannot take it on its command line. Call it once the health route answers.
+    pub async fn set_up(&self) -> Result<()> {
+        for (path, content) in &self.files {
+            std::fs::write(path, content).with_context(|| format!("cannot write {path}"))?;
+        }
+        for (program, args) in self.setup.iter().filter_map(|command| command.split_first()) {
+            let mut command = tokio::process::Command::new(program);
+            command.args(args).envs(&self.env).stdin(Stdio::null()).kill_on_drop(true);
+            let output = command.output().await.with_context(|| format!("cannot run {program}"))?;
+            let said = String::from_utf8_lossy(&output.stderr);
+            let last = said.lines().rfind(|line| !line.trim().is_empty()).unwrap_or_default();
+            ensure!(output.status.success(), "`{program} {}` failed ({}): {last}", args.join(" "), output.status);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,166 @@
+//! One HTTP/1.1 exchange on a connection of its own.
+//!
+//! There is no pool, so nothing caps concurrency, nothing is retried, and no request can race a server that is closing
+//! an idle connection. hyper is driven from the caller's task, over a socket that notes when each read returned.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::{Pin, pin};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result, anyhow};
+use http_body_util::Full;
+use hyper::body::{Body, Bytes, Incoming};
+use hyper::client::conn::http1;
+use hyper::{Method, Request, Response, Uri, header};
+use hyper_util::client::legacy::connect::{HttpConnector, proxy::Tunnel};
+use hyper_util::client::proxy::matcher::Matcher;
+use hyper_util::rt::TokioIo;
+use rustls_platform_verifier::ConfigVerifierExt;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::ClientConfig;
+use tower_service::Service;
+
+use super::Endpoint;
+
+const CONNECT_LIMIT: Duration = Duration::from_secs(30);
+
+/// Loaded on first use: reading the system's certificates takes longer than the rest of start-up.
+static TLS: LazyLock<Result<TlsConnector, String>> = LazyLock::new(|| {
+    ClientConfig::with_platform_verifier().map(|config| Arc::new(config).into()).map_err(|error| error.to_string())
+});
+
+pub struct Exchange {
+    sender: http1::SendRequest<Full<Bytes>>,
+    /// `None` once it has ended.
+    connection: Option<http1::Connection<TokioIo<Stamped>, Full<Bytes>>>,
+    last_read: Arc<Mutex<Instant>>,
+}
+
+impl Exchange {
+    pub async fn open(endpoint: &Endpoint) -> Result<Self> {
+        let socket = tokio::time::timeout(CONNECT_LIMIT, connect(endpoint)).await;
+        let socket = socket.map_err(|_| anyhow!("no connection after {} s", CONNECT_LIMIT.as_secs()))??;
+        let last_read = Arc::new(Mutex::new(Instant::now()));
+        let socket = TokioIo::new(Stamped { socket, last_read: Arc::clone(&last_read) });
+        // Some small servers look for `Content-Length` in exactly that spelling.
+        let (sender, connection) = http1::Builder::new().title_case_headers(true).handshake(socket).await?;
+        Ok(Self { sender, connection: Some(connection), last_read })
+    }
+
+    /// Sends the request and waits for the head of the response.
+    pub async fn send(&mut self, request: Request<Full<Bytes>>) -> hyper::Result<Response<Incoming>> {
+        let mut response = pin!(self.sender.send_request(request));
+        poll_fn(|context| self.drive(context, |context| response.as_mut().poll(context))).await
+    }
+
+    /// The next piece of the body, and when the network read that delivered it returned.
+    pub async fn next(&mut self, body: &mut Incoming) -> hyper::Result<Option<(Instant, Bytes)>> {
+        let frame = poll_fn(|context| self.drive(context, |context| Pin::new(&mut *body).poll_frame(context))).await;
+        let at = *self.last_read.lock().unwrap_or_else(PoisonError::into_inner);
+        Ok(frame.transpose()?.map(|frame| (at, frame.into_data().unwrap_or_default())))
+    }
+
+    /// The body up to `limit` bytes, or as far as it came.
+    pub async fn rest(&mut self, body: &mut Incoming, limit: usize) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        while bytes.len() < limit
+            && let Ok(Some((_, piece))) = self.next(body).await
+        {
+            bytes.extend_from_slice(&piece);
+        }
+        bytes.truncate(limit);
+        bytes
+    }
+
+    /// The connection moves only while `wanted` has nothing, so it never reads ahead of the piece that is handed out.
+    fn drive<T>(&mut self, context: &mut Context, mut wanted: impl FnMut(&mut Context) -> Poll<T>) -> Poll<T> {
+        if let Poll::Ready(value) = wanted(context) {
+            return Poll::Ready(value);
+        }
+        // Its errors reach `wanted` as well.
+        if self.connection.as_mut().is_some_and(|connection| Pin::new(connection).poll(context).is_ready()) {
+            self.connection = None;
+        }
+        wanted(context)
+    }
+}
+
+/// A POST of JSON if there is a body, else a GET.
+pub fn request(endpoint: &Endpoint, route: &str, body: Option<Vec<u8>>) -> Result<Request<Full<Bytes>>> {
+    let mut request = Request::builder()
+        .uri(endpoint.path(route))
+        .header(header::HOST, endpoint.authority())
+        .header(header::USER_AGENT, concat!("bench/", env!("CARGO_PKG_VERSION")))
+        .header(header::ACCEPT, "*/*")
+        .header(header::ACCEPT_ENCODING, "identity");
+    if let Some(authorization) = endpoint.authorization() {
+        request = request.header(header::AUTHORIZATION, authorization);
+    }
+    if body.is_some() {
+        request = request.method(Method::POST).header(header::CONTENT_TYPE, "application/json");
+    }
+    Ok(request.body(body.unwrap_or_default().into())?)
+}
+
+async fn connect(endpoint: &Endpoint) -> Result<Box<dyn Socket>> {
+    let proxied = endpoint.is_tls() && !endpoint.is_loopback();
+    let tcp = match if proxied { tunnel(endpoint).await? } else { None } {
+        Some(tcp) => tcp,
+        None => TcpStream::connect((endpoint.host(), endpoint.port())).await?,
+    };
+    tcp.set_nodelay(true)?;
+    if !endpoint.is_tls() {
+        return Ok(Box::new(tcp));
+    }
+    let tls = TLS.as_ref().map_err(|error| anyhow!("cannot load the system's certificates: {error}"))?;
+    Ok(Box::new(tls.connect(endpoint.host().to_owned().try_into()?, tcp).await.context("TLS failed")?))
+}
+
+/// A connection through the proxy that the environment names for this host, if it names one.
+async fn tunnel(endpoint: &Endpoint) -> Result<Option<TcpStream>> {
+    let target: Uri = format!("https://{}", endpoint.authority()).parse()?;
+    let Some(proxy) = Matcher::from_env().intercept(&target) else { return Ok(None) };
+    let mut tunnel = Tunnel::new(proxy.uri().clone(), HttpConnector::new());
+    if let Some(credentials) = proxy.basic_auth() {
+        tunnel = tunnel.with_auth(credentials.clone());
+    }
+    Ok(Some(tunnel.call(target).await.context("the proxy in HTTPS_PROXY failed")?.into_inner()))
+}
+
+trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Socket for T {}
+
+struct Stamped {
+    socket: Box<dyn Socket>,
+    last_read: Arc<Mutex<Instant>>,
+}
+
+impl AsyncRead for Stamped {
+    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+        let before = buffer.filled().len();
+        ready!(Pin::new(&mut self.socket).poll_read(context, buffer))?;
+        if buffer.filled().len() > before {
+            *self.last_read.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Stamped {
+    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.socket).poll_write(context, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.socket).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.socket).poll_shutdown(context)
+    }
+}
