@@ -1,1 +1,6 @@
+//! The inference engine built into `bench`.
 
+mod llama {
+    pub(crate) mod quantize;
+}
+pub mod models;

@@ -1,0 +1,120 @@
+//! Which of a repository's files a tag means.
+
+use anyhow::{Result, bail};
+
+use crate::models::{import, split};
+
+/// Tried in order when a repository offers several quantisations and none is named.
+const USUAL_TAGS: [&str; 2] = ["Q4_K_M", "Q8_0"];
+
+#[derive(Debug, PartialEq)]
+pub(in crate::models) enum Choice {
+    Gguf {
+        parts: Vec<String>,
+    },
+    /// `description` is the configuration and tokenizer, which in turn name the weights.
+    Safetensors {
+        description: Vec<String>,
+    },
+}
+
+impl Choice {
+    /// A ready GGUF comes before an import. A tag that fits two files is an error, never a guess.
+    pub(super) fn among(files: &[&str], tag: Option<&str>) -> Result<Self> {
+        let ggufs: Vec<&str> =
+            files.iter().copied().filter(|file| file.ends_with(".gguf") && !split::is_later_part(file)).collect();
+        let models = models(&ggufs);
+        let tagged = |tag: &str| -> Vec<&str> { models.iter().copied().filter(|file| has_tag(file, tag)).collect() };
+        let found = match tag {
+            Some(file) if file.ends_with(".gguf") => ggufs.iter().copied().filter(|&gguf| gguf == file).collect(),
+            Some(tag) => tagged(tag),
+            None => USUAL_TAGS.into_iter().map(tagged).find(|found| !found.is_empty()).unwrap_or(models.clone()),
+        };
+        let importable = import::WEIGHT_ENTRY_FILES.iter().any(|entry| files.contains(entry));
+        match found[..] {
+            [file] => Ok(Self::Gguf { parts: split::names(file) }),
+            [] if importable && (ggufs.is_empty() || import::quantisation(tag).is_ok()) => {
+                let present = import::DESCRIPTION_FILES.into_iter().filter(|file| files.contains(file));
+                Ok(Self::Safetensors { description: present.map(str::to_owned).collect() })
+            }
+            [] if ggufs.is_empty() => {
+                bail!("it holds neither GGUF files nor model.safetensors: {}", import::USE_A_GGUF)
+            }
+            [] => bail!("no file matches {}; {}", tag.unwrap_or("a model"), offer(&ggufs)),
+            _ => bail!("several files could be meant; {}", offer(&found)),
+        }
+    }
+}
+
+/// Leaves out projectors, importance matrices, and the split copy of a model that is also there whole.
+fn models<'a>(ggufs: &[&'a str]) -> Vec<&'a str> {
+    let is_companion = |file: &str| file.contains("mmproj") || file.starts_with("imatrix");
+    let is_copy =
+        |file: &str| ggufs.iter().any(|&whole| whole != file && whole == format!("{}.gguf", split::stem(file)));
+    ggufs.iter().copied().filter(|file| !is_companion(file) && !is_copy(file)).collect()
+}
+
+/// Whether `tag` is a whole word of the name: `F16` is not in `BF16`, nor `Q4_K` in `Q4_K_M`.
+fn has_tag(file: &str, tag: &str) -> bool {
+    let spelling = |text: &str| text.to_uppercase().replace("FP16", "F16").replace("FP32", "F32");
+    let (name, tag) = (spelling(split::stem(file)), spelling(tag));
+    name.match_indices(&tag).any(|(at, _)| {
+        let (before, after) = (name[..at].chars().next_back(), name[at + tag.len()..].chars().next());
+        before.is_none_or(|c| "-._/".contains(c)) && after.is_none_or(|c| "-./".contains(c))
+    })
+}
+
+fn offer(files: &[&str]) -> String {
+    format!("after the colon, name the quantisation or the whole name of one of:\n  {}", files.join("\n  "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FILES: [&str; 10] = [
+        "BF16/m-BF16-00001-of-00002.gguf",
+        "BF16/m-BF16-00002-of-00002.gguf",
+        "m-IQ4_XS.gguf",
+        "m-Q4_K_M-00001-of-00002.gguf",
+        "m-Q4_K_M.gguf",
+        "m-Q6_K.gguf",
+        "m-Q8_0.gguf",
+        "m-UD-Q6_K.gguf",
+        "m.fp16.gguf",
+        "mmproj-F16.gguf",
+    ];
+
+    fn parts(tag: Option<&str>) -> Vec<String> {
+        match Choice::among(&FILES, tag).unwrap() {
+            Choice::Gguf { parts } => parts,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn a_tag_picks_one_model_with_all_its_parts() {
+        assert_eq!(parts(None), ["m-Q4_K_M.gguf"]);
+        assert_eq!(parts(Some("q8_0")), ["m-Q8_0.gguf"]);
+        assert_eq!(parts(Some("F16")), ["m.fp16.gguf"]);
+        assert_eq!(parts(Some("BF16")), FILES[..2]);
+        assert_eq!(parts(Some("UD-Q6_K")), ["m-UD-Q6_K.gguf"]);
+        assert_eq!(parts(Some("mmproj-F16.gguf")), ["mmproj-F16.gguf"]);
+    }
+
+    #[test]
+    fn a_tag_that_fits_no_file_or_two_lists_them() {
+        for (tag, cause) in [("Q4_K", "no file matches"), ("Q4_XS", "no file matches"), ("Q6_K", "several files")] {
+            let error = Choice::among(&FILES, Some(tag)).unwrap_err().to_string();
+            assert!(error.contains(cause) && error.contains("m-UD-Q6_K.gguf"), "{error}");
+        }
+    }
+
+    #[test]
+    fn safetensors_are_imported_when_no_gguf_fits() {
+        let files = ["config.json", "m-Q8_0.gguf", "model.safetensors", "training.json"];
+        let import = Choice::Safetensors { description: vec!["config.json".into()] };
+        assert_eq!(Choice::among(&files, Some("F16")).unwrap(), import);
+        assert!(matches!(Choice::among(&files, None).unwrap(), Choice::Gguf { .. }));
+    }
+}

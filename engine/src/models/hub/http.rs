@@ -1,0 +1,87 @@
+//! Requests to the hub and to the file hosts that it redirects to.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use reqwest::blocking::Response;
+use reqwest::header::{LOCATION, RANGE};
+use reqwest::{Certificate, StatusCode, Url, redirect};
+
+use super::Hub;
+use crate::models::cache::env_path;
+
+const MAX_REDIRECTS: usize = 10;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+/// The longest silence, not the longest download.
+const READ_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// An answer that asking again will not change.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(super) struct Refused(pub String);
+
+pub(super) struct Client<'a> {
+    pub hub: &'a Hub,
+    http: reqwest::blocking::Client,
+}
+
+impl<'a> Client<'a> {
+    pub fn new(hub: &'a Hub) -> Result<Self> {
+        let mut http = reqwest::blocking::Client::builder()
+            .user_agent(concat!("bench/", env!("CARGO_PKG_VERSION")))
+            .redirect(redirect::Policy::none())
+            .connect_timeout(CONNECT_TIMEOUT)
+            .timeout(READ_TIMEOUT);
+        if hub.url([])?.host_str().is_some_and(|host| ["127.0.0.1", "[::1]", "localhost"].contains(&host)) {
+            http = http.no_proxy();
+        }
+        // Elsewhere the platform's verifier reads this variable itself.
+        if cfg!(target_os = "macos")
+            && let Some(path) = env_path("SSL_CERT_FILE")
+        {
+            let bundle =
+                std::fs::read(&path).with_context(|| format!("cannot read SSL_CERT_FILE, {}", path.display()))?;
+            http = http.tls_certs_merge(Certificate::from_pem_bundle(&bundle)?);
+        }
+        Ok(Self { hub, http: http.build()? })
+    }
+
+    /// A successful answer, asked for from byte `from` on. Redirects are followed here so that the token goes only
+    /// to the hub's own scheme, host and port, however the hops run.
+    pub fn get(&self, url: &Url, from: u64) -> Result<Response> {
+        let home = self.hub.url([])?.origin();
+        let mut url = url.clone();
+        for _ in 0..MAX_REDIRECTS {
+            let mut request = self.http.get(url.clone());
+            if let Some(token) = self.hub.token.as_ref().filter(|_| url.origin() == home) {
+                request = request.bearer_auth(token);
+            }
+            if from > 0 {
+                request = request.header(RANGE, format!("bytes={from}-"));
+            }
+            // Only the origin is shown: a file host's address carries a signature.
+            let host = url.origin().ascii_serialization();
+            let response =
+                request.send().map_err(reqwest::Error::without_url).context(format!("cannot reach {host}"))?;
+            if response.status().is_success() {
+                return Ok(response);
+            }
+            let location = response.headers().get(LOCATION).filter(|_| response.status().is_redirection());
+            let next = url.join(location.ok_or_else(|| self.explain(&host, response.status()))?.to_str()?)?;
+            let downgraded = url.scheme() == "https" && next.scheme() != "https";
+            ensure!(!downgraded, Refused(format!("{host} redirects to an address that is not encrypted")));
+            url = next;
+        }
+        bail!(Refused(format!("the hub redirects more than {MAX_REDIRECTS} times")))
+    }
+
+    fn explain(&self, host: &str, status: StatusCode) -> anyhow::Error {
+        let advice = match (status.as_u16(), &self.hub.token) {
+            (401 | 403, None) => "check the name; a private or gated model also needs HF_TOKEN",
+            (401 | 403, Some(_)) => "check the name, that the token is valid, and that its account accepted any terms",
+            (404, _) => "check the name and the revision",
+            _ => return anyhow!("{host} answered {status}: try again later"),
+        };
+        Refused(format!("{host} answered {status}: {advice}")).into()
+    }
+}

@@ -1,0 +1,168 @@
+//! Hugging Face repositories, kept in the cache layout that its own tools use.
+
+mod choice;
+mod download;
+mod http;
+mod listing;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use reqwest::Url;
+
+pub(super) use choice::Choice;
+use http::Client;
+use listing::{Listing, RemoteFile};
+
+use super::cache::{self, env, env_path};
+use super::progress;
+use super::source::RepoName;
+
+/// How to reach the hub. Not `Debug`, because it holds a secret.
+pub struct Hub {
+    pub endpoint: String,
+    pub token: Option<String>,
+    /// Use only what is already downloaded.
+    pub offline: bool,
+    /// Ask for the latest commit even if the model is already downloaded.
+    pub update: bool,
+    /// The `hub` folder of the Hugging Face cache.
+    pub cache: PathBuf,
+}
+
+impl Hub {
+    pub fn from_env() -> Result<Self> {
+        let home = env_path("HF_HOME")
+            .or_else(|| Some(env_path("XDG_CACHE_HOME")?.join("huggingface")))
+            .or_else(|| Some(std::env::home_dir()?.join(".cache/huggingface")))
+            .map_or_else(|| cache::cache_dir().map(|cache| cache.join("huggingface")), Ok)?;
+        let saved_token = || {
+            let text = fs::read_to_string(env_path("HF_TOKEN_PATH").unwrap_or_else(|| home.join("token"))).ok()?;
+            Some(text.trim().to_owned()).filter(|token| !token.is_empty())
+        };
+        Ok(Self {
+            endpoint: env("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into()),
+            token: env("HF_TOKEN").or_else(saved_token),
+            offline: env("HF_HUB_OFFLINE").is_some_and(|on| ["1", "true", "yes", "on"].contains(&&*on.to_lowercase())),
+            update: false,
+            cache: env_path("HF_HUB_CACHE").unwrap_or_else(|| home.join("hub")),
+        })
+    }
+
+    fn url<'a>(&self, segments: impl IntoIterator<Item = &'a str>) -> Result<Url> {
+        let url = Url::parse(&self.endpoint).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+        let mut url = url.context("HF_ENDPOINT is not an http:// or https:// address")?;
+        url.path_segments_mut().expect("an HTTP address has a path").pop_if_empty().extend(segments);
+        Ok(url)
+    }
+}
+
+/// One commit of a repository.
+pub(super) struct Repo<'a> {
+    hub: &'a Hub,
+    name: &'a RepoName,
+    /// Our own cache directory, for remembered hashes.
+    cache: &'a Path,
+    listing: Listing,
+}
+
+impl<'a> Repo<'a> {
+    /// Finds the files that `tag` means, asking the hub only if they are not all here yet.
+    pub fn open(hub: &'a Hub, cache: &'a Path, name: &'a RepoName, tag: Option<&str>) -> Result<(Self, Choice)> {
+        let choose = |listing: Listing| -> Result<(Self, Choice)> {
+            let choice = Choice::among(&listing.paths(), tag)?;
+            Ok((Self { hub, name, cache, listing }, choice))
+        };
+        let downloaded = |listing: Option<Listing>| choose(listing?).ok().filter(|(repo, choice)| repo.holds(choice));
+        let root = hub.cache.join(folder_name(name));
+        // The whole listing is kept, so that what a name means does not depend on which files happen to be here.
+        let saved_path = cache.join("listings").join(folder_name(name)).join(format!("{}.json", name.revision));
+        let saved = Listing::read(&saved_path);
+        if !hub.update
+            && let Some(found) = downloaded(saved.clone())
+        {
+            return Ok(found);
+        }
+        let from_other_tools = || downloaded(Listing::of_snapshot(&root, &name.revision).filter(|_| !hub.update));
+        if hub.offline {
+            ensure!(!hub.update, "HF_HUB_OFFLINE is set: unset it to look for a newer commit");
+            return from_other_tools().map_or_else(|| saved.context(not_downloaded(hub)).and_then(choose), Ok);
+        }
+        match Client::new(hub).and_then(|client| Listing::fetch(&client, name)) {
+            Ok(listing) => {
+                if listing.commit != name.revision {
+                    cache::write_whole(&root.join("refs").join(&name.revision), listing.commit.as_bytes())?;
+                }
+                cache::write_whole(&saved_path, &serde_json::to_vec(&listing)?)?;
+                choose(listing)
+            }
+            Err(error) => {
+                let Some(found) = from_other_tools() else { return Err(error) };
+                progress::note(&format!("using the downloaded copy of {name}, because {error:#}"));
+                Ok(found)
+            }
+        }
+    }
+
+    /// Where the fetched files appear, under their own names.
+    pub fn folder(&self) -> PathBuf {
+        self.root().join("snapshots").join(&self.listing.commit)
+    }
+
+    /// Puts each of `paths` in [`Self::folder`], whole and checked against the hub's hash.
+    pub fn fetch(&self, paths: &[String]) -> Result<()> {
+        for path in paths {
+            let file = self.listing.file(path).with_context(|| format!("the repository has no file {path:?}"))?;
+            if !file.is_at(&self.folder().join(path), self.cache) {
+                self.fetch_file(file).with_context(|| format!("cannot download {path}"))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn fetch_file(&self, file: &RemoteFile) -> Result<()> {
+        let Some(id) = file.id() else {
+            bail!(
+                "the hub withholds its hash, as it does for a gated model: accept the model's terms and set HF_TOKEN"
+            );
+        };
+        let lock = self.hub.cache.join(".locks").join(folder_name(self.name)).join(format!("{id}.lock"));
+        let _lock = cache::lock(&lock, &file.path)?;
+        let blob = self.root().join("blobs").join(id);
+        if !file.is_at(&blob, self.cache) {
+            ensure!(!self.hub.offline, not_downloaded(self.hub));
+            let folder = [&*self.name.owner, &self.name.repo, "resolve", &self.listing.commit];
+            let url = self.hub.url(folder.into_iter().chain(file.path.split('/')))?;
+            download::download(&Client::new(self.hub)?, &url, file, &blob, self.cache)?;
+        }
+        let link = self.folder().join(&file.path);
+        let target = format!("{}blobs/{id}", "../".repeat(file.path.split('/').count() + 1));
+        let fresh = tempfile::Builder::new()
+            .make_in(cache::create_parent(&link)?, |path| std::os::unix::fs::symlink(&target, path))?;
+        fresh.persist(&link).with_context(|| format!("cannot link {}", link.display()))
+    }
+
+    fn holds(&self, choice: &Choice) -> bool {
+        let here = |path: &String| self.folder().join(path).is_file();
+        match choice {
+            Choice::Gguf { parts } => parts.iter().all(here),
+            Choice::Safetensors { description } => {
+                description.iter().all(here)
+                    && super::import::weight_files(&self.folder()).is_ok_and(|weights| weights.iter().all(here))
+            }
+        }
+    }
+
+    fn root(&self) -> PathBuf {
+        self.hub.cache.join(folder_name(self.name))
+    }
+}
+
+fn folder_name(name: &RepoName) -> String {
+    format!("models--{}--{}", name.owner, name.repo)
+}
+
+fn not_downloaded(hub: &Hub) -> String {
+    format!("there is no whole copy in {} and HF_HUB_OFFLINE is set: unset it to download one", hub.cache.display())
+}

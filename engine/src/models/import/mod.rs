@@ -1,0 +1,158 @@
+//! Importing a safetensors model to GGUF. The same files always give the same bytes.
+
+mod config;
+mod tokenizer;
+mod weights;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use sha2::{Digest, Sha256};
+
+use self::config::Config;
+use self::tokenizer::Tokenizer;
+use self::weights::Weights;
+use super::gguf::Gguf;
+use super::source::stays_inside;
+use super::{cache, digest, progress};
+use crate::llama::quantize;
+
+/// Raise this whenever the bytes of an import change (a new llama.cpp may do that), so that old imports are not used.
+const FORMAT: u32 = 1;
+
+const DEFAULT_QUANTISATION: &str = "Q8_0";
+/// The types that llama.cpp can make without an importance matrix.
+const QUANTISATIONS: [&str; 19] = [
+    "F32", "F16", "BF16", "Q8_0", "Q6_K", "Q5_K_M", "Q5_K_S", "Q5_1", "Q5_0", "Q4_K_M", "Q4_K_S", "Q4_1", "Q4_0",
+    "IQ4_NL", "IQ4_XS", "Q3_K_L", "Q3_K_M", "Q3_K_S", "Q2_K",
+];
+
+const WHOLE_WEIGHTS: &str = "model.safetensors";
+const SHARD_INDEX: &str = "model.safetensors.index.json";
+/// A folder that can be imported has one of these.
+pub(super) const WEIGHT_ENTRY_FILES: [&str; 2] = [WHOLE_WEIGHTS, SHARD_INDEX];
+/// Every file that an import reads, besides the weights.
+pub(super) const DESCRIPTION_FILES: [&str; 6] = [
+    "chat_template.jinja",
+    "config.json",
+    "generation_config.json",
+    SHARD_INDEX,
+    "tokenizer.json",
+    "tokenizer_config.json",
+];
+pub(super) const USE_A_GGUF: &str = "use a GGUF of this model instead (a .gguf file, or owner/repo-GGUF:Q4_K_M)";
+
+/// The usual spelling of the type that `tag` asks for.
+pub(super) fn quantisation(tag: Option<&str>) -> Result<&'static str> {
+    let tag = tag.unwrap_or(DEFAULT_QUANTISATION);
+    let known = QUANTISATIONS.into_iter().find(|known| known.eq_ignore_ascii_case(tag));
+    known.with_context(|| format!("cannot quantise to {tag:?}: choose one of {}", QUANTISATIONS.join(", ")))
+}
+
+/// The names of the safetensors files that make up the model in `folder`.
+pub(super) fn weight_files(folder: &Path) -> Result<Vec<String>> {
+    #[derive(Deserialize)]
+    struct Index {
+        weight_map: std::collections::HashMap<String, String>,
+    }
+    // Tools that merge shards can leave the old index behind.
+    if folder.join(WHOLE_WEIGHTS).exists() {
+        return Ok(vec![WHOLE_WEIGHTS.into()]);
+    }
+    let Some(index) = read_json::<Index>(folder, SHARD_INDEX)? else { return Ok(vec![WHOLE_WEIGHTS.into()]) };
+    let shards: std::collections::BTreeSet<String> = index.weight_map.into_values().collect();
+    if let Some(outside) = shards.iter().find(|shard| !stays_inside(shard)) {
+        bail!("{SHARD_INDEX} names {outside:?}, which is outside the model's folder");
+    }
+    Ok(shards.into_iter().collect())
+}
+
+/// A folder whose architecture is known to be one that can be imported.
+pub(super) struct Import {
+    folder: PathBuf,
+    config: Config,
+    weight_files: Vec<String>,
+}
+
+impl Import {
+    /// Reads only the description, so the weights need not be there yet.
+    pub fn prepare(folder: &Path) -> Result<Self> {
+        let config = Config::read(folder)?;
+        let weight_files = weight_files(folder)?;
+        // Parsing a vocabulary is slow enough to notice at every start, so do it early only if that can save a download.
+        if !weight_files.iter().all(|name| folder.join(name).exists()) {
+            Tokenizer::read(folder, config.vocab_size)?;
+        }
+        Ok(Self { folder: folder.to_owned(), config, weight_files })
+    }
+
+    pub fn weight_files(&self) -> &[String] {
+        &self.weight_files
+    }
+
+    /// The path of the imported model in `cache`, which is made unless it is there already.
+    pub fn run(&self, name: &str, quant: &str, cache: &Path) -> Result<PathBuf> {
+        let home = cache.join("models").join(self.fingerprint(cache)?);
+        let path = home.join(format!("{name}-{quant}.gguf"));
+        if path.is_file() {
+            return Ok(path);
+        }
+        let tokenizer = Tokenizer::read(&self.folder, self.config.vocab_size)?;
+        let weights = Weights::open(&self.folder, &self.weight_files)?;
+        let _lock = cache::lock(&home.join("lock"), name)?;
+        if path.is_file() {
+            return Ok(path);
+        }
+        // A fixed name, so that what a killed import leaves is replaced by the next one.
+        let work = home.join("incomplete");
+        fs::create_dir_all(&work)?;
+        let (exact, quantised) = (work.join("exact"), work.join("quantised"));
+        progress::note(&format!("importing {name} as {quant}"));
+        let made = self
+            .write_exact(&tokenizer, weights, &exact)
+            .and_then(|()| quantize::quantize(&exact, &quantised, quant))
+            .and_then(|()| cache::publish(&quantised, &path));
+        let _ = fs::remove_dir_all(&work);
+        made.map(|()| path)
+    }
+
+    /// Writes the weights in the type that they came in, so that quantising rounds them only once.
+    fn write_exact(&self, tokenizer: &Tokenizer, weights: Weights, path: &Path) -> Result<()> {
+        let mut gguf = Gguf::default();
+        self.config.describe(&mut gguf);
+        tokenizer.describe(&mut gguf);
+        weights.add_to(&mut gguf, &self.config)?;
+        gguf.write(path)
+    }
+
+    /// Changes with the contents of any file that the import reads, and with nothing else.
+    fn fingerprint(&self, cache: &Path) -> Result<String> {
+        let mut hasher = Sha256::new_with_prefix(FORMAT.to_le_bytes());
+        let description = DESCRIPTION_FILES.into_iter().filter(|name| self.folder.join(name).exists());
+        for name in description.chain(self.weight_files.iter().map(String::as_str)) {
+            let path = self.folder.join(name);
+            ensure!(path.is_file(), "{name} is missing: complete the folder, or {USE_A_GGUF}");
+            hasher.update(format!("{name} {}\n", digest::sha256(&[path], Some(cache))?));
+        }
+        Ok(hex::encode(&hasher.finalize()[..8]))
+    }
+}
+
+/// `None` if there is no such file.
+fn read_text(folder: &Path, name: &str) -> Result<Option<String>> {
+    match fs::read_to_string(folder.join(name)) {
+        Ok(text) => Ok(Some(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))),
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error).with_context(|| format!("cannot read {name}")),
+    }
+}
+
+fn read_json<T: DeserializeOwned>(folder: &Path, name: &str) -> Result<Option<T>> {
+    read_text(folder, name)?
+        .map(|text| serde_json::from_str(&text))
+        .transpose()
+        .with_context(|| format!("cannot read {name}"))
+}

@@ -1,0 +1,200 @@
+//! The tensors of safetensors files, checked against the configuration and copied a piece at a time.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::rc::Rc;
+
+use anyhow::{Context, Result, bail, ensure};
+use half::{bf16, f16};
+use indicatif::ProgressBar;
+use safetensors::Dtype;
+use safetensors::tensor::Metadata;
+
+use super::USE_A_GGUF;
+use super::config::{Architecture, Config};
+use crate::models::gguf::{Element, Gguf};
+use crate::models::progress;
+
+/// The format's own limit.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
+const PIECE_BYTES: u64 = 4 << 20;
+
+/// A tensor where it lies in its file.
+struct Stored {
+    file: Rc<File>,
+    start: u64,
+    /// Rows first, as PyTorch has it.
+    shape: Vec<u64>,
+    element: Element,
+}
+
+/// A tensor that the architecture needs.
+struct Wanted {
+    source: String,
+    target: String,
+    shape: Vec<u64>,
+    /// The rows of one attention head, where they have to be interleaved.
+    head_rows: Option<u64>,
+}
+
+pub(super) struct Weights(BTreeMap<String, Stored>);
+
+impl Weights {
+    pub fn open(folder: &Path, files: &[String]) -> Result<Self> {
+        let mut weights = Self(BTreeMap::new());
+        for name in files {
+            weights.index(&folder.join(name)).with_context(|| format!("cannot read {name}"))?;
+        }
+        Ok(weights)
+    }
+
+    fn index(&mut self, path: &Path) -> Result<()> {
+        const DAMAGED: &str = "it is damaged or not safetensors: download it again (in a Git clone, `git lfs pull`)";
+        let file = Rc::new(File::open(path)?);
+        let mut length = [0; 8];
+        file.read_exact_at(&mut length, 0).context(DAMAGED)?;
+        let length = u64::from_le_bytes(length);
+        ensure!(length <= MAX_HEADER_BYTES, DAMAGED);
+        let mut header = vec![0; length as usize];
+        file.read_exact_at(&mut header, 8).context(DAMAGED)?;
+        let header: Metadata = serde_json::from_slice(&header).context(DAMAGED)?;
+        let (size, declared) = (file.metadata()?.len(), (8 + length).saturating_add(header.data_len() as u64));
+        ensure!(size == declared, "it has {size} bytes where its header says {declared}: download it again");
+        for (name, tensor) in header.tensors() {
+            let element = match tensor.dtype {
+                Dtype::F32 => Element::F32,
+                Dtype::F16 => Element::F16,
+                Dtype::BF16 => Element::Bf16,
+                other => {
+                    bail!("the tensor {name:?} is {other}, and only F32, F16 and BF16 can be imported: {USE_A_GGUF}")
+                }
+            };
+            let start = 8 + length + tensor.data_offsets.0 as u64;
+            let shape = tensor.shape.iter().map(|&length| length as u64).collect();
+            ensure!(!self.0.contains_key(&name), "the tensor {name:?} is also in another shard");
+            self.0.insert(name, Stored { file: file.clone(), start, shape, element });
+        }
+        Ok(())
+    }
+
+    /// Adds every tensor. One that is missing, misshapen or left over means that this is some other architecture.
+    pub fn add_to(mut self, gguf: &mut Gguf, config: &Config) -> Result<()> {
+        let bar = progress::bytes("converting", self.0.values().map(Stored::bytes).sum());
+        let layers = (0..config.file.num_hidden_layers.get()).flat_map(|number| layer(config, number));
+        for Wanted { source, target, shape, head_rows } in outer(config).into_iter().chain(layers) {
+            let stored = self.0.remove(&source).with_context(|| format!("the weights have no tensor {source}"))?;
+            ensure!(
+                stored.shape == shape,
+                "{source} has the shape {:?} where config.json implies {shape:?}",
+                stored.shape
+            );
+            // llama.cpp's kernels take norms and biases only as F32.
+            let element = if shape.len() == 1 { Element::F32 } else { stored.element };
+            let ggml_shape: Vec<u64> = shape.into_iter().rev().collect();
+            let bar = bar.clone();
+            gguf.tensor(&target, &ggml_shape, element, move |out| stored.copy(out, element, head_rows, &bar));
+        }
+        // What remains harmlessly: a copy of tied embeddings, and frequencies that the configuration implies.
+        if let Some(name) = self.0.keys().find(|name| *name != "lm_head.weight" && !name.ends_with(".inv_freq")) {
+            bail!("the tensor {name:?} is no part of a plain {:?} model: {USE_A_GGUF}", config.architecture);
+        }
+        Ok(())
+    }
+}
+
+impl Stored {
+    fn bytes(&self) -> u64 {
+        self.shape.iter().product::<u64>() * self.element.bytes()
+    }
+
+    fn copy(&self, out: &mut dyn Write, element: Element, head_rows: Option<u64>, bar: &ProgressBar) -> io::Result<()> {
+        let row_bytes = self.bytes() / self.shape[0];
+        let piece_bytes = head_rows.map_or(PIECE_BYTES, |rows| rows * row_bytes);
+        for offset in (0..self.bytes()).step_by(piece_bytes as usize) {
+            let mut piece = vec![0; piece_bytes.min(self.bytes() - offset) as usize];
+            self.file.read_exact_at(&mut piece, self.start + offset)?;
+            bar.inc(piece.len() as u64);
+            if head_rows.is_some() {
+                piece = interleave_halves(&piece, row_bytes as usize);
+            }
+            if element != self.element {
+                piece = widen(&piece, self.element);
+            }
+            out.write_all(&piece)?;
+        }
+        Ok(())
+    }
+}
+
+/// Transformers rotates row `i` of a head with row `i + half`; llama.cpp's Llama rotates neighbours.
+fn interleave_halves(head: &[u8], row_bytes: usize) -> Vec<u8> {
+    let (first, second) = head.split_at(head.len() / 2);
+    first.chunks(row_bytes).zip(second.chunks(row_bytes)).flat_map(|(a, b)| [a, b]).collect::<Vec<_>>().concat()
+}
+
+/// From a 16-bit type to F32.
+fn widen(bytes: &[u8], from: Element) -> Vec<u8> {
+    let value = |&bits: &[u8; 2]| match from {
+        Element::Bf16 => bf16::from_le_bytes(bits).to_f32(),
+        _ => f16::from_le_bytes(bits).to_f32(),
+    };
+    bytes.as_chunks().0.iter().map(value).flat_map(f32::to_le_bytes).collect()
+}
+
+/// The tensors outside the layers.
+fn outer(config: &Config) -> Vec<Wanted> {
+    let (tokens, width) = (config.vocab_size.into(), config.file.hidden_size.get().into());
+    let wanted = |source: &str, target: &str, shape| Wanted {
+        source: format!("{source}.weight"),
+        target: format!("{target}.weight"),
+        shape,
+        head_rows: None,
+    };
+    let mut tensors = vec![
+        wanted("model.embed_tokens", "token_embd", vec![tokens, width]),
+        wanted("model.norm", "output_norm", vec![width]),
+    ];
+    if !config.file.tie_word_embeddings {
+        tensors.push(wanted("lm_head", "output", vec![tokens, width]));
+    }
+    tensors
+}
+
+fn layer(config: &Config, number: u32) -> Vec<Wanted> {
+    let file = &config.file;
+    let [width, inner, heads] =
+        [file.hidden_size, file.intermediate_size, file.num_attention_heads].map(|n| u64::from(n.get()));
+    let head = u64::from(config.head_size);
+    let (queries, keys) = (heads * head, u64::from(config.kv_heads) * head);
+    let llama = config.architecture == Architecture::Llama;
+    let (output_bias, mlp_bias) = (llama && file.attention_bias, llama && file.mlp_bias);
+    let input_bias = output_bias || config.architecture == Architecture::Qwen2;
+    let mut modules = vec![
+        ("input_layernorm", "attn_norm", vec![width], false),
+        ("self_attn.q_proj", "attn_q", vec![queries, width], input_bias),
+        ("self_attn.k_proj", "attn_k", vec![keys, width], input_bias),
+        ("self_attn.v_proj", "attn_v", vec![keys, width], input_bias),
+        ("self_attn.o_proj", "attn_output", vec![width, queries], output_bias),
+        ("post_attention_layernorm", "ffn_norm", vec![width], false),
+        ("mlp.gate_proj", "ffn_gate", vec![inner, width], mlp_bias),
+        ("mlp.up_proj", "ffn_up", vec![inner, width], mlp_bias),
+        ("mlp.down_proj", "ffn_down", vec![width, inner], mlp_bias),
+    ];
+    if config.architecture == Architecture::Qwen3 {
+        modules.push(("self_attn.q_norm", "attn_q_norm", vec![head], false));
+        modules.push(("self_attn.k_norm", "attn_k_norm", vec![head], false));
+    }
+    let tensors = modules.into_iter().flat_map(|(source, target, shape, biased)| {
+        let bias = biased.then(|| ("bias", vec![shape[0]]));
+        [("weight", shape)].into_iter().chain(bias).map(move |(part, shape)| Wanted {
+            source: format!("model.layers.{number}.{source}.{part}"),
+            target: format!("blk.{number}.{target}.{part}"),
+            shape,
+            head_rows: (llama && matches!(target, "attn_q" | "attn_k")).then_some(head),
+        })
+    });
+    tensors.collect()
+}

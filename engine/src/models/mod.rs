@@ -1,0 +1,122 @@
+//! From what a user calls a model to a GGUF file on this machine: paths, downloads and imports.
+
+mod cache;
+mod digest;
+pub mod gguf;
+mod hub;
+mod import;
+mod progress;
+mod source;
+mod split;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+
+pub use cache::cache_dir;
+pub use hub::Hub;
+use hub::{Choice, Repo};
+use import::Import;
+use source::{RepoName, Source};
+
+/// A model that is ready to load.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct LocalModel {
+    /// The GGUF file, or the first part of a split one.
+    pub path: PathBuf,
+    /// SHA-256 of the file, or of the parts joined in order.
+    pub sha256: String,
+    /// A short name to show, free of local paths.
+    pub name: String,
+}
+
+/// Finds, downloads or imports the model called `name`, with the settings of the environment. Blocks.
+///
+/// `name` is a GGUF file, a safetensors folder or `owner/repo[@revision]`. The last two take a `:TAG`, which means
+/// the same as `quant`.
+pub fn resolve(name: &str, quant: Option<&str>) -> Result<LocalModel> {
+    Store::from_env()?.resolve(name, quant)
+}
+
+/// SHA-256 of a file, or of all parts if it is the first of a split GGUF. Remembered until the file changes.
+pub fn sha256_of(path: &Path) -> Result<String> {
+    digest::sha256(&split::parts(path), cache_dir().ok().as_deref())
+}
+
+/// Where models come from and where they are kept.
+pub struct Store {
+    /// Holds imported models, remembered hashes and repository listings.
+    pub cache: PathBuf,
+    pub hub: Hub,
+}
+
+impl Store {
+    pub fn from_env() -> Result<Self> {
+        Ok(Self { cache: cache_dir()?, hub: Hub::from_env()? })
+    }
+
+    /// See [`resolve`].
+    pub fn resolve(&self, name: &str, quant: Option<&str>) -> Result<LocalModel> {
+        let (source, tag) = source::parse(name)?;
+        if let (Some(tag), Some(quant)) = (tag, quant) {
+            ensure!(
+                tag.eq_ignore_ascii_case(quant),
+                "{name} asks for {tag} but the quantisation is set to {quant}: give one"
+            );
+        }
+        let tag = tag.or(quant);
+        match source {
+            Source::File(path) => {
+                if let Some(tag) = tag {
+                    bail!("{} is a GGUF file, so its quantisation is fixed: leave out {tag}", path.display());
+                }
+                let name = split::stem(&file_name(&path)).to_owned();
+                self.describe(path, name)
+            }
+            Source::Folder(folder) => {
+                let quant = import::quantisation(tag)?;
+                let name = file_name(&folder.canonicalize()?);
+                let path = Import::prepare(&folder).and_then(|import| import.run(&name, quant, &self.cache));
+                self.describe(
+                    path.with_context(|| format!("cannot import {}", folder.display()))?,
+                    format!("{name}:{quant}"),
+                )
+            }
+            Source::Repo(repo) => self.pull(&repo, tag).with_context(|| format!("cannot get the model {name}")),
+        }
+    }
+
+    fn pull(&self, name: &RepoName, tag: Option<&str>) -> Result<LocalModel> {
+        let (repo, choice) = Repo::open(&self.hub, &self.cache, name, tag)?;
+        match choice {
+            Choice::Gguf { parts } => {
+                repo.fetch(&parts)?;
+                let path = repo.folder().join(&parts[0]);
+                let name = split::stem(&file_name(&path)).to_owned();
+                self.describe(path, name)
+            }
+            Choice::Safetensors { description } => {
+                let quant = import::quantisation(tag)?;
+                // The small files first: a model that cannot be imported is refused before gigabytes are fetched.
+                repo.fetch(&description)?;
+                let import = Import::prepare(&repo.folder())?;
+                repo.fetch(import.weight_files())?;
+                let path = import.run(&name.repo, quant, &self.cache)?;
+                self.describe(path, format!("{}:{quant}", name.repo))
+            }
+        }
+    }
+
+    fn describe(&self, path: PathBuf, name: String) -> Result<LocalModel> {
+        split::ensure_first(&path)?;
+        let parts = split::parts(&path);
+        parts.iter().try_for_each(|part| gguf::check_magic(part))?;
+        let sha256 = digest::sha256(&parts, Some(&self.cache))?;
+        // Not `canonicalize`: the parts of a split model are found by name, which a link's target does not keep.
+        Ok(LocalModel { path: std::path::absolute(path)?, sha256, name })
+    }
+}
+
+fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
