@@ -112,11 +112,12 @@ forget_other_cpus() {
 # when the line CMAKE_HOME_DIRECTORY names another copy. Indented, the line is hidden from the crate and not from CMake,
 # which goes on building from the first copy. The copies are equal: the folder's name is a hash of their version.
 share_llama_build() {
-    local cache source
+    local cache source made_in
     for cache in "$target"/llama-cmake-cache/*/build/CMakeCache.txt; do
         [ -f "$cache" ] || continue
         source=$(sed -n 's/^ *CMAKE_HOME_DIRECTORY:INTERNAL=//p' "$cache")
-        if [ -d "$source" ] && grep -qxF "CMAKE_CACHEFILE_DIR:INTERNAL=$(dirname "$cache")" "$cache"; then
+        made_in=$(sed -n 's/^CMAKE_CACHEFILE_DIR:INTERNAL=//p' "$cache")
+        if [ -d "$source" ] && [ "$made_in" -ef "$(dirname "$cache")" ]; then
             # With a newer time CMake would configure again.
             sed 's/^CMAKE_HOME_DIRECTORY/ &/' "$cache" >"$cache.new"
             touch -r "$cache" "$cache.new"

@@ -31,3 +31,6 @@ pub use process::Process;
 pub use resources::{KeepAwake, find_program, free_port, raise_open_file_limit};
 pub use sampler::{Sampler, memory_mib};
 pub use watchdog::enable_watchdog;
+
+#[cfg(test)]
+mod tests;

@@ -87,7 +87,7 @@ impl Process {
         self.stop_within(GRACE);
     }
 
-    fn stop_within(&mut self, grace: Duration) {
+    pub(super) fn stop_within(&mut self, grace: Duration) {
         if self.stopped {
             return;
         }
