@@ -1,1 +1,2 @@
 //! The real binary against scripted and real servers.
+mod support;

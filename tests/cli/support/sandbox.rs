@@ -66,7 +66,10 @@ impl Sandbox {
     /// The scripted server as a program, for an arm that bench starts. It takes the flags of [`super::Script`].
     pub fn scripted_server() -> PathBuf {
         let program = Path::new(BENCH).with_file_name("examples").join("scripted_server");
-        assert!(program.exists(), "`cargo test` builds it, but with `--test` add `--example scripted_server` to a build");
+        assert!(
+            program.exists(),
+            "`cargo test` builds it, but with `--test` add `--example scripted_server` to a build"
+        );
         program
     }
 }

@@ -267,7 +267,8 @@ impl<'a> Stream<'a> {
     fn timings(&self, generated: u64) -> Value {
         let (script, steps) = (self.script, self.sent.len() as u64 - 1);
         let decode_ms = 1000.0 * script.step * (steps + u64::from(self.stops_by_itself)) as f64;
-        let mut timings = json!({"prompt_ms": 1000.0 * script.ttft, "predicted_n": generated, "predicted_ms": decode_ms});
+        let mut timings =
+            json!({"prompt_ms": 1000.0 * script.ttft, "predicted_n": generated, "predicted_ms": decode_ms});
         if script.per_step > 1 {
             timings["draft_n"] = (steps * script.per_step).into();
             timings["draft_n_accepted"] = (self.tokens - 1 - steps).into();
@@ -287,7 +288,8 @@ impl<'a> Stream<'a> {
 
     fn event(&mut self, data: impl ToString) -> io::Result<()> {
         let data = data.to_string();
-        let event = if self.script.has(Quirk::Crlf) { format!("data:{data}\r\n\r\n") } else { format!("data: {data}\n\n") };
+        let event =
+            if self.script.has(Quirk::Crlf) { format!("data:{data}\r\n\r\n") } else { format!("data: {data}\n\n") };
         let (head, tail) = event.as_bytes().split_at(event.find('語').map_or(0, |at| at + 1));
         [head, tail].iter().filter(|part| !part.is_empty()).try_for_each(|part| self.connection.chunk(part))
     }
