@@ -1,10 +1,15 @@
-//! What a case is, as the manifest records it.
+//! What a case is, as the manifest records it, and the prompt that it sends.
+
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 
-use crate::store::ToolCall;
+use super::expect::Expect;
+use super::padding::{Filler, Padding};
+use super::spec::Measure;
+use super::task::Task;
 
 /// One unit of work: a task, at a context length, at a concurrency.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -23,6 +28,8 @@ pub struct CaseInfo {
     /// Open-loop arrivals a second. With it, `concurrency` sets no limit.
     pub rate: Option<f64>,
     pub max_tokens: u32,
+    /// The reply should run to its cap: the end token is ignored where the server can do that.
+    pub full_length: bool,
     pub expect: Option<Expect>,
     pub cache: Cache,
     /// Cases of one conversation follow each other, share a marker, and are never parted.
@@ -47,16 +54,59 @@ pub enum Cache {
     Warm,
 }
 
-/// How an answer is checked.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Expect {
-    pub contains: Vec<String>,
+/// A case that can build its prompt. Cheap to clone: the text is shared, and padding is made on demand.
+#[derive(Debug, Clone)]
+pub struct Case {
+    pub info: CaseInfo,
+    pub(super) task: Arc<Task>,
+    /// The first turn of its conversation, if this is a later one.
+    pub(super) opening: Option<Arc<Case>>,
+    pub(super) sweep: Arc<Sweep>,
 }
 
-impl Expect {
-    pub fn holds(&self, text: &str, _tool_calls: &[ToolCall]) -> bool {
-        self.contains.iter().all(|part| text.contains(part))
+/// How the cases of one workload are padded.
+#[derive(Debug, Default)]
+pub(super) struct Sweep {
+    pub filler: Filler,
+    pub measure: Measure,
+    /// The longest of the workload's lengths.
+    pub longest: u64,
+}
+
+impl Case {
+    /// The prompt of one request. The same arguments always give the same prompt.
+    pub fn prompt(&self, marker: &str, padding: Padding) -> Prompt {
+        self.task.prompt(marker, &self.sweep.filler.text(padding))
+    }
+
+    /// Whether it takes padding, whose size [`super::sizing`] must find.
+    pub fn needs_sizing(&self) -> bool {
+        self.info.context.is_some()
+    }
+
+    /// The case whose padding this one takes: itself, or the first turn of its conversation.
+    pub fn sizing_case(&self) -> &Case {
+        self.opening.as_deref().unwrap_or(self)
+    }
+
+    /// `workload/case` of [`Self::sizing_case`]. Cases with equal keys must get equal padding.
+    pub fn sizing_key(&self) -> String {
+        format!("{}/{}", self.info.workload, self.sizing_case().info.id)
+    }
+
+    /// The prompt's length with no tokenizer at hand. It errs a little high.
+    pub fn estimated_prompt_tokens(&self) -> u64 {
+        let own = self.task.estimated_tokens;
+        let Some(context) = self.info.context else { return own };
+        let unpadded = self.sizing_case().task.estimated_tokens;
+        let sized = self.sweep.measure.target(context, unpadded);
+        // Calibration may overshoot by 3%.
+        (sized + sized * 3 / 100).max(unpadded) + own.saturating_sub(unpadded)
+    }
+
+    /// Extra fields for the request's body.
+    pub fn request(&self) -> &Map<String, Value> {
+        &self.task.request
     }
 }
 
@@ -65,4 +115,47 @@ impl Expect {
 pub struct Prompt {
     pub messages: Vec<Value>,
     pub tools: Vec<Value>,
+}
+
+impl Prompt {
+    /// Bytes of message text, without images or tools.
+    pub fn text_bytes(&self) -> u64 {
+        self.texts().map(|text| text.len() as u64).sum()
+    }
+
+    /// Bytes of the tool definitions as compact JSON; 0 with no tools.
+    pub fn tool_bytes(&self) -> u64 {
+        if self.tools.is_empty() { 0 } else { json!(self.tools).to_string().len() as u64 }
+    }
+
+    /// Each message's text, or each of its text parts.
+    pub(super) fn texts(&self) -> impl Iterator<Item = &str> {
+        self.messages.iter().flat_map(|message| {
+            let parts = message["content"].as_array().into_iter().flatten();
+            message["content"].as_str().into_iter().chain(parts.filter_map(|part| part["text"].as_str()))
+        })
+    }
+
+    /// Puts the marker wherever a chat template may begin: in the first message and in the first tool.
+    pub(super) fn mark(&mut self, marker: &str) {
+        // A bracketed label on a line of its own reads as a header, which models neither answer nor copy.
+        if let Some(first) = self.messages.first_mut() {
+            prepend(&mut first["content"], &format!("[{marker}]\n\n"));
+        }
+        if let Some(first) = self.tools.first_mut() {
+            prepend(&mut first["function"]["description"], &format!("[{marker}] "));
+        }
+    }
+}
+
+/// Opens a message's content with `text`, be the content a string, a list of parts or nothing.
+pub(super) fn prepend(content: &mut Value, text: &str) {
+    match content {
+        Value::String(own) => own.insert_str(0, text),
+        Value::Array(parts) => match parts.first_mut().and_then(|part| part.get_mut("text")) {
+            Some(own) => prepend(own, text),
+            None => parts.insert(0, json!({"type": "text", "text": text})),
+        },
+        _ => *content = text.trim_end().into(),
+    }
 }

@@ -1,5 +1,83 @@
 //! Cases: loading, sizing and answer checks.
+//!
+//! A file is [`read`] into its written shape ([`spec`]), each entry is checked and becomes a [`task`], and [`expand`]
+//! crosses the tasks with lengths and concurrencies into cases.
 
 mod case;
+mod estimate;
+mod expand;
+mod expect;
+mod folder;
+mod length;
+mod padding;
+mod read;
+pub mod sizing;
+mod spec;
+mod task;
 
-pub use case::{Cache, CaseInfo, Expect, Prompt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+
+pub use case::{Cache, Case, CaseInfo, Prompt};
+pub use expect::Expect;
+pub use length::{format_length, parse_length};
+pub use padding::Padding;
+pub use spec::WorkloadFile;
+
+use crate::text;
+use read::Source;
+
+/// In the order in which they are listed. Each is `workloads/NAME.toml`.
+const BUILTINS: [&str; 8] = ["tour", "tasks", "gate", "matrix", "context", "load", "agent", "vision"];
+
+#[derive(Debug, Clone)]
+pub struct Workload {
+    /// A built-in name, or a file's stem.
+    pub name: String,
+    /// Names the work: every case with its prompt, images and padding, however the file was saved or named.
+    pub sha256: String,
+    pub cases: Vec<Case>,
+    /// What the user should hear of the file, such as a column that was ignored.
+    pub warnings: Vec<String>,
+}
+
+/// What a plan or the command line changes in every workload. Empty lists change nothing.
+#[derive(Debug, Clone, Default)]
+pub struct Overrides {
+    /// 0 adds no padding.
+    pub contexts: Vec<u64>,
+    pub concurrency: Vec<u32>,
+    pub rate: Option<f64>,
+    /// Lowers caps, and never raises one.
+    pub max_tokens: Option<u32>,
+    pub corpus: Option<PathBuf>,
+}
+
+/// Loads a built-in workload by name, or a user's file by path.
+pub fn load(name_or_path: &str, overrides: &Overrides) -> Result<Workload> {
+    let path = Path::new(name_or_path);
+    let source = if BUILTINS.contains(&name_or_path) {
+        Source::builtin(name_or_path)?
+    } else if path.extension().is_some() || name_or_path.contains('/') || path.is_file() {
+        Source::open(path)?
+    } else {
+        bail!("unknown workload `{}`; {}", text::printable(name_or_path), text::suggest(name_or_path, BUILTINS));
+    };
+    expand::workload(&source, overrides)
+}
+
+/// The name and description of each built-in workload.
+pub fn builtins() -> Vec<(String, String)> {
+    let described = |name: &str| {
+        let source = Source::builtin(name).expect("the built-in workloads are tested");
+        (name.to_owned(), source.file.description.unwrap_or_default())
+    };
+    BUILTINS.into_iter().map(described).collect()
+}
+
+/// A short and a long prompt that no workload measures.
+pub fn warmups() -> [Case; 2] {
+    let workload = Source::builtin("warmup").and_then(|source| expand::workload(&source, &Overrides::default()));
+    workload.ok().and_then(|workload| workload.cases.try_into().ok()).expect("the warm-ups are tested")
+}
