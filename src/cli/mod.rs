@@ -1,5 +1,8 @@
 //! One file a command: arguments in, exit code out.
 
+#[cfg(feature = "engine")]
+mod pull;
+
 use std::io::{ErrorKind, Write};
 use std::path::Path;
 use std::process::ExitCode;
@@ -35,7 +38,8 @@ enum Command {
 
     // serve
 
-    // pull
+    #[cfg(feature = "engine")]
+    Pull(pull::Args),
 
     // doctor
 
@@ -79,7 +83,8 @@ fn dispatch(command: Command) -> Result<Exit> {
 
         // serve
 
-        // pull
+        #[cfg(feature = "engine")]
+        Command::Pull(args) => pull::run(&args),
 
         // doctor
 
