@@ -150,7 +150,7 @@ impl<'a> Summarizer<'a> {
                 comparisons.len() - self.arms.matches.len()
             });
             let (of_case, rows) = self.fold_case(case, records);
-            self.gaps.add_case(manifest, &of_case);
+            self.gaps.add_case(&of_case, manifest.rounds);
             cells.extend(of_case);
             comparisons[first..].iter_mut().zip(rows).for_each(|(comparison, row)| comparison.rows.push(row));
         }

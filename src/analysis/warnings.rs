@@ -80,15 +80,11 @@ pub(super) struct Gaps {
 
 impl Gaps {
     /// `cells` are in the order of the arms.
-    pub fn add_case(&mut self, manifest: &Manifest, cells: &[Cell]) {
-        let reached = cells.iter().filter_map(|cell| Some(cell.rounds.last()?.round)).max().unwrap_or(0);
-        // The shards of a gated run each stop when they are decided.
-        let stopped_early = manifest.plan.gate.is_some() && manifest.ended.is_some();
-        let due = if stopped_early { reached.max(manifest.plan.rounds).min(manifest.rounds) } else { manifest.rounds };
+    pub fn add_case(&mut self, cells: &[Cell], rounds: u32) {
         for (arm, cell) in cells.iter().enumerate().filter(|(_, cell)| cell.skipped.is_none()) {
             let (missing, all) = self.batches.entry(arm).or_default();
-            *missing += u64::from(due).saturating_sub(cell.rounds.len() as u64);
-            *all += u64::from(due);
+            *missing += u64::from(rounds).saturating_sub(cell.rounds.len() as u64);
+            *all += u64::from(rounds);
         }
     }
 

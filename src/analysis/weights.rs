@@ -42,6 +42,11 @@ impl Weights {
         }
     }
 
+    /// Stricter than not being known to differ: where nothing else tells, the names must be equal.
+    pub fn seem_the_same(&self, other: &Self) -> bool {
+        !self.known_to_differ(other) && (self.known_same_model(other) || self.name.eq_ignore_ascii_case(&other.name))
+    }
+
     /// The same model, at whatever quantisation.
     pub fn known_same_model(&self, other: &Self) -> bool {
         differ(&self.sha256, &other.sha256) == Some(false) || self.names_agree(other) == Some(true)

@@ -1,0 +1,107 @@
+//! The checks that need no statistics.
+
+use super::{Compared, Design, Finding, FindingKind, Policy};
+use crate::analysis::{Better, Cell, Metric, Pair, Summary};
+use crate::text::{count, shorten};
+
+/// Whatever makes the data unfit to judge.
+pub(super) fn of_data(summary: &Summary, compared: &[Compared], design: Design) -> Vec<Finding> {
+    if compared.is_empty() {
+        let message = "The run has no candidate to compare: add a second arm, or use `--against` with a stored run.";
+        return vec![Finding::new(FindingKind::NoCandidate, message)];
+    }
+    let mut findings = Vec::new();
+    for arm in &summary.arms {
+        let pairs = compared.iter().flat_map(|it| &it.pairs);
+        let due = pairs.filter(|pair| pair.baseline.skipped.is_none() || pair.candidate.skipped.is_none());
+        let sides = due.flat_map(|pair| [(pair.baseline, design.baseline_rounds()), (pair.candidate, design.rounds)]);
+        let mut lacking: Vec<(&Cell, u32)> =
+            sides.filter(|(cell, rounds)| cell.arm == arm.name && cell.rounds.len() < *rounds as usize).collect();
+        // A baseline's cell stands in the rows of each of its candidates.
+        lacking.sort_by_key(|(cell, _)| std::ptr::from_ref(*cell));
+        lacking.dedup_by_key(|(cell, _)| std::ptr::from_ref(*cell));
+        findings.extend(failed_requests(summary, &arm.name));
+        findings.extend(missing_cells(&lacking));
+    }
+    findings
+}
+
+fn failed_requests(summary: &Summary, arm: &str) -> Option<Finding> {
+    let cells = || summary.cells.iter().filter(|cell| cell.arm == arm && cell.failed > 0);
+    let first = cells().next()?;
+    let failed = count(cells().map(|cell| cell.failed as usize).sum(), "request");
+    let error = shorten(first.errors.first().and_then(|error| error.lines().next()).unwrap_or_default(), 300);
+    let predicate = format!("failed {failed}; the first, on `{}`: {}.", first.case, error.trim_end_matches('.'));
+    Some(Finding::of_arm(FindingKind::FailedRequests, arm, &predicate))
+}
+
+fn missing_cells(lacking: &[(&Cell, u32)]) -> Option<Finding> {
+    let ((cell, rounds), others) = lacking.split_first()?;
+    let what = match &cell.skipped {
+        Some(reason) => format!("was skipped ({reason}), but the other arm was not"),
+        None => format!("has {} of {}", cell.rounds.len(), count(*rounds as usize, "round")),
+    };
+    let more = match others.len() {
+        0 => String::new(),
+        n => format!("; it lacks rounds on {} too", count(n, "other case")),
+    };
+    Some(Finding::of_cell(FindingKind::MissingCells, cell, &format!("{what}{more}.")))
+}
+
+/// Answers, outputs and absolute limits.
+pub(super) fn exact(compared: &[Compared], policy: &Policy) -> Vec<Finding> {
+    let mut candidates: Vec<&str> = compared.iter().map(|it| it.comparison.candidate.as_str()).collect();
+    candidates.sort_unstable();
+    candidates.dedup();
+    let mut findings = Vec::new();
+    for candidate in candidates {
+        let pairs = || compared.iter().filter(|it| it.comparison.candidate == candidate).flat_map(|it| &it.pairs);
+        let unmeasured = |what: &str| Finding::of_arm(FindingKind::Unmeasured, candidate, what);
+        findings.extend(pairs().filter_map(answer));
+        if policy.same_output {
+            findings.extend(pairs().filter_map(changed_output));
+            if pairs().all(|pair| pair.row.identical.is_none()) {
+                findings.push(unmeasured("has no output to compare; against a stored run, give the new one its --seed."));
+            }
+        }
+        for (&metric, &limit) in policy.floor.iter().chain(&policy.ceiling) {
+            findings.extend(pairs().filter_map(|pair| beyond_limit(pair.candidate, metric, limit)));
+            if pairs().all(|pair| metric.of(&pair.candidate.figures).is_none()) {
+                findings.push(unmeasured(&format!("has no {} to hold against its limit.", metric.definition().title)));
+            }
+        }
+    }
+    findings
+}
+
+/// Near ties flip some answers, so only a flip in every round is a regression.
+fn answer(pair: &Pair) -> Option<Finding> {
+    let rounds = |cell: &Cell, correct| cell.rounds.iter().filter(|round| round.correct == Some(correct)).count();
+    let (baseline_wrong, wrong, right) = (rounds(pair.baseline, false), rounds(pair.candidate, false), rounds(pair.candidate, true));
+    let (baseline, baseline_all) = (&pair.baseline.arm, baseline_wrong + rounds(pair.baseline, true));
+    if pair.baseline.correct == Some(true) && wrong > 0 && right == 0 {
+        let predicate = format!("answered wrongly in every round, and `{baseline}` in none.");
+        return Some(Finding::of_cell(FindingKind::WrongAnswer, pair.candidate, &predicate));
+    }
+    let all = wrong + right;
+    (wrong * baseline_all > baseline_wrong * all).then(|| {
+        let predicate = format!("answered wrongly in {wrong} of {all} rounds, and `{baseline}` in {baseline_wrong}.");
+        Finding::of_cell(FindingKind::FlippedAnswer, pair.candidate, &predicate)
+    })
+}
+
+fn changed_output(pair: &Pair) -> Option<Finding> {
+    let ([old, new], at, round) = (pair.row.first_diff.as_ref()?, pair.row.first_diff_char?, pair.row.first_diff_round?);
+    let predicate = format!("changed the output at character {at} of round {round}: {old:?} became {new:?}.");
+    Some(Finding::of_cell(FindingKind::ChangedOutput, pair.candidate, &predicate))
+}
+
+fn beyond_limit(cell: &Cell, metric: Metric, limit: f64) -> Option<Finding> {
+    let (definition, value) = (metric.definition(), metric.of(&cell.figures)?);
+    let (beyond, side) = match definition.better {
+        Better::Higher => (value < limit, "under the floor"),
+        Better::Lower => (value > limit, "over the ceiling"),
+    };
+    let predicate = format!("is {side} of {limit} {} on {}, at {value:.3}.", definition.unit, definition.title);
+    beyond.then(|| Finding::of_cell(FindingKind::Limit, cell, &predicate))
+}

@@ -1,0 +1,162 @@
+//! What a gate found. `--format json` prints it as it is.
+
+use serde::Serialize;
+
+use super::{Design, Tolerance};
+use crate::analysis::{Cell, Flag, Metric, Warning};
+
+/// The later outranks the earlier.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Pass,
+    Inconclusive,
+    Regressed,
+    Invalid,
+}
+
+impl Verdict {
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Pass => "pass",
+            Self::Inconclusive => "inconclusive",
+            Self::Regressed => "regressed",
+            Self::Invalid => "invalid",
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Judgement {
+    pub verdict: Verdict,
+    /// The baseline ran in the same rounds as the candidate. Against a stored run it did not: the weaker test.
+    pub paired: bool,
+    pub rounds: u32,
+    pub looks: u32,
+    /// The one-sided confidence of each `low` and `high`.
+    pub confidence: f64,
+    /// One for each workload, candidate and metric.
+    pub tests: Vec<Test>,
+    pub findings: Vec<Finding>,
+    /// The run's own.
+    pub warnings: Vec<Warning>,
+}
+
+/// One metric of a candidate against its baseline: the geomean over a workload, or one case.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Test {
+    pub workload: String,
+    pub case: Option<String>,
+    pub baseline: String,
+    pub candidate: String,
+    pub metric: Metric,
+    pub tolerance: Tolerance,
+    /// Null for a single case that is not regressed, because those can only fail a run.
+    pub verdict: Option<Verdict>,
+    pub rounds: u32,
+    /// Geomeans over cases and rounds, in the metric's unit.
+    pub baseline_value: Option<f64>,
+    pub candidate_value: Option<f64>,
+    /// Candidate over baseline, less 1: −0.1 is a tenth lower, whichever way is better.
+    pub change: Option<f64>,
+    pub low: Option<f64>,
+    pub high: Option<f64>,
+    /// The smallest change for the worse that this many rounds tell from noise four times in five.
+    pub detectable: Option<f64>,
+    /// The rounds at which that equals the tolerance.
+    pub rounds_needed: Option<u32>,
+    pub flags: Vec<Flag>,
+    /// The tests of the single cases behind a geomean.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cases: Vec<Test>,
+}
+
+/// The result of a check that needs no statistics.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Finding {
+    pub kind: FindingKind,
+    /// Null for a warning.
+    pub verdict: Option<Verdict>,
+    pub workload: Option<String>,
+    pub case: Option<String>,
+    pub arm: Option<String>,
+    /// A whole sentence.
+    pub message: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FindingKind {
+    NoCandidate,
+    FailedRequests,
+    MissingCells,
+    /// The stored run is of another model, workload or host.
+    Mismatch,
+    /// Something that the gate was asked to hold has no figures.
+    Unmeasured,
+    WrongAnswer,
+    ChangedOutput,
+    Limit,
+    /// An answer went wrong in some rounds only.
+    FlippedAnswer,
+    /// Some cases are not in a geomean.
+    LeftOut,
+}
+
+impl Finding {
+    pub(super) fn new(kind: FindingKind, message: impl Into<String>) -> Self {
+        use FindingKind::*;
+        let verdict = match kind {
+            NoCandidate | FailedRequests | MissingCells | Mismatch | Unmeasured => Some(Verdict::Invalid),
+            WrongAnswer | ChangedOutput | Limit => Some(Verdict::Regressed),
+            FlippedAnswer | LeftOut => None,
+        };
+        Self { kind, verdict, workload: None, case: None, arm: None, message: message.into() }
+    }
+
+    pub(super) fn of_arm(kind: FindingKind, arm: &str, predicate: &str) -> Self {
+        Self { arm: Some(arm.to_owned()), ..Self::new(kind, format!("`{arm}` {predicate}")) }
+    }
+
+    pub(super) fn of_cell(kind: FindingKind, cell: &Cell, predicate: &str) -> Self {
+        Self {
+            workload: Some(cell.workload.clone()),
+            case: Some(cell.case.clone()),
+            arm: Some(cell.arm.clone()),
+            ..Self::new(kind, format!("On `{}/{}`, `{}` {predicate}", cell.workload, cell.case, cell.arm))
+        }
+    }
+}
+
+impl Judgement {
+    pub(super) fn new(design: Design, tests: Vec<Test>, findings: Vec<Finding>, warnings: Vec<Warning>) -> Self {
+        let mut judgement = Self {
+            verdict: Verdict::Invalid,
+            paired: design.stored_rounds.is_none(),
+            rounds: design.rounds,
+            looks: design.looks,
+            confidence: 1.0 - super::trial::pass_tail(design),
+            tests,
+            findings,
+            warnings,
+        };
+        judgement.verdict = judgement.worst_verdict();
+        judgement
+    }
+
+    /// Each geomean, followed by its cases.
+    pub fn all_tests(&self) -> impl Iterator<Item = &Test> {
+        self.tests.iter().flat_map(|test| std::iter::once(test).chain(&test.cases))
+    }
+
+    /// A missing figure forbids a pass, but casts no doubt on a regression in another.
+    fn worst_verdict(&self) -> Verdict {
+        let (unmeasured, others): (Vec<&Finding>, Vec<&Finding>) =
+            self.findings.iter().partition(|finding| finding.kind == FindingKind::Unmeasured);
+        let verdicts = self.all_tests().map(|test| test.verdict).chain(others.iter().map(|finding| finding.verdict));
+        match verdicts.flatten().max() {
+            Some(verdict) if verdict == Verdict::Regressed || unmeasured.is_empty() => verdict,
+            _ => Verdict::Invalid,
+        }
+    }
+}

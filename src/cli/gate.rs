@@ -1,0 +1,207 @@
+//! `bench gate`, and the end of `bench run --gate`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::ValueEnum;
+
+use super::{Exit, emit, note};
+use crate::analysis::gate::{self, Against, Design, Judgement, OnInconclusive, Policy, Tolerance, Verdict};
+use crate::analysis::{Metric, Summarizer, Summary};
+use crate::report::gate::{Format, render};
+use crate::store::Run;
+use crate::text;
+
+const AFTER_HELP: &str = "\
+Exit codes: 0 pass, 1 regressed, 2 bad usage, 3 invalid, 4 inconclusive.
+
+Examples:
+  bench gate results/my-run
+  bench gate results/my-run --tolerance 3% --tolerance ttft=10% --same-output
+  bench gate shard-1 shard-2 --write markdown=gate.md --write junit=gate.xml
+  bench gate results/today --against results/last-week";
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct Args {
+    /// A run's directory, or those of all its shards
+    #[arg(required = true, value_name = "RUN")]
+    runs: Vec<PathBuf>,
+    /// Compare with a stored run, in place of the run's own baseline (the weaker test). Repeat it for shards
+    #[arg(long, value_name = "RUN")]
+    against: Vec<PathBuf>,
+    /// Allow a stored run from other hardware
+    #[arg(long, requires = "against")]
+    any_host: bool,
+    #[arg(long, short, value_enum, ignore_case = true, default_value = "table")]
+    format: Format,
+    /// Write to this file, in place of stdout
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    options: Options,
+}
+
+// What `gate` and `run --gate` share. Each overrides the plan's `[gate]` table.
+#[derive(Debug, Clone, Default, PartialEq, clap::Args)]
+#[group(id = "gate_options")]
+pub struct Options {
+    /// What to test: decode, ttft, e2e, total, memory, acceptance, acceptance_length [default: decode,ttft]
+    #[arg(long = "metric", alias = "metrics", value_name = "NAME,...", value_delimiter = ',', value_parser = metric)]
+    metrics: Vec<Metric>,
+    /// How much worse a candidate may be, on every metric or on one, which is then tested too [default: 5%]
+    #[arg(long = "tolerance", value_name = "[METRIC=]N%", value_delimiter = ',', value_parser = tolerance)]
+    tolerances: Vec<(Option<Metric>, Tolerance)>,
+    /// Fail if a candidate's output differs from its baseline's
+    #[arg(long)]
+    same_output: bool,
+    /// Fail if a candidate is under this on any case: decode=40
+    #[arg(long, value_name = "METRIC=N", value_delimiter = ',', value_parser = limit)]
+    floor: Vec<(Metric, f64)>,
+    /// Fail if a candidate is over this on any case: ttft=0.5 (seconds), memory=8000 (MiB)
+    #[arg(long, value_name = "METRIC=N", value_delimiter = ',', value_parser = limit)]
+    ceiling: Vec<(Metric, f64)>,
+    /// The most rounds that `bench run --gate` goes on to [default: 24]
+    #[arg(long, value_name = "N")]
+    max_rounds: Option<u32>,
+    /// Whether an inconclusive verdict exits with 4 or 0 [default: fail]
+    #[arg(long, value_enum, ignore_case = true)]
+    inconclusive: Option<OnInconclusive>,
+    /// Also write the verdict to a file: markdown, junit, json, bencher, github-bigger or github-smaller
+    #[arg(long = "write", value_name = "FORMAT=FILE", value_parser = destination)]
+    destinations: Vec<(Format, PathBuf)>,
+}
+
+impl Options {
+    /// Lays the flags over a policy, and checks the result.
+    pub fn apply(&self, policy: &mut Policy) -> Result<()> {
+        if !self.metrics.is_empty() {
+            policy.metrics.clone_from(&self.metrics);
+            policy.tolerances.retain(|metric, _| self.metrics.contains(metric));
+        }
+        for &(metric, tolerance) in &self.tolerances {
+            match metric {
+                Some(metric) => _ = policy.tolerances.insert(metric, tolerance),
+                None => policy.tolerance = tolerance,
+            }
+        }
+        policy.same_output |= self.same_output;
+        policy.floor.extend(self.floor.iter().copied());
+        policy.ceiling.extend(self.ceiling.iter().copied());
+        policy.max_rounds = self.max_rounds.unwrap_or(policy.max_rounds);
+        policy.inconclusive = self.inconclusive.unwrap_or(policy.inconclusive);
+        policy.validate()
+    }
+
+    /// A run that was gated keeps its policy.
+    fn policy_for(&self, run: &Run) -> Result<Policy> {
+        let mut policy = run.manifest.plan.gate.clone().unwrap_or_default();
+        self.apply(&mut policy)?;
+        Ok(policy)
+    }
+}
+
+pub fn run(args: &Args) -> Result<Exit> {
+    let options = &args.options;
+    ensure!(
+        options.max_rounds.is_none(),
+        "`bench gate` judges the rounds that a run has\n  help: give --max-rounds to `bench run --gate`"
+    );
+    let run = open(&args.runs)?;
+    let policy = options.policy_for(&run)?;
+    let summary = run.summarize()?;
+    let judgement = match &args.against[..] {
+        [] => gate::judge(&summary, &policy, Design::of(&run)),
+        stored => judge_against(&run, &open(stored)?, &policy, args.any_host)?,
+    };
+    let first = (args.format, args.output.as_ref());
+    announce(&judgement, &summary, &policy, first, options)
+}
+
+/// Judges a run that has just ended, prints the table and writes the other outputs.
+pub fn conclude(run: &Run, summary: &Summary, options: &Options) -> Result<Exit> {
+    let policy = options.policy_for(run)?;
+    let judgement = gate::judge(summary, &policy, Design::of(run));
+    announce(&judgement, summary, &policy, (Format::Table, None), options)
+}
+
+fn open(paths: &[PathBuf]) -> Result<Run> {
+    let dirs: Vec<PathBuf> = paths.iter().map(|path| crate::report::run_dir(path).unwrap_or(path.clone())).collect();
+    let [run] = Run::open_all(&dirs)?.try_into().map_err(|runs: Vec<Run>| {
+        anyhow!(
+            "these are {} runs, and a gate judges one\n  help: to compare two, use `bench gate NEW --against OLD`",
+            runs.len()
+        )
+    })?;
+    Ok(run)
+}
+
+fn judge_against(run: &Run, stored: &Run, policy: &Policy, any_host: bool) -> Result<Judgement> {
+    let against = Against::new(&run.manifest, &stored.manifest, any_host);
+    let design = match against.design() {
+        Ok(design) => design,
+        Err(refusal) => return Ok(*refusal),
+    };
+    if run.manifest.seed != stored.manifest.seed {
+        note(&format!("The runs' prompts differ in their markers. For the same ones, run with --seed {}.", stored.manifest.seed));
+    }
+    let mut summarizer = Summarizer::new(&against.manifest);
+    stored.each_record(|record| against.adopt(record).into_iter().for_each(|record| summarizer.add(record)))?;
+    run.each_record(|record| summarizer.add(record))?;
+    Ok(gate::judge(&summarizer.finish(Vec::new()), policy, design))
+}
+
+fn announce(
+    judgement: &Judgement,
+    summary: &Summary,
+    policy: &Policy,
+    first: (Format, Option<&PathBuf>),
+    options: &Options,
+) -> Result<Exit> {
+    let inconclusive_fails = policy.inconclusive == OnInconclusive::Fail;
+    let others = options.destinations.iter().map(|(format, file)| (*format, Some(file)));
+    for (format, file) in std::iter::once(first).chain(others) {
+        if let Some(dir) = file.and_then(|file| file.parent()) {
+            std::fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
+        }
+        emit(&render(format, judgement, summary, inconclusive_fails), file.map(PathBuf::as_path))?;
+    }
+    if first != (Format::Table, None) {
+        note(&format!("Verdict: {}.", judgement.verdict.name()));
+    }
+    Ok(match judgement.verdict {
+        Verdict::Inconclusive if inconclusive_fails => Exit::Inconclusive,
+        Verdict::Pass | Verdict::Inconclusive => Exit::Done,
+        Verdict::Regressed => Exit::Rejected,
+        Verdict::Invalid => Exit::Failed,
+    })
+}
+
+/// By its key, or by its field in a summary.
+fn metric(name: &str) -> Result<Metric> {
+    let wanted = name.trim().to_lowercase().replace('-', "_");
+    let named = |metric: &Metric| [metric.definition().key, metric.definition().field].contains(&wanted.as_str());
+    let keys = Metric::ALL.map(|metric| metric.definition().key);
+    Metric::ALL.into_iter().find(named).ok_or_else(|| anyhow!("unknown metric `{name}`; {}", text::suggest(name, keys)))
+}
+
+fn tolerance(text: &str) -> Result<(Option<Metric>, Tolerance)> {
+    Ok(match text.split_once('=') {
+        Some((name, tolerance)) => (Some(metric(name)?), tolerance.parse()?),
+        None => (None, text.parse()?),
+    })
+}
+
+fn limit(text: &str) -> Result<(Metric, f64)> {
+    let (name, value) = text.split_once('=').context("name the metric and its limit, as in decode=40")?;
+    let metric = metric(name)?;
+    Ok((metric, value.trim().parse().with_context(|| format!("give a plain number, in {}", metric.definition().unit))?))
+}
+
+fn destination(text: &str) -> Result<(Format, PathBuf)> {
+    let parts = text.split_once('=').filter(|(_, file)| !file.is_empty());
+    let (name, file) = parts.context("name the format and its file, as in markdown=gate.md")?;
+    let names = Format::value_variants().iter().filter_map(|it| Some(it.to_possible_value()?.get_name().to_owned()));
+    let format = Format::from_str(name, true).map_err(|_| anyhow!("unknown format `{name}`; {}", text::suggest(name, names)))?;
+    Ok((format, file.into()))
+}
