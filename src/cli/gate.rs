@@ -109,7 +109,9 @@ pub fn run(args: &Args) -> Result<Exit> {
     );
     let run = open(&args.runs)?;
     let policy = options.policy_for(&run)?;
-    let summary = run.summarize()?;
+    let mut summarizer = Summarizer::new(&run.manifest);
+    run.each_record(|record| summarizer.add(record))?;
+    let summary = summarizer.finish(Vec::new());
     let judgement = match &args.against[..] {
         [] => gate::judge(&summary, &policy, Design::of(&run)),
         stored => judge_against(&run, &open(stored)?, &policy, args.any_host)?,
@@ -143,7 +145,10 @@ fn judge_against(run: &Run, stored: &Run, policy: &Policy, any_host: bool) -> Re
         Err(refusal) => return Ok(*refusal),
     };
     if run.manifest.seed != stored.manifest.seed {
-        note(&format!("The runs' prompts differ in their markers. For the same ones, run with --seed {}.", stored.manifest.seed));
+        note(&format!(
+            "The runs' prompts differ in their markers. For the same ones, run with --seed {}.",
+            stored.manifest.seed
+        ));
     }
     let mut summarizer = Summarizer::new(&against.manifest);
     stored.each_record(|record| against.adopt(record).into_iter().for_each(|record| summarizer.add(record)))?;
@@ -202,6 +207,7 @@ fn destination(text: &str) -> Result<(Format, PathBuf)> {
     let parts = text.split_once('=').filter(|(_, file)| !file.is_empty());
     let (name, file) = parts.context("name the format and its file, as in markdown=gate.md")?;
     let names = Format::value_variants().iter().filter_map(|it| Some(it.to_possible_value()?.get_name().to_owned()));
-    let format = Format::from_str(name, true).map_err(|_| anyhow!("unknown format `{name}`; {}", text::suggest(name, names)))?;
+    let format =
+        Format::from_str(name, true).map_err(|_| anyhow!("unknown format `{name}`; {}", text::suggest(name, names)))?;
     Ok((format, file.into()))
 }

@@ -12,6 +12,8 @@ use clap::{Parser, Subcommand};
 
 use crate::text;
 
+pub mod gate;
+
 #[derive(Debug, Parser)]
 #[command(name = "bench", version, about, after_help = EXAMPLES)]
 pub struct Cli {
@@ -33,6 +35,8 @@ enum Command {
     // report
 
     // gate
+    /// Pass or fail a run's candidates against their baseline, for CI
+    Gate(gate::Args),
 
     // verify
 
@@ -78,6 +82,7 @@ fn dispatch(command: Command) -> Result<Exit> {
         // report
 
         // gate
+        Command::Gate(args) => gate::run(&args),
 
         // verify
 

@@ -61,7 +61,8 @@ pub(super) fn exact(compared: &[Compared], policy: &Policy) -> Vec<Finding> {
         if policy.same_output {
             findings.extend(pairs().filter_map(changed_output));
             if pairs().all(|pair| pair.row.identical.is_none()) {
-                findings.push(unmeasured("has no output to compare; against a stored run, give the new one its --seed."));
+                findings
+                    .push(unmeasured("has no output to compare; against a stored run, give the new one its --seed."));
             }
         }
         for (&metric, &limit) in policy.floor.iter().chain(&policy.ceiling) {
@@ -77,7 +78,8 @@ pub(super) fn exact(compared: &[Compared], policy: &Policy) -> Vec<Finding> {
 /// Near ties flip some answers, so only a flip in every round is a regression.
 fn answer(pair: &Pair) -> Option<Finding> {
     let rounds = |cell: &Cell, correct| cell.rounds.iter().filter(|round| round.correct == Some(correct)).count();
-    let (baseline_wrong, wrong, right) = (rounds(pair.baseline, false), rounds(pair.candidate, false), rounds(pair.candidate, true));
+    let (baseline_wrong, wrong, right) =
+        (rounds(pair.baseline, false), rounds(pair.candidate, false), rounds(pair.candidate, true));
     let (baseline, baseline_all) = (&pair.baseline.arm, baseline_wrong + rounds(pair.baseline, true));
     if pair.baseline.correct == Some(true) && wrong > 0 && right == 0 {
         let predicate = format!("answered wrongly in every round, and `{baseline}` in none.");
@@ -91,7 +93,8 @@ fn answer(pair: &Pair) -> Option<Finding> {
 }
 
 fn changed_output(pair: &Pair) -> Option<Finding> {
-    let ([old, new], at, round) = (pair.row.first_diff.as_ref()?, pair.row.first_diff_char?, pair.row.first_diff_round?);
+    let ([old, new], at, round) =
+        (pair.row.first_diff.as_ref()?, pair.row.first_diff_char?, pair.row.first_diff_round?);
     let predicate = format!("changed the output at character {at} of round {round}: {old:?} became {new:?}.");
     Some(Finding::of_cell(FindingKind::ChangedOutput, pair.candidate, &predicate))
 }

@@ -62,12 +62,16 @@ impl Policy {
     pub fn validate(&self) -> Result<()> {
         ensure!(self.tested().next().is_some(), "the gate has no metric to test\n  help: name one, such as `decode`");
         ensure!(self.max_rounds > 0, "the gate's `max_rounds` must be at least 1");
-        let limits = [("floor", &self.floor, Better::Higher, "ceiling"), ("ceiling", &self.ceiling, Better::Lower, "floor")];
+        let limits =
+            [("floor", &self.floor, Better::Higher, "ceiling"), ("ceiling", &self.ceiling, Better::Lower, "floor")];
         for (name, limits, better, opposite) in limits {
             for (metric, &value) in limits {
                 let definition = metric.definition();
                 let key = definition.key;
-                ensure!(definition.better == better, "a {name} on `{key}` would fail an improvement\n  help: set a {opposite}");
+                ensure!(
+                    definition.better == better,
+                    "a {name} on `{key}` would fail an improvement\n  help: set a {opposite}"
+                );
                 ensure!(value.is_finite() && value > 0.0, "the {name} on `{key}` must be above 0, not {value}");
             }
         }
@@ -116,7 +120,8 @@ impl FromStr for Tolerance {
     /// The sign is required: `0.5` could mean half, or half a percent.
     fn from_str(text: &str) -> Result<Self> {
         let percent = text.trim().strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok());
-        let percent = percent.ok_or_else(|| anyhow!("`{text}` is not a percentage; write it with its sign, as in 5%"))?;
+        let percent =
+            percent.ok_or_else(|| anyhow!("`{text}` is not a percentage; write it with its sign, as in 5%"))?;
         ensure!(0.0 < percent && percent < 100.0, "a tolerance must be above 0% and below 100%, not {text}");
         Ok(Self { percent })
     }

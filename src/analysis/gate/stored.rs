@@ -36,7 +36,8 @@ impl Against {
             let named = |name: &str| stored.arms.iter().find(|arm| arm.name == name);
             let Some(theirs) = named(&ours.name).or(named(stored.plan.baseline())) else { continue };
             let (our_arm, their_arm) = (planned(new, ours), planned(stored, theirs));
-            let (our_weights, their_weights) = (Weights::of(&our_arm, &ours.server), Weights::of(&their_arm, &theirs.server));
+            let (our_weights, their_weights) =
+                (Weights::of(&our_arm, &ours.server), Weights::of(&their_arm, &theirs.server));
             if !our_weights.seem_the_same(&their_weights) {
                 mismatches.push(format!(
                     "`{}` ran other weights (`{}`) than the stored run (`{}`).",
@@ -96,6 +97,8 @@ fn other_host(new: &HostFacts, stored: &HostFacts) -> Option<String> {
     };
     let (new, stored) = (describe(new), describe(stored));
     (new != stored).then(|| {
-        format!("The hosts differ: this run had ({new}), and the stored one ({stored}). `--any-host` compares them anyway.")
+        format!(
+            "The hosts differ: this run had ({new}), and the stored one ({stored}). `--any-host` compares them anyway."
+        )
     })
 }

@@ -67,9 +67,9 @@ impl<'a> Subject<'a> {
         let of_case = |series: &Series| {
             let cases = std::slice::from_ref(series);
             let ratio = LogRatio::over(cases, design);
-            let regressed = self.loss(ratio).is_some_and(|loss| {
-                loss.mean > LARGE * self.limit() && exceeds(loss, self.limit(), case_tail)
-            });
+            let regressed = self
+                .loss(ratio)
+                .is_some_and(|loss| loss.mean > LARGE * self.limit() && exceeds(loss, self.limit(), case_tail));
             Test {
                 case: Some(series.pair.row.case.clone()),
                 verdict: regressed.then_some(Verdict::Regressed),
@@ -80,7 +80,9 @@ impl<'a> Subject<'a> {
         let loss = self.loss(ratio);
         let verdict = match loss {
             Some(loss) if loss.mean > self.limit() && exceeds(loss, 0.0, geomean_tail) => Verdict::Regressed,
-            Some(loss) if loss.margin(pass_tail(design)).is_some_and(|it| loss.mean + it <= self.limit()) => Verdict::Pass,
+            Some(loss) if loss.margin(pass_tail(design)).is_some_and(|it| loss.mean + it <= self.limit()) => {
+                Verdict::Pass
+            }
             _ => Verdict::Inconclusive,
         };
         let power = ratio.estimate.map(|estimate| Power::of(estimate, ratio.rounds, geomean_tail));
@@ -160,7 +162,8 @@ impl<'a> Subject<'a> {
     fn causes(&self) -> String {
         use Flag::*;
         let flags = flag::distinct(self.left_out.iter().flat_map(|(pair, _)| &pair.row.flags).copied());
-        let removes = |flag: &Flag| matches!(flag, Buffered | Short | Cached | MaybeCached | TruncatedPrompt | Thinking);
+        let removes =
+            |flag: &Flag| matches!(flag, Buffered | Short | Cached | MaybeCached | TruncatedPrompt | Thinking);
         let mut causes: Vec<&str> = flags.into_iter().filter(removes).map(Flag::name).collect();
         if self.left_out.iter().any(|(pair, _)| pair.candidate.skipped.is_some()) {
             causes.push("skipped");

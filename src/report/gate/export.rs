@@ -58,7 +58,11 @@ fn measures<'a>(judgement: &Judgement, summary: &'a Summary) -> impl Iterator<It
         metrics.clone().into_iter().filter_map(move |metric| {
             let value = metric.comparable(&cell.figures, &cell.flags)?;
             let rounds: Vec<f64> = cell.rounds.iter().filter_map(|round| metric.of(&round.figures)).collect();
-            Some((cell, metric, Measure { value, lower_value: stats::min(&rounds)?, upper_value: stats::max(&rounds)? }))
+            Some((
+                cell,
+                metric,
+                Measure { value, lower_value: stats::min(&rounds)?, upper_value: stats::max(&rounds)? },
+            ))
         })
     })
 }

@@ -124,7 +124,9 @@ pub fn sentence(test: &Test) -> String {
     let place = test.case.as_ref().map_or(workload.clone(), |case| format!("{workload}/{case}"));
     let bounds = if test.low.is_some() { format!("{}; ", bounds(test)) } else { String::new() };
     let (title, change) = (test.metric.definition().title, change(test.change));
-    format!("The {title} of `{candidate}` on `{place}` is {change} against `{baseline}` ({bounds}tolerance {tolerance}).")
+    format!(
+        "The {title} of `{candidate}` on `{place}` is {change} against `{baseline}` ({bounds}tolerance {tolerance})."
+    )
 }
 
 /// The verdict, and its first reason.
@@ -147,7 +149,9 @@ fn advice(judgement: &Judgement) -> String {
     match short {
         Some(rounds) => format!("About {rounds} rounds would resolve the tolerance on a machine this noisy."),
         None if undecided().any(|test| test.low.is_none()) => "One round says nothing of the noise: run 6.".to_owned(),
-        None if undecided().any(|test| test.rounds_needed.is_none()) => "The noise is far beyond the tolerance.".to_owned(),
+        None if undecided().any(|test| test.rounds_needed.is_none()) => {
+            "The noise is far beyond the tolerance.".to_owned()
+        }
         None => "The change is too close to the tolerance to call; more rounds may decide it.".to_owned(),
     }
 }
@@ -156,7 +160,8 @@ fn findings(judgement: &Judgement) -> Vec<String> {
     let mut findings: Vec<_> = judgement.findings.iter().collect();
     findings.sort_by_key(|finding| std::cmp::Reverse(finding.verdict));
     let shown = findings.iter().take(FINDINGS_SHOWN);
-    let mut lines: Vec<String> = shown.map(|it| format!("{}: {}", it.verdict.map_or("warning", Verdict::name), it.message)).collect();
+    let mut lines: Vec<String> =
+        shown.map(|it| format!("{}: {}", it.verdict.map_or("warning", Verdict::name), it.message)).collect();
     if findings.len() > FINDINGS_SHOWN {
         lines.push(format!("and {} more, which `--format json` lists.", findings.len() - FINDINGS_SHOWN));
     }
@@ -169,10 +174,12 @@ fn notes(judgement: &Judgement) -> Vec<String> {
         return Vec::new();
     }
     let percent = (1e4 * judgement.confidence).round() / 100.0;
-    let looks = if judgement.looks > 1 { format!(" (95% spread over {} looks)", judgement.looks) } else { String::new() };
+    let looks =
+        if judgement.looks > 1 { format!(" (95% spread over {} looks)", judgement.looks) } else { String::new() };
     let mut notes = vec![
         format!("Each bound is one-sided, at {percent}%{looks}."),
-        "Detectable: the smallest change that this run could have detected. Rounds needed: to detect the tolerance.".to_owned(),
+        "Detectable: the smallest change that this run could have detected. Rounds needed: to detect the tolerance."
+            .to_owned(),
     ];
     let raised = Flag::ALL.into_iter().filter(|flag| judgement.tests.iter().any(|test| test.flags.contains(flag)));
     notes.extend(raised.map(|flag| format!("{}: {}", flag.name(), flag.explain())));
