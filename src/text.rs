@@ -1,7 +1,7 @@
 //! Text on its way in from a user's file, or out to a terminal.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -44,6 +44,11 @@ pub fn printable(text: &str) -> String {
 /// [`printable`], keeping the line breaks.
 pub fn printable_lines(text: &str) -> String {
     text.lines().map(printable).collect::<Vec<_>>().join("\n")
+}
+
+/// Writes a diagnostic to stderr. A closed stderr is no reason to stop.
+pub fn note(message: &str) {
+    let _ = writeln!(std::io::stderr(), "{}", printable_lines(message));
 }
 
 /// At most `limit` characters, with an ellipsis where some were cut.

@@ -2,6 +2,8 @@
 
 #[cfg(feature = "engine")]
 mod pull;
+mod init;
+mod run;
 
 use std::io::{ErrorKind, Write};
 use std::path::Path;
@@ -10,7 +12,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 
-use crate::text;
+pub use crate::text::note;
 
 pub mod gate;
 
@@ -30,7 +32,7 @@ Examples:
 #[derive(Debug, Subcommand)]
 enum Command {
     // Keep each slot's line apart, so that branches merge.
-    // run
+    Run(Box<run::Args>),
 
     // report
 
@@ -47,7 +49,7 @@ enum Command {
 
     // doctor
 
-    // init
+    Init(init::Args),
 
     // list
 
@@ -77,7 +79,7 @@ pub fn main() -> ExitCode {
 
 fn dispatch(command: Command) -> Result<Exit> {
     match command {
-        // run
+        Command::Run(args) => run::run(*args),
 
         // report
 
@@ -93,7 +95,7 @@ fn dispatch(command: Command) -> Result<Exit> {
 
         // doctor
 
-        // init
+        Command::Init(args) => init::run(args),
 
         // list
 
@@ -103,11 +105,6 @@ fn dispatch(command: Command) -> Result<Exit> {
 
 fn complain(error: &anyhow::Error) {
     note(&format!("error: {error:#}"));
-}
-
-/// Writes a diagnostic to stderr. A closed stderr is no reason to stop.
-pub fn note(message: &str) {
-    let _ = writeln!(std::io::stderr(), "{}", text::printable_lines(message));
 }
 
 /// Writes a result to `file`, or to stdout. A reader that has left (`| head`) is no error.

@@ -1,30 +1,67 @@
 //! A plan as its TOML file and the manifest hold it.
 
 use std::collections::BTreeMap;
+use std::str::FromStr;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
 use crate::analysis::gate::Policy;
+use crate::workload;
 
+/// What `bench run` measures. Flags override these keys.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Plan {
+    /// Names the run, and its directory.
     pub name: Option<String>,
-    #[serde(rename = "arm")]
+    #[serde(rename = "arm", alias = "arms")]
     pub arms: Vec<Arm>,
+    /// The arm that the others are compared with; by default the first.
     pub baseline: Option<String>,
+    /// Built-in names, or files.
+    #[serde(alias = "workload", deserialize_with = "one_or_many")]
     pub workloads: Vec<String>,
-    pub rounds: u32,
+    /// Run these cases or tasks alone.
+    #[serde(deserialize_with = "one_or_many")]
+    pub only: Vec<String>,
+    /// Passes of every arm over every case: 4, or 6 to start with under a gate.
+    pub rounds: Option<u32>,
+    /// Warm-ups, each a short and a long prompt, for every arm in every round.
+    pub warmup: u32,
+    /// Lowers every case's token cap to this.
+    pub max_tokens: Option<u32>,
+    /// Replaces the workloads' own.
+    #[serde(deserialize_with = "one_or_many")]
+    pub concurrency: Vec<u32>,
+    /// Replaces the workloads' own lengths.
+    #[serde(deserialize_with = "one_or_many")]
+    pub context: Vec<Length>,
+    /// Open-loop arrivals a second.
+    pub rate: Option<f64>,
+    /// A text file to pad prompts with.
+    pub corpus: Option<String>,
+    /// Fixes the markers, the padding and the arrivals. Random by default.
     pub seed: Option<u64>,
+    /// Seconds of silence after which a request fails.
+    pub timeout: f64,
+    /// Seconds that a started server may take to answer; by default `timeout`, kept between 15 and 1,800.
+    pub start_timeout: Option<f64>,
     /// Seconds to rest before each server start.
     pub rest: f64,
-    /// Seconds for which the machine must be idle before each server start.
+    /// Seconds for which the machine must then be idle.
     pub idle: f64,
+    /// Keep all started servers running together, and alternate case by case.
+    pub resident: bool,
+    /// Extra body fields for every arm.
     pub request: Map<String, Value>,
     pub limits: Limits,
+    /// With this table the run is gated, as by `--gate`.
     pub gate: Option<Policy>,
+    /// Presets to add or override, by name.
+    pub preset: Map<String, Value>,
 }
 
 impl Default for Plan {
@@ -34,13 +71,25 @@ impl Default for Plan {
             arms: Vec::new(),
             baseline: None,
             workloads: Vec::new(),
-            rounds: 4,
+            only: Vec::new(),
+            rounds: None,
+            warmup: 1,
+            max_tokens: None,
+            concurrency: Vec::new(),
+            context: Vec::new(),
+            rate: None,
+            corpus: None,
             seed: None,
+            // A prefill of two hours has been published.
+            timeout: 3.0 * 3600.0,
+            start_timeout: None,
             rest: 0.5,
             idle: 0.5,
+            resident: false,
             request: Map::new(),
             limits: Limits::default(),
             gate: None,
+            preset: Map::new(),
         }
     }
 }
@@ -50,6 +99,11 @@ impl Plan {
     pub fn baseline(&self) -> &str {
         self.baseline.as_deref().or(self.arms.first().map(|arm| arm.name.as_str())).unwrap_or_default()
     }
+
+    /// The rounds to start with.
+    pub fn rounds(&self) -> u32 {
+        self.rounds.or(self.gate.as_ref().map(Policy::first_rounds)).unwrap_or(4)
+    }
 }
 
 /// One configuration under test.
@@ -57,12 +111,34 @@ impl Plan {
 #[serde(default, deny_unknown_fields)]
 pub struct Arm {
     pub name: String,
+    /// A URL to attach to, a preset to start, or `command`.
+    #[serde(alias = "url", alias = "preset")]
     pub target: String,
+    /// A started arm's weights, or the name by which an attached server knows them.
     pub model: Option<String>,
+    /// `none`, `lookup`, `mtp`, `auto` or a drafter's file. For an attached arm, what its server was started with.
     pub draft: Option<String>,
+    /// The environment variable that holds the API key.
+    pub api_key_env: Option<String>,
+    /// Extra body fields.
+    pub request: Map<String, Value>,
+    /// The program to start, in place of the preset's.
+    pub bin: Option<String>,
+    /// Added to the launch command.
+    pub args: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    /// A whole launch command, with `{port}` and, if wanted, `{model}`, `{context}`, `{parallel}` and `{cache_dir}`.
+    pub command: Vec<String>,
+    /// The preset whose dialect an attached or `command` arm speaks; by default it is detected.
+    pub dialect: Option<String>,
+    /// Tokens that one request may hold; by default a started server gets room for the largest case.
+    pub context: Option<Length>,
+    /// A started server's parallel slots; by default the highest concurrency.
+    pub parallel: Option<u32>,
+    /// A command that generates with no server, with `{model}`, `{prompt}` and `{max_tokens}`. Empty switches it off.
+    pub generate: Option<Vec<String>>,
     /// The arm to compare this one with, in place of the plan's baseline. Its own name makes it a baseline.
     pub baseline: Option<String>,
-    pub env: BTreeMap<String, String>,
     pub labels: Labels,
 }
 
@@ -96,9 +172,39 @@ pub struct Limits {
     pub decode_tok_s: Option<f64>,
 }
 
-/// Part `index` (from 1) of `count`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Shard {
-    pub index: u32,
-    pub count: u32,
+/// A number of tokens: `8192`, or `"8K"`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
+pub struct Length(#[schemars(with = "LengthText")] pub u64);
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a number of tokens, such as 8192 or \"8K\"")]
+enum LengthText {
+    Number(u64),
+    Text(String),
+}
+
+impl FromStr for Length {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> anyhow::Result<Self> {
+        workload::parse_length(text).map(Self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Length {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match LengthText::deserialize(deserializer)? {
+            LengthText::Number(tokens) => tokens.to_string().parse(),
+            LengthText::Text(text) => text.parse(),
+        }
+        .map_err(D::Error::custom)
+    }
+}
+
+fn one_or_many<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
+    let list = match Value::deserialize(deserializer)? {
+        Value::Array(list) => list,
+        one => vec![one],
+    };
+    list.into_iter().map(|item| T::deserialize(item).map_err(D::Error::custom)).collect()
 }

@@ -3,10 +3,12 @@
 mod manifest;
 mod record;
 mod run;
+mod writer;
 
 pub use manifest::*;
 pub use record::*;
 pub use run::{Part, Run, Source};
+pub use writer::{Writer, summary_json};
 
 pub const MANIFEST: &str = "manifest.json";
 pub const RECORDS: &str = "records.jsonl";

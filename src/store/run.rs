@@ -112,7 +112,10 @@ impl Run {
 
     /// Visits every record in order, holding one at a time.
     pub fn each_record(&self, mut visit: impl FnMut(Record)) -> Result<()> {
-        self.parts.iter().try_for_each(|part| each_line(&part.dir.join(RECORDS), |record, _| Ok(visit(record))))
+        self.parts.iter().try_for_each(|part| each_line(&part.dir.join(RECORDS), |record, _| {
+ visit(record);
+ Ok(())
+ }))
     }
 }
 
@@ -142,7 +145,7 @@ impl Part {
         let (ours, theirs) = (&self.manifest, &other.manifest);
         ours.shard.zip(theirs.shard).is_some_and(|(a, b)| a.count == b.count)
             && (&ours.workloads, &ours.cases) == (&theirs.workloads, &theirs.cases)
-            && (ours.plan.baseline(), ours.plan.rounds) == (theirs.plan.baseline(), theirs.plan.rounds)
+            && (ours.plan.baseline(), ours.plan.rounds()) == (theirs.plan.baseline(), theirs.plan.rounds())
             && ours.arms.iter().map(|arm| &arm.name).eq(theirs.arms.iter().map(|arm| &arm.name))
     }
 }

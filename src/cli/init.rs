@@ -1,0 +1,42 @@
+//! `bench init`.
+
+use std::fs::File;
+use std::io::{ErrorKind, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use include_dir::{Dir, include_dir};
+
+use super::Exit;
+use crate::text;
+
+static PLANS: Dir = include_dir!("$CARGO_MANIFEST_DIR/workloads/plans");
+
+/// Write a commented plan to start from
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:\n  bench init\n  bench init sweep.toml --example context")]
+pub struct Args {
+    /// Where to write it; an existing file is never replaced
+    #[arg(default_value = "bench.toml")]
+    file: PathBuf,
+    /// The plan to copy: starter, or that of a published comparison (tasks, matrix, context, load, single)
+    #[arg(long, value_name = "NAME", default_value = "starter")]
+    example: String,
+}
+
+pub fn run(args: Args) -> Result<Exit> {
+    let plan = example(&args.example)?;
+    let place = args.file.display();
+    match File::create_new(&args.file) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => bail!("{place} exists already\n  help: name another file"),
+        file => file.and_then(|mut file| file.write_all(plan.as_bytes())).with_context(|| format!("cannot write {place}"))?,
+    }
+    super::note(&format!("Wrote {place}. Edit its arms, then: bench run {place}"));
+    Ok(Exit::Done)
+}
+
+pub(super) fn example(name: &str) -> Result<&'static str> {
+    let names = || PLANS.files().filter_map(|file| file.path().file_stem()?.to_str());
+    let text = PLANS.get_file(format!("{name}.toml")).and_then(|file| file.contents_utf8());
+    text.with_context(|| format!("no example plan is named `{name}`; {}", text::suggest(name, names())))
+}

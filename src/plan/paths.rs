@@ -1,0 +1,69 @@
+//! Makes a plan's paths mean the same from any working directory.
+
+use std::path::{self, Path};
+
+use super::{Arm, Plan};
+use crate::workload;
+
+impl Plan {
+    /// Expands `~`, and makes absolute whatever names something in `dir`.
+    pub fn anchor_paths(&mut self, dir: &Path) {
+        let is_builtin = |name: &str| workload::builtins().iter().any(|(builtin, _)| *builtin == name);
+        for file in self.workloads.iter_mut().filter(|name| !is_builtin(name)).chain(&mut self.corpus) {
+            anchor(file, dir);
+        }
+        self.arms.iter_mut().for_each(|arm| arm.anchor_paths(dir));
+    }
+}
+
+impl Arm {
+    fn anchor_paths(&mut self, dir: &Path) {
+        let attached = self.is_attached();
+        match &mut self.model {
+            // An attached server's name for its model may look like one of our files.
+            Some(model) if attached => *model = expand_home(model),
+            Some(model) => anchor(model, dir),
+            None => {}
+        }
+        if let Some(draft) = &mut self.draft {
+            let mut file = draft.split_off(draft.find(':').map_or(0, |colon| colon + 1));
+            anchor_argument(&mut file, dir);
+            draft.push_str(&file);
+        }
+        let commands = [&mut self.args, &mut self.command].into_iter().chain(&mut self.generate).flatten();
+        commands.chain(&mut self.bin).for_each(|argument| anchor_argument(argument, dir));
+        self.env.values_mut().for_each(|value| *value = expand_home(value));
+    }
+}
+
+/// A bare word such as `serve` is no path, whatever the directory holds.
+fn anchor_argument(argument: &mut String, dir: &Path) {
+    if argument.contains(['/', '.']) {
+        anchor(argument, dir);
+    }
+}
+
+fn anchor(text: &mut String, dir: &Path) {
+    *text = expand_home(text);
+    if let Ok(path) = path::absolute(dir.join(&text))
+        && !text.is_empty()
+        && path.exists()
+    {
+        *text = path.to_string_lossy().into_owned();
+    }
+}
+
+/// A shell leaves `~` alone after `=` or `:`, and the manifest stores it there.
+fn expand_home(text: &str) -> String {
+    let Some(home) = home() else { return text.to_owned() };
+    let expanded = text.replace("=~/", &format!("={home}/")).replace(":~/", &format!(":{home}/"));
+    match expanded.strip_prefix('~') {
+        Some(rest) if rest.is_empty() || rest.starts_with('/') => format!("{home}{rest}"),
+        _ => expanded,
+    }
+}
+
+pub(super) fn home() -> Option<String> {
+    let home = std::env::home_dir()?.to_string_lossy().trim_end_matches('/').to_owned();
+    (!home.is_empty()).then_some(home)
+}

@@ -1,0 +1,230 @@
+//! Checks a whole plan and loads what it names. Nothing is contacted or started.
+
+use std::collections::HashSet;
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use super::{Arm, Origin, Plan, Redactor, Schedule, Shard};
+use crate::preset::Presets;
+use crate::store::WorkloadIdentity;
+use crate::wire::Endpoint;
+use crate::workload::{self, Case, CaseInfo, Overrides};
+use crate::{hash, text};
+
+const COMMAND: &str = "command";
+const DAYS_30: f64 = 30.0 * 86_400.0;
+
+/// A plan that is known to be sound, with its cases.
+pub struct Resolved {
+    pub plan: Plan,
+    origin: Origin,
+    pub presets: Presets,
+    pub redactor: Redactor,
+    pub workloads: Vec<WorkloadIdentity>,
+    pub cases: Vec<Case>,
+}
+
+/// How an arm is reached.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Target<'a> {
+    Url(&'a str),
+    Preset(&'a str),
+    Command,
+}
+
+impl Arm {
+    pub fn target(&self) -> Target<'_> {
+        match self.target.as_str() {
+            "" | COMMAND => Target::Command,
+            url if Endpoint::looks_like(url) => Target::Url(url),
+            name => Target::Preset(name),
+        }
+    }
+
+    pub fn is_attached(&self) -> bool {
+        matches!(self.target(), Target::Url(_))
+    }
+}
+
+impl Resolved {
+    pub fn new(plan: Plan, origin: Origin) -> Result<Self> {
+        check_numbers(&plan, &origin)?;
+        let presets = Presets::load(&toml::Table::try_from(&plan.preset)?)?;
+        check_arms(&plan, &presets, &origin)?;
+        let (workloads, cases) = load_cases(&plan, &origin)?;
+        Ok(Self { redactor: Redactor::new(&plan), plan, origin, presets, workloads, cases })
+    }
+
+    /// Names the arm that an error is about, and its place in the plan.
+    pub fn blame(&self, arm: &Arm, error: anyhow::Error) -> anyhow::Error {
+        self.origin.blame("name", &arm.name, error.context(format!("arm `{}`", arm.name)))
+    }
+
+    pub fn case_infos(&self) -> Vec<CaseInfo> {
+        self.cases.iter().map(|case| case.info.clone()).collect()
+    }
+
+    pub fn sha256(&self) -> String {
+        hash::of_json(&(Plan { seed: None, ..self.redactor.plan(&self.plan) }, &self.workloads))
+    }
+
+    pub fn schedule(&self, shard: Option<Shard>) -> Result<Schedule> {
+        let case_by_case = self.plan.resident || self.plan.arms.iter().all(Arm::is_attached);
+        let schedule = Schedule::new(self.plan.arms.len(), &self.case_infos(), shard, case_by_case);
+        ensure!(!schedule.units.is_empty(), "this shard would hold no case\n  help: use fewer shards");
+        Ok(schedule)
+    }
+}
+
+fn check_numbers(plan: &Plan, origin: &Origin) -> Result<()> {
+    fn within<T: PartialOrd + Display>(
+        origin: &Origin,
+        key: &str,
+        values: impl IntoIterator<Item = T>,
+        range: RangeInclusive<T>,
+    ) -> Result<()> {
+        let Some(value) = values.into_iter().find(|value| !range.contains(value)) else { return Ok(()) };
+        let error = anyhow!("`{key}` must be from {} to {}, not {value}", range.start(), range.end());
+        Err(origin.blame(key, &value.to_string(), error))
+    }
+
+    within(origin, "rounds", plan.rounds, 1..=100_000)?;
+    within(origin, "warmup", [plan.warmup], 0..=100)?;
+    within(origin, "max_tokens", plan.max_tokens, 1..=1_000_000)?;
+    within(origin, "concurrency", plan.concurrency.iter().copied(), 1..=20_000)?;
+    within(origin, "parallel", plan.arms.iter().filter_map(|arm| arm.parallel), 1..=20_000)?;
+    within(origin, "rate", plan.rate, 0.001..=20_000.0)?;
+    within(origin, "timeout", [plan.timeout], 0.001..=DAYS_30)?;
+    within(origin, "start_timeout", plan.start_timeout, 0.001..=DAYS_30)?;
+    within(origin, "rest", [plan.rest], 0.0..=3600.0)?;
+    within(origin, "idle", [plan.idle], 0.0..=3600.0)?;
+    within(origin, "ttft_s", plan.limits.ttft_s, 0.0..=DAYS_30)?;
+    within(origin, "decode_tok_s", plan.limits.decode_tok_s, 0.0..=1e9)
+}
+
+fn check_arms(plan: &Plan, presets: &Presets, origin: &Origin) -> Result<()> {
+    ensure!(!plan.arms.is_empty(), "the plan has no arm\n  help: add an [[arm]] table, or --arm NAME=TARGET");
+    ensure!(
+        plan.gate.is_none() || plan.arms.len() > 1,
+        "a gate needs a baseline and a candidate\n  help: add a second arm, or use `bench gate RUN --against RUN`"
+    );
+    let names: Vec<&str> = plan.arms.iter().map(|arm| arm.name.as_str()).collect();
+    // Each name is a log's file name, and a Mac's file system ignores letter case.
+    let mut seen = HashSet::new();
+    for arm in &plan.arms {
+        let name = &arm.name;
+        let blame = |error| origin.blame("name", name, error);
+        check_name(name).map_err(blame)?;
+        if !seen.insert(name.to_lowercase()) {
+            return Err(blame(anyhow!("two arms are named `{name}`\n  help: give each its own name")));
+        }
+        check_arm(arm, presets)
+            .with_context(|| format!("arm `{name}`"))
+            .map_err(|error| origin.blame("target", &arm.target, error))?;
+    }
+    let mut baselines = plan.arms.iter().flat_map(|arm| &arm.baseline).chain(&plan.baseline);
+    if let Some(unknown) = baselines.find(|baseline| !names.contains(&baseline.as_str())) {
+        let error = anyhow!("the baseline `{unknown}` is not an arm; {}", text::suggest(unknown, names));
+        return Err(origin.blame("baseline", unknown, error));
+    }
+    let mut fields = plan.arms.iter().flat_map(|arm| arm.request.keys()).chain(plan.request.keys());
+    if let Some(field) = fields.find(|field| ["messages", "stream", "n"].contains(&field.as_str())) {
+        bail!("`request` cannot set `{field}`: bench times one streamed reply to the workload's prompt");
+    }
+    Ok(())
+}
+
+fn check_name(name: &str) -> Result<()> {
+    ensure!(!name.is_empty(), "an arm has no name\n  help: add name = \"...\" to its [[arm]] table");
+    let plain = name.starts_with(char::is_alphanumeric) && name.chars().all(|c| c.is_alphanumeric() || "_.-+".contains(c));
+    ensure!(
+        plain && name.len() <= 64,
+        "`{}` cannot name an arm\n  help: use up to 64 letters, digits and `_.-+`, and put any other text in `labels`",
+        text::shorten(name, 80)
+    );
+    Ok(())
+}
+
+fn check_arm(arm: &Arm, presets: &Presets) -> Result<()> {
+    if let Some(dialect) = &arm.dialect {
+        presets.get(dialect)?;
+    }
+    if let Some(name) = &arm.api_key_env {
+        let is_name = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        ensure!(is_name, "`api_key_env` takes the name of an environment variable, never the key itself");
+    }
+    match arm.target() {
+        Target::Url(url) => {
+            Endpoint::parse(url, None)?;
+            let launch_keys = [
+                ("bin", arm.bin.is_some()),
+                ("args", !arm.args.is_empty()),
+                ("env", !arm.env.is_empty()),
+                ("command", !arm.command.is_empty()),
+                ("parallel", arm.parallel.is_some()),
+            ];
+            if let Some((key, _)) = launch_keys.iter().find(|(_, given)| *given) {
+                bail!("`{key}` has no effect on a running server\n  help: remove it, or name a preset as the target");
+            }
+        }
+        Target::Preset(name) => {
+            presets.get(name).map_err(|error| anyhow!("{error:#}\n  help: a URL needs a port or http://"))?;
+            ensure!(arm.command.is_empty(), "it has both a preset and a `command`\n  help: set dialect = \"{name}\" instead");
+        }
+        Target::Command => {
+            ensure!(!arm.command.is_empty(), "it needs a `target` (a URL, `builtin` or a preset) or a `command`");
+            let mut words = arm.command.iter().chain(&arm.args).chain(arm.env.values());
+            ensure!(
+                words.any(|word| word.contains("{port}")),
+                "its `command` has no {{port}}\n  help: bench picks a free port; pass it on, as in \"--port\", \"{{port}}\""
+            );
+        }
+    }
+    Ok(())
+}
+
+fn load_cases(plan: &Plan, origin: &Origin) -> Result<(Vec<WorkloadIdentity>, Vec<Case>)> {
+    let overrides = Overrides {
+        contexts: plan.context.iter().map(|length| length.0).collect(),
+        concurrency: plan.concurrency.clone(),
+        rate: plan.rate,
+        max_tokens: plan.max_tokens,
+        corpus: plan.corpus.as_ref().map(PathBuf::from),
+    };
+    let (mut identities, mut cases) = (Vec::<WorkloadIdentity>::new(), Vec::new());
+    for source in &plan.workloads {
+        let workload = workload::load(source, &overrides).map_err(|error| origin.blame("workload", source, error))?;
+        ensure!(
+            identities.iter().all(|other| other.name != workload.name),
+            "two workloads are named `{}`\n  help: give each once, or rename a file",
+            workload.name
+        );
+        identities.push(WorkloadIdentity { name: workload.name, sha256: workload.sha256 });
+        cases.extend(workload.cases);
+    }
+    Ok((identities, select(cases, &plan.only, origin)?))
+}
+
+/// A turn keeps the turns before it, without which it would not be warm.
+fn select(cases: Vec<Case>, only: &[String], origin: &Origin) -> Result<Vec<Case>> {
+    if only.is_empty() {
+        return Ok(cases);
+    }
+    let names = |case: &Case, name: &String| [&case.info.id, &case.info.task].contains(&name);
+    if let Some(unknown) = only.iter().find(|name| !cases.iter().any(|case| names(case, name))) {
+        let ids = cases.iter().map(|case| &case.info.id);
+        return Err(origin.blame("only", unknown, anyhow!("no case is named `{unknown}`; {}", text::suggest(unknown, ids))));
+    }
+    let mut kept: Vec<Case> = Vec::new();
+    for case in cases.into_iter().rev() {
+        let leads_to_kept = kept.last().is_some_and(|next| super::order::same_conversation(&case.info, &next.info));
+        if leads_to_kept || only.iter().any(|name| names(&case, name)) {
+            kept.push(case);
+        }
+    }
+    kept.reverse();
+    Ok(kept)
+}

@@ -1,0 +1,246 @@
+//! Gets every arm ready before the first starts: programs found, models fetched, running servers identified.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Map, Value};
+
+use super::request::Sender;
+use crate::plan::{Arm, Redactor, Resolved, Target};
+use crate::preset::{self, Launch, LaunchValues, ModelKind, Preset};
+use crate::store::{ArmIdentity, ServerIdentity};
+use crate::wire::{Client, Endpoint};
+use crate::{hash, host};
+
+const BUILTIN: &str = "builtin";
+const GENERIC: &str = "generic";
+
+pub enum Ready {
+    Attached(Sender),
+    Startable(Launcher),
+}
+
+/// How to start an arm's server.
+pub struct Launcher {
+    pub preset: Preset,
+    /// A user's own command, in place of the preset's.
+    command: Vec<String>,
+    values: LaunchValues,
+    /// The preset to speak; unknown for a user's command until its server answers.
+    pub dialect: Option<String>,
+    pub api_key: Option<String>,
+    pub extra: Map<String, Value>,
+}
+
+/// Returns each arm with what is known of it so far. Cheap checks come first, downloads last.
+pub async fn prepare(resolved: &Resolved) -> Result<Vec<(Ready, ArmIdentity)>> {
+    let in_flight = resolved.cases.iter().map(|case| if case.info.rate.is_some() { case.info.requests } else { case.info.concurrency });
+    host::raise_open_file_limit(in_flight.max().unwrap_or(1))?;
+    let mut arms = Vec::new();
+    for arm in &resolved.plan.arms {
+        let prepared = match arm.target() {
+            Target::Url(url) => attach(arm, url, resolved).await,
+            _ => find_program(arm, resolved),
+        };
+        arms.push(prepared.map_err(|error| resolved.blame(arm, error))?);
+    }
+    for (arm, (ready, identity)) in resolved.plan.arms.iter().zip(&mut arms) {
+        if let Ready::Startable(launcher) = ready {
+            launcher.fetch_model(identity).await.map_err(|error| resolved.blame(arm, error))?;
+        }
+    }
+    Ok(arms)
+}
+
+/// What `--dry-run` can check with nothing installed: that each preset offers what its arm asks for.
+pub fn check_launches(resolved: &Resolved) -> Result<()> {
+    for arm in resolved.plan.arms.iter().filter(|arm| !arm.is_attached()) {
+        Launcher::new(arm, resolved)
+            .and_then(|launcher| launcher.launch(0, Path::new("")))
+            .map_err(|error| resolved.blame(arm, error))?;
+    }
+    Ok(())
+}
+
+/// Notes what an arm's server says of itself. What bench knows of the model's file stands.
+pub fn observe(identity: &mut ArmIdentity, told: &ServerIdentity, redactor: &Redactor) -> Result<()> {
+    let known = &identity.server;
+    let hashed_here = identity.started && known.model_sha256.is_some();
+    let weights = if hashed_here { &known.weights } else { &told.weights };
+    let server = ServerIdentity {
+        model: redactor.without_home(&told.model),
+        weights: weights.as_deref().map(|name| redactor.without_home(name)),
+        model_sha256: known.model_sha256.clone().filter(|_| hashed_here).or(told.model_sha256.clone()),
+        drafting: told.drafting.as_deref().map(|name| redactor.without_home(name)),
+        context_tokens: told.context_tokens.or(known.context_tokens),
+        ..told.clone()
+    };
+    check_unchanged(identity, &ArmIdentity { server: server.clone(), ..Default::default() })?;
+    identity.server = server;
+    Ok(())
+}
+
+/// Rounds of two different engines or models must never be folded into one figure.
+pub fn check_unchanged(before: &ArmIdentity, now: &ArmIdentity) -> Result<()> {
+    let facts = |arm: &ArmIdentity| {
+        let ServerIdentity { model, model_sha256, version, .. } = arm.server.clone();
+        let name = Some(model).filter(|name| !name.is_empty());
+        [("program", arm.binary_sha256.clone()), ("model", model_sha256), ("model", name), ("version", version)]
+    };
+    for ((what, before), (_, now)) in facts(before).into_iter().zip(facts(now)) {
+        if let Some((before, now)) = before.zip(now).filter(|(before, now)| before != now) {
+            bail!("its {what} has changed during the run, from {before} to {now}\n  help: restore it, or start a new run");
+        }
+    }
+    Ok(())
+}
+
+async fn attach(arm: &Arm, url: &str, resolved: &Resolved) -> Result<(Ready, ArmIdentity)> {
+    let plan = &resolved.plan;
+    let endpoint = Endpoint::parse(url, api_key(arm)?)?;
+    let same_server = |other: &&Arm| {
+        other.is_attached() && Endpoint::parse(&other.target, None).is_ok_and(|theirs| theirs.origin() == endpoint.origin())
+    };
+    let shares_markers = plan.seed.is_some() || plan.arms.iter().filter(same_server).count() > 1;
+    let url = Some(endpoint.display_url());
+    let silence = Duration::from_secs_f64(plan.timeout);
+    let client = Client::connect(endpoint, &resolved.presets, arm.dialect.as_deref(), arm.model.as_deref(), silence).await?;
+    let draft = arm.draft.as_deref().map(|draft| resolved.redactor.without_home(draft));
+    let mut identity = ArmIdentity { name: arm.name.clone(), url, draft, ..Default::default() };
+    observe(&mut identity, client.identity(), &resolved.redactor)?;
+    Ok((Ready::Attached(Sender { client, extra: extra_fields(arm, resolved), shares_markers }), identity))
+}
+
+fn find_program(arm: &Arm, resolved: &Resolved) -> Result<(Ready, ArmIdentity)> {
+    let launcher = Launcher { api_key: api_key(arm)?, ..Launcher::new(arm, resolved)? };
+    let is_own_binary = arm.target.eq_ignore_ascii_case(BUILTIN) && arm.bin.is_none();
+    ensure!(
+        cfg!(feature = "engine") || !is_own_binary,
+        "this bench was built without its engine\n  help: build it with the default features, or name a URL or a preset"
+    );
+    let name = launcher.launch(0, Path::new(""))?.argv.swap_remove(0);
+    let program = host::find_program(&name)
+        .with_context(|| format!("cannot find the program `{name}`\n  help: install it, or give its path as `bin`"))?;
+    let identity = ArmIdentity {
+        name: arm.name.clone(),
+        started: true,
+        binary_sha256: hash::of_file(&program).ok(),
+        draft: arm.draft.as_deref().map(|draft| resolved.redactor.without_home(draft)),
+        ..Default::default()
+    };
+    Ok((Ready::Startable(launcher), identity))
+}
+
+fn api_key(arm: &Arm) -> Result<Option<String>> {
+    let Some(name) = &arm.api_key_env else { return Ok(None) };
+    match std::env::var(name) {
+        Ok(key) if !key.trim().is_empty() => Ok(Some(key.trim().to_owned())),
+        // Named only if it looks like a variable, in case the key itself was typed here.
+        _ if name.chars().any(char::is_lowercase) => bail!("the variable that `api_key_env` names is not set"),
+        _ => bail!("the variable {name} is not set\n  help: export the API key in it"),
+    }
+}
+
+fn extra_fields(arm: &Arm, resolved: &Resolved) -> Map<String, Value> {
+    resolved.plan.request.clone().into_iter().chain(arm.request.clone()).collect()
+}
+
+impl Launcher {
+    fn new(arm: &Arm, resolved: &Resolved) -> Result<Self> {
+        let dialect = match arm.target() {
+            Target::Preset(name) => Some(name.to_owned()),
+            _ => arm.dialect.clone(),
+        };
+        let own_binary = || std::env::current_exe().ok().map(|path| path.to_string_lossy().into_owned());
+        let (context, parallel) = room(resolved);
+        let values = LaunchValues {
+            bin: arm.bin.clone().or_else(|| own_binary().filter(|_| arm.target.eq_ignore_ascii_case(BUILTIN))),
+            model: arm.model.clone(),
+            draft: arm.draft.clone(),
+            port: 0,
+            context: arm.context.map_or(context, |length| length.0),
+            parallel: arm.parallel.unwrap_or(parallel),
+            cache_dir: PathBuf::new(),
+            args: arm.args.clone(),
+            env: arm.env.clone(),
+        };
+        Ok(Self {
+            preset: resolved.presets.get(dialect.as_deref().unwrap_or(GENERIC))?.clone(),
+            command: arm.command.clone(),
+            values,
+            dialect: arm.dialect.clone().or(dialect),
+            api_key: None,
+            extra: extra_fields(arm, resolved),
+        })
+    }
+
+    pub fn model(&self) -> Option<&str> {
+        self.values.model.as_deref()
+    }
+
+    /// The preset's command with no server, taken from beside `bin` if it is there.
+    pub fn generate_command(&self) -> Option<Vec<String>> {
+        let mut command = self.preset.generate.clone().filter(|_| self.command.is_empty())?;
+        let beside_bin = |program: &String| Some(Path::new(self.values.bin.as_ref()?).with_file_name(program));
+        if let Some(program) = command.first().and_then(beside_bin).filter(|program| program.is_file()) {
+            command[0] = program.to_string_lossy().into_owned();
+        }
+        Some(command)
+    }
+
+    pub fn launch(&self, port: u16, cache_dir: &Path) -> Result<Launch> {
+        let values = LaunchValues { port, cache_dir: cache_dir.to_owned(), ..self.values.clone() };
+        if self.command.is_empty() {
+            return self.preset.launch(&values);
+        }
+        let settings = preset::expand(&values.env.values().cloned().collect::<Vec<_>>(), &values)?;
+        Ok(Launch {
+            argv: preset::expand(&[&self.command[..], &values.args].concat(), &values)?,
+            env: values.env.keys().cloned().zip(settings).collect(),
+            ..Default::default()
+        })
+    }
+
+    /// Turns the model's name into a file where the engine needs one, and hashes it.
+    async fn fetch_model(&mut self, identity: &mut ArmIdentity) -> Result<()> {
+        let Some(name) = self.values.model.clone() else { return Ok(()) };
+        let (path, sha256) = if self.command.is_empty() && self.preset.model_kind == ModelKind::Gguf {
+            let wanted = name.clone();
+            tokio::task::spawn_blocking(move || gguf(&wanted)).await??
+        } else if Path::new(&name).is_file() {
+            hashed(&name)?
+        } else {
+            return Ok(());
+        };
+        identity.server.weights = path.file_stem().map(|stem| stem.to_string_lossy().into_owned());
+        identity.server.model_sha256 = Some(sha256);
+        self.values.model = Some(path.to_string_lossy().into_owned());
+        Ok(())
+    }
+}
+
+/// The context and the slots that the plan's largest case needs, alike for all arms.
+fn room(resolved: &Resolved) -> (u64, u32) {
+    // Warm-ups and sizing probes must fit too.
+    const SMALLEST_CONTEXT: u64 = 4096;
+    let cases = || resolved.cases.iter();
+    let tokens = cases().map(|case| case.estimated_prompt_tokens() + u64::from(case.info.max_tokens)).max();
+    let slots = cases().map(|case| case.info.concurrency).max();
+    (tokens.unwrap_or(0).next_multiple_of(256).max(SMALLEST_CONTEXT), slots.unwrap_or(1))
+}
+
+#[cfg(feature = "engine")]
+fn gguf(name: &str) -> Result<(PathBuf, String)> {
+    bench_engine::models::resolve(name, None).map(|model| (model.path, model.sha256))
+}
+
+#[cfg(not(feature = "engine"))]
+fn gguf(name: &str) -> Result<(PathBuf, String)> {
+    ensure!(Path::new(name).is_file(), "no model file `{name}`\n  help: name a GGUF file; a bench built without its engine fetches none");
+    hashed(name)
+}
+
+fn hashed(file: &str) -> Result<(PathBuf, String)> {
+    Ok((file.into(), hash::of_file(file.as_ref()).with_context(|| format!("cannot read {file}"))?))
+}

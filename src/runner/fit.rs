@@ -1,0 +1,82 @@
+//! Fits prompts to their target length, and finds those that an arm cannot hold.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
+use anyhow::{Context, Result};
+
+use super::request::Sender;
+use super::seed;
+use crate::plan::Arm;
+use crate::store::Manifest;
+use crate::wire::Client;
+use crate::workload::sizing::{self, Calibration};
+use crate::workload::{Case, Padding, Prompt};
+
+/// Arms with the same key get the same text.
+pub fn model_key(arm: &Arm) -> &str {
+    arm.labels.model.as_deref().unwrap_or_default()
+}
+
+/// The turns of a conversation share their padding.
+pub fn case_key(case: &Case) -> String {
+    format!("{}/{}", case.info.workload, case.info.conversation.as_ref().unwrap_or(&case.info.id))
+}
+
+/// The bytes of padding that a case gets; null until it has been sized.
+pub fn padding(manifest: &Manifest, model: &str, case: &Case) -> Option<usize> {
+    if !case.needs_sizing() {
+        return Some(0);
+    }
+    manifest.padding.get(model)?.get(&case_key(case)).copied()
+}
+
+#[derive(Default)]
+pub struct Sizer {
+    /// By model, workload and task.
+    calibrations: HashMap<[String; 3], Calibration>,
+}
+
+impl Sizer {
+    /// Asks the first of `senders` that has a tokenize route, or else probes the first.
+    pub async fn size(&mut self, case: &Case, model: &str, seed: u64, senders: &[&Sender]) -> Result<usize> {
+        let marker = seed::marker(seed, 0, &case.info, 0, 0);
+        let bare = case.prompt(&marker, Padding { seed, bytes: 0 });
+        for Sender { client, .. } in senders {
+            if client.count_tokens(&bare).await.is_some() {
+                let count = async |prompt: &Prompt| client.count_tokens(prompt).await.context("the tokenize route failed");
+                return sizing::by_counting(case, seed, &marker, count).await;
+            }
+        }
+        let sender = senders.first().context("no arm is up")?;
+        let probe = async |prompt: &Prompt| {
+            let count = sender.ask(prompt, 1).await?.usage.prompt_tokens;
+            count.context("the server reports no token counts, so no prompt can be brought to a length")
+        };
+        let calibration = match self.calibrations.entry([model, &case.info.workload, &case.info.task].map(str::to_owned)) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(slot) => slot.insert(Calibration::measure(case, seed, probe).await?),
+        };
+        Ok(calibration.bytes_for(case))
+    }
+}
+
+/// Why a context cannot hold a case, judging by its nominal length alone.
+pub fn exceeds_by_name(case: &Case, context: Option<u64>) -> Option<String> {
+    too_long(case.info.context?, case, context?)
+}
+
+/// Why a context cannot hold a case. Where nothing can be counted, the server's own refusal decides.
+pub async fn exceeds(case: &Case, prompt: impl FnOnce() -> Prompt, client: &Client, context: Option<u64>) -> Option<String> {
+    if let Some(reason) = exceeds_by_name(case, context) {
+        return Some(reason);
+    }
+    too_long(case.estimated_prompt_tokens(), case, context?)?;
+    too_long(client.count_tokens(&prompt()).await?, case, context?)
+}
+
+fn too_long(prompt_tokens: u64, case: &Case, context: u64) -> Option<String> {
+    let reply = case.reply_room();
+    (prompt_tokens + reply > context)
+        .then(|| format!("{prompt_tokens} prompt tokens and {reply} for the reply do not fit a context of {context}"))
+}

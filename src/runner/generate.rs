@@ -1,0 +1,60 @@
+//! An arm's rate with no server: a command that generates, and prints how fast.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+
+use super::arm::Ready;
+use super::seed;
+use crate::host::Process;
+use crate::plan::{Arm, Resolved};
+use crate::preset;
+use crate::store::Generated;
+use crate::workload::{Case, Padding};
+
+pub struct Generator<'a> {
+    template: Vec<String>,
+    model: &'a str,
+    env: &'a BTreeMap<String, String>,
+}
+
+impl<'a> Generator<'a> {
+    /// The arm's own command, or else its preset's.
+    pub fn of(arm: &'a Arm, ready: &'a Ready) -> Option<Self> {
+        let (presets, model) = match ready {
+            Ready::Startable(launcher) => (launcher.generate_command(), launcher.model()),
+            Ready::Attached(_) => (None, arm.model.as_deref()),
+        };
+        let template = arm.generate.clone().or(presets).filter(|template| !template.is_empty())?;
+        Some(Self { template, model: model.unwrap_or_default(), env: &arm.env })
+    }
+
+    pub async fn run(&self, case: &Case, log: &Path, resolved: &Resolved) -> Result<Generated> {
+        let prompt = case.prompt(&seed::unique_marker(), Padding { seed: 0, bytes: 0 });
+        let texts: Vec<&str> = prompt.messages.iter().filter_map(|message| message["content"].as_str()).collect();
+        // The prompt goes in last, so that braces in it stay text.
+        let fill = |word: &String| {
+            word.replace("{model}", self.model)
+                .replace("{max_tokens}", &case.info.max_tokens.to_string())
+                .replace("{prompt}", &texts.join("\n\n"))
+        };
+        let argv: Vec<String> = self.template.iter().map(fill).collect();
+        let redactor = resolved.redactor.clone();
+        let mut process = Process::spawn(&argv, self.env, log, move |line| redactor.text(line))?;
+        let started = Instant::now();
+        let status = loop {
+            if let Some(status) = process.exited() {
+                break status;
+            }
+            ensure!(started.elapsed().as_secs_f64() < resolved.plan.timeout, "it ran past the timeout");
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        };
+        process.stop();
+        ensure!(status.success(), "it ended with {status}: {}", process.log_tail(3));
+        let (tokens, tok_s) = preset::read_generated(&process.log_tail(20))
+            .context("it printed no line such as `Generation: 256 tokens, 50.1 tokens-per-sec`")?;
+        Ok(Generated { case: case.info.id.clone(), tokens, tok_s })
+    }
+}

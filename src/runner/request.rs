@@ -1,0 +1,78 @@
+//! Builds a request and the description of it that its record keeps.
+
+use anyhow::{Result, bail};
+use serde_json::{Map, Value};
+
+use crate::hash;
+use crate::plan::Redactor;
+use crate::store::{Outcome, Reply, Request};
+use crate::wire::{BodyOptions, Client};
+use crate::workload::{Cache, Case, Prompt};
+
+const LONGEST_KEPT_STRING: usize = 64 << 10;
+const KEPT_AT_EACH_END: usize = 4 << 10;
+
+/// A connected arm.
+#[derive(Clone)]
+pub struct Sender {
+    pub client: Client,
+    /// The plan's and the arm's extra body fields.
+    pub extra: Map<String, Value>,
+    /// Its server may have seen this run's markers: from another arm, or from an earlier run with the same seed.
+    pub shares_markers: bool,
+}
+
+impl Sender {
+    pub fn build(&self, case: &Case, prompt: &Prompt, redactor: &Redactor) -> (Vec<u8>, Request) {
+        let mut extra = case.request().clone();
+        extra.extend(self.extra.clone());
+        let options = BodyOptions {
+            max_tokens: case.info.max_tokens,
+            cache_off: case.info.cache == Cache::Cold,
+            full_length: case.info.full_length,
+            extra: &extra,
+        };
+        let mut body = self.client.body(prompt, &options);
+        let bytes = body.to_string().into_bytes();
+        let thinking_off = self.client.asks_no_thinking(&body);
+        let marker_seen = self.shares_markers && !self.client.cache_is_off(&body);
+        for (name, field) in body.as_object_mut().into_iter().flatten() {
+            if matches!(name.as_str(), "messages" | "tools") { abridge(field) } else { redactor.json(field) }
+        }
+        let request = Request {
+            sha256: hash::of_bytes(&bytes),
+            prompt_sha256: hash::of_json(prompt),
+            body,
+            text_bytes: prompt.text_bytes(),
+            tool_bytes: prompt.tool_bytes(),
+            thinking_off,
+            marker_seen,
+        };
+        (bytes, request)
+    }
+
+    /// A request that is not measured: a readiness check, a warm-up or a sizing probe.
+    pub async fn ask(&self, prompt: &Prompt, max_tokens: u32) -> Result<Reply> {
+        let options = BodyOptions { max_tokens, cache_off: true, full_length: false, extra: &self.extra };
+        let (_, reply) = self.client.complete(self.client.body(prompt, &options).to_string().into_bytes()).await;
+        match reply.outcome {
+            Outcome::Failed { message, .. } => bail!(message),
+            _ => Ok(reply),
+        }
+    }
+}
+
+/// Padding and images would make each record megabytes long. The request's hash still covers them.
+fn abridge(value: &mut Value) {
+    match value {
+        Value::String(text) if text.len() > LONGEST_KEPT_STRING => {
+            let middle = text.floor_char_boundary(KEPT_AT_EACH_END)..text.floor_char_boundary(text.len() - KEPT_AT_EACH_END);
+            let notice = format!("\n[… {} bytes left out …]\n", middle.len());
+            text.replace_range(middle, &notice);
+            text.shrink_to_fit();
+        }
+        Value::Array(items) => items.iter_mut().for_each(abridge),
+        Value::Object(fields) => fields.values_mut().for_each(abridge),
+        _ => {}
+    }
+}

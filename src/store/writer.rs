@@ -1,0 +1,151 @@
+//! Writing a run so that a crash at any point loses no finished record.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::run::each_line;
+use super::{LOGS, MANIFEST, Manifest, RECORDS, Record, Run, SUMMARY, SUMS};
+use crate::analysis::{Summarizer, Summary};
+use crate::hash;
+
+/// Under `logs/`: records of batches that were cut short, and so were measured again.
+const INTERRUPTED: &str = "interrupted.jsonl";
+
+/// The one writer of a run directory.
+#[derive(Debug)]
+pub struct Writer {
+    dir: PathBuf,
+    records: File,
+    /// The directory itself, because its files are replaced. The system releases it if bench is killed.
+    _lock: File,
+}
+
+impl Writer {
+    /// Fails unless `dir` is new or empty.
+    pub fn check_free(dir: &Path) -> Result<()> {
+        let place = dir.display();
+        ensure!(
+            !dir.join(MANIFEST).exists(),
+            "{place} already holds a run\n  help: choose another --out, or complete it with --resume {place}"
+        );
+        let empty = || fs::read_dir(dir).is_ok_and(|mut entries| entries.next().is_none());
+        ensure!(!dir.exists() || empty(), "{place} is not an empty directory\n  help: choose a new one for --out");
+        Ok(())
+    }
+
+    pub fn create(dir: &Path, manifest: &Manifest) -> Result<Self> {
+        fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
+        let lock = lock(dir)?;
+        Self::check_free(dir)?;
+        fs::create_dir(dir.join(LOGS)).with_context(|| format!("cannot write in {}", dir.display()))?;
+        let writer = Self { dir: dir.to_owned(), records: append_to(&dir.join(RECORDS))?, _lock: lock };
+        writer.save(manifest)?;
+        Ok(writer)
+    }
+
+    /// Takes over an existing run, changing nothing yet.
+    pub fn reopen(dir: &Path) -> Result<Self> {
+        let lock = lock(dir)?;
+        Ok(Self { dir: dir.to_owned(), records: append_to(&dir.join(RECORDS))?, _lock: lock })
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    pub fn log(&self, arm: &str) -> PathBuf {
+        self.dir.join(LOGS).join(format!("{arm}.log"))
+    }
+
+    pub fn is_sealed(&self) -> bool {
+        self.dir.join(SUMS).exists()
+    }
+
+    /// Readies a run for more records: drops a torn last line, and moves records that fail `keep` under `logs/`.
+    pub fn unseal(&mut self, keep: impl Fn(&Record) -> bool) -> Result<()> {
+        for stale in [SUMS, SUMMARY].map(|name| self.dir.join(name)).iter().filter(|file| file.exists()) {
+            fs::remove_file(stale).with_context(|| format!("cannot remove {}", stale.display()))?;
+        }
+        // Git and archives drop an empty directory.
+        fs::create_dir_all(self.dir.join(LOGS))?;
+        let (records, aside) = (self.dir.join(RECORDS), self.dir.join(LOGS).join(INTERRUPTED));
+        replace(&records, |kept| {
+            each_line(&records, |record, line| match keep(&record) {
+                true => Ok(kept.write_all(line)?),
+                false => Ok(append_to(&aside)?.write_all(line)?),
+            })
+        })?;
+        self.records = append_to(&records)?;
+        Ok(())
+    }
+
+    pub fn append(&mut self, record: &Record) -> Result<()> {
+        let mut line = serde_json::to_vec(record)?;
+        line.push(b'\n');
+        self.records.write_all(&line).with_context(|| format!("cannot write {}", self.dir.join(RECORDS).display()))
+    }
+
+    pub fn save(&self, manifest: &Manifest) -> Result<()> {
+        replace(&self.dir.join(MANIFEST), |file| Ok(writeln!(file, "{}", serde_json::to_string_pretty(manifest)?)?))
+    }
+
+    /// Writes the summary and the hashes.
+    pub fn seal(&self) -> Result<(Run, Summary)> {
+        self.records.sync_all().with_context(|| format!("cannot write {}", self.dir.join(RECORDS).display()))?;
+        let run = Run::open(&self.dir)?;
+        let summary = run.summarize()?;
+        replace(&self.dir.join(SUMMARY), |file| Ok(file.write_all(summary_json(&summary).as_bytes())?))?;
+
+        let mut names = [MANIFEST, RECORDS, SUMMARY].map(str::to_owned).to_vec();
+        for log in fs::read_dir(self.dir.join(LOGS))? {
+            names.push(format!("{LOGS}/{}", log?.file_name().to_string_lossy()));
+        }
+        names.sort();
+        replace(&self.dir.join(SUMS), |file| {
+            names.iter().try_for_each(|name| Ok(writeln!(file, "{}  {name}", hash::of_file(&self.dir.join(name))?)?))
+        })?;
+        Ok((run, summary))
+    }
+}
+
+impl Run {
+    pub fn summarize(&self) -> Result<Summary> {
+        let mut summarizer = Summarizer::new(&self.manifest);
+        self.each_record(|record| summarizer.add(record))?;
+        Ok(summarizer.finish(self.sources()?))
+    }
+}
+
+/// The bytes of `summary.json`.
+pub fn summary_json(summary: &Summary) -> String {
+    serde_json::to_string_pretty(summary).expect("a summary has string keys") + "\n"
+}
+
+fn lock(dir: &Path) -> Result<File> {
+    let place = dir.display();
+    let handle = File::open(dir).with_context(|| format!("cannot open {place}"))?;
+    match handle.try_lock() {
+        Ok(()) => Ok(handle),
+        Err(TryLockError::WouldBlock) => bail!("another bench is writing {place}\n  help: wait for it, or stop it"),
+        Err(TryLockError::Error(error)) => Err(error).with_context(|| format!("cannot lock {place}")),
+    }
+}
+
+fn append_to(path: &Path) -> Result<File> {
+    File::options().create(true).append(true).open(path).with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Puts new content in place whole, or not at all.
+fn replace(path: &Path, fill: impl FnOnce(&mut BufWriter<File>) -> Result<()>) -> Result<()> {
+    let draft = path.with_added_extension("part");
+    let attempt = || -> Result<()> {
+        let mut file = BufWriter::new(File::create(&draft)?);
+        fill(&mut file)?;
+        file.into_inner()?.sync_all()?;
+        Ok(fs::rename(&draft, path)?)
+    };
+    attempt().inspect_err(|_| drop(fs::remove_file(&draft))).with_context(|| format!("cannot write {}", path.display()))
+}
