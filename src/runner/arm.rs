@@ -8,13 +8,12 @@ use serde_json::{Map, Value};
 
 use super::request::Sender;
 use crate::plan::{Arm, Redactor, Resolved, Target};
-use crate::preset::{self, Launch, LaunchValues, ModelKind, Preset};
+use crate::preset::{self, GENERIC, Launch, LaunchValues, ModelKind, Preset};
 use crate::store::{ArmIdentity, ServerIdentity};
 use crate::wire::{Client, Endpoint};
 use crate::{hash, host};
 
 const BUILTIN: &str = "builtin";
-const GENERIC: &str = "generic";
 
 pub enum Ready {
     Attached(Sender),
@@ -66,12 +65,11 @@ pub fn check_launches(resolved: &Resolved) -> Result<()> {
 /// Notes what an arm's server says of itself. What bench knows of the model's file stands.
 pub fn observe(identity: &mut ArmIdentity, told: &ServerIdentity, redactor: &Redactor) -> Result<()> {
     let known = &identity.server;
-    let hashed_here = identity.started && known.model_sha256.is_some();
-    let weights = if hashed_here { &known.weights } else { &told.weights };
+    let ours_or = |ours: &Option<String>, theirs: &Option<String>| ours.clone().filter(|_| identity.started).or(theirs.clone());
     let server = ServerIdentity {
         model: redactor.without_home(&told.model),
-        weights: weights.as_deref().map(|name| redactor.without_home(name)),
-        model_sha256: known.model_sha256.clone().filter(|_| hashed_here).or(told.model_sha256.clone()),
+        weights: ours_or(&known.weights, &told.weights).map(|name| redactor.without_home(&name)),
+        model_sha256: ours_or(&known.model_sha256, &told.model_sha256),
         drafting: told.drafting.as_deref().map(|name| redactor.without_home(name)),
         context_tokens: told.context_tokens.or(known.context_tokens),
         ..told.clone()
@@ -120,8 +118,9 @@ fn find_program(arm: &Arm, resolved: &Resolved) -> Result<(Ready, ArmIdentity)> 
         "this bench was built without its engine\n  help: build it with the default features, or name a URL or a preset"
     );
     let name = launcher.launch(0, Path::new(""))?.argv.swap_remove(0);
+    let how = launcher.preset.install.as_ref().map(|command| format!(" ({command})")).unwrap_or_default();
     let program = host::find_program(&name)
-        .with_context(|| format!("cannot find the program `{name}`\n  help: install it, or give its path as `bin`"))?;
+        .with_context(|| format!("cannot find the program `{name}`\n  help: install it{how}, or give its path as `bin`"))?;
     let identity = ArmIdentity {
         name: arm.name.clone(),
         started: true,
@@ -211,6 +210,10 @@ impl Launcher {
         } else if Path::new(&name).is_file() {
             hashed(&name)?
         } else {
+            let is_path = name.starts_with(['/', '.']) || name.ends_with(".gguf");
+            ensure!(!is_path || !self.command.is_empty() || Path::new(&name).exists(), "the model `{name}` does not exist");
+            let folder = Path::new(&name).file_name().filter(|_| is_path);
+            identity.server.weights = Some(folder.map_or(name.clone(), |folder| folder.to_string_lossy().into_owned()));
             return Ok(());
         };
         identity.server.weights = path.file_stem().map(|stem| stem.to_string_lossy().into_owned());

@@ -10,13 +10,13 @@ use super::arm::Ready;
 use super::seed;
 use crate::host::Process;
 use crate::plan::{Arm, Resolved};
-use crate::preset;
+use crate::preset::{self, LaunchValues};
 use crate::store::Generated;
 use crate::workload::{Case, Padding};
 
 pub struct Generator<'a> {
     template: Vec<String>,
-    model: &'a str,
+    model: Option<&'a str>,
     env: &'a BTreeMap<String, String>,
 }
 
@@ -28,19 +28,14 @@ impl<'a> Generator<'a> {
             Ready::Attached(_) => (None, arm.model.as_deref()),
         };
         let template = arm.generate.clone().or(presets).filter(|template| !template.is_empty())?;
-        Some(Self { template, model: model.unwrap_or_default(), env: &arm.env })
+        Some(Self { template, model, env: &arm.env })
     }
 
     pub async fn run(&self, case: &Case, log: &Path, resolved: &Resolved) -> Result<Generated> {
         let prompt = case.prompt(&seed::unique_marker(), Padding { seed: 0, bytes: 0 });
         let texts: Vec<&str> = prompt.messages.iter().filter_map(|message| message["content"].as_str()).collect();
-        // The prompt goes in last, so that braces in it stay text.
-        let fill = |word: &String| {
-            word.replace("{model}", self.model)
-                .replace("{max_tokens}", &case.info.max_tokens.to_string())
-                .replace("{prompt}", &texts.join("\n\n"))
-        };
-        let argv: Vec<String> = self.template.iter().map(fill).collect();
+        let values = LaunchValues { model: self.model.map(str::to_owned), ..Default::default() };
+        let argv = preset::expand_generate(&self.template, &values, &texts.join("\n\n"), case.info.max_tokens)?;
         let redactor = resolved.redactor.clone();
         let mut process = Process::spawn(&argv, self.env, log, move |line| redactor.text(line))?;
         let started = Instant::now();

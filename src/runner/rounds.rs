@@ -156,9 +156,9 @@ impl<'a> Rounds<'a> {
             Some(cache) => cache,
             None => Arc::new(TempDir::with_prefix("bench-cache-").context("cannot create its cache directory")?),
         };
-        let server = Server::start(launcher, cache, &self.runner.writer.log(name), &self.runner.resolved).await?;
-        let start = Start { round, load_s: server.load_time.as_secs_f64(), memory_mib: host::memory_mib(server.process.pid()), idle };
-        Ok((Live { sender: server.sender.clone(), server: Some(server) }, Some(start)))
+        let (server, sender, load_time) = Server::start(launcher, cache, &self.runner.writer.log(name), &self.runner.resolved).await?;
+        let start = Start { round, load_s: load_time.as_secs_f64(), memory_mib: server.pid().and_then(host::memory_mib), idle };
+        Ok((Live { sender, server: Some(server) }, Some(start)))
     }
 
     /// Returns whether the machine became idle, if the plan asks to wait for that.
@@ -276,7 +276,7 @@ impl<'a> Rounds<'a> {
     }
 
     async fn measure(&mut self, arm: usize, requests: Vec<Pending>, load: &Load) -> Result<()> {
-        let Some(live) = self.live.get_mut(&arm) else { return Ok(()) };
+        let Some(live) = self.live.get(&arm) else { return Ok(()) };
         let Runner { resolved, writer, .. } = &mut *self.runner;
         let mut failures = Vec::new();
         let save = |mut record: Record| {
@@ -286,14 +286,14 @@ impl<'a> Rounds<'a> {
             }
             writer.append(&record)
         };
-        let engine = live.server.as_ref().map(|server| server.process.pid());
+        let engine = live.server.as_ref().and_then(Server::pid);
         batch::run(&live.sender.client, requests, load, (&self.sampler, engine), save).await?;
 
         let failed = !failures.is_empty();
         if let Some(message) = failures.into_iter().find(|message| self.shown.insert(message.clone())) {
             self.progress.note(&message);
         }
-        if let Some(server) = &mut live.server
+        if let Some(server) = &live.server
             && let Err(error) = server.check_alive(failed).await
         {
             self.fail(arm, error)?;

@@ -1,10 +1,11 @@
 //! A server that bench started: from its launch to its first reply, and to its end.
 
 use std::path::Path;
+use std::process::{Command, ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use serde_json::json;
 use tempfile::TempDir;
 use tokio::time::{sleep, timeout};
@@ -14,6 +15,7 @@ use super::request::Sender;
 use super::seed;
 use crate::host::{self, Process};
 use crate::plan::{Redactor, Resolved};
+use crate::preset::Launch;
 use crate::wire::{self, Client, Endpoint};
 use crate::workload::Prompt;
 
@@ -22,74 +24,102 @@ const LOG_LINES_SHOWN: usize = 12;
 
 /// Dropping it stops the whole process group.
 pub struct Server {
-    pub sender: Sender,
-    argv: Vec<String>,
-    pub load_time: Duration,
-    pub process: Process,
-    /// Last, so that it outlives the process. A restart hands it on.
+    launch: Launch,
+    process: Process,
+    /// After `process`, so that it outlives it. A restart hands it on.
     pub cache: Arc<TempDir>,
 }
 
 impl Server {
-    pub async fn start(launcher: &Launcher, cache: Arc<TempDir>, log: &Path, resolved: &Resolved) -> Result<Self> {
+    /// Returns once it has completed a request, with the time that this took.
+    pub async fn start(
+        launcher: &Launcher,
+        cache: Arc<TempDir>,
+        log: &Path,
+        resolved: &Resolved,
+    ) -> Result<(Self, Sender, Duration)> {
         let port = host::free_port().context("cannot find a free port")?;
         let launch = launcher.launch(port, cache.path())?;
         let redactor = resolved.redactor.clone();
         let launched = Instant::now();
-        let mut process = Process::spawn(&launch.argv, &launch.env, log, move |line| redactor.text(line))?;
+        let process = Process::spawn(&launch.argv, &launch.env, log, move |line| redactor.text(line))?;
+        let server = Self { launch, process, cache };
 
         let patience = resolved.plan.start_timeout.unwrap_or(resolved.plan.timeout.clamp(15.0, 1800.0));
-        let ready = timeout(Duration::from_secs_f64(patience), first_reply(launcher, &mut process, port, resolved)).await;
+        let ready = timeout(Duration::from_secs_f64(patience), server.first_reply(launcher, port, resolved)).await;
         let too_slow = |_| anyhow!("it did not answer within {patience} s\n  help: raise `start_timeout` in a plan");
         match ready.map_err(too_slow).flatten() {
-            Ok(sender) => Ok(Self { sender, argv: launch.argv, load_time: launched.elapsed(), process, cache }),
-            Err(error) => Err(with_log(error, &mut process)),
+            Ok((sender, import_time)) => Ok((server, sender, launched.elapsed() - import_time)),
+            Err(error) => Err(server.with_log(error)),
         }
     }
 
-    /// The launch command, without what differs from one start to the next.
-    pub fn shown_command(&self, redactor: &Redactor) -> Vec<String> {
-        let cache = self.cache.path().to_string_lossy();
-        self.argv.iter().map(|word| redactor.text(&word.replace(&*cache, "{cache_dir}"))).collect()
+    /// The root of the processes that hold the model; unknown if the launcher handed over to a daemon.
+    pub fn pid(&self) -> Option<u32> {
+        self.launch.stop.is_empty().then(|| self.process.pid())
     }
 
-    /// An error with the end of the log, if the process has ended.
-    pub async fn check_alive(&mut self, after_failure: bool) -> Result<()> {
+    /// The launch command, without the directory that differs from one start to the next.
+    pub fn shown_command(&self, redactor: &Redactor) -> Vec<String> {
+        let cache = self.cache.path().to_string_lossy();
+        self.launch.argv.iter().map(|word| redactor.text(&word.replace(&*cache, "{cache_dir}"))).collect()
+    }
+
+    /// An error with the end of the log, if it has died.
+    pub async fn check_alive(&self, after_failure: bool) -> Result<()> {
         if after_failure {
             // Its sockets close a moment before its exit can be seen.
             sleep(4 * POLL_INTERVAL).await;
         }
-        match self.process.exited() {
-            Some(status) => Err(with_log(anyhow!("its server died ({status})"), &mut self.process)),
-            None => Ok(()),
+        self.death().map_or(Ok(()), |status| Err(self.with_log(anyhow!("its server died ({status})"))))
+    }
+
+    fn death(&self) -> Option<ExitStatus> {
+        self.process.exited().filter(|status| self.pid().is_some() || !status.success())
+    }
+
+    /// A health route may answer while the model still loads, so only a real completion counts. Also returns the
+    /// time spent importing the model, which is no part of loading it.
+    async fn first_reply(&self, launcher: &Launcher, port: u16, resolved: &Resolved) -> Result<(Sender, Duration)> {
+        let endpoint = Endpoint::parse(&format!("http://127.0.0.1:{port}"), launcher.api_key.clone())?;
+        loop {
+            let ready = wire::is_ready(&endpoint, &launcher.preset).await;
+            if let Some(status) = self.death() {
+                bail!("its server ended before it was ready ({status})");
+            } else if ready {
+                break;
+            }
+            sleep(POLL_INTERVAL).await;
         }
+        ensure!(
+            self.pid().is_none() || self.process.owns_port(port) != Some(false),
+            "port {port} is held by a process that bench did not start, so it is not measured"
+        );
+        let importing = Instant::now();
+        self.launch.set_up().await?;
+        let import_time = self.pid().map(|_| importing.elapsed()).unwrap_or_default();
+
+        let (dialect, model) = (launcher.dialect.as_deref(), self.launch.model.as_deref());
+        let silence = Duration::from_secs_f64(resolved.plan.timeout);
+        let client = Client::connect(endpoint, &resolved.presets, dialect, model, silence).await?;
+        let mut sender = Sender { client, extra: launcher.extra.clone(), shares_markers: false };
+        let hello = json!({"role": "user", "content": format!("{} Hello.", seed::unique_marker())});
+        sender.ask(&Prompt { messages: vec![hello], tools: Vec::new() }, 2).await.context("its first request failed")?;
+        sender.client.refresh_identity().await;
+        Ok((sender, import_time))
+    }
+
+    fn with_log(&self, error: Error) -> Error {
+        let lines: String = self.process.log_tail(LOG_LINES_SHOWN).lines().map(|line| format!("\n    {line}")).collect();
+        if lines.is_empty() { error } else { anyhow!("{error:#}\n  its log ends:{lines}") }
     }
 }
 
-/// A health route may answer while the model still loads, so only a real completion counts.
-async fn first_reply(launcher: &Launcher, process: &mut Process, port: u16, resolved: &Resolved) -> Result<Sender> {
-    let endpoint = Endpoint::parse(&format!("http://127.0.0.1:{port}"), launcher.api_key.clone())?;
-    while !wire::is_ready(&endpoint, &launcher.preset).await {
-        if let Some(status) = process.exited() {
-            bail!("its server ended before it was ready ({status})");
+impl Drop for Server {
+    fn drop(&mut self) {
+        if let Some((program, arguments)) = self.launch.stop.split_first() {
+            let mut stop = Command::new(program);
+            let _ = stop.args(arguments).envs(&self.launch.env).stdin(Stdio::null()).output();
         }
-        sleep(POLL_INTERVAL).await;
     }
-    ensure!(
-        process.owns_port(port) != Some(false),
-        "port {port} is held by a process that bench did not start, so it is not measured"
-    );
-    let silence = Duration::from_secs_f64(resolved.plan.timeout);
-    let client = Client::connect(endpoint, &resolved.presets, launcher.dialect.as_deref(), None, silence).await?;
-    let mut sender = Sender { client, extra: launcher.extra.clone(), shares_markers: false };
-    let hello = json!({"role": "user", "content": format!("{} Hello.", seed::unique_marker())});
-    sender.ask(&Prompt { messages: vec![hello], tools: Vec::new() }, 2).await.context("its first request failed")?;
-    sender.client.refresh_identity().await;
-    Ok(sender)
-}
-
-fn with_log(error: anyhow::Error, process: &mut Process) -> anyhow::Error {
-    process.stop();
-    let lines: String = process.log_tail(LOG_LINES_SHOWN).lines().map(|line| format!("\n    {line}")).collect();
-    if lines.is_empty() { error } else { anyhow!("{error:#}\n  its log ends:{lines}") }
 }
