@@ -202,6 +202,7 @@ fn load_cases(plan: &Plan, origin: &Origin) -> Result<(Vec<WorkloadIdentity>, Ve
             "two workloads are named `{}`\n  help: give each once, or rename a file",
             workload.name
         );
+        workload.warnings.iter().for_each(|warning| text::note(&format!("warning: {warning}")));
         identities.push(WorkloadIdentity { name: workload.name, sha256: workload.sha256 });
         cases.extend(workload.cases);
     }

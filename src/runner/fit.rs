@@ -18,17 +18,12 @@ pub fn model_key(arm: &Arm) -> &str {
     arm.labels.model.as_deref().unwrap_or_default()
 }
 
-/// The turns of a conversation share their padding.
-pub fn case_key(case: &Case) -> String {
-    format!("{}/{}", case.info.workload, case.info.conversation.as_ref().unwrap_or(&case.info.id))
-}
-
 /// The bytes of padding that a case gets; null until it has been sized.
 pub fn padding(manifest: &Manifest, model: &str, case: &Case) -> Option<usize> {
     if !case.needs_sizing() {
         return Some(0);
     }
-    manifest.padding.get(model)?.get(&case_key(case)).copied()
+    manifest.padding.get(model)?.get(&case.sizing_key()).copied()
 }
 
 #[derive(Default)]
@@ -57,7 +52,7 @@ impl Sizer {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(slot) => slot.insert(Calibration::measure(case, seed, probe).await?),
         };
-        Ok(calibration.bytes_for(case))
+        calibration.bytes_for(case)
     }
 }
 

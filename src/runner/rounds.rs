@@ -205,7 +205,7 @@ impl<'a> Rounds<'a> {
             let senders: Vec<&Sender> = peers.map(|(_, live)| &live.sender).collect();
             match self.sizer.size(case, model, manifest.seed, &senders).await {
                 Ok(bytes) => {
-                    manifest.padding.entry(model.to_owned()).or_default().insert(fit::case_key(case), bytes);
+                    manifest.padding.entry(model.to_owned()).or_default().insert(case.sizing_key(), bytes);
                     self.save()?;
                 }
                 Err(error) => {
