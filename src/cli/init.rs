@@ -28,8 +28,12 @@ pub fn run(args: Args) -> Result<Exit> {
     let plan = example(&args.example)?;
     let place = args.file.display();
     match File::create_new(&args.file) {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => bail!("{place} exists already\n  help: name another file"),
-        file => file.and_then(|mut file| file.write_all(plan.as_bytes())).with_context(|| format!("cannot write {place}"))?,
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+            bail!("{place} exists already\n  help: name another file")
+        }
+        file => file
+            .and_then(|mut file| file.write_all(plan.as_bytes()))
+            .with_context(|| format!("cannot write {place}"))?,
     }
     super::note(&format!("Wrote {place}. Edit its arms, then: bench run {place}"));
     Ok(Exit::Done)

@@ -24,7 +24,8 @@ impl FromStr for Arm {
         for (key, value) in pairs {
             set(&mut table, key, value).with_context(|| format!("--arm {name}, key `{key}`"))?;
         }
-        serde_json::from_value(table).map_err(|error| anyhow!("--arm {name}: {}", text::with_suggestion(&error.to_string())))
+        serde_json::from_value(table)
+            .map_err(|error| anyhow!("--arm {name}: {}", text::with_suggestion(&error.to_string())))
     }
 }
 
@@ -52,7 +53,8 @@ fn pairs(flag: &str) -> Vec<(&str, &str)> {
 fn pair(piece: &str) -> Option<(&str, &str)> {
     let (key, value) = piece.split_once('=')?;
     let key = key.trim();
-    let is_key = key.starts_with(char::is_alphanumeric) && key.chars().all(|c| c.is_alphanumeric() || "_.-+".contains(c));
+    let is_key =
+        key.starts_with(char::is_alphanumeric) && key.chars().all(|c| c.is_alphanumeric() || "_.-+".contains(c));
     is_key.then_some((key, value.trim()))
 }
 
@@ -110,7 +112,8 @@ mod tests {
 
     #[test]
     fn commas_inside_values_do_not_split() {
-        let flag = r#"a=llama.cpp,args=--spec-type a,b -t '1 2',request={"stop":["x,y=z"],"n":1},request.top_k=1,set=s"#;
+        let flag =
+            r#"a=llama.cpp,args=--spec-type a,b -t '1 2',request={"stop":["x,y=z"],"n":1},request.top_k=1,set=s"#;
         let arm: Arm = flag.parse().unwrap();
         assert_eq!(arm.args, ["--spec-type", "a,b", "-t", "1 2"]);
         assert_eq!(Value::from(arm.request), json!({"stop": ["x,y=z"], "n": 1, "top_k": 1}));

@@ -34,7 +34,11 @@ pub struct Shard {
 impl Shard {
     /// Units are dealt out in turn, so that long neighbours go to different machines.
     fn units(self, cases: &[CaseInfo]) -> Vec<Unit> {
-        units(cases).into_iter().skip(self.index.saturating_sub(1) as usize).step_by(self.count.max(1) as usize).collect()
+        units(cases)
+            .into_iter()
+            .skip(self.index.saturating_sub(1) as usize)
+            .step_by(self.count.max(1) as usize)
+            .collect()
     }
 
     /// This shard's share of a plan's cases.
@@ -82,7 +86,8 @@ impl Schedule {
         let turn = round as usize - 1;
         let units = self.units.iter().cloned();
         if self.case_by_case {
-            let pass = |(at, unit): (usize, Unit)| self.order(turn + at).into_iter().map(move |arm| (arm, unit.clone()));
+            let pass =
+                |(at, unit): (usize, Unit)| self.order(turn + at).into_iter().map(move |arm| (arm, unit.clone()));
             return vec![Block { round, arms: self.order(turn), steps: units.enumerate().flat_map(pass).collect() }];
         }
         let alone = |arm| Block { round, arms: vec![arm], steps: units.clone().map(|unit| (arm, unit)).collect() };

@@ -139,7 +139,8 @@ fn check_arms(plan: &Plan, presets: &Presets, origin: &Origin) -> Result<()> {
 
 fn check_name(name: &str) -> Result<()> {
     ensure!(!name.is_empty(), "an arm has no name\n  help: add name = \"...\" to its [[arm]] table");
-    let plain = name.starts_with(char::is_alphanumeric) && name.chars().all(|c| c.is_alphanumeric() || "_.-+".contains(c));
+    let plain =
+        name.starts_with(char::is_alphanumeric) && name.chars().all(|c| c.is_alphanumeric() || "_.-+".contains(c));
     ensure!(
         plain && name.len() <= 64,
         "`{}` cannot name an arm\n  help: use up to 64 letters, digits and `_.-+`, and put any other text in `labels`",
@@ -172,7 +173,10 @@ fn check_arm(arm: &Arm, presets: &Presets) -> Result<()> {
         }
         Target::Preset(name) => {
             presets.get(name).map_err(|error| anyhow!("{error:#}\n  help: a URL needs a port or http://"))?;
-            ensure!(arm.command.is_empty(), "it has both a preset and a `command`\n  help: set dialect = \"{name}\" instead");
+            ensure!(
+                arm.command.is_empty(),
+                "it has both a preset and a `command`\n  help: set dialect = \"{name}\" instead"
+            );
         }
         Target::Command => {
             ensure!(!arm.command.is_empty(), "it needs a `target` (a URL, `builtin` or a preset) or a `command`");
@@ -217,7 +221,11 @@ fn select(cases: Vec<Case>, only: &[String], origin: &Origin) -> Result<Vec<Case
     let names = |case: &Case, name: &String| [&case.info.id, &case.info.task].contains(&name);
     if let Some(unknown) = only.iter().find(|name| !cases.iter().any(|case| names(case, name))) {
         let ids = cases.iter().map(|case| &case.info.id);
-        return Err(origin.blame("only", unknown, anyhow!("no case is named `{unknown}`; {}", text::suggest(unknown, ids))));
+        return Err(origin.blame(
+            "only",
+            unknown,
+            anyhow!("no case is named `{unknown}`; {}", text::suggest(unknown, ids)),
+        ));
     }
     let mut kept: Vec<Case> = Vec::new();
     for case in cases.into_iter().rev() {

@@ -26,7 +26,9 @@ impl Redactor {
             inherited.filter_map(|(_, value)| value.into_string().ok()).filter(|value| value.len() >= 8).collect();
         collect(&serde_json::json!([plan.request, plan.preset]), &mut secrets);
         for arm in &plan.arms {
-            secrets.extend(arm.api_key_env.iter().filter_map(|name| std::env::var(name).ok()).map(|key| key.trim().into()));
+            secrets.extend(
+                arm.api_key_env.iter().filter_map(|name| std::env::var(name).ok()).map(|key| key.trim().into()),
+            );
             let lists = (&arm.args, &arm.command, &arm.generate);
             collect(&serde_json::json!([arm.target, arm.request, arm.env, lists]), &mut secrets);
         }
@@ -101,7 +103,17 @@ impl Plan {
 /// `HF_TOKEN` and `--api-key`, but not `--max-tokens`.
 fn names_a_secret(name: &str) -> bool {
     const LAST_WORDS: [&str; 11] = [
-        "key", "keys", "apikey", "token", "secret", "password", "passwd", "auth", "authorization", "credentials", "sig",
+        "key",
+        "keys",
+        "apikey",
+        "token",
+        "secret",
+        "password",
+        "passwd",
+        "auth",
+        "authorization",
+        "credentials",
+        "sig",
     ];
     name.rsplit(['_', '-', '.']).next().is_some_and(|word| LAST_WORDS.contains(&word.to_lowercase().as_str()))
 }
@@ -110,7 +122,8 @@ fn names_a_secret(name: &str) -> bool {
 fn collect(value: &Value, secrets: &mut Vec<String>) {
     match value {
         Value::String(text) => {
-            secrets.extend(text.split_once('=').filter(|(name, _)| names_a_secret(name)).map(|(_, value)| value.into()));
+            secrets
+                .extend(text.split_once('=').filter(|(name, _)| names_a_secret(name)).map(|(_, value)| value.into()));
             secrets.extend(in_url(text));
         }
         Value::Array(items) => {

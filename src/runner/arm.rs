@@ -34,7 +34,10 @@ pub struct Launcher {
 
 /// Returns each arm with what is known of it so far. Cheap checks come first, downloads last.
 pub async fn prepare(resolved: &Resolved) -> Result<Vec<(Ready, ArmIdentity)>> {
-    let in_flight = resolved.cases.iter().map(|case| if case.info.rate.is_some() { case.info.requests } else { case.info.concurrency });
+    let in_flight = resolved
+        .cases
+        .iter()
+        .map(|case| if case.info.rate.is_some() { case.info.requests } else { case.info.concurrency });
     host::raise_open_file_limit(in_flight.max().unwrap_or(1))?;
     let mut arms = Vec::new();
     for arm in &resolved.plan.arms {
@@ -65,7 +68,8 @@ pub fn check_launches(resolved: &Resolved) -> Result<()> {
 /// Notes what an arm's server says of itself. What bench knows of the model's file stands.
 pub fn observe(identity: &mut ArmIdentity, told: &ServerIdentity, redactor: &Redactor) -> Result<()> {
     let known = &identity.server;
-    let ours_or = |ours: &Option<String>, theirs: &Option<String>| ours.clone().filter(|_| identity.started).or(theirs.clone());
+    let ours_or =
+        |ours: &Option<String>, theirs: &Option<String>| ours.clone().filter(|_| identity.started).or(theirs.clone());
     let server = ServerIdentity {
         model: redactor.without_home(&told.model),
         weights: ours_or(&known.weights, &told.weights).map(|name| redactor.without_home(&name)),
@@ -88,7 +92,9 @@ pub fn check_unchanged(before: &ArmIdentity, now: &ArmIdentity) -> Result<()> {
     };
     for ((what, before), (_, now)) in facts(before).into_iter().zip(facts(now)) {
         if let Some((before, now)) = before.zip(now).filter(|(before, now)| before != now) {
-            bail!("its {what} has changed during the run, from {before} to {now}\n  help: restore it, or start a new run");
+            bail!(
+                "its {what} has changed during the run, from {before} to {now}\n  help: restore it, or start a new run"
+            );
         }
     }
     Ok(())
@@ -98,12 +104,14 @@ async fn attach(arm: &Arm, url: &str, resolved: &Resolved) -> Result<(Ready, Arm
     let plan = &resolved.plan;
     let endpoint = Endpoint::parse(url, api_key(arm)?)?;
     let same_server = |other: &&Arm| {
-        other.is_attached() && Endpoint::parse(&other.target, None).is_ok_and(|theirs| theirs.origin() == endpoint.origin())
+        other.is_attached()
+            && Endpoint::parse(&other.target, None).is_ok_and(|theirs| theirs.origin() == endpoint.origin())
     };
     let shares_markers = plan.seed.is_some() || plan.arms.iter().filter(same_server).count() > 1;
     let url = Some(endpoint.display_url());
     let silence = Duration::from_secs_f64(plan.timeout);
-    let client = Client::connect(endpoint, &resolved.presets, arm.dialect.as_deref(), arm.model.as_deref(), silence).await?;
+    let client =
+        Client::connect(endpoint, &resolved.presets, arm.dialect.as_deref(), arm.model.as_deref(), silence).await?;
     let draft = arm.draft.as_deref().map(|draft| resolved.redactor.without_home(draft));
     let mut identity = ArmIdentity { name: arm.name.clone(), url, draft, ..Default::default() };
     observe(&mut identity, client.identity(), &resolved.redactor)?;
@@ -119,8 +127,9 @@ fn find_program(arm: &Arm, resolved: &Resolved) -> Result<(Ready, ArmIdentity)> 
     );
     let name = launcher.launch(0, Path::new(""))?.argv.swap_remove(0);
     let how = launcher.preset.install.as_ref().map(|command| format!(" ({command})")).unwrap_or_default();
-    let program = host::find_program(&name)
-        .with_context(|| format!("cannot find the program `{name}`\n  help: install it{how}, or give its path as `bin`"))?;
+    let program = host::find_program(&name).with_context(|| {
+        format!("cannot find the program `{name}`\n  help: install it{how}, or give its path as `bin`")
+    })?;
     let identity = ArmIdentity {
         name: arm.name.clone(),
         started: true,
@@ -211,7 +220,10 @@ impl Launcher {
             hashed(&name)?
         } else {
             let is_path = name.starts_with(['/', '.']) || name.ends_with(".gguf");
-            ensure!(!is_path || !self.command.is_empty() || Path::new(&name).exists(), "the model `{name}` does not exist");
+            ensure!(
+                !is_path || !self.command.is_empty() || Path::new(&name).exists(),
+                "the model `{name}` does not exist"
+            );
             let folder = Path::new(&name).file_name().filter(|_| is_path);
             identity.server.weights = Some(folder.map_or(name.clone(), |folder| folder.to_string_lossy().into_owned()));
             return Ok(());
@@ -240,7 +252,10 @@ fn gguf(name: &str) -> Result<(PathBuf, String)> {
 
 #[cfg(not(feature = "engine"))]
 fn gguf(name: &str) -> Result<(PathBuf, String)> {
-    ensure!(Path::new(name).is_file(), "no model file `{name}`\n  help: name a GGUF file; a bench built without its engine fetches none");
+    ensure!(
+        Path::new(name).is_file(),
+        "no model file `{name}`\n  help: name a GGUF file; a bench built without its engine fetches none"
+    );
     hashed(name)
 }
 

@@ -52,7 +52,13 @@ pub async fn run(
         None => None,
     };
     let (running_peak, waiting_peak) = peaks.get();
-    let batch = Batch { draft: counters.unwrap_or_default(), running_peak, waiting_peak, client_lag_ns: nanos(lag.get()), host };
+    let batch = Batch {
+        draft: counters.unwrap_or_default(),
+        running_peak,
+        waiting_peak,
+        client_lag_ns: nanos(lag.get()),
+        host,
+    };
     last.map_or(Ok(()), |last| save(Record { batch: Some(batch), ..last }))
 }
 

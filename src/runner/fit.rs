@@ -39,7 +39,8 @@ impl Sizer {
         let bare = case.prompt(&marker, Padding { seed, bytes: 0 });
         for Sender { client, .. } in senders {
             if client.count_tokens(&bare).await.is_some() {
-                let count = async |prompt: &Prompt| client.count_tokens(prompt).await.context("the tokenize route failed");
+                let count =
+                    async |prompt: &Prompt| client.count_tokens(prompt).await.context("the tokenize route failed");
                 return sizing::by_counting(case, seed, &marker, count).await;
             }
         }
@@ -48,10 +49,11 @@ impl Sizer {
             let count = sender.ask(prompt, 1).await?.usage.prompt_tokens;
             count.context("the server reports no token counts, so no prompt can be brought to a length")
         };
-        let calibration = match self.calibrations.entry([model, &case.info.workload, &case.info.task].map(str::to_owned)) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(slot) => slot.insert(Calibration::measure(case, seed, probe).await?),
-        };
+        let calibration =
+            match self.calibrations.entry([model, &case.info.workload, &case.info.task].map(str::to_owned)) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(slot) => slot.insert(Calibration::measure(case, seed, probe).await?),
+            };
         calibration.bytes_for(case)
     }
 }
@@ -62,7 +64,12 @@ pub fn exceeds_by_name(case: &Case, context: Option<u64>) -> Option<String> {
 }
 
 /// Why a context cannot hold a case. Where nothing can be counted, the server's own refusal decides.
-pub async fn exceeds(case: &Case, prompt: impl FnOnce() -> Prompt, client: &Client, context: Option<u64>) -> Option<String> {
+pub async fn exceeds(
+    case: &Case,
+    prompt: impl FnOnce() -> Prompt,
+    client: &Client,
+    context: Option<u64>,
+) -> Option<String> {
     if let Some(reason) = exceeds_by_name(case, context) {
         return Some(reason);
     }
@@ -71,7 +78,7 @@ pub async fn exceeds(case: &Case, prompt: impl FnOnce() -> Prompt, client: &Clie
 }
 
 fn too_long(prompt_tokens: u64, case: &Case, context: u64) -> Option<String> {
-    let reply = case.reply_room();
+    let reply = u64::from(case.info.max_tokens);
     (prompt_tokens + reply > context)
         .then(|| format!("{prompt_tokens} prompt tokens and {reply} for the reply do not fit a context of {context}"))
 }

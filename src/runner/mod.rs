@@ -120,7 +120,8 @@ impl Runner {
 
 fn check_same_plan(resolved: &Resolved, manifest: &Manifest) -> Result<()> {
     let help = "help: give --resume alone or with the same plan and flags, or start a new run";
-    let (before, now) = (serde_json::to_value(&manifest.plan)?, serde_json::to_value(resolved.redactor.plan(&resolved.plan))?);
+    let (before, now) =
+        (serde_json::to_value(&manifest.plan)?, serde_json::to_value(resolved.redactor.plan(&resolved.plan))?);
     let changed = before.as_object().into_iter().flatten().find(|(key, value)| now[key.as_str()] != **value);
     if let Some((key, _)) = changed {
         anyhow::bail!("the plan has changed, in `{key}`\n  {help}");

@@ -71,6 +71,9 @@ fn state(done: u64, total: u64, elapsed: Duration) -> String {
     let percent = (100 * done).checked_div(total).unwrap_or(0);
     match done {
         0 => format!("{percent}%"),
-        _ => format!("{percent}%, about {} left", HumanDuration(elapsed.mul_f64(total.saturating_sub(done) as f64 / done as f64))),
+        _ => format!(
+            "{percent}%, about {} left",
+            HumanDuration(elapsed.mul_f64(total.saturating_sub(done) as f64 / done as f64))
+        ),
     }
 }

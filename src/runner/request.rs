@@ -66,7 +66,8 @@ impl Sender {
 fn abridge(value: &mut Value) {
     match value {
         Value::String(text) if text.len() > LONGEST_KEPT_STRING => {
-            let middle = text.floor_char_boundary(KEPT_AT_EACH_END)..text.floor_char_boundary(text.len() - KEPT_AT_EACH_END);
+            let middle =
+                text.floor_char_boundary(KEPT_AT_EACH_END)..text.floor_char_boundary(text.len() - KEPT_AT_EACH_END);
             let notice = format!("\n[… {} bytes left out …]\n", middle.len());
             text.replace_range(middle, &notice);
             text.shrink_to_fit();

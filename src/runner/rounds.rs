@@ -51,7 +51,8 @@ impl<'a> Rounds<'a> {
         let mut first = 1;
         loop {
             let rounds = first..=self.runner.manifest.rounds;
-            self.progress.expect(rounds.clone().flat_map(|round| self.blocks(round)).map(|block| self.work(&block.steps)).sum());
+            self.progress
+                .expect(rounds.clone().flat_map(|round| self.blocks(round)).map(|block| self.work(&block.steps)).sum());
             for round in rounds {
                 for block in self.blocks(round) {
                     self.run_block(block).await?;
@@ -89,14 +90,21 @@ impl<'a> Rounds<'a> {
     /// In decoded tokens, of which one costs about as much as eight of the prompt.
     fn work(&self, steps: &[(usize, Unit)]) -> u64 {
         let cases = steps.iter().flat_map(|(_, unit)| &self.runner.resolved.cases[unit.clone()]);
-        cases.map(|case| (case.estimated_prompt_tokens() / 8 + u64::from(case.info.max_tokens)) * u64::from(case.info.requests)).sum()
+        cases
+            .map(|case| {
+                (case.estimated_prompt_tokens() / 8 + u64::from(case.info.max_tokens)) * u64::from(case.info.requests)
+            })
+            .sum()
     }
 
     /// A shard sees too little of the plan to decide.
     fn next_look(&self) -> Result<Option<u32>> {
-        let Some(policy) = self.plan().gate.as_ref().filter(|_| self.runner.manifest.shard.is_none()) else { return Ok(None) };
+        let Some(policy) = self.plan().gate.as_ref().filter(|_| self.runner.manifest.shard.is_none()) else {
+            return Ok(None);
+        };
         let summary = Run::open(self.runner.writer.dir())?.summarize()?;
-        Ok(gate::next_rounds(policy, self.plan().rounds(), &summary).filter(|&rounds| rounds > self.runner.manifest.rounds))
+        Ok(gate::next_rounds(policy, self.plan().rounds(), &summary)
+            .filter(|&rounds| rounds > self.runner.manifest.rounds))
     }
 
     async fn run_block(&mut self, block: Block) -> Result<()> {
@@ -148,7 +156,13 @@ impl<'a> Rounds<'a> {
         }
     }
 
-    async fn start(&self, arm: usize, launcher: &Launcher, round: u32, cache: Option<Arc<TempDir>>) -> Result<(Live, Option<Start>)> {
+    async fn start(
+        &self,
+        arm: usize,
+        launcher: &Launcher,
+        round: u32,
+        cache: Option<Arc<TempDir>>,
+    ) -> Result<(Live, Option<Start>)> {
         let name = &self.plan().arms[arm].name;
         let idle = self.rest(name).await;
         self.progress.doing(format!("starting {name}"));
@@ -156,8 +170,10 @@ impl<'a> Rounds<'a> {
             Some(cache) => cache,
             None => Arc::new(TempDir::with_prefix("bench-cache-").context("cannot create its cache directory")?),
         };
-        let (server, sender, load_time) = Server::start(launcher, cache, &self.runner.writer.log(name), &self.runner.resolved).await?;
-        let start = Start { round, load_s: load_time.as_secs_f64(), memory_mib: server.pid().and_then(host::memory_mib), idle };
+        let (server, sender, load_time) =
+            Server::start(launcher, cache, &self.runner.writer.log(name), &self.runner.resolved).await?;
+        let start =
+            Start { round, load_s: load_time.as_secs_f64(), memory_mib: server.pid().and_then(host::memory_mib), idle };
         Ok((Live { sender, server: Some(server) }, Some(start)))
     }
 
@@ -243,7 +259,14 @@ impl<'a> Rounds<'a> {
     async fn run_case(&mut self, arm: usize, case: &Case, round: u32, attempt: u32) -> Result<()> {
         let info = &case.info;
         let name = self.plan().arms[arm].name.clone();
-        let blank = Record { workload: info.workload.clone(), case: info.id.clone(), arm: name, round, attempt, ..Default::default() };
+        let blank = Record {
+            workload: info.workload.clone(),
+            case: info.id.clone(),
+            arm: name,
+            round,
+            attempt,
+            ..Default::default()
+        };
         let Some(live) = self.live.get(&arm) else { return Ok(()) };
         let Runner { resolved, manifest, .. } = &*self.runner;
         let bytes = fit::padding(manifest, fit::model_key(&resolved.plan.arms[arm]), case);
@@ -257,7 +280,12 @@ impl<'a> Rounds<'a> {
         if let Some(reason) = obstacle {
             let reply = Reply { outcome: Outcome::Skipped { reason }, ..Default::default() };
             let batch_started_ms = jiff::Timestamp::now().as_millisecond();
-            return self.runner.writer.append(&Record { batch_started_ms, reply, batch: Some(Batch::default()), ..blank });
+            return self.runner.writer.append(&Record {
+                batch_started_ms,
+                reply,
+                batch: Some(Batch::default()),
+                ..blank
+            });
         }
         if info.restart {
             let cache = self.live.remove(&arm).and_then(|live| live.server).map(|server| Arc::clone(&server.cache));
@@ -317,7 +345,9 @@ impl<'a> Rounds<'a> {
                 self.progress.doing(format!("{}, {} with no server", spec.name, case.info.id));
                 match generator.run(case, &writer.log(&spec.name), resolved).await {
                     Ok(rate) => generated.push(rate),
-                    Err(error) => self.progress.note(&format!("warning: arm `{}`: its `generate` command gave no rate: {error:#}", spec.name)),
+                    Err(error) => self
+                        .progress
+                        .note(&format!("warning: arm `{}`: its `generate` command gave no rate: {error:#}", spec.name)),
                 }
             }
             self.runner.manifest.arms[arm].generated = generated;

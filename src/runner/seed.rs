@@ -32,7 +32,8 @@ pub fn arrivals(seed: u64, round: u32, case: &CaseInfo) -> Option<Vec<Duration>>
     let rate = case.rate?;
     let mut clock = 0.0;
     let due = |index| {
-        let uniform = (draw(&("arrival", seed, round, &case.workload, &case.id, index)) >> 11) as f64 / (1u64 << 53) as f64;
+        let uniform =
+            (draw(&("arrival", seed, round, &case.workload, &case.id, index)) >> 11) as f64 / (1u64 << 53) as f64;
         let due = Duration::from_secs_f64(clock);
         clock -= (1.0 - uniform).ln() / rate;
         due

@@ -104,13 +104,17 @@ impl Server {
         let client = Client::connect(endpoint, &resolved.presets, dialect, model, silence).await?;
         let mut sender = Sender { client, extra: launcher.extra.clone(), shares_markers: false };
         let hello = json!({"role": "user", "content": format!("{} Hello.", seed::unique_marker())});
-        sender.ask(&Prompt { messages: vec![hello], tools: Vec::new() }, 2).await.context("its first request failed")?;
+        sender
+            .ask(&Prompt { messages: vec![hello], tools: Vec::new() }, 2)
+            .await
+            .context("its first request failed")?;
         sender.client.refresh_identity().await;
         Ok((sender, import_time))
     }
 
     fn with_log(&self, error: Error) -> Error {
-        let lines: String = self.process.log_tail(LOG_LINES_SHOWN).lines().map(|line| format!("\n    {line}")).collect();
+        let lines: String =
+            self.process.log_tail(LOG_LINES_SHOWN).lines().map(|line| format!("\n    {line}")).collect();
         if lines.is_empty() { error } else { anyhow!("{error:#}\n  its log ends:{lines}") }
     }
 }

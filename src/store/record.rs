@@ -62,10 +62,18 @@ pub struct Reply {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "status", rename_all = "snake_case")]
 pub enum Outcome {
-    Complete { finish_reason: String },
-    Failed { kind: Failure, http_status: Option<u16>, message: String },
+    Complete {
+        finish_reason: String,
+    },
+    Failed {
+        kind: Failure,
+        http_status: Option<u16>,
+        message: String,
+    },
     /// The arm cannot take this case, so it is neither a request nor a failure.
-    Skipped { reason: String },
+    Skipped {
+        reason: String,
+    },
 }
 
 impl Default for Outcome {

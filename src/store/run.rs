@@ -112,10 +112,12 @@ impl Run {
 
     /// Visits every record in order, holding one at a time.
     pub fn each_record(&self, mut visit: impl FnMut(Record)) -> Result<()> {
-        self.parts.iter().try_for_each(|part| each_line(&part.dir.join(RECORDS), |record, _| {
- visit(record);
- Ok(())
- }))
+        self.parts.iter().try_for_each(|part| {
+            each_line(&part.dir.join(RECORDS), |record, _| {
+                visit(record);
+                Ok(())
+            })
+        })
     }
 }
 
@@ -129,7 +131,10 @@ impl Part {
         let file = dir.join(MANIFEST);
         let place = dir.display();
         ensure!(dir.exists(), "{place} does not exist\n  help: name a directory that `bench run` wrote");
-        ensure!(file.exists(), "{place} is not a run: it has no {MANIFEST}\n  help: name a directory that `bench run` wrote");
+        ensure!(
+            file.exists(),
+            "{place} is not a run: it has no {MANIFEST}\n  help: name a directory that `bench run` wrote"
+        );
         let json = text::read_file(&file, MANIFEST_LIMIT_MIB)?;
         let damaged = || format!("{} is damaged", file.display());
         let Version { format } = serde_json::from_str(&json).with_context(damaged)?;

@@ -46,7 +46,10 @@ fn a_wrong_plan_names_its_line() {
 fn a_plan_saved_on_windows_finds_files_beside_it_and_yields_to_flags() {
     let (sandbox, server) = (Sandbox::new(), Script::default().start());
     sandbox.write("plans/mine.csv", "id,prompt\nq,Why?\n");
-    let plan = format!("\u{feff}workload = \"mine.csv\"\r\nrounds = 9\r\n[[arm]]\r\nname = \"a\"\r\ntarget = \"{}\"\r\n", server.url());
+    let plan = format!(
+        "\u{feff}workload = \"mine.csv\"\r\nrounds = 9\r\n[[arm]]\r\nname = \"a\"\r\ntarget = \"{}\"\r\n",
+        server.url()
+    );
     sandbox.write("plans/p.toml", plan);
     sandbox.bench("run plans/p.toml --rounds 2 --out run").exits(0);
     assert_eq!(sandbox.json_lines("run/records.jsonl").len(), 2);
@@ -55,7 +58,11 @@ fn a_plan_saved_on_windows_finds_files_beside_it_and_yields_to_flags() {
 #[test]
 fn a_dry_run_counts_the_requests_and_contacts_nothing() {
     let (sandbox, server) = (with_prompts(), Script::default().start());
-    let line = format!("run --arm {} --arm {} --workload two.jsonl --concurrency 1,8 --dry-run", server.arm("a"), server.arm("b"));
+    let line = format!(
+        "run --arm {} --arm {} --workload two.jsonl --concurrency 1,8 --dry-run",
+        server.arm("a"),
+        server.arm("b")
+    );
     sandbox.bench(&line).exits(0).prints("192 requests").prints("round 2: b, a");
     assert!(server.requests().is_empty() && !sandbox.path("results").exists());
 }

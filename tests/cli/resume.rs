@@ -35,7 +35,8 @@ fn stop(mut bench: Child, signal: Signal) -> Option<i32> {
 #[test]
 fn a_killed_run_with_a_torn_line_is_completed_on_cold_prompts() {
     let (sandbox, a, b) = (with_prompts(), Script::default().start(), stalling_at(2));
-    let bench = run_until(&sandbox, &format!("--arm {} --arm {}", a.arm("a"), b.arm("b")), 2, || b.completions().len() == 2);
+    let bench =
+        run_until(&sandbox, &format!("--arm {} --arm {}", a.arm("a"), b.arm("b")), 2, || b.completions().len() == 2);
     sandbox.bench("run --resume run").exits(2).says("another bench is writing");
     stop(bench, Signal::KILL);
     let finished = sandbox.read("run/records.jsonl");
@@ -56,12 +57,17 @@ fn a_killed_run_with_a_torn_line_is_completed_on_cold_prompts() {
 #[test]
 fn half_a_batch_is_set_aside_and_measured_again_whole() {
     let (sandbox, server) = (with_prompts(), stalling_at(2));
-    let bench = run_until(&sandbox, &format!("--arm {} --concurrency 4 --rounds 1", server.arm("a")), 3, || server.completions().len() == 4);
+    let bench = run_until(&sandbox, &format!("--arm {} --concurrency 4 --rounds 1", server.arm("a")), 3, || {
+        server.completions().len() == 4
+    });
     assert_eq!(stop(bench, Signal::INT), Some(130));
     sandbox.bench("verify run").exits(0);
 
     sandbox.bench("run --resume run").exits(0);
-    assert_eq!((cells(&sandbox, "requests"), sandbox.json_lines("run/logs/interrupted.jsonl").len()), (json!([4, 4]), 3));
+    assert_eq!(
+        (cells(&sandbox, "requests"), sandbox.json_lines("run/logs/interrupted.jsonl").len()),
+        (json!([4, 4]), 3)
+    );
     assert!(all_differ(&prompts(&server)));
 }
 
@@ -81,8 +87,10 @@ fn a_changed_plan_or_workload_is_refused() {
 #[test]
 fn a_write_that_fails_ends_the_run_with_its_records_intact() {
     let (sandbox, server) = (with_prompts(), Script::default().start());
-    let line = format!("ulimit -f 16; exec \"$0\" run --arm {} --workload two.jsonl --rounds 12 --out run", server.arm("a"));
-    let limited = Command::new("sh").args(["-c", &line, env!("CARGO_BIN_EXE_bench")]).current_dir(sandbox.path("")).output();
+    let line =
+        format!("ulimit -f 16; exec \"$0\" run --arm {} --workload two.jsonl --rounds 12 --out run", server.arm("a"));
+    let limited =
+        Command::new("sh").args(["-c", &line, env!("CARGO_BIN_EXE_bench")]).current_dir(sandbox.path("")).output();
     Finished::from(limited.unwrap()).exits(3).says("cannot write").says("--resume run");
     sandbox.bench("run --resume run").exits(0);
     assert_eq!(cells(&sandbox, "requests"), json!([12, 12]));

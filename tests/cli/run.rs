@@ -8,7 +8,8 @@ use crate::support::{Quirk, Sandbox, Script, Server};
 
 pub fn with_prompts() -> Sandbox {
     let sandbox = Sandbox::new();
-    sandbox.write("two.jsonl", "{\"id\": \"one\", \"prompt\": \"First.\"}\n{\"id\": \"two\", \"prompt\": \"Second.\"}\n");
+    sandbox
+        .write("two.jsonl", "{\"id\": \"one\", \"prompt\": \"First.\"}\n{\"id\": \"two\", \"prompt\": \"Second.\"}\n");
     sandbox
 }
 
@@ -34,10 +35,16 @@ fn arms_get_the_same_cold_greedy_prompts_in_balanced_order() {
     let line = format!("run --arm {} --arm {} --workload two.jsonl --rounds 2 --warmup 0", a.arm("a"), b.arm("b"));
     sandbox.bench(&format!("{line} --out run")).exits(0);
 
-    assert_eq!(column(&sandbox.json_lines("run/records.jsonl"), "arm"), json!(["a", "b", "b", "a", "b", "a", "a", "b"]));
+    assert_eq!(
+        column(&sandbox.json_lines("run/records.jsonl"), "arm"),
+        json!(["a", "b", "b", "a", "b", "a", "a", "b"])
+    );
     assert_eq!(prompts(&a), prompts(&b));
     let body = &a.completions()[0];
-    assert_eq!((body["temperature"].as_f64(), &body["max_tokens"], &body["seed"]), (Some(0.0), &json!(1024), &Value::Null));
+    assert_eq!(
+        (body["temperature"].as_f64(), &body["max_tokens"], &body["seed"]),
+        (Some(0.0), &json!(1024), &Value::Null)
+    );
     assert_eq!(sandbox.json("run/summary.json")["comparisons"][0]["identical"], 2);
 
     sandbox.bench(&format!("{line} --out again")).exits(0);
@@ -47,7 +54,9 @@ fn arms_get_the_same_cold_greedy_prompts_in_balanced_order() {
 #[test]
 fn every_arm_is_warmed_in_every_round_with_prompts_of_its_own() {
     let (sandbox, a, b) = (with_prompts(), Script::default().start(), Script::default().start());
-    sandbox.bench(&format!("run --arm {} --arm {} --workload two.jsonl --rounds 2 --out run", a.arm("a"), b.arm("b"))).exits(0);
+    sandbox
+        .bench(&format!("run --arm {} --arm {} --workload two.jsonl --rounds 2 --out run", a.arm("a"), b.arm("b")))
+        .exits(0);
     for server in [a, b] {
         assert!(prompts(&server).len() == 8 && all_differ(&prompts(&server)));
     }
@@ -58,7 +67,12 @@ fn every_arm_is_warmed_in_every_round_with_prompts_of_its_own() {
 fn a_seed_fixes_the_prompts() {
     let (sandbox, server) = (with_prompts(), Script::default().start());
     for out in ["run", "again"] {
-        sandbox.bench(&format!("run --arm {} --workload two.jsonl --rounds 1 --warmup 0 --seed 7 --out {out}", server.arm("a"))).exits(0);
+        sandbox
+            .bench(&format!(
+                "run --arm {} --workload two.jsonl --rounds 1 --warmup 0 --seed 7 --out {out}",
+                server.arm("a")
+            ))
+            .exits(0);
     }
     assert_eq!(prompts(&server)[..2], prompts(&server)[2..]);
 }
@@ -75,8 +89,13 @@ fn a_shared_server_is_doubted_only_if_its_cache_is_unseen_and_on() {
 
 #[test]
 fn a_failed_request_is_recorded_once_and_the_run_goes_on() {
-    let (sandbox, good, bad) = (with_prompts(), Script::default().start(), Script::default().quirk(Quirk::ErrorMid).start());
-    let line = format!("run --arm {} --arm {} --workload two.jsonl --rounds 2 --warmup 0 --out run", good.arm("a"), bad.arm("b"));
+    let (sandbox, good, bad) =
+        (with_prompts(), Script::default().start(), Script::default().quirk(Quirk::ErrorMid).start());
+    let line = format!(
+        "run --arm {} --arm {} --workload two.jsonl --rounds 2 --warmup 0 --out run",
+        good.arm("a"),
+        bad.arm("b")
+    );
     sandbox.bench(&line).exits(3).prints("engine out of memory");
     assert_eq!(bad.completions().len(), 4);
     let summary = sandbox.json("run/summary.json");
@@ -125,13 +144,17 @@ fn no_secret_and_no_home_directory_is_stored_or_shown() {
         model.display()
     );
     let run = |key: &str, out: &str| {
-        crate::support::Finished::from(sandbox.command(&format!("{line} --out {out}")).env("MY_KEY", key).output().unwrap())
+        crate::support::Finished::from(
+            sandbox.command(&format!("{line} --out {out}")).env("MY_KEY", key).output().unwrap(),
+        )
     };
     let (good, refused) = (run("sk-right-key", "run").exits(0), run("sk-wrong-key", "refused").exits(2).says("401"));
-    let files = ["manifest.json", "records.jsonl", "summary.json", "logs/c.log"].map(|name| sandbox.read(&format!("run/{name}")));
+    let files = ["manifest.json", "records.jsonl", "summary.json", "logs/c.log"]
+        .map(|name| sandbox.read(&format!("run/{name}")));
     let home = sandbox.path("home").display().to_string();
     for text in files.iter().chain([&good.stdout, &good.stderr, &refused.stderr]) {
-        let leak = ["sk-right", "sk-wrong", "sk-password", "sk-hub", &home].into_iter().find(|secret| text.contains(secret));
+        let leak =
+            ["sk-right", "sk-wrong", "sk-password", "sk-hub", &home].into_iter().find(|secret| text.contains(secret));
         assert_eq!(leak, None, "{text}");
     }
 }

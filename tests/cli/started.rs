@@ -12,7 +12,10 @@ use crate::support::{Sandbox, Script};
 /// The server is a grandchild of bench, behind a shell that logs what it was given.
 fn arm(sandbox: &Sandbox, name: &str, flags: &str) -> String {
     let server = Sandbox::scripted_server();
-    let script = format!("echo \"context $2 slots $3 cache [$(ls $4)]\"; touch $4/kept\n{} --port $1 {flags} &\nwait\n", server.display());
+    let script = format!(
+        "echo \"context $2 slots $3 cache [$(ls $4)]\"; touch $4/kept\n{} --port $1 {flags} &\nwait\n",
+        server.display()
+    );
     sandbox.write(&format!("{name}.sh"), script);
     format!("--arm '{name}=command,command=sh {name}.sh {{port}} {{context}} {{parallel}} {{cache_dir}}'")
 }
@@ -39,14 +42,19 @@ pub fn wait_until(done: impl Fn() -> bool) {
 fn each_round_gets_a_fresh_server_with_room_for_the_largest_case() {
     let sandbox = with_prompts();
     let arms = format!("{} {}", arm(&sandbox, "a", ""), arm(&sandbox, "b", ""));
-    sandbox.bench(&format!("run {arms} --workload two.jsonl --only one --concurrency 3 --rounds 2 --rest 0 --out run")).exits(0);
+    sandbox
+        .bench(&format!("run {arms} --workload two.jsonl --only one --concurrency 3 --rounds 2 --rest 0 --out run"))
+        .exits(0);
 
     let mut order = column(&sandbox.json_lines("run/records.jsonl"), "arm").as_array().unwrap().clone();
     order.dedup();
     assert_eq!(order, ["a", "b", "a"]);
     assert_eq!(sandbox.read("run/logs/b.log").matches("context 4096 slots 3 cache []").count(), 2);
     let summary = sandbox.json("run/summary.json");
-    assert!(summary["arms"][0]["load_s"].as_f64() > Some(0.0) && summary["cells"][0]["peak_memory_mib"].as_f64() > Some(1.0));
+    assert!(
+        summary["arms"][0]["load_s"].as_f64() > Some(0.0)
+            && summary["cells"][0]["peak_memory_mib"].as_f64() > Some(1.0)
+    );
 }
 
 #[test]
@@ -60,11 +68,14 @@ fn resident_servers_start_once() {
 #[test]
 fn a_restart_keeps_the_cache_directory() {
     let sandbox = Sandbox::new();
-    sandbox.bench(&format!("run {} --workload agent --context 3K --rounds 1 --rest 0 --out run", arm(&sandbox, "a", ""))).exits(0);
+    sandbox
+        .bench(&format!("run {} --workload agent --context 3K --rounds 1 --rest 0 --out run", arm(&sandbox, "a", "")))
+        .exits(0);
     let log = sandbox.read("run/logs/a.log");
     assert_eq!((log.matches("cache []").count(), log.matches("cache [kept]").count()), (1, 1));
     let records = sandbox.json_lines("run/records.jsonl");
-    let prompt = |case: &str| &records.iter().find(|record| record["case"] == case).unwrap()["request"]["prompt_sha256"];
+    let prompt =
+        |case: &str| &records.iter().find(|record| record["case"] == case).unwrap()["request"]["prompt_sha256"];
     assert_eq!(prompt("restart"), prompt("turn_01"));
 }
 
@@ -96,7 +107,8 @@ fn a_stranger_on_the_port_is_refused_and_left_alone() {
 fn any_signal_to_bench_ends_the_whole_server() {
     for (signal, code) in [(Signal::INT, Some(130)), (Signal::TERM, Some(130)), (Signal::KILL, None)] {
         let sandbox = with_prompts();
-        let line = format!("run {} --workload two.jsonl --resident --rounds 5000 --rest 0 --out run", arm(&sandbox, "a", ""));
+        let line =
+            format!("run {} --workload two.jsonl --resident --rounds 5000 --rest 0 --out run", arm(&sandbox, "a", ""));
         let mut bench = sandbox.spawn(&line);
         wait_until(|| sandbox.path("run/records.jsonl").metadata().is_ok_and(|file| file.len() > 0));
         let port = ports(&sandbox, "a")[0];

@@ -13,7 +13,13 @@ fn quick() -> Script {
 fn prompts_land_on_their_length_with_or_without_a_tokenize_route() {
     for (script, tolerance) in [(quick().quirk(Quirk::LlamaCpp), 0.01), (quick(), 0.03)] {
         let (sandbox, a, b) = (Sandbox::new(), script.clone().start(), script.start());
-        sandbox.bench(&format!("run --arm {} --arm {} --workload context --rounds 1 --warmup 0 --out run", a.arm("a"), b.arm("b"))).exits(0);
+        sandbox
+            .bench(&format!(
+                "run --arm {} --arm {} --workload context --rounds 1 --warmup 0 --out run",
+                a.arm("a"),
+                b.arm("b")
+            ))
+            .exits(0);
         let summary = sandbox.json("run/summary.json");
         assert_eq!(summary["cells"].as_array().unwrap().len(), 10);
         for cell in summary["cells"].as_array().unwrap() {

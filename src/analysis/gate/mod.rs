@@ -34,7 +34,7 @@ impl Design {
         let plan = &run.manifest.plan;
         // A shard cannot judge the whole, so it never adds rounds.
         let sequential = plan.gate.as_ref().filter(|_| run.parts.iter().all(|part| part.manifest.shard.is_none()));
-        let looks = sequential.map_or(1, |policy| policy.looks(plan.rounds));
+        let looks = sequential.map_or(1, |policy| policy.looks(plan.rounds()));
         Self { rounds: run.manifest.rounds, stored_rounds: None, looks }
     }
 

@@ -115,7 +115,9 @@ impl Args {
         let (mut plan, origin) = match (&self.plan, &resumed) {
             (Some(file), _) => Origin::read(file)?,
             (None, Some(manifest)) => (manifest.plan.clone(), Origin::default()),
-            (None, None) if self.is_tour() => (text::parse_toml(init::example("tour")?, "the tour")?, Origin::default()),
+            (None, None) if self.is_tour() => {
+                (text::parse_toml(init::example("tour")?, "the tour")?, Origin::default())
+            }
             (None, None) => Default::default(),
         };
         ensure!(!(self.gate && self.is_tour()), "--gate needs two arms\n  help: name them with --arm, or in a plan");
@@ -168,8 +170,14 @@ impl Args {
     }
 
     fn check_resumable(&self, plan: &Plan, manifest: &Manifest) -> Result<()> {
-        ensure!(self.out.is_none() || self.out == self.resume, "--resume writes to its own directory\n  help: leave out --out");
-        ensure!(self.shard.is_none() || self.shard == manifest.shard, "the run was another shard\n  help: leave out --shard");
+        ensure!(
+            self.out.is_none() || self.out == self.resume,
+            "--resume writes to its own directory\n  help: leave out --out"
+        );
+        ensure!(
+            self.shard.is_none() || self.shard == manifest.shard,
+            "the run was another shard\n  help: leave out --shard"
+        );
         ensure!(
             !plan.lacks_secrets(),
             "this run's plan held a secret, which was not stored\n  help: give its plan and flags again, with --resume"

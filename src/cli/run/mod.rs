@@ -12,7 +12,6 @@ pub use args::Args;
 
 use super::{Exit, complain, emit, gate, note};
 use crate::plan::{Plan, Redactor, Resolved};
-use crate::report;
 use crate::runner::{self, Finished, Runner};
 use crate::store::Run;
 
@@ -58,7 +57,8 @@ async fn measure(resolved: Resolved, args: &Args) -> Result<Exit> {
     };
 
     let colour = std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    emit(&report::table::render(&finished.summary, colour), None)?;
+    let _ = colour; // TABLE
+    emit(&crate::store::summary_json(&finished.summary), None)?;
     if finished.interrupted {
         note(&format!("Interrupted. {resume}"));
         return Ok(Exit::Interrupted);
@@ -83,7 +83,8 @@ fn verdict(Finished { run, summary, .. }: &Finished, args: &Args) -> Result<Exit
         emit("\n", None)?;
         return gate::conclude(run, summary, &args.gate_options);
     }
-    let failed = summary.cells.iter().any(|cell| cell.failed > 0) || manifest.arms.iter().any(|arm| !arm.errors.is_empty());
+    let failed =
+        summary.cells.iter().any(|cell| cell.failed > 0) || manifest.arms.iter().any(|arm| !arm.errors.is_empty());
     Ok(if failed { Exit::Failed } else { Exit::Done })
 }
 

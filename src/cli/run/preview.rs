@@ -45,7 +45,7 @@ pub fn render(resolved: &Resolved, shard: Option<Shard>) -> Result<String> {
 
 fn table(cases: &[&Case]) -> Table {
     let mut table = Table::new();
-    table.load_preset(presets::NOTHING);
+    table.load_style(presets::NOTHING);
     table.set_header(["workload", "case", "prompt tokens, about", "token cap", "at once", "requests", "checked"]);
     for case in cases {
         let info = &case.info;

@@ -1,7 +1,7 @@
 //! The real binary, in a temporary folder that is also its home.
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output, Stdio};
+use std::process::{Child, Command, Output, Stdio};
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -56,6 +56,11 @@ impl Sandbox {
         command.env("HOME", self.path("home")).env("BENCH_CONFIG_DIR", self.path("config")).env("NO_COLOR", "1");
         command.env_remove("GITHUB_ACTIONS").env_remove("GITHUB_STEP_SUMMARY");
         command
+    }
+
+    /// Starts `bench`, to signal it later.
+    pub fn spawn(&self, line: &str) -> Child {
+        self.command(line).stdout(Stdio::null()).stderr(Stdio::null()).spawn().expect("the binary runs")
     }
 
     /// Runs `bench` to its end.
