@@ -1,0 +1,41 @@
+//! The three kinds of plot. They know shapes and labels, and nothing of benchmarks.
+
+mod canvas;
+pub mod dots;
+pub mod heat;
+pub mod lines;
+mod scale;
+
+pub use canvas::{Anchor, Canvas, Pen, Shape, Tone, wrap};
+pub use scale::{Axis, Spacing};
+
+#[derive(Debug)]
+pub enum Plot {
+    Dots(dots::Dots),
+    Lines(lines::Lines),
+    Heat(heat::Heat),
+}
+
+impl Plot {
+    /// Lays the plot out for the canvas's width, below what is already on it.
+    pub fn draw(&self, canvas: &mut Canvas) {
+        match self {
+            Self::Dots(plot) => plot.draw(canvas),
+            Self::Lines(plot) => plot.draw(canvas),
+            Self::Heat(plot) => plot.draw(canvas),
+        }
+    }
+}
+
+/// A name, with the letters of the footnotes that apply to it.
+#[derive(Debug, Clone, Default)]
+pub struct Label {
+    pub text: String,
+    pub notes: String,
+}
+
+impl From<&str> for Label {
+    fn from(text: &str) -> Self {
+        Self { text: text.to_owned(), notes: String::new() }
+    }
+}

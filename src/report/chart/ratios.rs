@@ -1,0 +1,212 @@
+//! A candidate against its baseline: case by case, and all comparisons at a glance.
+
+use std::collections::BTreeMap;
+
+use super::Chart;
+use super::notes::{Notes, failures, flag_names};
+use super::plot::dots::{self, Dots, Key, Mark};
+use super::plot::{Axis, Plot, Shape, Spacing, Tone};
+use crate::analysis::{Comparison, Flag, Metric, Row};
+use crate::report::claims::{self, Claim, Figures, ratio_text};
+use crate::report::number;
+use crate::report::view::{Table, View, distinct, join};
+
+const CHARTS: usize = 8;
+const ROWS: usize = 40;
+
+pub fn per_case(view: &View) -> Vec<Chart> {
+    let comparisons = view.comparisons();
+    let mut charts: Vec<Chart> =
+        comparisons.iter().filter_map(|comparison| of_comparison(view, comparison)).take(CHARTS).collect();
+    if let Some(last) = charts.get_mut(CHARTS - 1).filter(|_| comparisons.len() > CHARTS) {
+        last.notes.say(format!("The first {CHARTS} of {} comparisons are drawn case by case.", comparisons.len()));
+    }
+    charts
+}
+
+fn capitalised(metric: Metric) -> String {
+    let (first, rest) = metric.definition().title.split_at(1);
+    first.to_uppercase() + rest
+}
+
+fn summed_up(figures: &Figures) -> Mark {
+    Mark {
+        value: Some(figures.geomean_x),
+        interval: figures.low.zip(figures.high),
+        text: ratio_text(figures.geomean_x),
+    }
+}
+
+fn plain(ratio: Option<f64>) -> Mark {
+    Mark { value: ratio, interval: None, text: ratio_text(ratio) }
+}
+
+fn of_comparison(view: &View, comparison: &Comparison) -> Option<Chart> {
+    let claims: Vec<Claim> =
+        claims::metrics(comparison).into_iter().take(2).map(|metric| Claim::new(view, comparison, metric)).collect();
+    let main = claims.first().filter(|claim| comparison.rows.iter().any(|row| row.ratio(claim.metric).is_some()))?;
+    let left_out: Vec<BTreeMap<&str, &str>> =
+        claims.iter().map(|claim| claim.left_out.iter().map(|one| (one.case.as_str(), one.reason)).collect()).collect();
+    let mut notes = Notes::default();
+    // A flag on every row says nothing about any one of them.
+    let common = |flag: &Flag| comparison.rows.len() > 1 && comparison.rows.iter().all(|row| row.flags.contains(flag));
+    let common: Vec<Flag> = comparison.rows[0].flags.iter().copied().filter(common).collect();
+
+    let mut rows = Vec::new();
+    for row in shown_rows(view, comparison, main.metric, &mut notes) {
+        let cells =
+            [&comparison.baseline, &comparison.candidate].map(|arm| view.cell(&comparison.workload, &row.case, arm));
+        let mut remarks = failures(cells.into_iter().flatten());
+        let reasons = distinct(left_out.iter().filter_map(|cases| cases.get(row.case.as_str())));
+        remarks.extend(reasons.into_iter().map(|reason| {
+            let affected =
+                claims.iter().zip(&left_out).filter(|(_, cases)| cases.get(row.case.as_str()) == Some(reason));
+            let metrics = join(affected.map(|(claim, _)| claim.metric.definition().title), " or ");
+            format!("Not counted in the median and geomean of {metrics}: {reason}.")
+        }));
+        let flags = row.flags.iter().filter(|&flag| *flag != Flag::Derived && !common.contains(flag));
+        let mark = |claim: &Claim| {
+            let interval = row.decode_low.zip(row.decode_high).filter(|_| claim.metric == Metric::Decode);
+            Mark { interval, ..plain(row.ratio(claim.metric)) }
+        };
+        rows.push(dots::Row {
+            label: notes.label(view.row_title(comparison, &row.case), flags, &remarks),
+            marks: claims.iter().map(mark).collect(),
+            summary: false,
+            faint: left_out[0].contains_key(row.case.as_str()),
+        });
+    }
+    let total = |name: &str, mark: fn(&Figures) -> Mark| {
+        let marks = claims.iter().map(|claim| claim.measured.as_ref().map_or(plain(None), mark)).collect();
+        dots::Row { label: name.into(), marks, summary: true, faint: false }
+    };
+    rows.extend([total("Median", |figures| plain(Some(figures.median_x))), total("Geomean", summed_up)]);
+    common
+        .iter()
+        .filter(|&&flag| flag != Flag::Derived)
+        .for_each(|flag| notes.say(format!("In every case: {}", flag.explain())));
+    notes.say(legend(&rows));
+
+    let key = |(index, claim): (usize, &Claim)| Key {
+        name: capitalised(claim.metric),
+        tone: Tone(index + 1),
+        shape: Shape::nth(4 * index),
+    };
+    let axis = Axis::new("Speed against the baseline", Spacing::Ratio);
+    let plot = Plot::Dots(Dots { axis, keys: claims.iter().enumerate().map(key).collect(), rows });
+    let title = format!("{} against {}, case by case", main.candidate, main.baseline);
+    let subtitle = format!(
+        "{}. Right of the 1× line, {} is faster.",
+        join([&main.conditions.model, &format!("{} workload", main.workload)], ", "),
+        main.candidate
+    );
+    Some(Chart::new("ratio", [title, subtitle], plot, notes, table(view, comparison, &claims)))
+}
+
+fn legend(rows: &[dots::Row]) -> &'static str {
+    if rows.iter().flat_map(|row| &row.marks).any(|mark| mark.interval.is_some()) {
+        "Bars are 95% intervals over rounds. Ratios are rounded down."
+    } else {
+        "There are no intervals: they need the figures of two rounds or more. Ratios are rounded down."
+    }
+}
+
+/// Tasks from best to worst; a sweep keeps its order. Of too many rows, an even sample with both ends.
+fn shown_rows<'a>(view: &View, comparison: &'a Comparison, metric: Metric, notes: &mut Notes) -> Vec<&'a Row> {
+    let mut rows: Vec<&Row> = comparison.rows.iter().collect();
+    let is_variant = |row: &&Row| {
+        view.cell(&comparison.workload, &row.case, &comparison.candidate).is_some_and(|cell| cell.case != cell.task)
+    };
+    if rows.len() > ROWS || !rows.iter().any(is_variant) && comparison.workload != "agent" {
+        rows.sort_by(|a, b| b.ratio(metric).unwrap_or(0.0).total_cmp(&a.ratio(metric).unwrap_or(0.0)));
+    }
+    if rows.len() <= ROWS {
+        return rows;
+    }
+    let all = rows.len();
+    rows.retain(|row| row.ratio(metric).is_some());
+    let shown = rows.len().min(ROWS);
+    notes.say(format!("{shown} of {all} cases are shown, evenly spaced from the best to the worst. The totals are not limited to them."));
+    (0..shown).map(|index| rows[index * (rows.len() - 1) / (shown - 1).max(1)]).collect()
+}
+
+fn table(view: &View, comparison: &Comparison, claims: &[Claim]) -> Table {
+    let mut head = vec!["Case".to_owned()];
+    for claim in claims {
+        let metric = claim.metric.definition();
+        let unit = if metric.unit == "s" { String::new() } else { format!(", {}", metric.unit) };
+        head.extend([&claim.baseline, &claim.candidate].map(|arm| format!("{arm}: {}{unit}", metric.title)));
+        head.push("Ratio".to_owned());
+        head.extend((claim.metric == Metric::Decode).then(|| "95% interval".to_owned()));
+    }
+    head.extend(["Identical", "Flags"].map(str::to_owned));
+    let line = |row: &Row| {
+        let mut line = vec![view.row_title(comparison, &row.case)];
+        for metric in claims.iter().map(|claim| claim.metric) {
+            line.extend([&comparison.baseline, &comparison.candidate].map(|arm| {
+                let value = view.cell(&comparison.workload, &row.case, arm).and_then(|cell| metric.of(&cell.figures));
+                if metric.definition().unit == "s" { number::seconds(value) } else { number::rate(value) }
+            }));
+            line.push(ratio_text(row.ratio(metric)));
+            line.extend((metric == Metric::Decode).then(|| number::interval(row.decode_low, row.decode_high)));
+        }
+        let identical = row.identical.map_or(number::MISSING, |same| if same { "yes" } else { "no" });
+        line.extend([identical.to_owned(), flag_names(&row.flags)]);
+        line
+    };
+    Table { head, rows: comparison.rows.iter().map(line).collect() }
+}
+
+/// The main figure of every comparison, where there is more than one.
+pub fn overview(views: &[View]) -> Option<Chart> {
+    let main_claim = |view, comparison| Claim::new(view, comparison, claims::metrics(comparison)[0]);
+    let claims = views
+        .iter()
+        .flat_map(|view| view.comparisons().into_iter().map(move |comparison| main_claim(view, comparison)));
+    let mut claims: Vec<Claim> = claims.filter(|claim| claim.measured.is_some()).collect();
+    if claims.len() < 2 || views.len() > 1 && claims.iter().all(|claim| claim.source == claims[0].source) {
+        return None;
+    }
+    let mut notes = Notes::default();
+    notes.cut(&mut claims, 60, "comparisons");
+    let parts = |claim: &Claim| {
+        let pair = format!("{} against {}", claim.candidate, claim.baseline);
+        [pair, claim.conditions.model.clone(), claim.workload.clone(), capitalised(claim.metric), claim.source.clone()]
+    };
+    let first = parts(&claims[0]);
+    let varies: Vec<bool> =
+        (0..first.len()).map(|index| claims.iter().any(|claim| parts(claim)[index] != first[index])).collect();
+    let select = |parts: [String; 5], varying: bool| {
+        join(parts.iter().zip(&varies).filter(|(_, varies)| **varies == varying).map(|(part, _)| part), " · ")
+    };
+
+    let (mut rows, mut lines) = (Vec::new(), Vec::new());
+    for (claim, figures) in claims.iter().filter_map(|claim| Some((claim, claim.measured.as_ref()?))) {
+        let name = select(parts(claim), true);
+        let remarks = [
+            (claim.imported && views.len() > 1, "Imported, not measured by bench."),
+            (!claim.warnings.is_empty(), "Warnings bear on this comparison; its claim states them."),
+        ];
+        let remarks: Vec<String> = remarks.iter().filter(|remark| remark.0).map(|remark| remark.1.to_owned()).collect();
+        let marks = vec![summed_up(figures), plain(Some(figures.median_x))];
+        rows.push(dots::Row { label: notes.label(name.clone(), [], &remarks), marks, ..Default::default() });
+        let ratios = [figures.geomean_x, figures.median_x, figures.worst.x, figures.best.x].map(ratio_text);
+        lines.push(
+            [name, figures.n.to_string(), number::interval(figures.low, figures.high)]
+                .into_iter()
+                .chain(ratios)
+                .collect(),
+        );
+    }
+    notes.say(legend(&rows));
+    let keys = [("Geomean", 1, Shape::Dot), ("Median", 0, Shape::Ring)].map(|(name, tone, shape)| Key {
+        name: name.to_owned(),
+        tone: Tone(tone),
+        shape,
+    });
+    let plot =
+        Plot::Dots(Dots { axis: Axis::new("Speed against the baseline", Spacing::Ratio), keys: keys.into(), rows });
+    let table = Table::new(&["Comparison", "Cases", "95% interval", "Geomean", "Median", "Worst", "Best"], lines);
+    let subtitle = join([select(first, false), "Right of the 1× line, the candidate is faster.".to_owned()], ". ");
+    Some(Chart::new("overview", ["Every comparison".to_owned(), subtitle], plot, notes, table))
+}

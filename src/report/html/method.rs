@@ -1,0 +1,146 @@
+//! How the figures came about, what they do not show, and how to check them.
+
+use maud::{Markup, html};
+
+use super::headline::facts;
+use crate::analysis::ArmSummary;
+use crate::report::number;
+use crate::report::view::{Origin, View, join};
+use crate::store::Run;
+use crate::text;
+
+pub fn section(view: &View) -> Markup {
+    match view.origin {
+        Origin::Run(run) => html! { (method(view, run)) (provenance(view, run)) },
+        Origin::Imported { format, sha256 } => imported(view, format, sha256),
+        Origin::Together => html! {},
+    }
+}
+
+fn command<S: AsRef<str>>(words: impl IntoIterator<Item = S>) -> String {
+    let is_plain =
+        |word: &str| !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_=,.:/@+%~".contains(c));
+    let quoted = |word: S| match text::printable(word.as_ref()) {
+        word if is_plain(&word) => word,
+        word => format!("'{}'", word.replace('\'', r"'\''")),
+    };
+    text::shorten(&join(words.into_iter().map(quoted), " "), 4000)
+}
+
+fn method(view: &View, run: &Run) -> Markup {
+    let summary = &view.summary;
+    let plan = &run.manifest.plan;
+    let customised = !plan.request.is_empty();
+    html! {
+        section {
+            h2 { "Method" }
+            ul.prose {
+                li {
+                    "One client timed every arm over HTTP, reading its clock as each network read returned. The run had "
+                    (text::count(summary.run.rounds as usize, "round"))
+                    @if summary.arms.len() > 1 { "; the arms took turns in balanced order, so that drift hits all alike" } "."
+                }
+                li {
+                    @if customised {
+                        "The plan sets request fields of its own; the records hold what was sent. "
+                    } @else {
+                        "Requests asked for greedy decoding with thinking off. "
+                    }
+                    "A marker at the start of each prompt kept it cold, except where a workload measures the cache."
+                }
+                li {
+                    "Time to first token (TTFT) runs from the send to the first output. The decode rate is the tokens \
+                     generated between the first output and the last, over that time. The prefill rate is prompt tokens \
+                     over TTFT. Token counts are the server's."
+                }
+                li { "A figure is the median over rounds. Failed requests are counted, and no figure includes them." }
+                @if !summary.comparisons.is_empty() {
+                    li {
+                        "A ratio is above 1× when the candidate is better, and is rounded down here. The interval is \
+                         Student's t at 95% on each round's mean log ratio, rounded outwards."
+                    }
+                }
+            }
+            h2 { "Limitations" }
+            ul.prose {
+                li { "The figures hold for this machine, model and workload. The interval covers noise between rounds, not the choice of cases." }
+                li { "Drafting gains most on text that repeats its prompt, so the mix of cases moves the median." }
+                li { "Greedy outputs can part at a near tie, after which the arms write different text. A check of an answer is not a measure of its quality." }
+                @if summary.arms.iter().any(|arm| !arm.identity.started) {
+                    li { "bench did not start every server, so it knows of those only what they told it." }
+                }
+                li { "Hashes show that these figures follow from the records. They do not show who made the records." }
+            }
+        }
+    }
+}
+
+fn arm_facts(arm: &ArmSummary) -> Vec<(String, String)> {
+    let identity = &arm.identity;
+    let facts = [
+        ("Address", identity.url.clone().filter(|_| !identity.started)),
+        ("Command", Some(command(&identity.command))),
+        ("Program SHA-256", identity.binary_sha256.clone()),
+        ("Weights", identity.server.weights.clone().or(Some(identity.server.model.clone()))),
+        ("Weights SHA-256", identity.server.model_sha256.clone()),
+        ("Load time", arm.load_s.map(number::seconds)),
+        ("Memory after load", arm.memory_after_load_mib.map(number::memory)),
+    ];
+    facts
+        .into_iter()
+        .filter_map(|(name, fact)| Some((name.to_owned(), fact.filter(|fact| !fact.is_empty())?)))
+        .collect()
+}
+
+fn provenance(view: &View, run: &Run) -> Markup {
+    let summary = &view.summary;
+    let version = join([&summary.run.bench_version].into_iter().chain(&summary.run.bench_commit), ", commit ");
+    let ended = summary.run.ended.as_deref().unwrap_or("not finished");
+    let mut hashes = Vec::from(
+        [
+            ("bench", version),
+            ("Time", format!("{} to {ended}", summary.run.started)),
+            ("Seed", summary.run.seed.to_string()),
+            ("Plan", summary.plan_sha256.clone()),
+            ("Derivation", summary.derivation_sha256.clone()),
+        ]
+        .map(|(name, fact)| (name.to_owned(), fact)),
+    );
+    hashes.extend(
+        summary.run.workloads.iter().map(|workload| (format!("Workload {}", workload.name), workload.sha256.clone())),
+    );
+    hashes.extend(summary.sources.iter().map(|source| (source.path.clone(), source.sha256.clone())));
+    let recorded = run.parts.iter().map(|part| command(&part.manifest.command));
+    html! {
+        section {
+            h2 { "Repeat and verify" }
+            p { "The command that made this run:" }
+            pre { span { (join(recorded, "\n")) } }
+            p { "Given the run's directory, check its hashes and derive every figure again; then check this page against it:" }
+            pre { "bench verify RUN\nbench verify report.html RUN" }
+            h3 { "The run, with SHA-256 hashes" }
+            div.exact { (facts(&hashes)) }
+            @for arm in &summary.arms {
+                h3 { "Arm " (view.name(&arm.name)) }
+                div.exact { (facts(&arm_facts(arm))) }
+            }
+        }
+    }
+}
+
+fn imported(view: &View, format: &str, sha256: &str) -> Markup {
+    let file = [("File", view.title.as_str()), ("Format", format), ("SHA-256", sha256)];
+    html! {
+        section {
+            h2 { "Source" }
+            p {
+                "The figures of single cases are the file's. Medians and geomeans are computed from them, and ratios \
+                 are rounded down. The file's authors may define a figure otherwise than bench does, and bench cannot \
+                 tell whether a reply looped, came from a cache, or was right."
+            }
+            div.exact { (facts(&file.map(|(name, fact)| (name.to_owned(), fact.to_owned())))) }
+            p { "To audit the file's arithmetic:" }
+            pre { (command(["bench", "verify", &view.title])) }
+        }
+    }
+}

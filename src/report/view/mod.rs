@@ -1,0 +1,205 @@
+//! What charts, claims and the page are drawn from. An imported file is recast as a [`Summary`], so that each of them
+//! is written once.
+
+mod facts;
+mod import;
+
+use std::collections::{BTreeMap, HashMap};
+
+pub use facts::listed;
+
+use super::{Input, number};
+use crate::analysis::{ArmSummary, Cell, Comparison, Summary};
+use crate::store::Run;
+use crate::text;
+
+/// Names and titles are cut here wherever they are shown.
+const NAME_LIMIT: usize = 120;
+
+#[derive(Debug)]
+pub struct View<'a> {
+    pub title: String,
+    pub origin: Origin<'a>,
+    pub summary: Summary,
+    pub extras: Extras,
+    places: HashMap<[String; 3], usize>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Origin<'a> {
+    Run(&'a Run),
+    Imported {
+        format: &'static str,
+        sha256: &'a str,
+    },
+    /// The cells of several runs, which did not alternate with each other.
+    Together,
+}
+
+/// What an imported file says that a summary has no place for.
+#[derive(Debug, Default)]
+pub struct Extras {
+    pub facts: Vec<(String, String)>,
+    pub limitations: Vec<String>,
+    pub tables: Vec<(String, Table)>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Table {
+    pub head: Vec<String>,
+    pub rows: Vec<Vec<String>>,
+}
+
+impl Table {
+    pub fn new(head: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Self {
+        Self { head: head.iter().map(|&name| name.to_owned()).collect(), rows: rows.into_iter().collect() }
+    }
+}
+
+impl<'a> View<'a> {
+    pub fn all(inputs: &'a [Input]) -> Vec<Self> {
+        let mut views: Vec<Self> = inputs.iter().map(Self::of).collect();
+        let titles: Vec<String> = views.iter().map(|view| view.title.clone()).collect();
+        for (index, view) in views.iter_mut().enumerate() {
+            if titles.iter().filter(|&title| *title == view.title).count() > 1 {
+                view.title += &format!(" #{}", index + 1);
+            }
+        }
+        views
+    }
+
+    fn of(input: &'a Input) -> Self {
+        match input {
+            Input::Run { run, summary } => {
+                let workloads: Vec<&str> = summary.run.workloads.iter().map(|one| one.name.as_str()).collect();
+                let title = summary.run.name.clone().unwrap_or_else(|| workloads.join(", "));
+                Self::new(&title, Origin::Run(run), summary.clone(), Extras::default())
+            }
+            Input::Imported { name, sha256, file } => {
+                let (summary, extras) = import::recast(file);
+                Self::new(name, Origin::Imported { format: file.name(), sha256 }, summary, extras)
+            }
+        }
+    }
+
+    fn new(title: &str, origin: Origin<'a>, summary: Summary, extras: Extras) -> Self {
+        let key = |cell: &Cell| [cell.workload.clone(), cell.case.clone(), cell.arm.clone()];
+        let places = summary.cells.iter().enumerate().map(|(index, cell)| (key(cell), index)).collect();
+        Self { title: short(title), origin, summary, extras, places }
+    }
+
+    /// The arms of all runs on the first run's kind of machine, on the workloads that more than one of them ran.
+    pub fn together(views: &[Self]) -> Option<Self> {
+        let machine = |view: &Self| {
+            let host = &view.summary.run.host;
+            (host.chip.clone(), host.memory_mib, host.gpus.clone())
+        };
+        let runs = || views.iter().filter(|view| !view.is_imported());
+        let first = machine(runs().next()?);
+        let runs: Vec<&Self> = runs().filter(|view| machine(view) == first).collect();
+        let mut summary = Summary::default();
+        for view in &runs {
+            let named = |arm: &str| format!("{arm} ({})", view.title);
+            for workload in &view.summary.run.workloads {
+                let mut namesakes =
+                    runs.iter().flat_map(|run| &run.summary.run.workloads).filter(|other| other.name == workload.name);
+                if namesakes.clone().count() > 1 && namesakes.all(|other| other == workload) {
+                    let cells = view.summary.cells.iter().filter(|cell| cell.workload == workload.name);
+                    summary.cells.extend(cells.map(|cell| Cell { arm: named(&cell.arm), ..cell.clone() }));
+                }
+            }
+            summary
+                .arms
+                .extend(view.summary.arms.iter().map(|arm| ArmSummary { name: named(&arm.name), ..arm.clone() }));
+        }
+        (!summary.cells.is_empty()).then(|| Self::new("Runs together", Origin::Together, summary, Extras::default()))
+    }
+
+    pub fn is_imported(&self) -> bool {
+        matches!(self.origin, Origin::Imported { .. })
+    }
+
+    pub fn cell(&self, workload: &str, case: &str, arm: &str) -> Option<&Cell> {
+        self.places.get(&[workload, case, arm].map(str::to_owned)).map(|&index| &self.summary.cells[index])
+    }
+
+    pub fn arm(&self, name: &str) -> Option<&ArmSummary> {
+        self.summary.arms.iter().find(|arm| arm.name == name)
+    }
+
+    /// What readers call an arm. An imported arm's name only tells it from its namesakes on other models.
+    pub fn name(&self, arm: &str) -> String {
+        short(self.arm(arm).filter(|_| self.is_imported()).map_or(arm, |arm| &arm.key))
+    }
+
+    pub fn model(&self, arm: &str) -> String {
+        short(self.arm(arm).map_or("", |arm| &arm.label))
+    }
+
+    pub fn has_several_models(&self) -> bool {
+        self.summary.arms.iter().any(|arm| arm.label != self.summary.arms[0].label)
+    }
+
+    /// The name, with the model where the name alone may not tell arms apart.
+    pub fn full_name(&self, arm: &str) -> String {
+        let with_model = self.is_imported() && self.has_several_models();
+        join([self.name(arm), if with_model { self.model(arm) } else { String::new() }], " · ")
+    }
+
+    /// Featured ones first, then in the plan's order: the results never choose the headline.
+    pub fn comparisons(&self) -> Vec<&Comparison> {
+        let mut comparisons: Vec<&Comparison> = self.summary.comparisons.iter().collect();
+        comparisons.sort_by_key(|comparison| !self.arm(&comparison.candidate).is_some_and(|arm| arm.featured));
+        comparisons
+    }
+
+    pub fn row_title(&self, comparison: &Comparison, case: &str) -> String {
+        self.cell(&comparison.workload, case, &comparison.candidate).map_or_else(|| short(case), case_title)
+    }
+}
+
+fn short(name: &str) -> String {
+    text::printable(&text::shorten(name, NAME_LIMIT))
+}
+
+/// The task's title, and whatever tells this case from the task's others.
+pub fn case_title(cell: &Cell) -> String {
+    let mut parts = vec![short(if cell.title.is_empty() { &cell.task } else { &cell.title })];
+    if cell.case != cell.task {
+        parts.extend(cell.context.map(number::context));
+        parts.extend(load_name(cell));
+    }
+    parts.join(" · ")
+}
+
+/// `4 streams` or `2 requests/s`; nothing for one request at a time.
+pub fn load_name(cell: &Cell) -> Option<String> {
+    match cell.rate {
+        Some(rate) => Some(format!("{rate} requests/s")),
+        None => (cell.concurrency > 1).then(|| text::count(cell.concurrency as usize, "stream")),
+    }
+}
+
+/// Groups in the order of their first members.
+pub fn group_by<T, K: Ord + Clone>(items: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> Vec<(K, Vec<T>)> {
+    let (mut groups, mut places) = (Vec::<(K, Vec<T>)>::new(), BTreeMap::new());
+    for item in items {
+        let place = *places.entry(key(&item)).or_insert_with_key(|key| {
+            groups.push((key.clone(), Vec::new()));
+            groups.len() - 1
+        });
+        groups[place].1.push(item);
+    }
+    groups
+}
+
+/// Each item once, in the order of first appearance.
+pub fn distinct<T: Ord + Clone>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    group_by(items, T::clone).into_iter().map(|(item, _)| item).collect()
+}
+
+/// The parts that are not empty, joined.
+pub fn join<S: AsRef<str>>(parts: impl IntoIterator<Item = S>, separator: &str) -> String {
+    let parts: Vec<S> = parts.into_iter().collect();
+    parts.iter().map(S::as_ref).filter(|part| !part.is_empty()).collect::<Vec<_>>().join(separator)
+}
