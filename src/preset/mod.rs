@@ -4,6 +4,8 @@ mod launch;
 mod load;
 mod probe;
 mod template;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 

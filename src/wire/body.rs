@@ -98,3 +98,59 @@ pub fn cap(body: &[u8]) -> Option<u64> {
     let caps: Caps = serde_json::from_slice(body).ok()?;
     caps.max_tokens.max(caps.max_completion_tokens)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::preset::Presets;
+
+    fn body_for(preset: &str, extra: Value) -> (RequestFields, Value) {
+        let fields = Presets::load_from(None, &toml::Table::new()).unwrap().get(preset).unwrap().request.clone();
+        let options = BodyOptions { max_tokens: 9, cache_off: true, full_length: true, extra: extra.as_object().unwrap() };
+        let body = build(&fields, "m", &Prompt::default(), &options);
+        (fields, body)
+    }
+
+    #[test]
+    fn an_unknown_server_gets_only_standard_fields() {
+        let (fields, body) = body_for("generic", json!({}));
+        let expected = json!({
+            "model": "m", "messages": [], "max_tokens": 9, "stream": true, "stream_options": {"include_usage": true},
+            "temperature": 0, "presence_penalty": 0, "frequency_penalty": 0,
+        });
+        assert_eq!(body, expected);
+        assert!(!asks_no_thinking(&fields, &body) && !holds(&body, &fields.cache_off));
+    }
+
+    #[test]
+    fn every_dialect_is_greedy_capped_and_unseeded() {
+        for preset in Presets::load_from(None, &toml::Table::new()).unwrap().iter() {
+            let (_, body) = body_for(&preset.name, json!({}));
+            let (name, cap_field) = (&preset.name, CAP_FIELDS[usize::from(preset.name == "openai")]);
+            assert!(body["temperature"] == 0 && body["seed"].is_null() && body[cap_field] == 9, "{name}");
+            assert_eq!(body["stream_options"]["include_usage"], true, "{name}");
+        }
+    }
+
+    #[test]
+    fn the_users_fields_come_last_and_null_removes_one() {
+        let extra = json!({"temperature": null, "cache_prompt": true, "chat_template_kwargs": {"style": "x"}});
+        let (fields, body) = body_for("llama.cpp", extra);
+        assert_eq!(body.get("temperature"), None);
+        assert_eq!(body["chat_template_kwargs"], json!({"enable_thinking": false, "style": "x"}));
+        assert!(asks_no_thinking(&fields, &body) && !holds(&body, &fields.cache_off));
+    }
+
+    #[test]
+    fn asking_for_thinking_by_any_switch_drops_the_dialects_own() {
+        let (fields, body) = body_for("llama.cpp", json!({"reasoning_effort": "high"}));
+        assert!(body.get("chat_template_kwargs").is_none() && !asks_no_thinking(&fields, &body));
+    }
+
+    #[test]
+    fn a_cache_salt_counts_only_if_it_is_fresh() {
+        let ((fields, first), (_, second)) = (body_for("vllm", json!({})), body_for("vllm", json!({})));
+        assert!(first["cache_salt"] != second["cache_salt"] && holds(&first, &fields.cache_off));
+        assert!(!holds(&body_for("vllm", json!({"cache_salt": "fixed"})).1, &fields.cache_off));
+    }
+}

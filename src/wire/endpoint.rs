@@ -174,3 +174,44 @@ fn hide_word(text: &str, word: &str) -> String {
     }
     hidden + &text[from..]
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(target: &str) -> Endpoint {
+        Endpoint::parse(target, None).unwrap()
+    }
+
+    #[test]
+    fn every_spelling_of_a_server_means_the_same() {
+        let spellings = ["127.0.0.1:80", "localhost", ":80", " HTTP://LocalHost/v1/ ", "[::1]/v1/chat/completions"];
+        for target in spellings.into_iter().chain(["http://0.0.0.0/v1/models"]) {
+            assert!(Endpoint::looks_like(target), "{target}");
+            assert_eq!((parse(target).origin(), parse(target).path("/v1/models")), ("127.0.0.1:80".into(), "/v1/models".into()));
+        }
+        assert!(!["llama.cpp", "mlx-lm", "builtin", "./server"].into_iter().any(Endpoint::looks_like));
+    }
+
+    #[test]
+    fn a_prefix_and_a_query_are_kept() {
+        assert_eq!(parse("https://a.example/llm").path("/props"), "/llm/props");
+        assert_eq!(parse("https://a.example/v1beta/openai/").path("/v1/models"), "/v1beta/openai/models");
+        let deployment = parse("https://a.example/deployments/x/chat/completions?api-version=1");
+        assert_eq!(deployment.path("/v1/chat/completions"), "/deployments/x/chat/completions?api-version=1");
+    }
+
+    #[test]
+    fn no_message_shows_a_password() {
+        assert_eq!(format!("{:?}", parse("https://me:secret@a.example?key=secret")), "https://a.example/v1");
+        for target in ["http://me:secret@a:port", "ftp://me:secret@a", "http://me:12/secret@a", "me:12#secret@a"] {
+            assert!(!format!("{:#}", Endpoint::parse(target, None).unwrap_err()).contains("secret"), "{target}");
+        }
+    }
+
+    #[test]
+    fn a_short_key_is_hidden_only_where_it_stands_alone() {
+        let endpoint = Endpoint::parse("localhost", Some("x".into())).unwrap();
+        assert_eq!(endpoint.scrub("context: bad key x."), "context: bad key [hidden].");
+    }
+}

@@ -85,3 +85,63 @@ impl Decoder {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn decode<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Vec<(bool, Vec<u8>)> {
+        let (mut decoder, mut events) = (Decoder::default(), Vec::new());
+        for piece in pieces {
+            decoder.push(piece, |event| events.push((event.is_error, event.data.to_vec()))).unwrap();
+        }
+        events
+    }
+
+    #[test]
+    fn fields_are_read_as_the_standard_says() {
+        let stream = "\u{feff}data:  a\n: note\ndata\nDATA: no\nid: 1\ndata:b:c\n\nevent: ping\n\ndata: unfinished\n";
+        assert_eq!(decode([stream.as_bytes()]), [(false, b" a\n\nb:c".to_vec())]);
+    }
+
+    #[test]
+    fn both_spellings_of_an_error_are_marked() {
+        let events = decode([&b"event: error\ndata: a\n\nerror: b\n\ndata: c\n\n"[..]]);
+        assert_eq!(events.iter().map(|event| event.0).collect::<Vec<_>>(), [true, true, false]);
+    }
+
+    #[test]
+    fn an_event_of_endless_short_lines_hits_the_limit() {
+        let (mut decoder, line) = (Decoder::default(), format!("data: {}\n", "x".repeat(1 << 20)));
+        assert!((0..=EVENT_LIMIT_MIB).any(|_| decoder.push(line.as_bytes(), |_| ()) == Err(TooLong)));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn events_come_back_whole_wherever_the_bytes_are_cut(
+            events in prop::collection::vec((prop::collection::vec("[a: é語🙂]{0,5}", 1..3), any::<bool>()), 0..5),
+            line_end in prop::sample::select(&["\n", "\r\n", "\r"][..]),
+            mark in prop::sample::select(&["", "\u{feff}"][..]),
+        ) {
+            let mut stream = mark.to_owned();
+            for (lines, with_comment) in &events {
+                stream.extend(lines.iter().map(|line| format!("data: {line}{line_end}")));
+                stream.extend(with_comment.then(|| format!(": ping{line_end}")));
+                stream += line_end;
+            }
+            let expected: Vec<_> = events.iter().map(|(lines, _)| (false, lines.join("\n").into_bytes())).collect();
+            let bytes = stream.as_bytes();
+            prop_assert_eq!(&decode(bytes.chunks(1)), &expected);
+            for cut in 0..=bytes.len() {
+                prop_assert_eq!(&decode([&bytes[..cut], &[], &bytes[cut..]]), &expected);
+            }
+        }
+    }
+}

@@ -8,3 +8,17 @@ mod scripted;
 pub use http::{Connection, Request, Server};
 pub use sandbox::{Finished, Sandbox};
 pub use scripted::{Quirk, Script};
+
+use std::time::Duration;
+
+use bench::preset::Presets;
+use bench::wire::{Client, Endpoint};
+
+/// The built-in presets, whatever the user's own files say.
+pub fn presets() -> Presets {
+    Presets::load_from(None, &toml::Table::new()).unwrap()
+}
+
+pub async fn connect(url: &str, preset: Option<&str>, model: Option<&str>) -> anyhow::Result<Client> {
+    Client::connect(Endpoint::parse(url, None)?, &presets(), preset, model, Duration::from_secs(60)).await
+}

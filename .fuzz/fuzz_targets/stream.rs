@@ -1,0 +1,25 @@
+//! No bytes may make the SSE decoder or the reply reader panic, and no cut may change what they read.
+#![no_main]
+
+use bench::preset::ReplyPointers;
+use bench::store::Reply;
+use bench::wire::ReplyReader;
+
+fn read(bytes: &[u8], piece: usize) -> Reply {
+    let mut reader = ReplyReader::new(None);
+    bytes.chunks(piece).for_each(|piece| reader.push(1, piece));
+    let pointer = |text: &str| Some(text.to_owned());
+    let pointers = ReplyPointers {
+        decode_ms: pointer("/timings/predicted_ms"),
+        drafted: pointer("/timings/draft_n"),
+        ..ReplyPointers::default()
+    };
+    reader.finish(2, None, &pointers)
+}
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let whole = read(bytes, usize::MAX);
+    for piece in [1, 2 + bytes.len() % 61] {
+        assert_eq!(read(bytes, piece), whole);
+    }
+});
