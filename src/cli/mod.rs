@@ -15,6 +15,7 @@ use clap::{Parser, Subcommand};
 pub use crate::text::note;
 
 pub mod gate;
+mod list;
 
 #[derive(Debug, Parser)]
 #[command(name = "bench", version, about, after_help = EXAMPLES)]
@@ -51,7 +52,7 @@ enum Command {
 
     Init(init::Args),
 
-    // list
+    List(list::Args),
 
     // completions
 }
@@ -97,7 +98,7 @@ fn dispatch(command: Command) -> Result<Exit> {
 
         Command::Init(args) => init::run(args),
 
-        // list
+        Command::List(args) => list::run(&args),
 
         // completions
     }

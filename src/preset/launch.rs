@@ -132,9 +132,10 @@ impl Preset {
         self.bin.is_some() || !self.launch.args.is_empty()
     }
 
-    /// The values that `draft` can take.
+    /// The values that `draft` can take, those that need no file first.
     pub fn draft_kinds(&self) -> impl Iterator<Item = &str> {
-        self.draft.keys().map(String::as_str)
+        let (with_file, plain): (Vec<_>, Vec<_>) = self.draft.keys().partition(|kind| kind.ends_with("FILE"));
+        plain.into_iter().chain(with_file).map(String::as_str)
     }
 
     fn refuse_address(&self, given: &LaunchValues) -> Result<()> {

@@ -44,13 +44,14 @@ fn context_and_slots_give_way_to_the_users_own() {
     assert_eq!(line("llama-server", &values("m", None, "--ctx_size=64")), format!("{start} -m m -np 2 --ctx_size=64"));
     // Each of the user's eight slots still holds a whole request.
     assert_eq!(line("llamacpp", &values("m", None, "-np 8")), format!("{start} -c 8000 -m m -np 8"));
-    let by_variable = LaunchValues { env: [("LLAMA_ARG_CTX_SIZE".into(), "64".into())].into(), ..values("m", None, "") };
+    let by_variable =
+        LaunchValues { env: [("LLAMA_ARG_CTX_SIZE".into(), "64".into())].into(), ..values("m", None, "") };
     assert_eq!(line("llama.cpp", &by_variable), format!("{start} -m m -np 2"));
 }
 
 #[test]
 fn what_cannot_be_started_says_why() {
-    assert!(line("mlx-lm", &values("m", Some("lookup"), "")).contains("no draft=lookup\n  help: it offers FILE, none"));
+    assert!(line("mlx-lm", &values("m", Some("lookup"), "")).contains("no draft=lookup\n  help: it offers none, FILE"));
     assert!(line("vllm", &values("m", None, "--host 0.0.0.0")).contains("`--host` cannot be set"));
     assert!(line("mlx-lm", &LaunchValues::default()).contains("add model=..."));
     assert!(line("openai", &values("m", None, "")).contains("running server's URL"));

@@ -106,7 +106,8 @@ mod tests {
 
     fn body_for(preset: &str, extra: Value) -> (RequestFields, Value) {
         let fields = Presets::load_from(None, &toml::Table::new()).unwrap().get(preset).unwrap().request.clone();
-        let options = BodyOptions { max_tokens: 9, cache_off: true, full_length: true, extra: extra.as_object().unwrap() };
+        let options =
+            BodyOptions { max_tokens: 9, cache_off: true, full_length: true, extra: extra.as_object().unwrap() };
         let body = build(&fields, "m", &Prompt::default(), &options);
         (fields, body)
     }

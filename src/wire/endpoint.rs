@@ -188,7 +188,10 @@ mod tests {
         let spellings = ["127.0.0.1:80", "localhost", ":80", " HTTP://LocalHost/v1/ ", "[::1]/v1/chat/completions"];
         for target in spellings.into_iter().chain(["http://0.0.0.0/v1/models"]) {
             assert!(Endpoint::looks_like(target), "{target}");
-            assert_eq!((parse(target).origin(), parse(target).path("/v1/models")), ("127.0.0.1:80".into(), "/v1/models".into()));
+            assert_eq!(
+                (parse(target).origin(), parse(target).path("/v1/models")),
+                ("127.0.0.1:80".into(), "/v1/models".into())
+            );
         }
         assert!(!["llama.cpp", "mlx-lm", "builtin", "./server"].into_iter().any(Endpoint::looks_like));
     }

@@ -1,4 +1,7 @@
 //! The real binary against scripted and real servers.
+mod list;
+mod recordings;
+mod streams;
 mod support;
 
 mod generated;

@@ -24,8 +24,13 @@ fn replay(routes: Vec<(&'static str, PathBuf)>) -> Server {
     })
 }
 
-async fn client_of(name: &str, routes: &[(&'static str, &str)], model: Option<&str>) -> (Server, anyhow::Result<Client>) {
-    let server = replay(routes.iter().map(|&(route, file)| (route, copies().join(format!("{name}/{file}.http")))).collect());
+async fn client_of(
+    name: &str,
+    routes: &[(&'static str, &str)],
+    model: Option<&str>,
+) -> (Server, anyhow::Result<Client>) {
+    let server =
+        replay(routes.iter().map(|&(route, file)| (route, copies().join(format!("{name}/{file}.http")))).collect());
     let client = connect(&server.url(), None, model).await;
     (server, client)
 }
@@ -50,7 +55,8 @@ fn reading(reply: &Reply) -> Value {
 }
 
 async fn check_all(folder: &Path) -> usize {
-    let expected: Map<String, Value> = serde_json::from_slice(&std::fs::read(folder.join("expected.json")).unwrap()).unwrap();
+    let expected: Map<String, Value> =
+        serde_json::from_slice(&std::fs::read(folder.join("expected.json")).unwrap()).unwrap();
     for (case, expected) in &expected {
         let server = replay(vec![("/v1/chat/completions", folder.join(format!("{case}.http")))]);
         let client = connect(&server.url(), case.split('/').next(), Some("smol")).await.unwrap();

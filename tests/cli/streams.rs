@@ -33,7 +33,8 @@ async fn reply_of(server: &Server) -> Reply {
 async fn impatient_reply_of(server: &Server) -> Reply {
     let endpoint = Endpoint::parse(&server.url(), None).unwrap();
     for _ in 0..20 {
-        if let Ok(client) = Client::connect(endpoint.clone(), &presets(), None, None, Duration::from_millis(400)).await {
+        if let Ok(client) = Client::connect(endpoint.clone(), &presets(), None, None, Duration::from_millis(400)).await
+        {
             return client.complete(BODY.into()).await.1;
         }
     }
@@ -42,7 +43,8 @@ async fn impatient_reply_of(server: &Server) -> Reply {
 
 #[track_caller]
 fn assert_failed(reply: &Reply, wanted: Failure, words: &str) {
-    let matches = matches!(&reply.outcome, Outcome::Failed { kind, message, .. } if *kind == wanted && message.contains(words));
+    let matches =
+        matches!(&reply.outcome, Outcome::Failed { kind, message, .. } if *kind == wanted && message.contains(words));
     assert!(matches, "wanted {wanted:?} with `{words}`, got {:?}", reply.outcome);
 }
 
@@ -196,7 +198,9 @@ async fn draft_counters_are_differences_and_null_after_a_reset() {
     let readings = [(1000, 600, 1), (1040, 630, 1), (8, 5, 1), (5000, 4000, 2)];
     let scrapes = AtomicUsize::new(0);
     let server = Server::start(move |request, connection| match request.path.as_str() {
-        "/v1/models" => connection.respond(200, json!({"data": [{"id": "m", "owned_by": "vllm", "max_model_len": 4096}]})),
+        "/v1/models" => {
+            connection.respond(200, json!({"data": [{"id": "m", "owned_by": "vllm", "max_model_len": 4096}]}))
+        }
         "/metrics" => {
             let (drafted, accepted, started) = readings[scrapes.fetch_add(1, Ordering::SeqCst)];
             let page = format!(
@@ -221,7 +225,9 @@ async fn draft_counters_are_differences_and_null_after_a_reset() {
 async fn json_counters_are_differences_too() {
     let rows = AtomicUsize::new(500);
     let server = Server::start(move |request, connection| match request.path.as_str() {
-        "/health" => connection.respond(200, json!({"accounting": {"decode_rows": rows.fetch_add(25, Ordering::SeqCst)}})),
+        "/health" => {
+            connection.respond(200, json!({"accounting": {"decode_rows": rows.fetch_add(25, Ordering::SeqCst)}}))
+        }
         _ => Script::default().answer(request, connection),
     });
     let client = connect(&server.url(), None, None).await.unwrap();
