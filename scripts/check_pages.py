@@ -57,6 +57,7 @@ PAGE_SCREENS = [DESKTOP, DARK, Screen("phone", 375), Screen("phone-dark", 375, "
 INSPECT = """(smallest) => {
   const problems = [], all = [...document.querySelectorAll('*')], root = document.documentElement;
   const isPage = root.localName === 'html', quote = (node) => JSON.stringify(node.textContent.slice(0, 40));
+  const closed = document.querySelectorAll('details:not([open])');
   const foreign = /^(script|img|image|iframe|object|embed|form|input|audio|video|foreignobject|use|base)$/i;
   for (const node of all) {
     if (foreign.test(node.localName)) problems.push(`a <${node.localName}> element`);
@@ -70,7 +71,7 @@ INSPECT = """(smallest) => {
     const policy = document.querySelector('meta[http-equiv="Content-Security-Policy"]')?.content ?? '';
     if (!policy.includes("default-src 'none'")) problems.push('no policy against scripts and the network');
     if (!document.querySelector('h1')?.innerText.trim()) problems.push('no headline');
-    document.querySelectorAll('details').forEach((details) => details.open = true);
+    closed.forEach((details) => details.open = true);
     if (root.scrollWidth > root.clientWidth) problems.push(`${root.scrollWidth} px wide, so it scrolls sideways`);
     for (const figure of document.querySelectorAll('figure')) {
       const shown = [...figure.querySelectorAll('svg')].filter((svg) => svg.getBoundingClientRect().width > 0);
@@ -103,7 +104,7 @@ INSPECT = """(smallest) => {
   const ground = isPage ? document.body : document.querySelector('.paper');
   const colour = ground && getComputedStyle(ground)[isPage ? 'backgroundColor' : 'fill'];
   const text = isPage ? document.body.innerText : root.textContent;
-  document.querySelectorAll('details').forEach((details) => details.open = false);
+  closed.forEach((details) => details.open = false);
   return {problems: [...new Set(problems)], colour, text};
 }"""
 

@@ -74,9 +74,11 @@ impl Gallery {
         let mut of_views = Vec::new();
         for view in views {
             let mut charts = ratios::per_case(view);
+            let further_ratios = charts.split_off(charts.len().min(1));
             charts.extend(ratios::overview(std::slice::from_ref(view)));
             charts.extend(absolute(view));
             charts.extend(timeline::chart(view)?);
+            charts.extend(further_ratios);
             charts.iter_mut().for_each(|chart| chart.credit = credit(view));
             of_views.push(charts);
         }

@@ -24,15 +24,20 @@ pub fn per_case(view: &View) -> Vec<Chart> {
     charts
 }
 
-fn capitalised(metric: Metric) -> String {
-    let (first, rest) = metric.definition().title.split_at(1);
-    first.to_uppercase() + rest
+fn heading(metric: Metric) -> String {
+    let name = match metric {
+        Metric::Decode => "Decode",
+        Metric::Ttft => "First token",
+        Metric::Total => "Total rate",
+        _ => "End to end",
+    };
+    name.to_owned()
 }
 
 fn summed_up(figures: &Figures) -> Mark {
     Mark {
         value: Some(figures.geomean_x),
-        interval: figures.low.zip(figures.high),
+        interval: figures.low.zip(figures.high).map(Into::into),
         text: ratio_text(figures.geomean_x),
     }
 }
@@ -67,7 +72,7 @@ fn of_comparison(view: &View, comparison: &Comparison) -> Option<Chart> {
         let flags = row.flags.iter().filter(|&flag| *flag != Flag::Derived && !common.contains(flag));
         let mark = |claim: &Claim| {
             let interval = row.decode_low.zip(row.decode_high).filter(|_| claim.metric == Metric::Decode);
-            Mark { interval, ..plain(row.ratio(claim.metric)) }
+            Mark { interval: interval.map(Into::into), ..plain(row.ratio(claim.metric)) }
         };
         rows.push(dots::Row {
             label: notes.label(view.row_title(comparison, &row.case), flags, &remarks),
@@ -88,13 +93,14 @@ fn of_comparison(view: &View, comparison: &Comparison) -> Option<Chart> {
     notes.say(legend(&rows));
 
     let key = |(index, claim): (usize, &Claim)| Key {
-        name: capitalised(claim.metric),
+        name: heading(claim.metric),
         tone: Tone(index + 1),
         shape: Shape::nth(4 * index),
     };
     let axis = Axis::new("Speed against the baseline", Spacing::Ratio);
     let plot = Plot::Dots(Dots { axis, keys: claims.iter().enumerate().map(key).collect(), rows });
-    let title = format!("{} against {}, case by case", main.candidate, main.baseline);
+    let scope = if view.has_several_models() { &main.conditions.model } else { "case by case" };
+    let title = format!("{} against {}, {scope}", main.candidate, main.baseline);
     let subtitle = format!(
         "{}. Right of the 1× line, {} is faster.",
         join([&main.conditions.model, &format!("{} workload", main.workload)], ", "),
@@ -171,7 +177,7 @@ pub fn overview(views: &[View]) -> Option<Chart> {
     notes.cut(&mut claims, 60, "comparisons");
     let parts = |claim: &Claim| {
         let pair = format!("{} against {}", claim.candidate, claim.baseline);
-        [pair, claim.conditions.model.clone(), claim.workload.clone(), capitalised(claim.metric), claim.source.clone()]
+        [pair, claim.conditions.model.clone(), claim.workload.clone(), heading(claim.metric), claim.source.clone()]
     };
     let first = parts(&claims[0]);
     let varies: Vec<bool> =

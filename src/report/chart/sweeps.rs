@@ -3,7 +3,7 @@
 use super::measure::{ACCEPTANCE, DECODE, Measure, PREFILL, TTFT};
 use super::notes::{Notes, flag_names};
 use super::plot::lines::{Lines, Panel, Point, SERIES_PER_PANEL, Series};
-use super::plot::{Axis, Plot, Spacing};
+use super::plot::{Axis, Plot, Shape, Spacing};
 use super::{Chart, tone};
 use crate::analysis::Cell;
 use crate::report::number;
@@ -55,8 +55,9 @@ fn panels(
     };
     let mut panels = Vec::new();
     for (title, lines) in group_by(lines, title) {
-        let series: Vec<Series> =
-            lines.iter().map(|(_, cells)| line(cells)).filter(|series| !series.points.is_empty()).collect();
+        // Numbered before any is dropped, so that an arm has one shape in every chart.
+        let series = lines.iter().enumerate().map(|(index, (_, cells))| Series { shape: Shape::nth(index), ..line(cells) });
+        let series: Vec<Series> = series.filter(|series| !series.points.is_empty()).collect();
         let size = series.len().div_ceil(series.len().div_ceil(SERIES_PER_PANEL).max(1)).max(1);
         panels.extend(series.chunks(size).map(|series| Panel { title: title.clone(), series: series.to_vec() }));
     }
@@ -73,7 +74,7 @@ fn context(view: &View, cells: &[&Cell], measure: &Measure) -> Chart {
         points.sort_by(|a, b| a.x.total_cmp(&b.x));
         Series {
             label: notes.label_cells(view.name(&cells[0].arm), cells, measure.is_acceptance()),
-            tone: tone(view, &cells[0].arm),
+            tone: tone(view, &cells[0].arm), shape: Shape::default(),
             points,
         }
     };
@@ -107,7 +108,7 @@ fn load(view: &View, cells: &[&Cell]) -> Option<Chart> {
         let points = cells.iter().filter_map(point).collect();
         Series {
             label: notes.label_cells(view.name(&cells[0].arm), &cells, false),
-            tone: tone(view, &cells[0].arm),
+            tone: tone(view, &cells[0].arm), shape: Shape::default(),
             points,
         }
     };
@@ -148,7 +149,7 @@ fn load(view: &View, cells: &[&Cell]) -> Option<Chart> {
     let subtitle = format!(
         "All output tokens over wall time. The number at each point is the {level}. Up and to the left is better."
     );
-    let (x, y) = (Axis::new("First output, p95, s", Spacing::Log), Axis::new("Total rate, tok/s", Spacing::Linear));
+    let (x, y) = (Axis::new("Seconds to first output, p95", Spacing::Log), Axis::new("Total rate, tok/s", Spacing::Linear));
     let plot = Plot::Lines(Lines { x, y, panels, dense: false });
     let words = ["Total rate against latency under load".to_owned(), subtitle];
     Some(Chart::new("load", words, plot, notes, Table::new(&head, cells.iter().map(line))))

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::notes::Notes;
 use super::plot::lines::{Lines, Panel, Point, Series};
-use super::plot::{Axis, Plot, Spacing};
+use super::plot::{Axis, Plot, Shape, Spacing};
 use super::{Chart, tone};
 use crate::analysis::{Comparison, Flag, Metric, Row, token_timeline};
 use crate::report::claims::Claim;
@@ -47,7 +47,7 @@ pub fn chart(view: &View) -> Result<Option<Chart>> {
         let corners = [(0.0, 0.0), (arrivals[0].0, 0.0)].into_iter().chain(arrivals.iter().copied());
         series.push(Series {
             label,
-            tone: tone(view, arm),
+            tone: tone(view, arm), shape: Shape::nth(series.len()),
             points: corners.map(|(x, y)| Point { x, y, tag: None }).collect(),
         });
         let line = |(at, tokens): (f64, f64)| vec![view.name(arm), number::seconds(at), number::fixed(tokens, 0)];

@@ -59,7 +59,7 @@ impl<'a> Pair<'a> {
             ),
             (flagged(Flag::Thinking), "only one arm reasoned"),
         ];
-        Some(reasons.into_iter().find(|reason| reason.0).map_or("no figure for an arm", |reason| reason.1))
+        Some(reasons.into_iter().find(|reason| reason.0).map_or("an arm has no figure", |reason| reason.1))
     }
 
     pub fn extreme(&self, ratio: f64) -> Option<Extreme> {

@@ -72,10 +72,9 @@ fn lead(view: &View, claim: &Claim) -> Markup {
         @if let Some(reason) = claim.reason().filter(|_| claim.withheld != Some(Withheld::Imported)) {
             b { "No claim is made: " (reason) ". " }
         }
-        "The speed of " (claim.candidate) " over that of " (claim.baseline) ", by " (claim.metric.definition().title)
-        " on the " (claim.workload) " workload"
-        @if !claim.conditions.model.is_empty() { " with " (claim.conditions.model) }
-        ". " (claim.omissions())
+        "By " (claim.metric.definition().title) " on the " (claim.workload) " workload"
+        @if !claim.conditions.model.is_empty() { ", with " (claim.conditions.model) }
+        ". Above 1×, " (claim.candidate) " is faster. " (claim.omissions())
         @if others > 0 { " The charts show " (text::count(others, "more comparison")) "." }
     }
 }

@@ -30,7 +30,7 @@ fn command<S: AsRef<str>>(words: impl IntoIterator<Item = S>) -> String {
 fn method(view: &View, run: &Run) -> Markup {
     let summary = &view.summary;
     let plan = &run.manifest.plan;
-    let customised = !plan.request.is_empty();
+    let customised = !plan.request.is_empty() || plan.arms.iter().any(|arm| !arm.request.is_empty());
     html! {
         section {
             h2 { "Method" }

@@ -18,8 +18,9 @@ impl Tone {
 }
 
 /// Tells series apart where colour cannot: in print, or within one engine.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Shape {
+    #[default]
     Dot,
     Ring,
     Square,
@@ -75,6 +76,10 @@ impl Pen {
         text.chars().map(advance).sum::<f64>() * self.size * if self.bold { 1.1 } else { 1.03 }
     }
 
+    pub fn label_height(self, label: &Label, width: f64, lines: usize) -> f64 {
+        wrap(&label.text, self, width - notes_width(&label.notes), lines).len() as f64 * self.line_height()
+    }
+
     pub fn label_width(self, label: &Label) -> f64 {
         self.width(&text::printable(&label.text)) + notes_width(&label.notes)
     }
@@ -126,6 +131,7 @@ pub fn wrap(text: &str, pen: Pen, width: f64, lines: usize) -> Vec<String> {
             return wrapped;
         }
         let space = if rest[end..].starts_with(' ') { Some(end) } else { rest[..end].rfind(' ') };
+        let space = rest[..end].rfind(" · ").or(space);
         let end = space.or_else(|| rest[..end].rfind(['-', '_', '/']).map(|index| index + 1)).unwrap_or(end);
         wrapped.push(rest[..end].trim_end_matches([' ', '·']).to_owned());
         rest = rest[end..].trim_start_matches([' ', '·']);
@@ -167,6 +173,11 @@ impl Canvas {
     /// One line, centred on `y`.
     pub fn text(&mut self, (x, y): (f64, f64), pen: Pen, text: &str) {
         self.noted_text((x, y), pen, text, "");
+    }
+
+    /// One line, cut short if it is wider than `width`.
+    pub fn fitted(&mut self, place: (f64, f64), pen: Pen, text: &str, width: f64) {
+        self.text(place, pen, &wrap(text, pen, width, 1).concat());
     }
 
     fn noted_text(&mut self, (x, y): (f64, f64), pen: Pen, text: &str, notes: &str) {

@@ -88,7 +88,7 @@ impl Heat {
                 }
                 let pen = centred.class(shade.map_or("soft", |shade| shade.2)).bold(cell.share == Some(1.0));
                 let middle = (left + (pitch - 1.0) / 2.0, canvas.bottom + CELL_HEIGHT / 2.0);
-                canvas.label(middle, pen, &cell.text.as_str().into(), pitch, 1);
+                canvas.fitted(middle, pen, &cell.text, pitch);
             }
             canvas.bottom += CELL_HEIGHT + if narrow { 3.0 } else { 1.0 };
         }

@@ -25,6 +25,7 @@ pub struct Panel {
 pub struct Series {
     pub label: Label,
     pub tone: Tone,
+    pub shape: Shape,
     pub points: Vec<Point>,
 }
 
@@ -38,7 +39,7 @@ pub struct Point {
 
 const GUTTER: f64 = 28.0;
 const LABEL_LINES: usize = 3;
-const LEADER: f64 = 16.0;
+const LEADER: f64 = 24.0;
 
 /// The edges of a panel's plotting area, or of a text.
 #[derive(Debug, Clone, Copy)]
@@ -67,31 +68,25 @@ impl Lines {
         let ticks = self.y.vertical(self.points().map(|point| point.y), 1000.0, 0.0).ticks;
         let tick_width = ticks.iter().map(|(_, label)| Pen::SMALL.width(label)).fold(0.0, f64::max).min(90.0) + 7.0;
         let label_width = self.series().map(|series| Pen::SMALL.label_width(&series.label)).fold(0.0, f64::max);
-        let label_width = label_width.min(if large { 170.0 } else { 92.0 });
+        let label_width = label_width.min(if large { 170.0 } else if columns > 1 { 112.0 } else { 88.0 });
 
         for (row, panels) in self.panels.chunks(columns).enumerate() {
             let titled = panels.iter().any(|panel| !panel.title.is_empty());
             let start = canvas.bottom + if row > 0 { 20.0 } else { 0.0 };
             let top = start + if titled { 46.0 } else { 26.0 };
-            let stacked = |panel: &Panel| panel.series.iter().map(|one| label_height(&one.label, label_width)).sum();
+            let stacked = |panel: &Panel| panel.series.iter().map(|one| label_height(one, label_width)).sum();
             let bottom = top + panels.iter().map(stacked).fold(if large { 250.0 } else { 160.0 }, f64::max);
             for (column, panel) in panels.iter().enumerate() {
                 let edge = column as f64 * (width + GUTTER);
                 if titled {
-                    canvas.label((edge, start + 9.0), Pen::LABEL.bold(true), &panel.title.as_str().into(), width, 1);
+                    canvas.fitted((edge, start + 9.0), Pen::LABEL.bold(true), &panel.title, width);
                 }
-                canvas.label((edge, top - 18.0), Pen::SMALL, &self.y.title.as_str().into(), width, 1);
+                canvas.fitted((edge, top - 18.0), Pen::SMALL, &self.y.title, width);
                 let frame = Frame { left: edge + tick_width, right: edge + width - label_width - LEADER, top, bottom };
                 self.panel(canvas, panel, frame, label_width);
-                let title = Label::from(self.x.title.as_str());
                 let middle = (frame.left + frame.right) / 2.0;
-                canvas.label(
-                    (middle, bottom + 30.0),
-                    Pen::SMALL.anchor(Anchor::Middle),
-                    &title,
-                    2.0 * (middle - edge),
-                    1,
-                );
+                let pen = Pen::SMALL.anchor(Anchor::Middle);
+                canvas.fitted((middle, bottom + 30.0), pen, &self.x.title, 2.0 * (middle - edge));
             }
             canvas.bottom = bottom + 40.0;
         }
@@ -111,13 +106,13 @@ impl Lines {
         axes(canvas, frame, &x, &y);
 
         let (mut ends, mut tags, mut taken) = (Vec::new(), Vec::new(), Vec::new());
-        for (index, series) in panel.series.iter().enumerate() {
+        for series in &panel.series {
             let points = || series.points.iter().filter(|point| self.x.holds(point.x) && self.y.holds(point.y));
             let places: Vec<(f64, f64)> = points().map(|point| (x.at(point.x), y.at(point.y))).collect();
             let Some(&end) = places.last() else { continue };
             canvas.line(&format!("series {}", series.tone.class()), &places);
-            for &place in &places[if self.dense { places.len() - 1 } else { 0 }..] {
-                canvas.marker(place, series.tone, Shape::nth(index));
+            for &place in places.iter().filter(|_| !self.dense) {
+                canvas.marker(place, series.tone, series.shape);
                 taken.push(Frame::around(place, 8.0, 8.0));
             }
             tags.extend(
@@ -142,7 +137,7 @@ impl Lines {
 fn axes(canvas: &mut Canvas, frame: Frame, x: &Scale, y: &Scale) {
     for (value, label) in &y.ticks {
         canvas.line("grid", &[(frame.left, y.at(*value)), (frame.right, y.at(*value))]);
-        canvas.label((frame.left - 6.0, y.at(*value)), Pen::SMALL.anchor(Anchor::End), &label.as_str().into(), 90.0, 1);
+        canvas.fitted((frame.left - 6.0, y.at(*value)), Pen::SMALL.anchor(Anchor::End), &label, 90.0);
     }
     canvas.line("axis", &[(frame.left, frame.bottom), (frame.right, frame.bottom)]);
     for (value, label) in &x.ticks {
@@ -151,19 +146,19 @@ fn axes(canvas: &mut Canvas, frame: Frame, x: &Scale, y: &Scale) {
     }
 }
 
-fn label_height(label: &Label, width: f64) -> f64 {
-    let notes = Pen::SMALL.label_width(&Label { text: String::new(), notes: label.notes.clone() });
-    wrap(&label.text, Pen::SMALL, width - notes, LABEL_LINES).len() as f64 * Pen::SMALL.line_height() + 4.0
+fn label_height(series: &Series, width: f64) -> f64 {
+    Pen::SMALL.label_height(&series.label, width, LABEL_LINES) + 6.0
 }
 
 fn end_labels(canvas: &mut Canvas, mut ends: Vec<((f64, f64), &Series)>, frame: Frame, width: f64) {
     ends.sort_by(|a, b| a.0.1.total_cmp(&b.0.1));
     let wanted: Vec<(f64, f64)> =
-        ends.iter().map(|(end, series)| (end.1, label_height(&series.label, width))).collect();
+        ends.iter().map(|(end, series)| (end.1, label_height(series, width))).collect();
     for ((end, series), y) in ends.into_iter().zip(spread(&wanted, frame.top - 6.0, frame.bottom + 6.0)) {
         let class = series.tone.class();
-        let leader = [(end.0 + 6.0, end.1), ((end.0 + 6.0).max(frame.right), end.1), (frame.right + LEADER - 3.0, y)];
-        canvas.line(&format!("leader {class}"), &leader);
+        let key = (frame.right + LEADER - 8.0, y);
+        canvas.line(&format!("leader {class}"), &[end, (frame.right, end.1), key]);
+        canvas.marker(key, series.tone, series.shape);
         canvas.label((frame.right + LEADER, y), Pen::SMALL.class(class), &series.label, width, LABEL_LINES);
     }
 }

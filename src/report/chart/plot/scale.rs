@@ -75,7 +75,10 @@ impl Scale {
         let roomy =
             ladder.iter().position(|ticks| ticks.len() <= 9 && ticks.array_windows().all(|&[a, b]| clear(a, b)));
         let mut ticks = ladder.swap_remove(roomy.unwrap_or(ladder.len() - 1));
+        // From the far end, so that the longest length keeps its tick.
+        ticks.reverse();
         ticks.dedup_by(|next, kept| !clear(*kept, *next));
+        ticks.reverse();
         scale.ticks = ticks.into_iter().map(|value| (value, label(value))).collect();
         scale
     }
