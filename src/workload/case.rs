@@ -104,6 +104,13 @@ impl Case {
         (sized + sized * 3 / 100).max(unpadded) + own.saturating_sub(unpadded)
     }
 
+    /// The tokens that a context must leave for the reply. A default cap says nothing of the reply's length, so it
+    /// does not keep a case from running.
+    pub fn reply_room(&self) -> u64 {
+        const UNSTATED: u32 = 64;
+        if self.task.cap_stated { self.info.max_tokens } else { self.info.max_tokens.min(UNSTATED) }.into()
+    }
+
     /// Extra fields for the request's body.
     pub fn request(&self) -> &Map<String, Value> {
         &self.task.request

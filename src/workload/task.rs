@@ -35,6 +35,8 @@ pub(super) struct Task {
     #[serde(skip)]
     pub pad: bool,
     #[serde(skip)]
+    pub cap_stated: bool,
+    #[serde(skip)]
     pub estimated_tokens: u64,
 }
 
@@ -120,7 +122,8 @@ impl<'a> Builder<'a> {
         }
         // A case that only renames another is the same work; any other needs a cap and a check of its own.
         let same_work = (unmarked == base.unmarked && spec.max_tokens.is_none()).then_some(&base.info);
-        let max_tokens = spec.max_tokens.or(same_work.map(|info| info.max_tokens)).or(self.source.file.max_tokens);
+        let inherited_cap = same_work.filter(|_| base.cap_stated).map(|info| info.max_tokens);
+        let max_tokens = spec.max_tokens.or(inherited_cap).or(self.source.file.max_tokens);
         ensure!(max_tokens != Some(0), "`max_tokens` must be at least 1");
         let inherited_title = (unmarked == base.unmarked).then(|| base.info.title.clone());
         let info = CaseInfo {
@@ -139,7 +142,8 @@ impl<'a> Builder<'a> {
         };
         let estimated_tokens = estimate::prompt_tokens(&unmarked) + estimate::PER_IMAGE * images.len() as u64;
         let request = base.request.clone().into_iter().chain(spec.request.clone()).collect();
-        Ok(Task { info, unmarked, images, request, pad: spec.pad.unwrap_or(true), estimated_tokens })
+        let (pad, cap_stated) = (spec.pad.unwrap_or(true), max_tokens.is_some());
+        Ok(Task { info, unmarked, images, request, pad, cap_stated, estimated_tokens })
     }
 
     fn id(&self, spec: &CaseSpec) -> Result<String> {
