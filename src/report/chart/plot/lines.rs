@@ -1,7 +1,7 @@
 //! Small multiples of lines on shared axes, each line labelled at its end.
 
 use super::scale::Scale;
-use super::{Anchor, Axis, Canvas, Label, Pen, Shape, Tone, wrap};
+use super::{Anchor, Axis, Canvas, Label, Pen, Shape, Tone};
 
 /// More lines than this tangle, and their labels no longer fit beside them.
 pub const SERIES_PER_PANEL: usize = 5;
