@@ -1,6 +1,31 @@
-//! The inference engine built into `bench`.
+//! The inference engine built into `bench`: an OpenAI-compatible server on llama.cpp's kernels.
+//!
+//! A request goes from `http` through `request` and `prompt` to the `scheduler`, which consults `cache`, `draft` and
+//! `sampling`. Only `llama` calls llama.cpp.
 
-mod llama {
-    pub(crate) mod quantize;
+/// Writes a diagnostic to stderr. A closed stderr is no reason to stop serving.
+macro_rules! note {
+    ($($argument:tt)*) => {{
+        let line = format!($($argument)*).replace(char::is_control, " ") + "\n";
+        let _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
+    }};
 }
+
+mod cache;
+mod draft;
+mod engine;
+mod http;
+mod llama;
+pub mod measure;
+mod metrics;
 pub mod models;
+mod prompt;
+mod request;
+mod sampling;
+mod scheduler;
+mod settings;
+mod transcript;
+
+pub use http::{Crashed, Server, serve};
+pub use llama::{Backend, LLAMA_CPP_COMMIT, backends};
+pub use settings::{Draft, FlashAttention, KvType, Settings};

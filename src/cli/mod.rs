@@ -43,7 +43,9 @@ enum Command {
 
     // verify
 
-    // serve
+    /// Serve a model with the built-in engine, over the OpenAI API
+    #[cfg(feature = "engine")]
+    Serve(Box<serve::Args>),
 
     #[cfg(feature = "engine")]
     Pull(pull::Args),
@@ -89,7 +91,8 @@ fn dispatch(command: Command) -> Result<Exit> {
 
         // verify
 
-        // serve
+        #[cfg(feature = "engine")]
+        Command::Serve(args) => serve::run(*args),
 
         #[cfg(feature = "engine")]
         Command::Pull(args) => pull::run(&args),

@@ -1,0 +1,10 @@
+//! Links the hash library that llama.cpp's image code refers to, which `llama-cpp-sys-4` builds but leaves out.
+
+fn main() {
+    println!("cargo::rerun-if-changed=build.rs");
+    // Absent when the C++ build is skipped for a type check.
+    if let Ok(root) = std::env::var("DEP_LLAMA_ROOT") {
+        println!("cargo::rustc-link-search=native={root}/build/vendor/hash");
+        println!("cargo::rustc-link-lib=static:-bundle=vendor-hash");
+    }
+}

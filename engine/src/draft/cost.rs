@@ -1,0 +1,97 @@
+//! What a forward pass over a given number of tokens costs on this machine.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use crate::llama::{Batch, Context};
+
+/// The pass sizes worth telling apart. Kernels work in tiles, so a size between two costs about as much as the larger.
+pub const SIZES: [usize; 12] = [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64];
+/// Sizes not reached in this time at start-up are extrapolated, and corrected once they are used.
+const CALIBRATION: Duration = Duration::from_millis(1500);
+
+/// Seconds for a pass = `level` × `shape[size]`. Load and context length move all sizes together and quickly, so they
+/// go into the level; the shape belongs to the kernels, and moves slowly.
+pub struct Costs {
+    level: f32,
+    shape: [f32; SIZES.len()],
+}
+
+impl Costs {
+    /// Times passes of up to `largest` tokens on sequence 0, which it leaves empty.
+    pub fn measure(context: &mut Context, largest: usize) -> Result<Self> {
+        let started = Instant::now();
+        let mut seconds = Vec::new();
+        for size in SIZES {
+            if size > largest.max(2) || size > 4 && started.elapsed() > CALIBRATION {
+                break;
+            }
+            let batch = Batch::of(0, 0, &vec![0; size], size);
+            let mut best = f32::INFINITY;
+            // The first pass of a size also builds its graph and, on a GPU, its pipelines.
+            for _ in 0..if size <= 4 { 3 } else { 2 } {
+                let pass = Instant::now();
+                context.decode(&batch)?;
+                best = best.min(pass.elapsed().as_secs_f32());
+                context.clear(0);
+            }
+            seconds.push(best);
+        }
+        Ok(Self::from_seconds(&seconds))
+    }
+
+    /// From the times of at least the first two `SIZES`.
+    pub fn from_seconds(seconds: &[f32]) -> Self {
+        let (level, last) = (seconds[0].max(1e-6), seconds.len() - 1);
+        let slope = (seconds[last] / level - 1.0).max(0.0) / (SIZES[last] - 1) as f32;
+        let shape = std::array::from_fn(|rank| {
+            let size = SIZES[rank] as f32;
+            seconds.get(rank).map_or(1.0 + slope * (size - 1.0), |time| time / level).clamp(1.0, size)
+        });
+        Self { level, shape }
+    }
+
+    pub fn seconds(&self, tokens: usize) -> f32 {
+        let rank = rank(tokens);
+        self.level * self.shape[rank] * (tokens as f32 / SIZES[rank] as f32).max(1.0)
+    }
+
+    pub fn record(&mut self, tokens: usize, took: Duration) {
+        // One pass that the operating system interrupted must not count for much.
+        let surprise = (took.as_secs_f32() / self.seconds(tokens)).clamp(0.5, 2.0);
+        self.level *= surprise.powf(0.2);
+        if let Some(rank) = SIZES.iter().position(|&size| size == tokens) {
+            self.shape[rank] *= surprise.powf(0.1);
+            let single = self.shape[0];
+            self.level *= single;
+            for (shape, size) in self.shape.iter_mut().zip(SIZES) {
+                *shape = (*shape / single).clamp(1.0, 1.25 * size as f32);
+            }
+        }
+    }
+}
+
+fn rank(tokens: usize) -> usize {
+    SIZES.iter().position(|&size| size >= tokens).unwrap_or(SIZES.len() - 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_that_were_not_timed_continue_the_line() {
+        assert!((Costs::from_seconds(&[0.010, 0.012, 0.014]).seconds(16) - 0.040).abs() < 1e-6);
+    }
+
+    #[test]
+    fn the_curve_follows_a_machine_that_changes() {
+        let mut costs = Costs::from_seconds(&[0.010, 0.011, 0.012, 0.013]);
+        for _ in 0..60 {
+            costs.record(1, Duration::from_millis(20));
+            costs.record(4, Duration::from_millis(60));
+        }
+        assert!((costs.seconds(1) / 0.020 - 1.0).abs() < 0.05 && (costs.seconds(4) / 0.060 - 1.0).abs() < 0.05);
+    }
+}

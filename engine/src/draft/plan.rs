@@ -1,0 +1,101 @@
+//! How much of each proposal to verify: whatever gives the most tokens per second, in expectation.
+
+use super::cost::{Costs, SIZES};
+
+/// A draft must promise this much more than plain decoding, since chances and costs are both estimates.
+const MARGIN: f32 = 1.06;
+
+pub struct Planner {
+    pub costs: Costs,
+    /// See `Context::mixes_lengths`.
+    pub mixes_lengths: bool,
+    /// The most drafted tokens in one pass, over all streams.
+    pub room: usize,
+}
+
+pub struct Plan {
+    pub lengths: Vec<usize>,
+    pub tokens_per_second: f32,
+}
+
+impl Planner {
+    /// `chances[stream][i]` is the chance that drafted token `i` is right, given that those before it are.
+    /// `overhead` is the time that making the drafts would take.
+    pub fn plan(&self, chances: &[&[f32]], overhead: f32) -> Plan {
+        let mut offers = Vec::new();
+        for (stream, chances) in chances.iter().enumerate() {
+            let mut survival = 1.0;
+            offers.extend(chances.iter().map(|chance| {
+                survival *= chance;
+                (survival, stream)
+            }));
+        }
+        // Survival only falls along a draft, so taking the best offers first takes a prefix of each.
+        offers.sort_by(|a, b| b.0.total_cmp(&a.0));
+        offers.truncate(self.room);
+
+        let mut lengths = vec![0; chances.len()];
+        let mut expected = chances.len() as f32;
+        let mut best =
+            Plan { tokens_per_second: expected / (self.seconds(&lengths) + overhead), lengths: lengths.clone() };
+        for (taken, &(survival, stream)) in (1..).zip(&offers) {
+            lengths[stream] += 1;
+            expected += survival;
+            if SIZES.contains(&(chances.len() + taken)) || taken == offers.len() {
+                let tokens_per_second = expected / (self.seconds(&lengths) + overhead) / MARGIN;
+                if tokens_per_second > best.tokens_per_second {
+                    best = Plan { tokens_per_second, lengths: lengths.clone() };
+                }
+            }
+        }
+        best
+    }
+
+    fn seconds(&self, lengths: &[usize]) -> f32 {
+        self.slices(lengths).into_iter().map(|tokens| self.costs.seconds(tokens)).sum()
+    }
+
+    /// The sizes of the trips through the weights that drafts of these lengths take.
+    pub fn slices(&self, lengths: &[usize]) -> Vec<usize> {
+        let mut runs: Vec<_> = lengths.iter().map(|length| length + 1).collect();
+        if self.mixes_lengths {
+            return vec![runs.iter().sum()];
+        }
+        runs.sort_unstable();
+        let below = [0].into_iter().chain(runs.iter().copied());
+        let slices = runs.iter().zip(below).enumerate().map(|(done, (run, below))| (run - below) * (runs.len() - done));
+        slices.filter(|&tokens| tokens > 0).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn planner(cost_of_a_token: f32, mixes_lengths: bool) -> Planner {
+        let seconds = SIZES.map(|size| 1.0 + cost_of_a_token * (size - 1) as f32);
+        Planner { costs: Costs::from_seconds(&seconds), mixes_lengths, room: 63 }
+    }
+
+    #[test]
+    fn drafts_grow_with_their_chances_and_shrink_with_their_cost() {
+        let length = |cost, chance| planner(cost, true).plan(&[&[chance; 63]], 0.0).lengths[0];
+        assert_eq!(length(0.3, 0.25), 0);
+        assert_eq!(length(0.3, 0.8), 3);
+        assert_eq!(length(0.02, 0.8), 11);
+        assert_eq!(length(0.02, 0.999), 63);
+        assert_eq!(length(1.0, 0.999), 0);
+    }
+
+    #[test]
+    fn the_room_goes_to_the_stream_that_is_copying() {
+        let plan = Planner { room: 6, ..planner(0.1, true) }.plan(&[&[0.1; 8], &[0.99; 8]], 0.0);
+        assert_eq!(plan.lengths, [0, 6]);
+    }
+
+    #[test]
+    fn unequal_drafts_take_several_trips_where_lengths_do_not_mix() {
+        assert_eq!(planner(0.1, false).slices(&[3, 0, 3, 5]), [4, 9, 2]);
+        assert_eq!(planner(0.1, true).slices(&[3, 0, 3, 5]), [15]);
+    }
+}

@@ -1,0 +1,255 @@
+//! A loaded model and its scheduler thread, without the HTTP.
+
+use std::path::Path;
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread::JoinHandle;
+
+use anyhow::{Context as _, Result, ensure};
+use serde_json::{Value, json};
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+
+use crate::cache::Disk;
+use crate::draft::{self, MAX_DRAFT};
+use crate::llama::{self, ContextOptions, Grammar, LLAMA_CPP_COMMIT, Model, Projector, Rendered, Templates, Token};
+use crate::metrics::Metrics;
+use crate::models::{self, LocalModel};
+use crate::prompt::Prompt;
+use crate::request::Request;
+use crate::sampling::Sampler;
+use crate::scheduler::{Command, Event, Job, Scheduler};
+use crate::settings::{Draft, Settings};
+use crate::transcript::Transcript;
+
+const DEFAULT_CONTEXT: usize = 8192;
+
+/// Why a request was not started.
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("{0:#}")]
+    Invalid(#[from] anyhow::Error),
+    #[error(
+        "the prompt has {tokens} tokens, which leaves no room for a reply in the context of {context}; shorten it or raise --context"
+    )]
+    OverContext { tokens: usize, context: usize },
+    #[error("the text is {bytes} bytes, over the limit of {limit}; shorten it or raise --context")]
+    TooLarge { bytes: usize, limit: usize },
+    #[error("every stream is busy and the queue is full; try again, or raise --parallel or --queue")]
+    Busy,
+    #[error("the server is shutting down")]
+    Stopped,
+}
+
+pub struct Engine {
+    pub model: Arc<Model>,
+    pub name: String,
+    pub context: usize,
+    pub properties: Value,
+    pub metrics: Arc<Metrics>,
+    templates: Templates,
+    projector: Option<Arc<Projector>>,
+    end_tokens: Vec<Token>,
+    places: Arc<Semaphore>,
+    commands: mpsc::Sender<Command>,
+    thread: Mutex<Option<JoinHandle<()>>>,
+    /// Closes when the scheduler's thread ends, for whatever reason.
+    alive: watch::Receiver<()>,
+}
+
+/// A request that is ready to run.
+pub struct Prepared {
+    pub job: Job,
+    pub events: UnboundedReceiver<Event>,
+    pub rendered: Rendered,
+}
+
+impl Engine {
+    pub fn start(settings: &Settings) -> Result<Self> {
+        let (file, model) = load_model(settings)?;
+        let options = context_options(settings, &model);
+        let templates = load_templates(settings.chat_template.as_deref(), &model)?;
+        let load_projector = |path: &Path| {
+            let failed = || format!("cannot use {} as this model's vision projector", path.display());
+            Projector::load(path, &model, options.threads).map(Arc::new).with_context(failed)
+        };
+        let projector = settings.mmproj.as_deref().map(load_projector).transpose()?;
+        let metrics = Arc::new(Metrics::default());
+
+        let (commands, inbox) = mpsc::channel();
+        let (report, ready) = mpsc::channel();
+        let (living, alive) = watch::channel(());
+        let parts = (settings.clone(), file.sha256.clone(), model.clone(), projector.clone(), metrics.clone());
+        // llama.cpp's grammars and graphs recurse, and expect the stack of a main thread.
+        let thread = std::thread::Builder::new().name("scheduler".into()).stack_size(16 << 20).spawn(move || {
+            let (_living, (settings, sha256, model, projector, metrics)) = (living, parts);
+            let opened = draft::open(&model, options, &settings).and_then(|(context, drafter)| {
+                let disk = open_disk(&settings, &sha256, &model, &drafter.name())?;
+                let _ = report.send(Ok(drafter.name()));
+                Ok(Scheduler::new(context, drafter, projector, disk, metrics))
+            });
+            match opened {
+                Ok(scheduler) => scheduler.run(&inbox),
+                Err(error) => _ = report.send(Err(error)),
+            }
+        })?;
+        let draft = ready.recv().context("the engine stopped while loading")??;
+        Ok(Self {
+            name: file.path.file_stem().unwrap_or_default().to_string_lossy().into(),
+            context: options.tokens_per_sequence,
+            properties: properties(&file, &model, &options, &draft, projector.is_some()),
+            end_tokens: (0..model.vocabulary_size() as Token).filter(|&token| model.ends_turn(token)).collect(),
+            places: Arc::new(Semaphore::new(settings.parallel + settings.queue)),
+            thread: Mutex::new(Some(thread)),
+            model,
+            metrics,
+            templates,
+            projector,
+            commands,
+            alive,
+        })
+    }
+
+    /// Claims a place among the requests that run or wait.
+    pub fn reserve(&self) -> Result<OwnedSemaphorePermit, Refusal> {
+        self.places.clone().try_acquire_owned().map_err(|_| Refusal::Busy).inspect_err(|_| self.metrics.refused.add(1))
+    }
+
+    /// Refuses, without the wait of tokenising it, text that is far beyond the context.
+    pub fn check_size(&self, bytes: usize) -> Result<(), Refusal> {
+        let limit = (16 * self.context).max(2 << 20);
+        if bytes > limit { Err(Refusal::TooLarge { bytes, limit }) } else { Ok(()) }
+    }
+
+    pub fn render(&self, request: &Request) -> Result<(Rendered, Prompt), Refusal> {
+        let chat = &request.chat;
+        self.check_size(chat.messages.iter().chain(&chat.tools).map(|value| value.to_string().len()).sum())?;
+        let rendered = self.templates.render(chat).context("the chat template refused the request")?;
+        self.check_size(rendered.spans.iter().map(|span| span.text.len()).sum())?;
+        let prompt = Prompt::new(&rendered.spans, &request.attachments, &self.model, self.projector.as_deref())?;
+        Ok((rendered, prompt))
+    }
+
+    pub fn prepare(&self, mut request: Request, place: OwnedSemaphorePermit) -> Result<Prepared, Refusal> {
+        let (rendered, prompt) = self.render(&request)?;
+        let (tokens, context) = (prompt.tokens.len(), self.context);
+        if tokens >= context {
+            return Err(Refusal::OverContext { tokens, context });
+        }
+        if request.ignore_eos {
+            request.sampling.bias.extend(self.end_tokens.iter().map(|&token| (token, f32::NEG_INFINITY)));
+        }
+        request.stops.extend(rendered.stops.iter().cloned());
+        let (sender, events) = unbounded_channel();
+        let job = Job {
+            prompt,
+            sampler: Sampler::new(request.sampling, Grammar::of(&rendered, &self.model)?),
+            transcript: Transcript::new(request.stops),
+            visible: rendered.visible_tokens.iter().flat_map(|text| self.model.tokenize(text, true)).collect(),
+            max_tokens: request.max_tokens.unwrap_or(usize::MAX).min(context - tokens),
+            use_cache: request.use_cache,
+            events: sender,
+            place,
+        };
+        Ok(Prepared { job, events, rendered })
+    }
+
+    pub fn submit(&self, job: Job) -> Result<(), Refusal> {
+        self.metrics.waiting.add(1);
+        self.commands.send(Command::Run(Box::new(job))).map_err(|_| Refusal::Stopped)
+    }
+
+    /// Resolves when the scheduler has ended.
+    pub async fn ended(&self) {
+        let _ = self.alive.clone().changed().await;
+    }
+
+    /// Ends the open requests and writes the cache. Returns false if the scheduler had crashed.
+    pub fn stop(&self) -> bool {
+        let _ = self.commands.send(Command::Stop);
+        let thread = self.thread.lock().ok().and_then(|mut thread| thread.take());
+        thread.is_none_or(|thread| thread.join().is_ok())
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+pub fn load_model(settings: &Settings) -> Result<(LocalModel, Arc<Model>)> {
+    if settings.verbose {
+        llama::show_log();
+    }
+    let file = models::resolve(&settings.model, settings.quant.as_deref())?;
+    let load = |with_mtp| Model::load(&file.path, settings.gpu_layers, with_mtp);
+    let failed = || format!("cannot load the model {}; is it a whole GGUF file of a chat model?", file.path.display());
+    let model = load(matches!(settings.draft, Draft::Auto | Draft::Mtp)).with_context(failed)?;
+    let architecture = model.architecture();
+    let writes_text = model.is_autoregressive() && !["dflash", "eagle3"].contains(&&*architecture);
+    ensure!(writes_text, "{} is a {architecture:?} model, which cannot chat by itself", file.path.display());
+    if settings.gpu_layers.is_some_and(|layers| layers > 0) && !model.on_gpu() {
+        note!("note: --gpu-layers has no effect, because this build found no GPU");
+    }
+    Ok((file, Arc::new(model)))
+}
+
+pub fn context_options(settings: &Settings, model: &Model) -> ContextOptions {
+    let trained = model.trained_context().max(16);
+    if let Some(asked) = settings.context.filter(|&asked| asked > trained) {
+        note!("note: the context is {trained} tokens, not {asked}: the model was trained on no more");
+    }
+    let tokens_per_sequence = settings.context.unwrap_or(DEFAULT_CONTEXT).min(trained);
+    ContextOptions {
+        tokens_per_sequence,
+        sequences: settings.parallel,
+        // llama.cpp would lower a batch larger than the context by itself, and abort on meeting one.
+        batch: settings.batch.min(tokens_per_sequence.next_multiple_of(256)).max(2 * settings.parallel),
+        outputs: settings.parallel + MAX_DRAFT,
+        rollback: 0,
+        threads: settings.thread_count(),
+        flash_attention: settings.flash_attn,
+        kv_type: settings.kv_type,
+    }
+}
+
+fn load_templates(path: Option<&Path>, model: &Model) -> Result<Templates> {
+    let Some(path) = path else {
+        return Templates::new(model, None)
+            .context("the model's chat template is not valid; pass --chat-template FILE");
+    };
+    let read = || {
+        let source = std::fs::read_to_string(path)?.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        ensure!(!source.trim().is_empty(), "the file is empty");
+        Templates::new(model, Some(&source))
+    };
+    read().with_context(|| format!("cannot use the chat template {}", path.display()))
+}
+
+fn open_disk(settings: &Settings, model_sha256: &str, model: &Model, drafter: &str) -> Result<Option<Disk>> {
+    let Some(folder) = &settings.cache_dir else { return Ok(None) };
+    let head = match &settings.draft {
+        Draft::File(path) | Draft::DFlash(path) | Draft::Eagle3(path) => Some(models::sha256_of(path)?),
+        _ => drafter.starts_with("mtp").then(|| "mtp".into()),
+    };
+    let projector = settings.mmproj.as_deref().map(models::sha256_of).transpose()?;
+    let layout = (settings.kv_type, settings.flash_attn, settings.parallel, model.backend());
+    let identity = format!("1 {LLAMA_CPP_COMMIT} {model_sha256} {layout:?} {head:?} {projector:?}");
+    Disk::open(folder, settings.cache_limit, &identity, model.needs_checkpoints()).map(Some)
+}
+
+fn properties(file: &LocalModel, model: &Model, options: &ContextOptions, draft: &str, vision: bool) -> Value {
+    json!({
+        "build_info": format!("bench {} (llama.cpp {LLAMA_CPP_COMMIT})", env!("CARGO_PKG_VERSION")),
+        "backend": model.backend(),
+        "model_path": file.path.file_name().map(|name| name.to_string_lossy()),
+        "model_sha256": file.sha256,
+        "quantization": model.quantization(),
+        "total_slots": options.sequences,
+        "draft": draft,
+        "threads": options.threads,
+        "kv_type": format!("{:?}", options.kv_type).to_lowercase(),
+        "modalities": {"vision": vision},
+        "default_generation_settings": {"n_ctx": options.tokens_per_sequence},
+    })
+}

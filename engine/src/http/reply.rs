@@ -1,0 +1,151 @@
+//! The scheduler's events as a chat completion, whole or streamed.
+
+use std::convert::Infallible;
+use std::time::SystemTime;
+
+use axum::Json;
+use axum::body::Body;
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use serde_json::{Map, Value, json};
+use tokio::sync::mpsc::UnboundedReceiver;
+
+use super::error::ApiError;
+use super::message::Told;
+use crate::llama::Rendered;
+use crate::request::Delivery;
+use crate::scheduler::{Event, Finish, Tally};
+
+pub struct Reply {
+    events: UnboundedReceiver<Event>,
+    rendered: Rendered,
+    delivery: Delivery,
+    /// The fields that every chunk repeats.
+    envelope: Value,
+    text: String,
+    told: Told,
+    opened: bool,
+}
+
+impl Reply {
+    pub fn new(events: UnboundedReceiver<Event>, rendered: Rendered, delivery: Delivery, model: &str) -> Self {
+        let envelope = json!({
+            "id": format!("chatcmpl-{:032x}", rand::random::<u128>()),
+            "object": if delivery.stream { "chat.completion.chunk" } else { "chat.completion" },
+            "created": SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
+            "model": model,
+        });
+        Self { events, rendered, delivery, envelope, text: String::new(), told: Told::default(), opened: false }
+    }
+
+    pub async fn respond(self) -> Result<Response, ApiError> {
+        if self.delivery.stream { Ok(self.streamed()) } else { self.whole().await }
+    }
+
+    async fn next(&mut self) -> Event {
+        self.events.recv().await.unwrap_or_else(|| Event::Failed("the engine has stopped".into()))
+    }
+
+    async fn whole(mut self) -> Result<Response, ApiError> {
+        loop {
+            match self.next().await {
+                Event::Text(text, _) if self.rendered.needs_parsing() => self.text += &text,
+                Event::Text(text, _) => _ = self.told.append(&text),
+                Event::Failed(message) => return Err(ApiError::internal(message)),
+                Event::Finished(finish, tally) => {
+                    self.last_delta(finish);
+                    let choice =
+                        json!({"index": 0, "message": self.told.whole(), "finish_reason": self.reason(finish)});
+                    let mut body = self.wrap([choice], Some(&tally));
+                    body["timings"] = tally.timings();
+                    return Ok(Json(body).into_response());
+                }
+            }
+        }
+    }
+
+    fn streamed(self) -> Response {
+        let frames = futures_util::stream::unfold(Some(self), |reply| async {
+            let mut reply = reply?;
+            loop {
+                let (chunks, is_last) = match reply.next().await {
+                    Event::Text(text, tally) => (Vec::from_iter(reply.text_chunk(&text, &tally)), false),
+                    Event::Finished(finish, tally) => (reply.last_chunks(finish, &tally), true),
+                    Event::Failed(message) => (vec![ApiError::internal(message).body], true),
+                };
+                let mut frame: String = chunks.iter().map(|chunk| format!("data: {chunk}\n\n")).collect();
+                frame += if is_last { "data: [DONE]\n\n" } else { "" };
+                if !frame.is_empty() {
+                    return Some((Ok::<_, Infallible>(frame), (!is_last).then_some(reply)));
+                }
+            }
+        });
+        let headers = [(header::CONTENT_TYPE, "text/event-stream"), (header::CACHE_CONTROL, "no-cache")];
+        (headers, Body::from_stream(frames)).into_response()
+    }
+
+    fn text_chunk(&mut self, text: &str, tally: &Tally) -> Option<Value> {
+        let delta = if self.rendered.needs_parsing() {
+            self.text += text;
+            self.told.advance(self.rendered.parse(&self.text, true).ok()?)
+        } else {
+            self.told.append(text)
+        };
+        (!delta.is_empty()).then(|| self.chunk(delta, None, tally))
+    }
+
+    fn last_chunks(&mut self, finish: Finish, tally: &Tally) -> Vec<Value> {
+        let mut chunks = Vec::new();
+        let delta = self.last_delta(finish);
+        if !delta.is_empty() {
+            let generated = tally.generated - usize::from(finish == Finish::EndToken);
+            chunks.push(self.chunk(delta, None, &Tally { generated, ..*tally }));
+        }
+        let mut last = self.chunk(Map::new(), Some(self.reason(finish)), tally);
+        if self.delivery.final_usage {
+            chunks.push(std::mem::replace(&mut last, self.wrap([], Some(tally))));
+        }
+        last["timings"] = tally.timings();
+        chunks.push(last);
+        chunks
+    }
+
+    /// What the parser held back. A reply that does not fit the template's format is given as plain content.
+    fn last_delta(&mut self, finish: Finish) -> Map<String, Value> {
+        if self.text.is_empty() {
+            return Map::new();
+        }
+        let parsed = self.rendered.parse(&self.text, false).or_else(|_| self.rendered.parse(&self.text, true));
+        let mut message = parsed.unwrap_or_default();
+        for call in message.tool_calls.iter_mut().filter(|call| call.function.arguments.is_empty()) {
+            call.function.arguments = if finish == Finish::Length { "" } else { "{}" }.into();
+        }
+        let delta = self.told.advance(message);
+        if self.told.is_empty() && finish != Finish::Length { self.told.append(&self.text) } else { delta }
+    }
+
+    fn reason(&self, finish: Finish) -> &'static str {
+        match finish {
+            Finish::Length => "length",
+            _ if self.told.has_calls() => "tool_calls",
+            _ => "stop",
+        }
+    }
+
+    fn chunk(&mut self, mut delta: Map<String, Value>, reason: Option<&str>, tally: &Tally) -> Value {
+        if !std::mem::replace(&mut self.opened, true) {
+            delta.insert("role".into(), "assistant".into());
+        }
+        let choice = json!({"index": 0, "delta": delta, "finish_reason": reason});
+        self.wrap([choice], self.delivery.running_usage.then_some(tally))
+    }
+
+    fn wrap(&self, choices: impl IntoIterator<Item = Value>, usage: Option<&Tally>) -> Value {
+        let mut body = self.envelope.clone();
+        body["choices"] = choices.into_iter().collect();
+        if let Some(tally) = usage {
+            body["usage"] = tally.usage();
+        }
+        body
+    }
+}

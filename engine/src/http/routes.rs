@@ -1,0 +1,112 @@
+//! The endpoints.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use axum::body::Bytes;
+use axum::extract::rejection::BytesRejection;
+use axum::extract::{self, DefaultBodyLimit, State};
+use axum::http::{Method, StatusCode, Uri, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::error::ApiError;
+use super::reply::Reply;
+use crate::engine::{Engine, Prepared, Refusal};
+use crate::request::{Fields, Request};
+
+pub const MAX_BODY_BYTES: usize = 32 << 20;
+
+type Shared = State<Arc<Engine>>;
+type Upload = Result<Bytes, BytesRejection>;
+
+pub fn router(engine: Arc<Engine>, api_key: Option<String>) -> Router {
+    Router::new()
+        .route("/v1/chat/completions", post(complete))
+        .route("/chat/completions", post(complete))
+        .route("/v1/chat/completions/input_tokens", post(count_tokens))
+        .route("/v1/models", get(models))
+        .route("/models", get(models))
+        .route("/tokenize", post(tokenize))
+        .route("/props", get(async |State(engine): Shared| Json(engine.properties.clone())))
+        .route("/metrics", get(metrics))
+        .route_layer(middleware::from_fn_with_state(api_key, authorize))
+        .route("/health", get(async || Json(json!({"status": "ok"}))))
+        .fallback(async |uri: Uri| {
+            let message = format!("there is no {}; chat is at /v1/chat/completions", uri.path());
+            ApiError::new(StatusCode::NOT_FOUND, "not_found_error", message)
+        })
+        .method_not_allowed_fallback(async |method: Method, uri: Uri| {
+            let message = format!("{} does not take {method}", uri.path());
+            ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "invalid_request_error", message)
+        })
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .with_state(engine)
+}
+
+async fn authorize(State(key): State<Option<String>>, request: extract::Request, next: Next) -> Response {
+    let header = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+    let offered =
+        header.and_then(|value| value.split_once(' ')).filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    // Comparing hashes takes a time that says nothing about the key.
+    if key.is_some_and(|key| offered.map(|(_, offered)| Sha256::digest(offered.trim())) != Some(Sha256::digest(key))) {
+        let message = "the API key is missing or wrong; send it as `Authorization: Bearer KEY`";
+        return ApiError::new(StatusCode::UNAUTHORIZED, "authentication_error", message).into_response();
+    }
+    next.run(request).await
+}
+
+/// Parsing, templates and tokenising run off the thread that delivers every stream's tokens.
+async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Refusal> + Send + 'static,
+) -> Result<T, ApiError> {
+    Ok(tokio::task::spawn_blocking(work).await.map_err(ApiError::internal)??)
+}
+
+async fn complete(State(engine): Shared, body: Upload) -> Result<Response, ApiError> {
+    let (body, place) = (body?, engine.reserve()?);
+    let start = move || {
+        let request = Request::parse(&body, engine.model.vocabulary_size())?;
+        let delivery = request.delivery;
+        let Prepared { job, events, rendered } = engine.prepare(request, place)?;
+        engine.submit(job)?;
+        Ok(Reply::new(events, rendered, delivery, &engine.name))
+    };
+    off_thread(start).await?.respond().await
+}
+
+async fn count_tokens(State(engine): Shared, body: Upload) -> Result<Json<Value>, ApiError> {
+    let body = body?;
+    off_thread(move || {
+        let (_, prompt) = engine.render(&Request::parse(&body, engine.model.vocabulary_size())?)?;
+        Ok(Json(json!({"object": "response.input_tokens", "input_tokens": prompt.tokens.len()})))
+    })
+    .await
+}
+
+async fn tokenize(State(engine): Shared, body: Upload) -> Result<Json<Value>, ApiError> {
+    let body = body?;
+    off_thread(move || {
+        let mut fields = Fields::parse(&body)?;
+        let content: String = fields.take("content")?.context("`content` is missing")?;
+        engine.check_size(content.len())?;
+        let opens = fields.take("add_special")?.unwrap_or(false);
+        let mut tokens = Vec::from_iter(engine.model.opening_token().filter(|_| opens));
+        tokens.extend(engine.model.tokenize(&content, fields.take("parse_special")?.unwrap_or(true)));
+        Ok(Json(json!({"tokens": tokens})))
+    })
+    .await
+}
+
+async fn models(State(engine): Shared) -> Json<Value> {
+    let model = json!({"id": engine.name, "object": "model", "created": 0, "owned_by": "bench", "max_model_len": engine.context});
+    Json(json!({"object": "list", "data": [model]}))
+}
+
+async fn metrics(State(engine): Shared) -> impl IntoResponse {
+    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], engine.metrics.render())
+}

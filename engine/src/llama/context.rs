@@ -1,0 +1,212 @@
+//! Forward passes, and the memory of the sequences that they extend.
+
+use std::ptr::NonNull;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result, ensure};
+
+use super::{Batch, Model, explained, sys};
+use crate::settings::{FlashAttention, KvType};
+
+#[derive(Clone, Copy)]
+pub struct ContextOptions {
+    pub tokens_per_sequence: usize,
+    pub sequences: usize,
+    /// The most tokens in one pass.
+    pub batch: usize,
+    /// The most rows of logits in one pass.
+    pub outputs: usize,
+    /// How many tokens of the last pass a recurrent model must be able to take back.
+    pub rollback: usize,
+    pub threads: usize,
+    pub flash_attention: FlashAttention,
+    pub kv_type: KvType,
+}
+
+/// How much of a sequence's memory to save or restore.
+#[derive(Clone, Copy)]
+pub enum Extent {
+    Whole,
+    /// Only what cannot be cut back: recurrent state and sliding windows.
+    Checkpoint,
+}
+
+impl Extent {
+    fn flags(self) -> u32 {
+        match self {
+            Self::Whole => sys::LLAMA_STATE_SEQ_FLAGS_NONE,
+            Self::Checkpoint => sys::LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY,
+        }
+    }
+}
+
+/// Owns a `llama_context`. Shared, so that a drafting head keeps alive the context that it reads.
+pub(super) struct Handle {
+    raw: NonNull<sys::llama_context>,
+    threads: *mut sys::ggml_threadpool,
+    model: Arc<Model>,
+    _parent: Option<Rc<Handle>>,
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        // SAFETY: nothing else points at either, and the pool outlives the context that uses it.
+        unsafe {
+            sys::llama_free(self.raw.as_ptr());
+            if !self.threads.is_null() {
+                sys::ggml_threadpool_free(self.threads);
+            }
+        }
+    }
+}
+
+pub struct Context {
+    handle: Rc<Handle>,
+    options: ContextOptions,
+}
+
+impl Context {
+    pub fn new(model: &Arc<Model>, options: ContextOptions) -> Result<Self> {
+        Self::create(model, options, sys::LLAMA_CONTEXT_TYPE_DEFAULT, None)
+    }
+
+    pub(super) fn create(
+        model: &Arc<Model>,
+        options: ContextOptions,
+        kind: sys::llama_context_type,
+        parent: Option<&Context>,
+    ) -> Result<Self> {
+        let mut params = parameters(&options)?;
+        params.ctx_type = kind;
+        params.ctx_other = parent.map_or(std::ptr::null_mut(), Context::raw);
+        // SAFETY: the handle keeps the model and the parent alive.
+        let raw = explained(|| NonNull::new(unsafe { sys::llama_init_from_model(model.raw(), params) }))?;
+        let mut threads = std::ptr::null_mut();
+        if !model.on_gpu() && parent.is_none() {
+            // Without a pool of its own, ggml starts and joins its threads for every pass.
+            // SAFETY: the handle frees the pool after the context.
+            unsafe {
+                threads = sys::ggml_threadpool_new(&mut sys::ggml_threadpool_params_default(params.n_threads));
+                sys::llama_attach_threadpool(raw.as_ptr(), threads, threads);
+            }
+        }
+        let handle = Handle { raw, threads, model: model.clone(), _parent: parent.map(|p| p.handle.clone()) };
+        let context = Self { handle: Rc::new(handle), options };
+        ensure!(!context.memory().is_null(), "the model keeps no memory of earlier tokens, so it cannot write text");
+        Ok(context)
+    }
+
+    pub(super) fn raw(&self) -> *mut sys::llama_context {
+        self.handle.raw.as_ptr()
+    }
+
+    fn memory(&self) -> sys::llama_memory_t {
+        unsafe { sys::llama_get_memory(self.raw()) }
+    }
+
+    pub fn model(&self) -> &Arc<Model> {
+        &self.handle.model
+    }
+
+    pub fn options(&self) -> ContextOptions {
+        self.options
+    }
+
+    /// How many tokens of the last pass `truncate` can take back.
+    pub fn rollback(&self) -> usize {
+        if self.model().is_recurrent() { unsafe { sys::llama_n_rs_seq(self.raw()) as usize } } else { usize::MAX }
+    }
+
+    /// Whether runs of different lengths share one trip through the weights. If not, llama.cpp cuts the batch into
+    /// slices that take equally many tokens from each sequence.
+    pub fn mixes_lengths(&self) -> bool {
+        false
+    }
+
+    /// Runs one forward pass to its end.
+    pub fn decode(&mut self, batch: &Batch) -> Result<()> {
+        // SAFETY: llama.cpp validates tokens, positions and sequences.
+        explained(|| (batch.with_raw(|raw| unsafe { sys::llama_decode(self.raw(), raw) }) == 0).then_some(()))
+            .context("the forward pass failed")?;
+        unsafe { sys::llama_synchronize(self.raw()) };
+        Ok(())
+    }
+
+    /// The logits of a row of the last batch, which must have asked for them.
+    pub fn logits(&mut self, row: usize) -> &mut [f32] {
+        let start = unsafe { sys::llama_get_logits_ith(self.raw(), row as i32) };
+        assert!(!start.is_null(), "row {row} has no logits");
+        // SAFETY: a row is one float a token, and stays in place until the next pass, which needs `&mut self`.
+        unsafe { std::slice::from_raw_parts_mut(start, self.model().vocabulary_size()) }
+    }
+
+    /// The position after the last one that the sequence holds.
+    pub fn end(&self, sequence: usize) -> usize {
+        (unsafe { sys::llama_memory_seq_pos_max(self.memory(), sequence as i32) } + 1) as usize
+    }
+
+    /// Forgets `position` and all after it.
+    pub fn truncate(&mut self, sequence: usize, position: usize) -> Result<()> {
+        let done = unsafe { sys::llama_memory_seq_rm(self.memory(), sequence as i32, position as i32, -1) };
+        ensure!(done, "the model's state cannot be taken back to position {position}");
+        Ok(())
+    }
+
+    pub fn clear(&mut self, sequence: usize) {
+        // Removing a whole sequence cannot fail.
+        unsafe { sys::llama_memory_seq_rm(self.memory(), sequence as i32, -1, -1) };
+    }
+
+    pub fn save(&self, sequence: usize, extent: Extent) -> Vec<u8> {
+        let (sequence, flags) = (sequence as i32, extent.flags());
+        // SAFETY: the buffer has the size that llama.cpp asked for.
+        unsafe {
+            let mut state = vec![0; sys::llama_state_seq_get_size_ext(self.raw(), sequence, flags)];
+            let size = sys::llama_state_seq_get_data_ext(self.raw(), state.as_mut_ptr(), state.len(), sequence, flags);
+            state.truncate(size);
+            state
+        }
+    }
+
+    pub fn restore(&mut self, sequence: usize, extent: Extent, state: &[u8]) -> Result<()> {
+        let (sequence, flags) = (sequence as i32, extent.flags());
+        // SAFETY: llama.cpp checks the state against its length and against this context.
+        let read =
+            || unsafe { sys::llama_state_seq_set_data_ext(self.raw(), state.as_ptr(), state.len(), sequence, flags) };
+        explained(|| (read() > 0).then_some(()))
+    }
+}
+
+fn parameters(options: &ContextOptions) -> Result<sys::llama_context_params> {
+    // llama.cpp pads each sequence to 256 cells; doing it here keeps its division from rounding a share down.
+    let cells = options.tokens_per_sequence.next_multiple_of(256) * options.sequences;
+    let kv_type = match options.kv_type {
+        KvType::F32 => sys::GGML_TYPE_F32,
+        KvType::F16 => sys::GGML_TYPE_F16,
+        KvType::Bf16 => sys::GGML_TYPE_BF16,
+        KvType::Q8_0 => sys::GGML_TYPE_Q8_0,
+        KvType::Q4_0 => sys::GGML_TYPE_Q4_0,
+    };
+    Ok(sys::llama_context_params {
+        n_ctx: i32::try_from(cells).context("context times streams is over 2^31 tokens")? as u32,
+        n_batch: options.batch as u32,
+        n_ubatch: options.batch as u32,
+        n_seq_max: options.sequences as u32,
+        n_rs_seq: options.rollback as u32,
+        n_outputs_max: options.outputs.max(options.sequences).min(options.batch) as u32,
+        n_threads: options.threads as i32,
+        n_threads_batch: options.threads as i32,
+        flash_attn_type: match options.flash_attention {
+            FlashAttention::Auto => sys::LLAMA_FLASH_ATTN_TYPE_AUTO,
+            FlashAttention::On => sys::LLAMA_FLASH_ATTN_TYPE_ENABLED,
+            FlashAttention::Off => sys::LLAMA_FLASH_ATTN_TYPE_DISABLED,
+        },
+        type_k: kv_type,
+        type_v: kv_type,
+        no_perf: true,
+        swa_full: false,
+        kv_unified: false,
+        ..unsafe { sys::llama_context_default_params() }
+    })
+}

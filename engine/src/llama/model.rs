@@ -1,0 +1,180 @@
+//! Weights and vocabulary.
+
+use std::ffi::CString;
+use std::path::Path;
+use std::ptr::NonNull;
+
+use anyhow::Result;
+
+use super::{Token, c_path, describe, explained, init, sys, text};
+
+pub struct Model {
+    raw: NonNull<sys::llama_model>,
+    gpu_layers: Option<u32>,
+}
+
+// SAFETY: a loaded model is only read.
+unsafe impl Send for Model {}
+unsafe impl Sync for Model {}
+
+impl Model {
+    /// Loads a GGUF file. `gpu_layers` of `None` puts every layer on the GPU, if there is one.
+    pub fn load(path: &Path, gpu_layers: Option<u32>, with_mtp: bool) -> Result<Self> {
+        init();
+        let path = c_path(path)?;
+        let mut no_devices = [std::ptr::null_mut()];
+        // SAFETY: `path` and `no_devices` outlive the call.
+        let raw = explained(|| unsafe {
+            let mut params = sys::llama_model_default_params();
+            params.n_gpu_layers = gpu_layers.map_or(-1, |layers| layers.min(i32::MAX as u32) as i32);
+            params.load_mtp = with_mtp;
+            if gpu_layers == Some(0) {
+                // Otherwise large batches still go to the GPU, and "CPU" would be a false report.
+                params.devices = no_devices.as_mut_ptr();
+            }
+            NonNull::new(sys::llama_model_load_from_file(path.as_ptr(), params))
+        })?;
+        Ok(Self { raw, gpu_layers })
+    }
+
+    pub(super) fn raw(&self) -> *mut sys::llama_model {
+        self.raw.as_ptr()
+    }
+
+    pub(super) fn vocab(&self) -> *const sys::llama_vocab {
+        unsafe { sys::llama_model_get_vocab(self.raw()) }
+    }
+
+    pub fn on_gpu(&self) -> bool {
+        self.gpu_layers != Some(0) && unsafe { sys::llama_model_n_devices(self.raw()) } > 0
+    }
+
+    /// Where the layers really are: `CPU`, `Metal`, or `CUDA+CPU` when they are split.
+    pub fn backend(&self) -> String {
+        if !self.on_gpu() {
+            return "CPU".into();
+        }
+        // SAFETY: `on_gpu` saw at least one device.
+        let name = unsafe { describe(sys::llama_model_get_device(self.raw(), 0)) }.name;
+        let split = self.gpu_layers.is_some_and(|layers| layers as usize <= self.layers());
+        if split { format!("{name}+CPU") } else { name }
+    }
+
+    pub fn metadata(&self, key: &str) -> Option<String> {
+        let key = CString::new(key).ok()?;
+        let mut value = [0; 256];
+        // SAFETY: the value is cut to the buffer and ends in NUL.
+        unsafe {
+            let found = sys::llama_model_meta_val_str(self.raw(), key.as_ptr(), value.as_mut_ptr(), value.len()) >= 0;
+            found.then(|| text(value.as_ptr()))
+        }
+    }
+
+    pub fn architecture(&self) -> String {
+        self.metadata("general.architecture").unwrap_or_default()
+    }
+
+    /// The file's type as people write it: `Q4_K_M`, `F16`.
+    pub fn quantization(&self) -> String {
+        let name = unsafe { text(sys::llama_ftype_name(sys::llama_model_ftype(self.raw()))) };
+        let name = name.replace("(guessed)", "").replace("all ", "");
+        let name = name.replace(" - Small", "_S").replace(" - Medium", "_M").replace(" - Large", "_L");
+        name.split_whitespace().next().unwrap_or_default().to_owned()
+    }
+
+    pub fn weight_bytes(&self) -> u64 {
+        unsafe { sys::llama_model_size(self.raw()) }
+    }
+
+    pub fn trained_context(&self) -> usize {
+        unsafe { sys::llama_model_n_ctx_train(self.raw()) as usize }
+    }
+
+    pub fn layers(&self) -> usize {
+        unsafe { sys::llama_model_n_layer(self.raw()) as usize }
+    }
+
+    pub fn width(&self) -> usize {
+        unsafe { sys::llama_model_n_embd(self.raw()) as usize }
+    }
+
+    pub fn has_mtp(&self) -> bool {
+        unsafe { sys::llama_model_n_layer_nextn(self.raw()) > 0 }
+    }
+
+    /// False for encoders and diffusion models, which do not write a token at a time.
+    pub fn is_autoregressive(&self) -> bool {
+        let causal = self.metadata(&format!("{}.attention.causal", self.architecture())).is_none_or(|v| v == "true");
+        causal && unsafe { !sys::llama_model_has_encoder(self.raw()) && !sys::llama_model_is_diffusion(self.raw()) }
+    }
+
+    /// Whether some layers fold the past into a state, which cannot be cut back like a KV cache.
+    pub fn is_recurrent(&self) -> bool {
+        unsafe { sys::llama_model_is_recurrent(self.raw()) || sys::llama_model_is_hybrid(self.raw()) }
+    }
+
+    /// Whether going back far needs a checkpoint: recurrent layers and sliding windows both forget.
+    pub fn needs_checkpoints(&self) -> bool {
+        self.is_recurrent() || unsafe { sys::llama_model_n_swa(self.raw()) > 0 }
+    }
+
+    pub fn vocabulary_size(&self) -> usize {
+        unsafe { sys::llama_vocab_n_tokens(self.vocab()) as usize }
+    }
+
+    pub fn ends_turn(&self, token: Token) -> bool {
+        token >= 0 && unsafe { sys::llama_vocab_is_eog(self.vocab(), token) }
+    }
+
+    pub fn is_control(&self, token: Token) -> bool {
+        self.knows(token) && unsafe { sys::llama_vocab_is_control(self.vocab(), token) }
+    }
+
+    fn knows(&self, token: Token) -> bool {
+        usize::try_from(token).is_ok_and(|index| index < self.vocabulary_size())
+    }
+
+    /// The token that opens every prompt, for the models that want one.
+    pub fn opening_token(&self) -> Option<Token> {
+        unsafe { sys::llama_vocab_get_add_bos(self.vocab()).then(|| sys::llama_vocab_bos(self.vocab())) }
+    }
+
+    /// With `special`, text such as `<|im_end|>` becomes its control token.
+    pub fn tokenize(&self, text: &str, special: bool) -> Vec<Token> {
+        let mut tokens = vec![0; text.len() + 2];
+        loop {
+            let (start, bytes, room) = (text.as_ptr().cast(), text.len() as i32, tokens.len() as i32);
+            // SAFETY: both buffers are as long as stated; request limits keep them far below 2 GiB.
+            let count =
+                unsafe { sys::llama_tokenize(self.vocab(), start, bytes, tokens.as_mut_ptr(), room, false, special) };
+            tokens.resize(count.unsigned_abs() as usize, 0);
+            if count >= 0 {
+                return tokens;
+            }
+        }
+    }
+
+    /// A token's bytes, which may be part of a character. A control token has none unless `special`.
+    pub fn piece(&self, token: Token, special: bool) -> Vec<u8> {
+        let mut bytes = vec![0u8; 32];
+        if !self.knows(token) {
+            return Vec::new();
+        }
+        loop {
+            let (start, room) = (bytes.as_mut_ptr().cast(), bytes.len() as i32);
+            // SAFETY: the token is in range and the buffer as long as stated.
+            let count = unsafe { sys::llama_token_to_piece(self.vocab(), token, start, room, 0, special) };
+            bytes.resize(count.unsigned_abs() as usize, 0);
+            if count >= 0 {
+                return bytes;
+            }
+        }
+    }
+}
+
+impl Drop for Model {
+    fn drop(&mut self) {
+        // SAFETY: everything that points into the model holds an `Arc` of it.
+        unsafe { sys::llama_model_free(self.raw()) }
+    }
+}

@@ -1,0 +1,196 @@
+//! Chat templates: messages to prompt text, and generated text back to a message.
+
+use std::ffi::{CStr, CString};
+use std::ptr::NonNull;
+
+use anyhow::{Context as _, Result};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::{Model, shim_error, shim_output, sys};
+
+pub struct Templates(NonNull<sys::chat_shim_templates>);
+
+// SAFETY: rendering only reads the parsed template.
+unsafe impl Send for Templates {}
+unsafe impl Sync for Templates {}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ToolChoice {
+    Auto,
+    Required,
+    None,
+}
+
+/// A conversation in OpenAI's shapes.
+pub struct Chat {
+    pub messages: Vec<Value>,
+    pub tools: Vec<Value>,
+    pub tool_choice: ToolChoice,
+    pub parallel_tool_calls: bool,
+    pub json_schema: Option<Value>,
+    pub variables: Map<String, Value>,
+}
+
+/// A stretch of the prompt, from the template or from the request.
+#[derive(Clone, Deserialize)]
+pub struct Span {
+    pub text: String,
+    pub is_input: bool,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Trigger {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub value: String,
+    pub token: i32,
+}
+
+/// A prompt, and what the template knows about the reply that will follow it.
+pub struct Rendered {
+    pub spans: Vec<Span>,
+    /// Control tokens that belong in the reply's text, because its parser looks for them.
+    pub visible_tokens: Vec<String>,
+    pub stops: Vec<String>,
+    pub(super) grammar: String,
+    /// When not empty, the grammar sleeps until one of these appears.
+    pub(super) triggers: Vec<Trigger>,
+    pub(super) generation_prompt: CString,
+    pub(super) thinking_start: String,
+    pub(super) thinking_ends: Vec<String>,
+    may_have_structure: bool,
+    format: i32,
+    parser: Parser,
+}
+
+struct Parser(*mut sys::chat_shim_parser);
+
+// SAFETY: parsing only reads the parser.
+unsafe impl Send for Parser {}
+unsafe impl Sync for Parser {}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Message {
+    pub content: Option<String>,
+    pub reasoning_content: String,
+    pub tool_calls: Vec<ToolCall>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct ToolCall {
+    pub id: String,
+    pub function: Function,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Function {
+    pub name: String,
+    pub arguments: String,
+}
+
+impl Templates {
+    /// The model's own template, or the Jinja `source` in its place.
+    pub fn new(model: &Model, source: Option<&str>) -> Result<Self> {
+        let source = CString::new(source.unwrap_or_default()).context("the template holds a NUL byte")?;
+        // SAFETY: the templates copy what they need from the model.
+        let raw = unsafe { sys::chat_shim_templates_init(model.raw(), source.as_ptr()) };
+        NonNull::new(raw).map(Self).with_context(shim_error)
+    }
+
+    pub fn render(&self, chat: &Chat) -> Result<Rendered> {
+        // llama.cpp parses each variable's value from JSON text.
+        let variables: Map<_, _> = chat.variables.iter().map(|(k, v)| (k.clone(), v.to_string().into())).collect();
+        let messages = CString::new(serde_json::to_vec(&chat.messages)?)?;
+        let tools = CString::new(serde_json::to_vec(&chat.tools)?)?;
+        let variables = CString::new(serde_json::to_vec(&variables)?)?;
+        let schema = CString::new(chat.json_schema.as_ref().map(Value::to_string).unwrap_or_default())?;
+        let params = sys::chat_shim_apply_params {
+            messages_json: messages.as_ptr(),
+            tools_json: tools.as_ptr(),
+            grammar: std::ptr::null(),
+            json_schema: schema.as_ptr(),
+            template_kwargs_json: variables.as_ptr(),
+            tool_choice: match chat.tool_choice {
+                ToolChoice::Auto => sys::CHAT_SHIM_TOOL_CHOICE_AUTO,
+                ToolChoice::Required => sys::CHAT_SHIM_TOOL_CHOICE_REQUIRED,
+                ToolChoice::None => sys::CHAT_SHIM_TOOL_CHOICE_NONE,
+            } as i32,
+            reasoning_format: sys::CHAT_SHIM_REASONING_DEEPSEEK as i32,
+            add_generation_prompt: true,
+            enable_thinking: chat.variables.get("enable_thinking") != Some(&Value::Bool(false)),
+            parallel_tool_calls: chat.parallel_tool_calls,
+            use_jinja: true,
+            add_bos: false,
+            add_eos: false,
+            force_pure_content: false,
+        };
+        // SAFETY: all zeroes is a valid result, and every string outlives the call.
+        let mut result: sys::chat_shim_apply_result = unsafe { std::mem::zeroed() };
+        let guess = 3 * messages.count_bytes() + 8 * tools.count_bytes() + 16_384;
+        let packed = shim_output(guess, |buffer, room, needed| unsafe {
+            sys::chat_shim_templates_apply(self.0.as_ptr(), &params, &mut result, buffer, room, needed)
+        })?;
+        Rendered::unpack(&packed, &result, !chat.tools.is_empty() || chat.json_schema.is_some())
+    }
+}
+
+impl Rendered {
+    fn unpack(packed: &[u8], result: &sys::chat_shim_apply_result, asked_for_structure: bool) -> Result<Self> {
+        let parser = Parser(result.parser);
+        let at = |offset: usize| CStr::from_bytes_until_nul(&packed[offset..]).map(CStr::to_string_lossy);
+        let visible_tokens: Vec<String> = serde_json::from_str(&at(result.preserved_tokens_off)?)?;
+        let triggers = serde_json::from_str(&at(result.grammar_triggers_off)?)?;
+        Ok(Self {
+            spans: serde_json::from_str(&at(result.prompt_parts_off)?)?,
+            stops: serde_json::from_str(&at(result.additional_stops_off)?)?,
+            grammar: at(result.grammar_off)?.into(),
+            triggers: if result.grammar_lazy { triggers } else { Vec::new() },
+            generation_prompt: CString::new(&*at(result.generation_prompt_off)?)?,
+            thinking_start: at(result.thinking_start_tag_off)?.into(),
+            thinking_ends: serde_json::from_str(&at(result.thinking_end_tags_off)?)?,
+            may_have_structure: asked_for_structure || result.supports_thinking || !visible_tokens.is_empty(),
+            visible_tokens,
+            format: result.format,
+            parser,
+        })
+    }
+
+    /// False when the whole reply is content, and parsing it again after every token would be wasted.
+    pub fn needs_parsing(&self) -> bool {
+        self.may_have_structure
+    }
+
+    /// Splits generated text into reasoning, content and tool calls. `partial` text may stop anywhere.
+    pub fn parse(&self, text: &str, partial: bool) -> Result<Message> {
+        let text = CString::new(text.replace('\0', "\u{fffd}"))?;
+        let params = sys::chat_shim_parse_params {
+            text: text.as_ptr(),
+            parser: self.parser.0,
+            generation_prompt: self.generation_prompt.as_ptr(),
+            format: self.format,
+            is_partial: partial,
+        };
+        // SAFETY: every pointer in `params` outlives the call.
+        let json = shim_output(2 * text.count_bytes() + 1024, |buffer, room, needed| unsafe {
+            sys::chat_shim_parse(&params, buffer, room, needed)
+        })?;
+        Ok(serde_json::from_slice(CStr::from_bytes_until_nul(&json)?.to_bytes())?)
+    }
+}
+
+impl Drop for Templates {
+    fn drop(&mut self) {
+        unsafe { sys::chat_shim_templates_free(self.0.as_ptr()) }
+    }
+}
+
+impl Drop for Parser {
+    fn drop(&mut self) {
+        // SAFETY: null is allowed.
+        unsafe { sys::chat_shim_parser_free(self.0) }
+    }
+}

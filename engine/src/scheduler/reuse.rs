@@ -1,0 +1,118 @@
+//! Gives a new request the slot, and the cached state, that spare it the most prefill.
+
+use std::time::Instant;
+
+use anyhow::{Context as _, Result};
+
+use super::{Job, Scheduler, Stream, Tally};
+use crate::cache::{Snapshot, checkpoint_places, common_prefix};
+use crate::llama::{Extent, Token};
+use crate::prompt::Prompt;
+
+/// Fewer tokens than this are computed faster than a whole state is copied.
+const WORTH_COPYING: usize = 64;
+
+impl Scheduler {
+    /// Starts a job in a free slot, of which there must be one.
+    pub(super) fn admit(&mut self, job: Job) {
+        let started = Instant::now();
+        let prompt = &job.prompt;
+        let wanted = if job.use_cache { &prompt.tokens[..] } else { &[] };
+        let parted = self.slots.iter().map(|slot| common_prefix(&slot.prefix.tokens, wanted)).max().unwrap_or(0);
+        let sequence = self.choose_slot(wanted);
+        if self.slots[sequence].prefix.tokens.len() >= self.reusable(sequence, wanted) + WORTH_COPYING {
+            self.save(sequence);
+        }
+        let reused = self.fetch(sequence, wanted).and_then(|()| self.rewind(sequence, prompt, wanted));
+        let cached_tokens = reused.unwrap_or_else(|error| {
+            note!("note: a cached prompt could not be restored: {error:#}");
+            self.forget(sequence);
+            0
+        });
+        self.metrics.cached_tokens.add(cached_tokens);
+
+        let places =
+            || checkpoint_places(wanted, prompt.images.round_down(parted), |token| self.model.ends_turn(token));
+        let slot = &mut self.slots[sequence];
+        slot.unsaved = false;
+        slot.stream = Some(Stream {
+            lookup: self.drafter.begin(sequence, &prompt.tokens, prompt.images.position(cached_tokens)),
+            checkpoint_places: if self.model.needs_checkpoints() { places() } else { Vec::new() },
+            tally: Tally { prompt_tokens: prompt.tokens.len(), cached_tokens, ..Tally::default() },
+            finish: None,
+            started,
+            job,
+        });
+    }
+
+    fn reusable(&self, sequence: usize, prompt: &[Token]) -> usize {
+        self.slots[sequence].prefix.reusable(prompt, self.model.needs_checkpoints())
+    }
+
+    /// The free slot that the prompt continues; failing that an empty one, or the one unused for longest.
+    fn choose_slot(&self, prompt: &[Token]) -> usize {
+        let free = (0..self.slots.len()).filter(|&sequence| self.slots[sequence].stream.is_none());
+        let preference = |&sequence: &usize| {
+            let (slot, reusable) = (&self.slots[sequence], self.reusable(sequence, prompt));
+            let held = slot.prefix.tokens.len();
+            let continued = 2 * reusable >= held || 2 * reusable > prompt.len() && reusable < WORTH_COPYING;
+            (std::cmp::Reverse(if continued { reusable } else { 0 }), slot.last_used.filter(|_| held > 0))
+        };
+        free.min_by_key(preference).expect("a job is admitted only to a free slot")
+    }
+
+    /// Copies in the state of another slot or of a file, if that covers clearly more of the prompt.
+    fn fetch(&mut self, sequence: usize, prompt: &[Token]) -> Result<()> {
+        let (in_memory, source) =
+            (0..self.slots.len()).map(|s| (self.reusable(s, prompt), s)).max().unwrap_or_default();
+        let from_disk = self.disk.as_mut().filter(|disk| disk.reusable(prompt) >= in_memory + WORTH_COPYING);
+        let snapshot = match from_disk.and_then(|disk| disk.load(prompt)) {
+            Some(snapshot) => snapshot,
+            None if in_memory >= self.reusable(sequence, prompt) + WORTH_COPYING => self.snapshot(source),
+            None => return Ok(()),
+        };
+        self.forget(sequence);
+        self.context.restore(sequence, Extent::Whole, &snapshot.state)?;
+        if let Some(head) = self.drafter.head() {
+            head.restore(sequence, &snapshot.head_state);
+        }
+        self.slots[sequence].prefix = snapshot.prefix;
+        Ok(())
+    }
+
+    /// Cuts the slot back to what it shares with `wanted`, and returns that length.
+    fn rewind(&mut self, sequence: usize, prompt: &Prompt, wanted: &[Token]) -> Result<usize> {
+        let length = prompt.images.round_down(self.reusable(sequence, wanted));
+        let prefix = &mut self.slots[sequence].prefix;
+        if length == 0 {
+            self.forget(sequence);
+        } else if length < prefix.tokens.len() {
+            prefix.truncate(length);
+            if self.model.needs_checkpoints() {
+                let checkpoint = prefix.checkpoints.last().filter(|checkpoint| checkpoint.length == length);
+                self.context.restore(sequence, Extent::Checkpoint, &checkpoint.context("no checkpoint")?.state)?;
+            }
+            self.context.truncate(sequence, prompt.images.position(length))?;
+        }
+        Ok(length)
+    }
+
+    fn snapshot(&mut self, sequence: usize) -> Snapshot {
+        Snapshot {
+            prefix: self.slots[sequence].prefix.clone(),
+            state: self.context.save(sequence, Extent::Whole),
+            head_state: self.drafter.head().map(|head| head.save(sequence)).unwrap_or_default(),
+        }
+    }
+
+    /// Writes a slot to the cache folder, unless the folder has nearly all of it.
+    pub(super) fn save(&mut self, sequence: usize) {
+        let slot = &mut self.slots[sequence];
+        let tokens = &slot.prefix.tokens;
+        let is_new = self.disk.as_ref().is_some_and(|disk| disk.holds(tokens) + WORTH_COPYING <= tokens.len());
+        if std::mem::take(&mut slot.unsaved) && is_new {
+            let snapshot = self.snapshot(sequence);
+            self.disk.as_mut().expect("`is_new` saw it").store(snapshot);
+        }
+    }
+}
