@@ -26,6 +26,9 @@ pub struct Settings {
     /// The longest draft [default: 63 for lookup, 15 for dflash, 7 for a draft model, 3 for mtp and eagle3]
     #[arg(long, value_name = "TOKENS", value_parser = within(1, 63))]
     pub draft_max: Option<usize>,
+    /// Verify every draft whole, even where that is slower: for measuring acceptance at a fixed length
+    #[arg(long)]
+    pub draft_fixed: bool,
     /// Tokens of prompt and reply for each stream [default: 8192, or the model's trained length if less]
     #[arg(long, value_name = "TOKENS", value_parser = within(16, 1 << 24))]
     pub context: Option<usize>,

@@ -4,6 +4,8 @@
 mod pull;
 mod init;
 mod run;
+#[cfg(feature = "engine")]
+mod serve;
 
 use std::io::{ErrorKind, Write};
 use std::path::Path;

@@ -154,7 +154,7 @@ impl Drafter {
 
     /// How many tokens to ask the network for, if it beats `alternatives` after its own cost or is due for a probe.
     fn network_lengths(&mut self, streams: &[Wanted], alternatives: &[Proposal]) -> Option<(Vec<usize>, bool)> {
-        let fixed = matches!(self.network.as_ref()?, Network::Head(_));
+        let fixed = matches!(self.network.as_ref()?, Network::Head(_)) || self.planner.fixed;
         let candidates = if fixed { self.network_length } else { 1 }..=self.network_length;
         let plans = candidates.map(|length| {
             let chances: Vec<_> =
@@ -165,7 +165,8 @@ impl Drafter {
         let best = plans.max_by(|a, b| a.tokens_per_second.total_cmp(&b.tokens_per_second))?;
         let alternative = self.planner.plan(&chances(alternatives), 0.0);
         let drafts = |lengths: &[usize]| lengths.iter().any(|&length| length > 0);
-        let pays = drafts(&best.lengths) && best.tokens_per_second > alternative.tokens_per_second;
+        let faster = best.tokens_per_second > alternative.tokens_per_second;
+        let pays = drafts(&best.lengths) && if self.planner.fixed { !drafts(&alternative.lengths) } else { faster };
 
         // An unused network yields no evidence, so it is tried now and then: first at once, then ever more rarely.
         let record = &mut self.records[streams[0].sequence];

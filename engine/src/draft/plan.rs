@@ -11,6 +11,8 @@ pub struct Planner {
     pub mixes_lengths: bool,
     /// The most drafted tokens in one pass, over all streams.
     pub room: usize,
+    /// Take every offer that there is room for, whatever it costs.
+    pub fixed: bool,
 }
 
 pub struct Plan {
@@ -43,7 +45,7 @@ impl Planner {
             expected += survival;
             if SIZES.contains(&(chances.len() + taken)) || taken == offers.len() {
                 let tokens_per_second = expected / (self.seconds(&lengths) + overhead) / MARGIN;
-                if tokens_per_second > best.tokens_per_second {
+                if self.fixed || tokens_per_second > best.tokens_per_second {
                     best = Plan { tokens_per_second, lengths: lengths.clone() };
                 }
             }
@@ -74,7 +76,7 @@ mod tests {
 
     fn planner(cost_of_a_token: f32, mixes_lengths: bool) -> Planner {
         let seconds = SIZES.map(|size| 1.0 + cost_of_a_token * (size - 1) as f32);
-        Planner { costs: Costs::from_seconds(&seconds), mixes_lengths, room: 63 }
+        Planner { costs: Costs::from_seconds(&seconds), mixes_lengths, room: 63, fixed: false }
     }
 
     #[test]

@@ -35,7 +35,7 @@ pub fn open(model: &Arc<Model>, mut options: ContextOptions, settings: &Settings
     // Without drafts this is only the warm-up that pages the weights in.
     let costs = Costs::measure(&mut context, longest + 1).context("the model does not run")?;
     let drafter = Drafter {
-        planner: Planner { costs, mixes_lengths: context.mixes_lengths(), room },
+        planner: Planner { costs, mixes_lengths: context.mixes_lengths(), room, fixed: settings.draft_fixed },
         uses_lookup: longest > 0 && matches!(settings.draft, Draft::Auto | Draft::Lookup),
         longest,
         network_length: if let Some(Network::Head(head)) = &network { head.length() } else { length(7) },
