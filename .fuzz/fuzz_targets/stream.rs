@@ -1,9 +1,22 @@
 //! No bytes may make the SSE decoder or the reply reader panic, and no cut may change what they read.
 #![no_main]
+#![allow(dead_code)]
 
-use bench::preset::ReplyPointers;
-use bench::store::Reply;
-use bench::wire::ReplyReader;
+// The files are included, not linked, so that the fuzzer builds without the HTTP and TLS stacks.
+#[path = "../../src/wire/fault.rs"]
+mod fault;
+#[path = "../../src/preset/pointers.rs"]
+mod preset;
+#[path = "../../src/wire/reply.rs"]
+mod reply;
+#[path = "../../src/wire/sse.rs"]
+mod sse;
+#[path = "../../src/store/record.rs"]
+mod store;
+
+use preset::ReplyPointers;
+use reply::ReplyReader;
+use store::Reply;
 
 fn read(bytes: &[u8], piece: usize) -> Reply {
     let mut reader = ReplyReader::new(None);

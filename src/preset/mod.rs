@@ -2,6 +2,7 @@
 
 mod launch;
 mod load;
+mod pointers;
 mod probe;
 mod template;
 #[cfg(test)]
@@ -14,6 +15,7 @@ use serde_json::{Map, Value};
 
 pub use launch::{Launch, LaunchValues, ModelKind};
 pub use load::Presets;
+pub use pointers::ReplyPointers;
 pub use probe::{Probe, Selector};
 pub use template::{expand, expand_generate};
 
@@ -103,19 +105,6 @@ pub struct RequestFields {
     pub no_thinking: Map<String, Value>,
     pub cache_off: Map<String, Value>,
     pub full_length: Map<String, Value>,
-}
-
-/// JSON pointers into the events that close a stream.
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct ReplyPointers {
-    pub prefill_ms: Option<String>,
-    pub prefill_s: Option<String>,
-    pub decode_ms: Option<String>,
-    pub decode_s: Option<String>,
-    pub drafted: Option<String>,
-    pub accepted: Option<String>,
-    pub steps: Option<String>,
 }
 
 /// One way to count a prompt's tokens without running the model.

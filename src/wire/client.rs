@@ -106,7 +106,7 @@ impl Client {
     pub async fn refresh_identity(&mut self) {
         let fresh = identify::identity(&mut self.pages(), self.preset()).await;
         let fingerprint = self.server.fingerprint.get().filter(|_| self.preset().identity.version_in_fingerprint);
-        let version = fingerprint.and_then(|text| text.split('-').next()).map(|text| fault::fit(self.endpoint(), text));
+        let version = fingerprint.and_then(|text| text.split('-').next()).map(|text| self.endpoint().sanitize(text));
         let known = Arc::make_mut(&mut self.identity);
         known.version = fresh.version.or(version).or(known.version.take());
         known.quantization = fresh.quantization.or(known.quantization.take());
@@ -150,7 +150,7 @@ impl Client {
         }
         let mut reply = reader.finish(nanoseconds(sent.elapsed()), broke, &self.preset().reply);
         if let Outcome::Failed { message, .. } = &mut reply.outcome {
-            *message = fault::fit(self.endpoint(), message);
+            *message = self.endpoint().sanitize(message);
         }
         (sent, reply)
     }

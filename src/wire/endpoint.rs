@@ -9,6 +9,9 @@ use hyper::header::HeaderValue;
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
 
+use super::fault::HELP;
+use crate::text;
+
 const HIDDEN: &str = "[hidden]";
 
 #[derive(Clone)]
@@ -96,6 +99,15 @@ impl Endpoint {
             // A placeholder key such as `x` also occurs inside ordinary words.
             if secret.len() >= 6 { text.replace(secret, HIDDEN) } else { hide_word(&text, secret) }
         })
+    }
+
+    /// A failure's message, fit to store and show: no secrets, short, and unable to steer a terminal.
+    pub(super) fn sanitize(&self, message: &str) -> String {
+        let clean = |part| text::printable(&text::shorten(&self.scrub(part), 500));
+        match message.rsplit_once(HELP) {
+            Some((said, advice)) => format!("{}{HELP}{}", clean(said), clean(advice)),
+            None => clean(message),
+        }
     }
 
     pub(super) fn host(&self) -> &str {

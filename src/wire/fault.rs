@@ -2,9 +2,7 @@
 
 use serde_json::Value;
 
-use super::Endpoint;
 use crate::store::{Failure, Outcome};
-use crate::text;
 
 /// How the servers word a prompt that does not fit. A shared pool that fills mid-answer is another fault.
 const OVERFLOW: [&str; 13] = [
@@ -70,11 +68,4 @@ pub fn message_in(body: &[u8]) -> String {
     let places = ["/error/message", "/error", "/message", "/detail/error/message", "/detail"];
     let words = places.iter().find_map(|place| json.pointer(place)?.as_str());
     words.unwrap_or(&String::from_utf8_lossy(body)).split_whitespace().collect::<Vec<_>>().join(" ")
-}
-
-/// A message made fit to store and show: no secrets, and the server's part short and unable to steer a terminal.
-pub fn fit(endpoint: &Endpoint, message: &str) -> String {
-    let (said, advice) = message.split_at(message.rfind(HELP).unwrap_or(message.len()));
-    let clean = |part: &str| text::printable(&text::shorten(&endpoint.scrub(part), 500));
-    clean(said) + &advice.strip_prefix(HELP).map(|advice| format!("{HELP}{}", clean(advice))).unwrap_or_default()
 }

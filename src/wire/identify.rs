@@ -28,7 +28,7 @@ pub async fn listed_models(pages: &mut Pages<'_>, endpoint: &Endpoint, named: bo
             "{url}/models answered HTTP 404\n  \
              help: check the URL's port and path; if the server lists no models, name one in the arm: model=NAME"
         ),
-        (_, Outcome::Failed { message, .. }) => bail!("{url}/models answered {}", fault::fit(endpoint, &message)),
+        (_, Outcome::Failed { message, .. }) => bail!("{url}/models answered {}", endpoint.sanitize(&message)),
         _ => Ok(Vec::new()),
     }
 }

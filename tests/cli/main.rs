@@ -1,5 +1,6 @@
 //! The real binary against scripted and real servers.
 mod list;
+mod pitfalls;
 mod recordings;
 mod streams;
 mod support;

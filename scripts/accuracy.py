@@ -1,0 +1,271 @@
+#!/usr/bin/env python3
+"""Holds bench and other clients against a scripted server that logs when it really wrote.
+
+    cargo build --release --bins --examples
+    scripts/accuracy.py --tools bench bare aiperf llama-benchy
+
+Prints a Markdown table. docs/accuracy.md explains it.
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import ctypes
+import hashlib
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+RELEASE = Path(__file__).resolve().parent.parent / "target" / "release"
+PROMPT = "Say something."
+
+
+@dataclass(frozen=True)
+class Load:
+    streams: int
+    rounds: int
+    tokens: int
+    ttft_s: float
+    step_s: float
+    open_files: int | None = None
+
+
+START = Load(streams=1, rounds=1, tokens=2, ttft_s=0, step_s=0.001)
+ONE = Load(streams=1, rounds=15, tokens=16, ttft_s=0.2, step_s=0.01)
+MANY = Load(streams=256, rounds=1, tokens=256, ttft_s=0.2, step_s=0.02)
+LONG = replace(MANY, rounds=8)
+CROWD = Load(streams=2000, rounds=1, tokens=16, ttft_s=2, step_s=0.25, open_files=256)
+
+
+@dataclass(frozen=True)
+class Figures:
+    """Medians over the replies."""
+
+    replies: int
+    ttft_s: float
+    decode_tok_s: float
+
+
+@dataclass(frozen=True)
+class Cost:
+    wall_s: float
+    cpu_s: float
+    peak_mb: float
+
+
+@dataclass(frozen=True)
+class Trial:
+    ttft_error_ms: float
+    decode_error_percent: float
+    replies: int
+    cost: Cost
+
+
+@dataclass(frozen=True)
+class Job:
+    """One client's run, in a folder that is also its home."""
+
+    program: str
+    url: str
+    load: Load
+    folder: Path
+
+    def run(self, *args: object) -> Cost:
+        """Runs the client to its end, and charges it for every process of its group."""
+
+        def limit_files() -> None:
+            if self.load.open_files:
+                hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+                resource.setrlimit(resource.RLIMIT_NOFILE, (self.load.open_files, hard))
+
+        env = {"PATH": os.environ["PATH"], "HOME": str(self.folder), "HF_HUB_DISABLE_TELEMETRY": "1"}
+        with (self.folder / "stdout").open("w") as out, (self.folder / "stderr").open("w") as err:
+            began = time.monotonic()
+            client = subprocess.Popen(
+                [self.program, *map(str, args)],
+                cwd=self.folder,
+                env=env,
+                stdout=out,
+                stderr=err,
+                process_group=0,
+                preexec_fn=limit_files,
+            )
+            _, client.returncode, usage = os.wait4(client.pid, 0)
+        wall_s, cpu_s = time.monotonic() - began, usage.ru_utime + usage.ru_stime
+        with contextlib.suppress(ChildProcessError):
+            while True:
+                orphan = os.wait4(-client.pid, 0)[2]
+                cpu_s += orphan.ru_utime + orphan.ru_stime
+        if client.returncode:
+            sys.exit(f"{self.program} failed:\n{self.read('stdout')[-2000:]}\n{self.read('stderr')[-2000:]}")
+        return Cost(wall_s, cpu_s, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6)
+
+    def read(self, name: str) -> str:
+        return (self.folder / name).read_text()
+
+    def write(self, name: str, content: str) -> Path:
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(content)
+        return path
+
+    def tokenizer(self) -> Path:
+        """A tokenizer of a few words, so that nothing is downloaded."""
+        model = {"type": "WordLevel", "vocab": {"?": 0, "Say": 1, "something": 2, ".": 3}, "unk_token": "?"}
+        tokenizer = {"version": "1.0", "added_tokens": [], "pre_tokenizer": {"type": "Whitespace"}, "model": model}
+        self.write("tokenizer/tokenizer_config.json", json.dumps({"tokenizer_class": "PreTrainedTokenizerFast"}))
+        return self.write("tokenizer/tokenizer.json", json.dumps(tokenizer)).parent
+
+
+def medians(lines: str) -> Figures:
+    replies: list[dict[str, Any]] = [json.loads(line) for line in lines.splitlines()]
+    return Figures(len(replies), median(r["ttft_s"] for r in replies), median(r["decode_tok_s"] for r in replies))
+
+
+def bench(job: Job) -> tuple[Figures, Cost]:
+    load = job.load
+    job.write("work.toml", f'[[task]]\nid = "say"\nprompt = "{PROMPT}"\nmax_tokens = {load.tokens}\n')
+    cost = job.run(
+        *("run", "--arm", f"server={job.url}", "--workload", "work.toml", "--out", "run", "--warmup", 0),
+        *("--rounds", load.rounds, "--concurrency", load.streams),
+    )
+    (cell,) = json.loads(job.read("run/summary.json"))["cells"]
+    return Figures(cell["requests"] - cell["failed"], cell["ttft_s"], cell["decode_tok_s"] or 0), cost
+
+
+def bare(job: Job) -> tuple[Figures, Cost]:
+    cost = job.run(job.url, job.load.streams, job.load.rounds, job.load.tokens)
+    return medians(job.read("stdout")), cost
+
+
+def aiperf(job: Job) -> tuple[Figures, Cost]:
+    load = job.load
+    job.write("input.jsonl", json.dumps({"text": PROMPT}) + "\n")
+    cost = job.run(
+        *("profile", "--model", "scripted", "--url", job.url, "--endpoint-type", "chat", "--streaming"),
+        *("--input-file", "input.jsonl", "--custom-dataset-type", "single_turn", "--tokenizer", job.tokenizer()),
+        *("--concurrency", load.streams, "--request-count", load.streams * load.rounds, "--use-server-token-count"),
+        *("--no-gpu-telemetry", "--no-server-metrics", "--ui-type", "none", "--artifact-dir", "run"),
+    )
+    report = json.loads(job.read("run/profile_export_aiperf.json"))
+    ttft_ms, rate = report["time_to_first_token"]["p50"], report["output_token_throughput_per_user"]["p50"]
+    return Figures(int(report["request_count"]["avg"]), ttft_ms / 1000, rate), cost
+
+
+def llama_benchy(job: Job) -> tuple[Figures, Cost]:
+    load = job.load
+    # It takes its prompts from a book, and downloads none that is in its cache.
+    book = f"{job.url}/book"
+    job.write(f".cache/llama-benchy/{hashlib.md5(book.encode()).hexdigest()}.txt", f"{PROMPT} " * 1000)
+    cost = job.run(
+        *("--base-url", f"{job.url}/v1", "--model", "scripted", "--tokenizer", job.tokenizer(), "--book-url", book),
+        *("--pp", 8, "--tg", load.tokens, "--runs", load.rounds, "--concurrency", load.streams, "--no-warmup"),
+        *("--no-adapt-prompt", "--skip-coherence", "--latency-mode", "none"),
+        *("--format", "json", "--save-result", "run.json"),
+    )
+    (report,) = json.loads(job.read("run.json"))["benchmarks"]
+    ttfts_ms, rates = report["e2e_ttft"]["values"], report["tg_req_throughput"]["values"]
+    return Figures(len(ttfts_ms), median(ttfts_ms) / 1000, median(rates)), cost
+
+
+CLIENTS: dict[str, Callable[[Job], tuple[Figures, Cost]]] = {
+    "bench": bench,
+    "bare": bare,
+    "aiperf": aiperf,
+    "llama-benchy": llama_benchy,
+}
+
+
+@contextlib.contextmanager
+def serving(server: str, load: Load, log: Path) -> Iterator[str]:
+    flags = ["--ttft", load.ttft_s, "--step", load.step_s, "--tokens", load.tokens, "--log", log]
+    command = [sys.executable, server] if server.endswith(".py") else [server]
+    with subprocess.Popen([*command, *map(str, flags)], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stdout
+            yield f"http://127.0.0.1:{int(process.stdout.readline())}"
+        finally:
+            process.terminate()
+
+
+def trial(options: argparse.Namespace, tool: str, load: Load) -> Trial:
+    with tempfile.TemporaryDirectory() as name, serving(options.server, load, Path(name) / "truth") as url:
+        job = Job(vars(options)[tool.replace("-", "_")], url, load, Path(name))
+        told, cost = CLIENTS[tool](job)
+        truth = medians(job.read("truth"))
+    if not told.replies == truth.replies == load.streams * load.rounds:
+        sys.exit(f"{tool} reported {told.replies} replies and the server sent {truth.replies}, under {load}")
+    decode_error = abs(told.decode_tok_s / truth.decode_tok_s - 1)
+    result = Trial(1000 * (told.ttft_s - truth.ttft_s), 100 * decode_error, told.replies, cost)
+    print(tool, load, result, file=sys.stderr)
+    return result
+
+
+def spread(values: list[float], digits: int, unit: str) -> str:
+    middle = f"{median(values):.{digits}f}{unit}"
+    return middle if len(values) == 1 else f"{middle} ({min(values):.{digits}f} to {max(values):.{digits}f})"
+
+
+def column(options: argparse.Namespace, tool: str) -> dict[str, str]:
+    start, one, many = ([trial(options, tool, load) for _ in range(options.repeat)] for load in (START, ONE, MANY))
+    fixed_cpu_s = median(it.cost.cpu_s for it in start)
+    cpu_us = [1e6 * (it.cost.cpu_s - fixed_cpu_s) / (MANY.streams * MANY.tokens) for it in many]
+    return {
+        "TTFT error, one stream": spread([it.ttft_error_ms for it in one], 2, " ms"),
+        "TTFT error, 256 streams": spread([it.ttft_error_ms for it in many], 0, " ms"),
+        "Decode error, 256 streams": spread([it.decode_error_percent for it in many], 3, "%"),
+        "Client CPU a chunk": spread(cpu_us, 0, " µs"),
+        "Start-up and reporting": spread([it.cost.wall_s for it in start], 2, " s"),
+    }
+
+
+def scale(options: argparse.Namespace) -> None:
+    for load in (MANY, LONG, CROWD):
+        result = trial(options, "bench", load)
+        limit = f", open-file limit {load.open_files}" if load.open_files else ""
+        print(f"{load.streams} streams{limit}: {result.replies} replies, peak memory {result.cost.peak_mb:.0f} MB")
+
+
+def program(name: str) -> str:
+    """Clients run in a folder of their own, where a relative path would be lost."""
+    return os.path.abspath(name) if os.sep in name else name
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--tools", nargs="+", choices=CLIENTS, default=["bench", "bare"])
+    parser.add_argument("--repeat", type=int, default=3, help="trials of each load")
+    parser.add_argument("--scale", action="store_true", help="instead, measure bench's memory, and 2,000 streams")
+    parser.add_argument("--server", default=str(RELEASE / "examples/scripted_server"), help="a program or a .py file")
+    parser.add_argument("--bench", type=program, default=str(RELEASE / "bench"))
+    parser.add_argument("--bare", type=program, default=str(RELEASE / "examples/bare_client"))
+    parser.add_argument("--aiperf", type=program, default="aiperf")
+    parser.add_argument("--llama-benchy", type=program, default="llama-benchy")
+    options = parser.parse_args()
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2 * CROWD.streams), hard))
+    if sys.platform == "linux":
+        # PR_SET_CHILD_SUBREAPER: aiperf's workers outlive it, and their CPU time would be lost.
+        ctypes.CDLL(None).prctl(36, 1, 0, 0, 0)
+    if options.scale:
+        scale(options)
+        return
+    columns = [column(options, tool) for tool in options.tools]
+    print("| |", " | ".join(options.tools), "|\n|---|" + "---|" * len(columns))
+    for row in columns[0]:
+        print("|", row, "|", " | ".join(cells[row] for cells in columns), "|")
+
+
+if __name__ == "__main__":
+    main()
