@@ -11,7 +11,9 @@ use serde_json::{Value, json};
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let args: Vec<String> = std::env::args().skip(1).collect();
-    let [url, streams, requests, tokens] = &args[..] else { bail!("usage: bare_client URL STREAMS REQUESTS_EACH TOKENS") };
+    let [url, streams, requests, tokens] = &args[..] else {
+        bail!("usage: bare_client URL STREAMS REQUESTS_EACH TOKENS")
+    };
     let (streams, requests, tokens): (u32, u32, u32) = (streams.parse()?, requests.parse()?, tokens.parse()?);
     let messages = json!([{"role": "user", "content": "Say something."}]);
     let body = json!({"model": "scripted", "messages": messages, "max_tokens": tokens, "stream": true});

@@ -134,7 +134,8 @@ def medians(lines: str) -> Figures:
 
 def bench(job: Job) -> tuple[Figures, Cost]:
     load = job.load
-    job.write("work.toml", f'[[task]]\nid = "say"\nprompt = "{PROMPT}"\nmax_tokens = {load.tokens}\n')
+    case = f'id = "say"\nprompt = "{PROMPT}"\nmax_tokens = {load.tokens}'
+    job.write("work.toml", f"requests = {load.streams}\n[[case]]\n{case}\n")
     cost = job.run(
         *("run", "--arm", f"server={job.url}", "--workload", "work.toml", "--out", "run", "--warmup", 0),
         *("--rounds", load.rounds, "--concurrency", load.streams),

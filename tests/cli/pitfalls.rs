@@ -48,7 +48,8 @@ impl Timeline {
 
     fn cell(&self) -> Cell {
         let case = CaseInfo { concurrency: 1, requests: 1, ..CaseInfo::default() };
-        let manifest = Manifest { rounds: 1, arms: vec![ArmIdentity::default()], cases: vec![case], ..Manifest::default() };
+        let manifest =
+            Manifest { rounds: 1, arms: vec![ArmIdentity::default()], cases: vec![case], ..Manifest::default() };
         let mut summarizer = Summarizer::new(&manifest);
         summarizer.add(Record { round: 1, reply: self.reply(), batch: Some(Batch::default()), ..Record::default() });
         summarizer.finish(Vec::new()).cells.remove(0)
@@ -83,7 +84,8 @@ fn a_role_or_an_empty_delta_is_not_the_first_token() {
 
 #[test]
 fn reasoning_is_output_but_not_visible() {
-    let figures = at().words(100, "reasoning", 190).words(2000, "content", 10).finish(2100, "length", 200).cell().figures;
+    let figures =
+        at().words(100, "reasoning", 190).words(2000, "content", 10).finish(2100, "length", 200).cell().figures;
     assert_near(figures.ttft_s, 0.1);
     assert_near(figures.first_visible_s, 2.0);
 }
@@ -135,7 +137,11 @@ fn success_needs_a_finish_reason_and_no_error() {
     started().finish(40, "abort", 3).fails(Failure::StreamError, "`abort`");
     started().event(40, "{\"choices\": [").fails(Failure::Malformed, "not a chat chunk");
     started().bytes(40, "event: error\ndata: boom\n\n").fails(Failure::StreamError, "boom");
-    let errors = [json!({"error": {"message": "boom"}}), json!({"error": "boom"}), json!({"object": "error", "message": "boom"})];
+    let errors = [
+        json!({"error": {"message": "boom"}}),
+        json!({"error": "boom"}),
+        json!({"object": "error", "message": "boom"}),
+    ];
     for error in errors {
         started().event(40, &error).event(40, "[DONE]").fails(Failure::StreamError, "boom");
         started().finish(40, "stop", 4).event(50, &error).fails(Failure::StreamError, "boom");
@@ -188,8 +194,10 @@ fn a_whole_tool_call_after_a_silence_is_buffered() {
 
 #[test]
 fn tool_calls_without_an_index_stay_apart() {
-    let part = |name: &str, arguments: Value| json!({"tool_calls": [{"function": {"name": name, "arguments": arguments}}]});
-    let stream = at().delta(1, part("a", json!("{"))).delta(2, part("", json!("}"))).delta(3, part("b", json!({"n": 1})));
+    let part =
+        |name: &str, arguments: Value| json!({"tool_calls": [{"function": {"name": name, "arguments": arguments}}]});
+    let stream =
+        at().delta(1, part("a", json!("{"))).delta(2, part("", json!("}"))).delta(3, part("b", json!({"n": 1})));
     let calls: Vec<_> = stream.reply().tool_calls().into_iter().map(|call| call.name + &call.arguments).collect();
     assert_eq!(calls, ["a{}", "b{\"n\":1}"]);
 }
@@ -211,12 +219,19 @@ fn counts_on_chunks_are_used_only_if_they_run() {
 fn acceptance_is_read_where_each_dialect_puts_it() {
     let closings = [
         ("llama.cpp", json!({"timings": {"draft_n": 12, "draft_n_accepted": 9}})),
-        ("sglang", json!({"sglext": {"spec_tokens_details": {"spec_num_proposed_drafts": 12, "spec_num_correct_drafts": 9}}})),
-        ("rapid-mlx", json!({"metrics": {"speculative_decoding": {"drafted_by_depth": [6, 6], "accepted_by_depth": [5, 4]}}})),
+        (
+            "sglang",
+            json!({"sglext": {"spec_tokens_details": {"spec_num_proposed_drafts": 12, "spec_num_correct_drafts": 9}}}),
+        ),
+        (
+            "rapid-mlx",
+            json!({"metrics": {"speculative_decoding": {"drafted_by_depth": [6, 6], "accepted_by_depth": [5, 4]}}}),
+        ),
         ("basert", json!({"superfluid": {"spec": {"proposed": 12, "accepted": 9}}})),
     ];
     for (dialect, closing) in closings {
-        let draft = at().words(10, "content", 3).finish(40, "stop", 4).event(40, closing).reply_in(dialect).server.draft;
+        let draft =
+            at().words(10, "content", 3).finish(40, "stop", 4).event(40, closing).reply_in(dialect).server.draft;
         assert_eq!((draft.drafted, draft.accepted), (Some(12), Some(9)), "{dialect}");
     }
 }
