@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use self::pair::Pair;
-use super::view::{View, group_by, join};
+use super::view::{View, distinct, group_by, join};
 use super::{Input, number};
 use crate::analysis::{Comparison, Metric, Row, ratios_over};
 use crate::text;
@@ -185,7 +185,7 @@ impl Claim {
             conditions: pair.conditions(),
             warnings: pair.warnings(),
         };
-        claim.sentence = claim.write();
+        claim.sentence = join([claim.statement(), claim.qualifications()], " ");
         claim
     }
 
@@ -230,32 +230,36 @@ impl Claim {
         if reasons.is_empty() { reasons } else { format!("Left out: {reasons}.") }
     }
 
-    fn write(&self) -> String {
-        let Self { baseline, candidate, workload, conditions, .. } = self;
+    /// The first sentence: the finding with its figures, or why there is none.
+    pub(super) fn statement(&self) -> String {
+        let Self { baseline, candidate, workload, .. } = self;
         let Some(Figures { median_x, geomean_x, low, high, n, best, worst }) = &self.figures else {
-            let model = if conditions.model.is_empty() { String::new() } else { format!(", {}", conditions.model) };
-            let subject =
-                format!("{} of {candidate} against {baseline} ({workload}{model})", self.metric.definition().title);
-            let opening = format!("No claim about the {subject}: {}.", self.reason().unwrap_or_default());
-            let omissions = if self.measured.is_none() { self.omissions() } else { String::new() };
-            return join([&opening, &omissions].into_iter().chain(&self.warnings), " ");
+            let (metric, reason) = (self.metric.definition().title, self.reason().unwrap_or_default());
+            let scope = join([workload, &self.conditions.model], ", ");
+            return format!("No claim about the {metric} of {candidate} against {baseline} ({scope}): {reason}.");
         };
         let [median, geomean, best_x, worst_x] = [*median_x, *geomean_x, best.x, worst.x].map(number::ratio);
-        let (interval, cases) = (number::interval(*low, *high), text::count(*n as usize, "case"));
-        let extremes = if *n > 1 {
-            format!("; best {best_x} ({}), worst {worst_x} ({})", best.title, worst.title)
-        } else {
-            String::new()
-        };
-        let opening = format!(
-            "{}: {median} the speed at the median of {cases} of the {workload} workload, geomean {geomean} \
-             (95% interval {interval}){extremes}.",
-            self.finding()
-        );
-        let identical = self.identical.map(|Count { count, of }| format!("Outputs were identical in {count} of {of}."));
-        let versions = format!("{} against {}", conditions.candidate_version, conditions.baseline_version);
-        let setting = join([&conditions.model, &conditions.machine, &versions, &conditions.date], "; ");
-        let parts = [opening, self.omissions(), identical.unwrap_or_default(), format!("Conditions: {setting}.")];
+        let (finding, interval) = (self.finding(), number::interval(*low, *high));
+        if *n == 1 {
+            let case = &best.title;
+            return format!("{finding}: {median} the speed (95% interval {interval}) on one case, {case}.");
+        }
+        format!(
+            "{finding}: {median} the speed at the median of {n} cases of the {workload} workload, geomean {geomean} \
+             (95% interval {interval}); best {best_x} ({}), worst {worst_x} ({}).",
+            best.title, worst.title
+        )
+    }
+
+    /// The sentences that must go with the statement.
+    pub(super) fn qualifications(&self) -> String {
+        let mut parts = vec![self.omissions()];
+        if self.figures.is_some() {
+            let Conditions { model, machine, baseline_version, candidate_version, date } = &self.conditions;
+            let versions = join(distinct([candidate_version, baseline_version]), " against ");
+            parts.extend(self.identical.map(|Count { count, of }| format!("Outputs were identical in {count} of {of}.")));
+            parts.push(format!("Conditions: {}.", join([model, machine, &versions, date], "; ")));
+        }
         join(parts.iter().chain(&self.warnings), " ")
     }
 }

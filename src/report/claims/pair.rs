@@ -102,8 +102,8 @@ impl<'a> Pair<'a> {
         }
 
         let mut flags: Vec<Flag> = self.kept().flat_map(|row| &row.flags).copied().collect();
-        // These three only withdraw other figures.
-        flags.retain(|flag| !matches!(flag, Flag::Buffered | Flag::Short | Flag::Derived));
+        // The first three only bear on other figures, and the run has a warning for the last.
+        flags.retain(|flag| !matches!(flag, Flag::Buffered | Flag::Short | Flag::Derived | Flag::ClientBehind));
         flags.sort();
         for same in flags.chunk_by(Flag::eq) {
             let (name, cases) = (same[0].name().replace('_', " "), text::count(same.len(), "counted case"));

@@ -6,9 +6,9 @@ use anyhow::Result;
 use maud::{Markup, html};
 
 use super::excerpt::{self, Excerpt};
-use crate::analysis::{Cell, Row, comparable_output};
+use crate::analysis::{Cell, Metric, Row, comparable_output};
 use crate::report::chart::flag_name;
-use crate::report::claims::ratio_text;
+use crate::report::claims::{self, ratio_text};
 use crate::report::number;
 use crate::report::view::{Origin, View, case_title, group_by};
 use crate::store::{Record, Run};
@@ -23,6 +23,8 @@ struct Exhibit<'a> {
     heading: String,
     cells: Vec<&'a Cell>,
     row: Option<&'a Row>,
+    /// The comparison's main one.
+    metric: Metric,
     /// The round whose texts are shown.
     round: Option<u32>,
     /// Requests that wait for the other arm's, by their place in the batch.
@@ -70,12 +72,13 @@ fn exhibits<'a>(view: &'a View) -> Vec<Exhibit<'a>> {
     let mut exhibits = Vec::new();
     for comparison in view.comparisons() {
         let (baseline, candidate) = (&comparison.baseline, &comparison.candidate);
-        let heading =
-            format!("{} against {}, {} workload", view.name(candidate), view.name(baseline), comparison.workload);
+        let (metric, workload) = (claims::metrics(comparison)[0], &comparison.workload);
+        let pair = format!("{} against {}", view.name(candidate), view.name(baseline));
+        let heading = format!("{pair} on the {workload} workload, with the ratio of {}", metric.definition().title);
         for row in &comparison.rows {
             let cells =
                 [baseline, candidate].into_iter().filter_map(|arm| view.cell(&comparison.workload, &row.case, arm));
-            exhibits.push(Exhibit::new(heading.clone(), cells.collect(), Some(row)));
+            exhibits.push(Exhibit { metric, ..Exhibit::new(heading.clone(), cells.collect(), Some(row)) });
         }
     }
     let compared =
@@ -111,7 +114,7 @@ impl<'a> Exhibit<'a> {
         let fullest =
             rounds.iter().min_by_key(|(round, arms)| (std::cmp::Reverse(arms.len()), *round)).map(|group| group.0);
         let round = row.and_then(|row| row.first_diff_round).or(fullest);
-        Self { heading, cells, row, round, waiting: BTreeMap::new(), texts: None }
+        Self { heading, cells, row, metric: Metric::Decode, round, waiting: BTreeMap::new(), texts: None }
     }
 
     fn first_difference(&self) -> Option<usize> {
@@ -156,6 +159,7 @@ impl<'a> Exhibit<'a> {
                             Some(false) => span.tag { "differs" },
                             None => {},
                         }
+                        @if let Some(row) = self.row { span.ratio { (ratio_text(row.ratio(self.metric))) } }
                     }
                 }
                 @if let Some(row) = self.row { p { (ratios(row)) } }

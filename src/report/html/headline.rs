@@ -53,13 +53,18 @@ pub fn header(view: &View, claim: Option<&Claim>, is_one_of_several: bool) -> Ma
                             }
                         }
                         @for limitation in &view.extras.limitations { li { "The file says: " (text::shorten(limitation, 600)) } }
-                        @for warning in warnings { li { (text::shorten(warning, 600)) } }
+                        @for warning in warnings { li { (prose(&text::shorten(warning, 600))) } }
                     }
                 }
             }
             (facts(&view.facts()))
         }
     }
+}
+
+/// A message, whose names stand between backticks.
+pub fn prose(message: &str) -> Markup {
+    html! { @for (index, part) in message.split('`').enumerate() { @if index % 2 == 1 { i { (part) } } @else { (part) } } }
 }
 
 pub fn facts(facts: &[(String, String)]) -> Markup {
@@ -87,7 +92,7 @@ fn claim_tiles(claim: &Claim) -> Vec<Tile> {
     let mut tiles = Vec::new();
     if let Some(figures) = &claim.measured {
         let interval = match figures.low {
-            Some(_) => format!("95% interval {}", number::interval(figures.low, figures.high)),
+            Some(_) => format!("95% interval\n{}", number::interval(figures.low, figures.high)),
             None => "no interval".to_owned(),
         };
         let cases = format!("of {}", text::count(figures.n as usize, "case"));

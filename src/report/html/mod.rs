@@ -116,7 +116,7 @@ fn sentences(view: &View, claims: &[Claim]) -> Markup {
     const SHOWN: usize = 3;
     let list = |claims: &[Claim]| {
         html! {
-            ul.claims { @for claim in claims { li.withheld[claim.withheld.is_some()] { (claim.sentence) } } }
+            ul.claims { @for claim in claims { li.withheld[claim.withheld.is_some()] { (claim.statement()) " " small.soft { (headline::prose(&claim.qualifications())) } } } }
         }
     };
     let (first, rest) = claims.split_at(claims.len().min(SHOWN));

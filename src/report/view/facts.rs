@@ -20,7 +20,9 @@ impl View<'_> {
                 "Machine".to_owned(),
                 join([self.machine(&arms.iter().collect::<Vec<_>>()), self.system()], "; "),
             ));
-            facts.extend(arms.iter().take(LISTED).map(|arm| (short(&arm.name), configuration(arm))));
+            let model = |arm: &ArmSummary| if models.len() > 1 { self.model(&arm.name) } else { String::new() };
+            let fact = |arm: &ArmSummary| (format!("Arm {}", short(&arm.name)), join([configuration(arm), model(arm)], " · "));
+            facts.extend(arms.iter().take(LISTED).map(fact));
             let run = &self.summary.run;
             let rounds = text::count(run.rounds as usize, "round");
             facts.push((

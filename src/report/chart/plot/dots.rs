@@ -125,12 +125,14 @@ impl Dots {
             canvas.fitted((right, text_y), pen.anchor(Anchor::End).class(tone(key).class()), &mark.text, 84.0);
         }
         // Backwards, so that the first key lies on top.
-        for (mark, key) in row.marks.iter().zip(&self.keys).rev() {
-            let Some(value) = mark.value.filter(|&value| self.axis.holds(value)) else { continue };
-            if let Some([low, high]) = mark.interval {
-                canvas.line(&format!("interval {}", tone(key).class()), &[(scale.at(low), y), (scale.at(high), y)]);
+        let marks = row.marks.iter().zip(&self.keys).rev();
+        for (ends, key) in marks.clone().filter_map(|(mark, key)| Some((mark.interval?, key))) {
+            canvas.line(&format!("interval {}", tone(key).class()), &ends.map(|end| (scale.at(end), y)));
+        }
+        for (mark, key) in marks {
+            if let Some(value) = mark.value.filter(|&value| self.axis.holds(value)) {
+                canvas.marker((scale.at(value), y), tone(key), key.shape);
             }
-            canvas.marker((scale.at(value), y), tone(key), key.shape);
         }
     }
 }

@@ -39,7 +39,7 @@ pub struct Point {
 
 const GUTTER: f64 = 28.0;
 const LABEL_LINES: usize = 3;
-const LEADER: f64 = 24.0;
+const LEADER: f64 = 26.0;
 
 /// The edges of a panel's plotting area, or of a text.
 #[derive(Debug, Clone, Copy)]
@@ -154,11 +154,15 @@ fn end_labels(canvas: &mut Canvas, mut ends: Vec<((f64, f64), &Series)>, frame: 
     ends.sort_by(|a, b| a.0.1.total_cmp(&b.0.1));
     let wanted: Vec<(f64, f64)> =
         ends.iter().map(|(end, series)| (end.1, label_height(series, width))).collect();
+    // Lines of one colour need their markers beside their names.
+    let keyed = ends.iter().enumerate().any(|(index, one)| ends[..index].iter().any(|other| other.1.tone == one.1.tone));
     for ((end, series), y) in ends.into_iter().zip(spread(&wanted, frame.top - 6.0, frame.bottom + 6.0)) {
         let class = series.tone.class();
-        let key = (frame.right + LEADER - 8.0, y);
-        canvas.line(&format!("leader {class}"), &[end, (frame.right, end.1), key]);
-        canvas.marker(key, series.tone, series.shape);
+        let start = frame.right + LEADER - if keyed { 16.0 } else { 3.0 };
+        canvas.line("leader axis", &[(end.0 + 5.0, end.1), ((end.0 + 5.0).max(frame.right - 4.0), end.1), (start, y)]);
+        if keyed {
+            canvas.marker((frame.right + LEADER - 8.0, y), series.tone, series.shape);
+        }
         canvas.label((frame.right + LEADER, y), Pen::SMALL.class(class), &series.label, width, LABEL_LINES);
     }
 }

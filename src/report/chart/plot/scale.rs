@@ -60,7 +60,9 @@ impl Scale {
         let extremes = values.map(|value| (value, value)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
         let (low, high) = extremes.unwrap_or((1.0, 1.0));
         let log = axis.spacing != Spacing::Linear;
-        let margin = (high / low).powf(0.04).max(if high / low < 1.1 { 1.06 } else { 1.02 });
+        // An axis that spans too little blows noise up into a difference.
+        let least_span = if axis.spacing == Spacing::Ratio { 1.2 } else { 3.0 };
+        let margin = (high / low).powf(0.04).max((least_span * low / high).sqrt()).max(1.02);
         let domain =
             if log { (low / margin, high * margin) } else { (0.0, if high > 0.0 { high * 1.04 } else { 1.0 }) };
         let mut scale = Self { domain, range, log, ticks: Vec::new() };
