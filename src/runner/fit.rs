@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 
 use super::request::Sender;
 use super::seed;
@@ -26,34 +26,55 @@ pub fn padding(manifest: &Manifest, model: &str, case: &Case) -> Option<usize> {
     manifest.padding.get(model)?.get(&case.sizing_key()).copied()
 }
 
+/// The server failed while a prompt was sized. Any other error in sizing means that the case cannot have that length.
+#[derive(Debug, thiserror::Error)]
+#[error("{0:#}")]
+pub struct ProbeFailed(anyhow::Error);
+
 #[derive(Default)]
 pub struct Sizer {
     /// By model, workload and task.
     calibrations: HashMap<[String; 3], Calibration>,
+    /// Why a case cannot be brought to its length, by model and sizing key.
+    refusals: HashMap<[String; 2], String>,
 }
 
 impl Sizer {
-    /// Asks the first of `senders` that has a tokenize route, or else probes the first.
-    pub async fn size(&mut self, case: &Case, model: &str, seed: u64, senders: &[&Sender]) -> Result<usize> {
+    /// Asks the first of `senders` that has a tokenize route, or else probes the first. Null is a [`Self::refusal`].
+    pub async fn size(&mut self, case: &Case, model: &str, seed: u64, senders: &[&Sender]) -> Result<Option<usize>> {
+        match self.find(case.sizing_case(), model, seed, senders).await {
+            Err(error) if !error.is::<ProbeFailed>() => {
+                self.refusals.insert([model.to_owned(), case.sizing_key()], format!("{error:#}"));
+                Ok(None)
+            }
+            found => found.map(Some),
+        }
+    }
+
+    pub fn refusal(&self, case: &Case, model: &str) -> Option<&String> {
+        self.refusals.get(&[model.to_owned(), case.sizing_key()])
+    }
+
+    async fn find(&mut self, case: &Case, model: &str, seed: u64, senders: &[&Sender]) -> Result<usize> {
         let marker = seed::marker(seed, 0, &case.info, 0, 0);
         let bare = case.prompt(&marker, Padding { seed, bytes: 0 });
         for Sender { client, .. } in senders {
             if client.count_tokens(&bare).await.is_some() {
-                let count =
-                    async |prompt: &Prompt| client.count_tokens(prompt).await.context("the tokenize route failed");
+                let failed = || ProbeFailed(anyhow!("the tokenize route failed"));
+                let count = async |prompt: &Prompt| Ok(client.count_tokens(prompt).await.ok_or_else(failed)?);
                 return sizing::by_counting(case, seed, &marker, count).await;
             }
         }
         let sender = senders.first().context("no arm is up")?;
         let probe = async |prompt: &Prompt| {
-            let count = sender.ask(prompt, 1).await?.usage.prompt_tokens;
+            let count = sender.ask(prompt, 1).await.map_err(ProbeFailed)?.usage.prompt_tokens;
             count.context("the server reports no token counts, so no prompt can be brought to a length")
         };
-        let calibration =
-            match self.calibrations.entry([model, &case.info.workload, &case.info.task].map(str::to_owned)) {
-                Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(slot) => slot.insert(Calibration::measure(case, seed, probe).await?),
-            };
+        let key = [model, &case.info.workload, &case.info.task].map(str::to_owned);
+        let calibration = match self.calibrations.entry(key) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(slot) => slot.insert(Calibration::measure(case, seed, probe).await?),
+        };
         calibration.bytes_for(case)
     }
 }
@@ -78,7 +99,7 @@ pub async fn exceeds(
 }
 
 fn too_long(prompt_tokens: u64, case: &Case, context: u64) -> Option<String> {
-    let reply = u64::from(case.info.max_tokens);
+    let reply = case.reply_room();
     (prompt_tokens + reply > context)
         .then(|| format!("{prompt_tokens} prompt tokens and {reply} for the reply do not fit a context of {context}"))
 }

@@ -213,14 +213,16 @@ impl<'a> Rounds<'a> {
             let case = &resolved.cases[unit.start];
             let model = fit::model_key(&resolved.plan.arms[*arm]);
             let holds = |live: &Live| fit::exceeds_by_name(case, context(&resolved.plan, *arm, live)).is_none();
-            if fit::padding(manifest, model, case).is_some() || !self.live.get(arm).is_some_and(holds) {
+            let settled = fit::padding(manifest, model, case).is_some() || self.sizer.refusal(case, model).is_some();
+            if settled || !self.live.get(arm).is_some_and(holds) {
                 continue;
             }
             self.progress.doing(format!("sizing {}", case.info.id));
             let peers = self.live.iter().filter(|(peer, _)| fit::model_key(&resolved.plan.arms[**peer]) == model);
             let senders: Vec<&Sender> = peers.map(|(_, live)| &live.sender).collect();
             match self.sizer.size(case, model, manifest.seed, &senders).await {
-                Ok(bytes) => {
+                Ok(None) => {}
+                Ok(Some(bytes)) => {
                     manifest.padding.entry(model.to_owned()).or_default().insert(case.sizing_key(), bytes);
                     self.save()?;
                 }
@@ -269,12 +271,14 @@ impl<'a> Rounds<'a> {
         };
         let Some(live) = self.live.get(&arm) else { return Ok(()) };
         let Runner { resolved, manifest, .. } = &*self.runner;
-        let bytes = fit::padding(manifest, fit::model_key(&resolved.plan.arms[arm]), case);
+        let model = fit::model_key(&resolved.plan.arms[arm]);
+        let bytes = fit::padding(manifest, model, case);
         let (run_seed, padding) = (manifest.seed, Padding { seed: manifest.seed, bytes: bytes.unwrap_or(0) });
         let prompt = |index| case.prompt(&seed::marker(run_seed, round, info, index, attempt), padding);
 
         let obstacle = match &live.server {
             None if info.restart => Some("bench restarts only servers that it started".to_owned()),
+            _ if let Some(reason) = self.sizer.refusal(case, model) => Some(reason.clone()),
             _ => fit::exceeds(case, || prompt(0), &live.sender.client, context(&resolved.plan, arm, live)).await,
         };
         if let Some(reason) = obstacle {

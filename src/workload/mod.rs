@@ -29,7 +29,7 @@ use crate::text;
 use read::Source;
 
 /// In the order in which they are listed. Each is `workloads/NAME.toml`.
-const BUILTINS: [&str; 8] = ["tour", "tasks", "gate", "matrix", "context", "load", "agent", "vision"];
+pub const BUILTINS: [&str; 8] = ["tour", "tasks", "gate", "matrix", "context", "load", "agent", "vision"];
 
 #[derive(Debug, Clone)]
 pub struct Workload {
