@@ -248,6 +248,7 @@ fn properties(file: &LocalModel, model: &Model, options: &ContextOptions, draft:
         "total_slots": options.sequences,
         "draft": draft,
         "threads": options.threads,
+        "attention": if options.own_attention(model) { "bench" } else { "llama.cpp" },
         "kv_type": format!("{:?}", options.kv_type).to_lowercase(),
         "modalities": {"vision": vision},
         "default_generation_settings": {"n_ctx": options.tokens_per_sequence},

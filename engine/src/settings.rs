@@ -47,7 +47,7 @@ pub struct Settings {
     /// Layers to put on the GPU; 0 uses the CPU alone [default: all]
     #[arg(long, value_name = "N")]
     pub gpu_layers: Option<u32>,
-    /// Whether attention runs as one fused operation
+    /// Attention: llama.cpp's fused kernel (on), its plain one (off), or the fastest for the back end (auto)
     #[arg(long, value_enum, ignore_case = true, default_value = "auto", value_name = "MODE")]
     pub flash_attn: FlashAttention,
     /// The number format of the KV cache
@@ -80,7 +80,7 @@ impl Settings {
         Self::from_arg_matches(&command.try_get_matches_from(words)?)
     }
 
-    pub(crate) fn thread_count(&self) -> usize {
+    pub fn thread_count(&self) -> usize {
         let allowed = std::thread::available_parallelism().map_or(1, usize::from);
         self.threads.unwrap_or_else(|| performance_cores().map_or(allowed, |cores| cores.clamp(1, allowed)))
     }

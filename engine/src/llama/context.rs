@@ -24,6 +24,17 @@ pub struct ContextOptions {
     pub kv_type: KvType,
 }
 
+impl ContextOptions {
+    /// Whether attention runs on `bench-attention`, and not on a kernel of llama.cpp's.
+    pub fn own_attention(&self, model: &Model) -> bool {
+        #[cfg(target_arch = "x86_64")]
+        let supported = super::attention::Hook::is_supported();
+        #[cfg(not(target_arch = "x86_64"))]
+        let supported = false;
+        supported && !model.on_gpu() && self.flash_attention == FlashAttention::Auto && self.kv_type == KvType::F16
+    }
+}
+
 /// How much of a sequence's memory to save or restore.
 #[derive(Clone, Copy)]
 pub enum Extent {
@@ -47,6 +58,8 @@ pub(super) struct Handle {
     threads: *mut sys::ggml_threadpool,
     model: Arc<Model>,
     _parent: Option<Rc<Handle>>,
+    #[cfg(target_arch = "x86_64")]
+    _attention: Option<Box<super::attention::Hook>>,
 }
 
 impl Drop for Handle {
@@ -78,6 +91,10 @@ impl Context {
         parent: Option<&Context>,
     ) -> Result<Self> {
         let mut params = parameters(&options)?;
+        // That kernel skips other sequences' keys for free, so all can share one cache and with it one pass.
+        params.kv_unified = options.own_attention(model);
+        #[cfg(target_arch = "x86_64")]
+        let attention = params.kv_unified.then(|| super::attention::Hook::install(&mut params));
         params.ctx_type = kind;
         params.ctx_other = parent.map_or(std::ptr::null_mut(), Context::raw);
         // SAFETY: the handle keeps the model and the parent alive.
@@ -91,7 +108,14 @@ impl Context {
                 sys::llama_attach_threadpool(raw.as_ptr(), threads, threads);
             }
         }
-        let handle = Handle { raw, threads, model: model.clone(), _parent: parent.map(|p| p.handle.clone()) };
+        let handle = Handle {
+            raw,
+            threads,
+            model: model.clone(),
+            _parent: parent.map(|p| p.handle.clone()),
+            #[cfg(target_arch = "x86_64")]
+            _attention: attention,
+        };
         let context = Self { handle: Rc::new(handle), options };
         ensure!(!context.memory().is_null(), "the model keeps no memory of earlier tokens, so it cannot write text");
         Ok(context)
@@ -121,7 +145,7 @@ impl Context {
     /// Whether runs of different lengths share one trip through the weights. If not, llama.cpp cuts the batch into
     /// slices that take equally many tokens from each sequence.
     pub fn mixes_lengths(&self) -> bool {
-        false
+        self.options.own_attention(self.model()) && !self.model().is_recurrent()
     }
 
     /// Runs one forward pass to its end.
@@ -206,7 +230,7 @@ fn parameters(options: &ContextOptions) -> Result<sys::llama_context_params> {
         type_v: kv_type,
         no_perf: true,
         swa_full: false,
-        kv_unified: false,
+
         ..unsafe { sys::llama_context_default_params() }
     })
 }
