@@ -1,5 +1,7 @@
 //! One file a command: arguments in, exit code out.
 
+mod completions;
+mod doctor;
 #[cfg(feature = "engine")]
 mod pull;
 mod init;
@@ -52,13 +54,15 @@ enum Command {
     #[cfg(feature = "engine")]
     Pull(pull::Args),
 
-    // doctor
+    /// Check this machine and its engines, and what a server supports
+    Doctor(doctor::Args),
 
     Init(init::Args),
 
     List(list::Args),
 
-    // completions
+    /// Print completions for a shell
+    Completions(completions::Args),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -99,13 +103,13 @@ fn dispatch(command: Command) -> Result<Exit> {
         #[cfg(feature = "engine")]
         Command::Pull(args) => pull::run(&args),
 
-        // doctor
+        Command::Doctor(args) => doctor::run(args),
 
         Command::Init(args) => init::run(args),
 
         Command::List(args) => list::run(&args),
 
-        // completions
+        Command::Completions(args) => completions::run(args),
     }
 }
 

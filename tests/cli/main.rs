@@ -5,7 +5,10 @@ mod recordings;
 mod streams;
 mod support;
 
+mod completions;
+mod doctor;
 mod generated;
+mod killed;
 mod plans;
 mod resume;
 mod run;
