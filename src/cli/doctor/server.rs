@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Error, Result, anyhow};
 use serde_json::{Map, json};
 
 use super::{Row, known, print, row};
@@ -17,7 +17,7 @@ const REPLY_TOKENS: u32 = 24;
 
 pub async fn examine(endpoint: Endpoint, presets: &Presets, model: Option<&str>, silence: Duration) -> Result<Exit> {
     let title = format!("\nServer {}", endpoint.display_url());
-    let mut client = Client::connect(endpoint, presets, None, model, silence).await?;
+    let mut client = Client::connect(endpoint, presets, None, model, silence).await.map_err(reword)?;
     let prompt = prompt();
 
     let before = client.draft_counters().await;
@@ -44,6 +44,12 @@ pub async fn examine(endpoint: Endpoint, presets: &Presets, model: Option<&str>,
     ];
     print("\nSupport", rows)?;
     Ok(Exit::Done)
+}
+
+/// The client's advice is written for an arm, which takes keys where this command takes flags.
+fn reword(error: Error) -> Error {
+    let message = format!("{error:#}").replace(" in the arm", "");
+    anyhow!(message.replace("model=NAME", "--model NAME").replace("api_key_env=", "--api-key-env "))
 }
 
 /// New to any cache, several cache blocks long, and easy to draft for.
