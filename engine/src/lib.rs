@@ -27,5 +27,5 @@ mod settings;
 mod transcript;
 
 pub use http::{Crashed, Server, serve};
-pub use llama::{Backend, LLAMA_CPP_COMMIT, backends};
+pub use llama::{Backend, LLAMA_CPP_COMMIT, backends, check_cpu, cpu_level};
 pub use settings::{Draft, FlashAttention, KvType, Settings};

@@ -7,6 +7,7 @@
 mod attention;
 mod batch;
 mod context;
+mod cpu;
 mod grammar;
 mod head;
 mod model;
@@ -25,6 +26,7 @@ use llama_cpp_sys_4 as sys;
 
 pub use batch::Batch;
 pub use context::{Context, ContextOptions, Extent};
+pub use cpu::{check_cpu, cpu_level};
 pub use grammar::Grammar;
 pub use head::{Head, HeadKind};
 pub use model::Model;
