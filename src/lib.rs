@@ -13,5 +13,6 @@ pub mod report;
 pub mod runner;
 pub mod store;
 pub mod text;
+pub mod verify;
 pub mod wire;
 pub mod workload;

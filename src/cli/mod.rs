@@ -5,6 +5,7 @@ mod doctor;
 #[cfg(feature = "engine")]
 mod pull;
 mod init;
+mod report;
 mod run;
 #[cfg(feature = "engine")]
 mod serve;
@@ -20,6 +21,7 @@ pub use crate::text::note;
 
 pub mod gate;
 mod list;
+mod verify;
 
 #[derive(Debug, Parser)]
 #[command(name = "bench", version, about, after_help = EXAMPLES)]
@@ -39,13 +41,13 @@ enum Command {
     // Keep each slot's line apart, so that branches merge.
     Run(Box<run::Args>),
 
-    // report
+    Report(report::Args),
 
     // gate
     /// Pass or fail a run's candidates against their baseline, for CI
     Gate(gate::Args),
 
-    // verify
+    Verify(verify::Args),
 
     /// Serve a model with the built-in engine, over the OpenAI API
     #[cfg(feature = "engine")]
@@ -90,12 +92,12 @@ fn dispatch(command: Command) -> Result<Exit> {
     match command {
         Command::Run(args) => run::run(*args),
 
-        // report
+        Command::Report(args) => report::run(args),
 
         // gate
         Command::Gate(args) => gate::run(&args),
 
-        // verify
+        Command::Verify(args) => verify::run(args),
 
         #[cfg(feature = "engine")]
         Command::Serve(args) => serve::run(*args),

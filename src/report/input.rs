@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::published::Published;
-use crate::analysis::Summary;
+use crate::analysis::{Summary, WarningKind};
 use crate::store::{MANIFEST, RECORDS, Run, SUMMARY, SUMS};
 use crate::{hash, text};
 
@@ -34,6 +34,22 @@ impl Input {
         }
     }
 
+    /// Without prompts, outputs and reference answers. A server's error may quote any of them, so those go too.
+    pub(super) fn made_private(mut self) -> Self {
+        match &mut self {
+            Self::Run { run, summary } => {
+                hide_in_summary(summary);
+                for manifest in run.parts.iter_mut().map(|part| &mut part.manifest).chain([&mut run.manifest]) {
+                    manifest.cases.iter_mut().for_each(|case| case.expect = None);
+                    manifest.arms.iter_mut().for_each(|arm| hide(&mut arm.errors));
+                }
+            }
+            Self::Imported { file: Published::Single(file), .. } => file.prompt = None,
+            Self::Imported { .. } => {}
+        }
+        self
+    }
+
     pub fn import(path: &Path) -> Result<Self> {
         let json = text::read_file(path, FILE_LIMIT_MIB)?;
         let file = Published::parse(&json).with_context(|| format!("cannot import {}", path.display()))?;
@@ -57,12 +73,29 @@ pub fn load(paths: &[PathBuf]) -> Result<Vec<Input>> {
             None => files.push(Input::import(path)?),
         }
     }
-    let runs = Run::open_all(&dirs)?.into_iter().map(|run| Ok(Input::Run { summary: summarize(&run)?, run }));
+    let runs = Run::open_all(&dirs)?.into_iter().map(|run| Ok(Input::Run { summary: run.summarize()?, run }));
     runs.chain(files.into_iter().map(Ok)).collect()
 }
 
-fn summarize(run: &Run) -> Result<Summary> {
-    Ok(serde_json::from_str(&text::read_file(&run.parts[0].dir.join(SUMMARY), FILE_LIMIT_MIB)?)?)
+fn hide_in_summary(summary: &mut Summary) {
+    summary.comparisons.iter_mut().flat_map(|it| &mut it.rows).for_each(|row| row.first_diff = None);
+    summary.arms.iter_mut().for_each(|arm| hide(&mut arm.identity.errors));
+    for cell in &mut summary.cells {
+        hide(&mut cell.errors);
+        // bench gives the reason; what follows a colon is the server's.
+        if let Some(reason) = &mut cell.skipped {
+            reason.truncate(reason.find(": ").unwrap_or(reason.len()));
+        }
+    }
+    for warning in summary.warnings.iter_mut().filter(|warning| warning.kind == WarningKind::Failures) {
+        let arm = warning.arm.as_deref().unwrap_or_default();
+        warning.message = format!("Arm `{arm}` had failures, which no figure includes; their messages are private.");
+    }
+}
+
+fn hide(messages: &mut Vec<String>) {
+    messages.truncate(1);
+    messages.fill("(private)".to_owned());
 }
 
 /// The directory that `path` stands for: itself, or the run of which it is one of the fixed files.

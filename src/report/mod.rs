@@ -3,13 +3,25 @@
 pub mod badge;
 pub mod chart;
 pub mod claims;
+mod csv;
+mod digest;
+mod document;
+pub mod embed;
+mod export;
+mod format;
 pub mod gate;
 pub mod html;
 mod input;
+mod machine;
+mod markdown;
 mod markup;
 pub mod number;
+pub mod output;
 pub mod published;
+pub mod table;
 mod view;
 
-pub use input::{Input, load};
-pub(crate) use input::run_dir;
+pub use export::{Selection, caveats};
+pub use format::{Format, Options, render, shown};
+pub use input::{FILE_LIMIT_MIB, Input, load, run_dir};
+use view::distinct;

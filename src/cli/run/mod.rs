@@ -3,7 +3,6 @@
 mod args;
 mod preview;
 
-use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
@@ -56,9 +55,7 @@ async fn measure(resolved: Resolved, args: &Args) -> Result<Exit> {
         }
     };
 
-    let colour = std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    let _ = colour; // TABLE
-    emit(&crate::store::summary_json(&finished.summary), None)?;
+    emit(&crate::report::table::render(&finished.summary, super::report::has_colour()), None)?;
     if finished.interrupted {
         note(&format!("Interrupted. {resume}"));
         return Ok(Exit::Interrupted);

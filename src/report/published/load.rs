@@ -5,6 +5,9 @@ use serde_json::Value;
 
 use crate::store::Source;
 
+/// With fewer requests than this, the 95th percentile by nearest rank is the maximum.
+pub const FEW_REQUESTS: u32 = 20;
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Load {
     pub arm: String,
@@ -38,4 +41,11 @@ pub struct Row {
     pub gpu_free_min_mib: Option<u64>,
     #[serde(default)]
     pub sources: Vec<Source>,
+}
+
+impl Row {
+    /// The requests that the format calls for in one repetition.
+    pub fn due_requests(&self) -> u32 {
+        self.concurrency.max(4)
+    }
 }

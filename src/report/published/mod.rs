@@ -18,7 +18,7 @@ pub use context::Context;
 pub use load::Load;
 pub use matrix::Matrix;
 pub use single::Single;
-pub use tasks::Tasks;
+pub use tasks::{Extras, Tasks};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Published {
@@ -60,6 +60,26 @@ impl Published {
             Self::Load(_) => "load",
             Self::Single(_) => "single",
         }
+    }
+
+    /// What bench adds to the files that it writes.
+    pub fn provenance(&self) -> Option<&Value> {
+        match self {
+            Self::Tasks(Tasks { provenance, .. })
+            | Self::Context(Context { provenance, .. })
+            | Self::Load(Load { provenance, .. })
+            | Self::Single(Single { provenance, .. }) => provenance.as_ref(),
+            Self::Matrix(_) => None,
+        }
+    }
+
+    /// The doubts that the file states about its own figures.
+    pub fn limitations(&self) -> Vec<String> {
+        if let Self::Load(file) = self {
+            return file.limitations.clone();
+        }
+        let listed = self.provenance().and_then(|provenance| provenance["limitations"].as_array());
+        listed.into_iter().flatten().filter_map(Value::as_str).map(str::to_owned).collect()
     }
 
     /// The file's JSON, with the arms' names back in its keys.

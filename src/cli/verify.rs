@@ -1,0 +1,60 @@
+//! `bench verify`.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+
+use super::{Exit, emit};
+use crate::report;
+use crate::verify::{self, Findings};
+
+/// Check a run against its records, a report against its run, or the arithmetic of a published file
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Runs, and reports to check against them. With no run, files in a published format to audit
+    #[arg(required = true, value_name = "RUN|FILE")]
+    paths: Vec<PathBuf>,
+    /// What the reports were written from, in the same order: runs, shards or imported files
+    #[arg(long = "run", value_name = "RUN", num_args = 1)]
+    runs: Vec<PathBuf>,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  bench verify results/my-run
+  bench verify report.html results/my-run
+  bench verify someone-elses-tasks.json
+
+Exit codes: 0 all holds, 1 a mismatch, 2 the input could not be checked";
+
+pub fn run(args: Args) -> Result<Exit> {
+    for path in args.paths.iter().chain(&args.runs) {
+        ensure!(path.exists(), "{} does not exist\n  help: name a run's directory, or a file", path.display());
+    }
+    let (runs, files): (Vec<PathBuf>, Vec<PathBuf>) = args.paths.into_iter().partition(|it| report::run_dir(it).is_some());
+    let sources: Vec<PathBuf> = runs.into_iter().chain(args.runs).collect();
+    let mut all_hold = true;
+    let mut tell = |findings: Findings| -> Result<bool> {
+        all_hold &= findings.hold();
+        emit(&findings.to_string(), None).map(|()| all_hold)
+    };
+
+    let mut sources_hold = true;
+    for source in &sources {
+        sources_hold = tell(report::run_dir(source).map_or_else(|| verify::audit(source), |dir| verify::run(&dir))?)?;
+    }
+    if sources.is_empty() {
+        files.iter().try_for_each(|file| tell(verify::audit(file)?).map(drop))?;
+    } else if !sources_hold {
+        files.iter().try_for_each(|file| emit(&format!("not checked: {}, because its run does not verify\n", name(file)), None))?;
+    } else if !files.is_empty() {
+        let inputs = report::load(&sources)?;
+        files.iter().try_for_each(|file| tell(verify::report(file, &inputs)?).map(drop))?;
+    }
+    Ok(if all_hold { Exit::Done } else { Exit::Rejected })
+}
+
+fn name(file: &std::path::Path) -> String {
+    crate::text::printable(&file.to_string_lossy())
+}

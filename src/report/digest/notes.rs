@@ -1,0 +1,80 @@
+//! What follows the figures: the meaning of their marks, and what was skipped, failed or doubtful.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Line, name};
+use crate::analysis::{Cell, Flag, Summary};
+use crate::report::distinct;
+use crate::report::document::{Document, Field, Tone};
+use crate::text::{count, shorten};
+
+const MOST_ITEMS: usize = 8;
+const MOST_NAMES: usize = 4;
+const MESSAGE_WIDTH: usize = 240;
+
+/// A letter for each flag that the run raised on a case, with the arms whose cells have it.
+pub(super) struct Marks<'a>(BTreeMap<Flag, Vec<&'a str>>);
+
+impl<'a> Marks<'a> {
+    pub fn of(summary: &'a Summary) -> Self {
+        let mut flags = BTreeMap::new();
+        for comparison in &summary.comparisons {
+            // A flag of the whole comparison is spelt out under its verdict.
+            let of_rows = comparison.rows.iter().flat_map(|row| &row.flags);
+            flags.extend(of_rows.filter(|flag| !comparison.flags.contains(flag)).map(|&flag| (flag, Vec::new())));
+        }
+        for cell in &summary.cells {
+            cell.flags.iter().for_each(|&flag| flags.entry(flag).or_default().push(cell.arm.as_str()));
+        }
+        Self(flags)
+    }
+
+    /// The marks of one row of a table, and how many of its requests failed beside those that it shows.
+    pub fn on(&self, lines: &[Line]) -> Field {
+        let flags = lines.iter().flat_map(|line| line.cell.flags.iter().chain(line.row.iter().flat_map(|it| &it.flags)));
+        let flags: BTreeSet<&Flag> = flags.collect();
+        let letters = self.0.keys().zip('a'..).filter(|(flag, _)| flags.contains(flag));
+        let mut marks: Vec<String> = letters.map(|(_, letter)| letter.to_string()).collect();
+        let partly_failed = lines.iter().map(|line| line.cell).filter(|cell| cell.failed < cell.requests);
+        match partly_failed.map(|cell| cell.failed).sum() {
+            0u32 => {}
+            failed => marks.push(format!("{failed} failed")),
+        }
+        Tone::Doubt.on(marks.join(" "))
+    }
+
+    fn footnotes(&self) -> Vec<String> {
+        let footnote = |((flag, arms), letter): ((&Flag, &Vec<&str>), char)| {
+            let arms = if arms.is_empty() { String::new() } else { format!(" ({})", some(distinct(arms.clone()))) };
+            format!("[{letter}] {}{arms}: {}", flag.name(), flag.explain())
+        };
+        self.0.iter().zip('a'..).map(footnote).collect()
+    }
+}
+
+pub(super) fn add(document: &mut Document, summary: &Summary, marks: &Marks) {
+    document.section("Notes", marks.footnotes());
+    document.section("Skipped", by_message(summary, |cell| cell.skipped.as_slice()));
+    document.section("Failed", by_message(summary, |cell| &cell.errors));
+    document.section("Warnings", summary.warnings.iter().map(|warning| warning.message.clone()).collect());
+}
+
+/// `arm on case, case: message`, once for each arm and message.
+fn by_message(summary: &Summary, messages: impl Fn(&Cell) -> &[String]) -> Vec<String> {
+    let all = || summary.cells.iter().flat_map(|cell| messages(cell).iter().map(move |message| (cell, message)));
+    let groups = distinct(all().map(|(cell, message)| (&cell.arm, message)));
+    let item = |&(arm, message): &(&String, &String)| {
+        let cases = all().filter(|(cell, own)| (&cell.arm, *own) == (arm, message)).map(|(cell, _)| cell.case.as_str());
+        format!("{} on {}: {}", name(arm), some(cases.collect()), shorten(message, MESSAGE_WIDTH))
+    };
+    let mut items: Vec<String> = groups.iter().take(MOST_ITEMS).map(item).collect();
+    if groups.len() > MOST_ITEMS {
+        items.push(format!("{}: see --format csv.", count(groups.len() - MOST_ITEMS, "more message")));
+    }
+    items
+}
+
+fn some(names: Vec<&str>) -> String {
+    let listed = names.iter().take(MOST_NAMES).map(|text| name(text)).collect::<Vec<_>>().join(", ");
+    if names.len() > MOST_NAMES { format!("{listed} and {} more", names.len() - MOST_NAMES) } else { listed }
+}

@@ -1,0 +1,92 @@
+//! A workload's ratios across cases, and who won, if anyone did.
+
+use super::{Workload, name, share, tone};
+use crate::analysis::{Comparison, Metric, Ratios};
+use crate::report::document::{Block, Document, Field, Table, Tone};
+use crate::report::number::{self, MISSING};
+use crate::text::count;
+
+const METRICS: [Metric; 4] = [Metric::Decode, Metric::Ttft, Metric::E2e, Metric::Total];
+
+pub(super) fn add(document: &mut Document, workload: &Workload) {
+    match workload.comparisons[..] {
+        [] => {}
+        [comparison] => one_candidate(document, comparison, workload.metric()),
+        _ => document.table(many_candidates(workload)),
+    }
+    let mut sentences = Vec::new();
+    if let [comparison] = workload.comparisons[..]
+        && comparison.compared > 0
+    {
+        let compared = count(comparison.compared as usize, "case");
+        sentences.push(format!("Identical output on {} of {compared}.", comparison.identical));
+    }
+    let correct = workload.arms.iter().map(|arm| (name(arm), workload.correct(arm))).filter(|(_, it)| it != MISSING);
+    let correct: Vec<String> = correct.map(|(arm, share)| format!("{arm} {share}")).collect();
+    if !correct.is_empty() {
+        sentences.push(format!("Correct: {}.", correct.join(", ")));
+    }
+    for flag in crate::report::distinct(workload.comparisons.iter().flat_map(|it| it.flags.iter().copied())) {
+        let flagged = workload.comparisons.iter().filter(|comparison| comparison.flags.contains(&flag));
+        let arms: Vec<String> = flagged.map(|comparison| name(&comparison.candidate)).collect();
+        sentences.push(format!("Caution, {} ({}): {}", flag.name(), arms.join(", "), flag.explain()));
+    }
+    if !sentences.is_empty() {
+        document.push(Block::Text(sentences.join(" ")));
+    }
+}
+
+fn one_candidate(document: &mut Document, comparison: &Comparison, headline: Metric) {
+    // With one request at a time, the total rate only repeats the end-to-end time.
+    let is_shown = |&metric: &Metric| comparison.ratios(metric).n > 0 && (metric != Metric::Total || metric == headline);
+    let metrics: Vec<Metric> = METRICS.into_iter().filter(is_shown).collect();
+    let title = format!("{} vs {}", name(&comparison.candidate), name(&comparison.baseline));
+    let table = Table::of(&metrics).text(&title, |metric| metric.definition().title);
+    document.table(across_cases(table, |&metric| comparison.ratios(metric)));
+    document.push(Block::Verdict(sentence(comparison, headline)));
+}
+
+fn many_candidates<'a>(workload: &'a Workload) -> Table<'a, &'a Comparison> {
+    let metric = workload.metric();
+    let table = Table::of(&workload.comparisons).text(&format!("Ratio of {}", metric.definition().title), |it| {
+        format!("{} vs {}", name(&it.candidate), name(&it.baseline))
+    });
+    across_cases(table, |comparison| comparison.ratios(metric))
+        .figure("Identical", |comparison| share(comparison.identical as usize, comparison.compared as usize))
+}
+
+pub(super) fn across_cases<'a, T>(table: Table<'a, T>, ratios: impl Fn(&T) -> Ratios) -> Table<'a, T> {
+    let range = |ratios: Ratios| match ratios.n {
+        0 | 1 => MISSING.to_owned(),
+        _ => format!("{}–{}", number::ratio(ratios.min).trim_end_matches('×'), number::ratio(ratios.max)),
+    };
+    let outcome = |ratios: Ratios| match tone(ratios.low, ratios.high) {
+        Tone::Good => Tone::Good.on("faster"),
+        Tone::Bad => Tone::Bad.on("slower"),
+        _ if ratios.low.is_some() => "no clear winner".into(),
+        _ => MISSING.into(),
+    };
+    table
+        .figure("Geomean", |item| number::ratio(ratios(item).geomean))
+        .figure("95% interval", |item| number::interval(ratios(item).low, ratios(item).high))
+        .figure("Median", |item| number::ratio(ratios(item).median))
+        .figure("Range", |item| range(ratios(item)))
+        .figure("Cases", |item| number::integer(u64::from(ratios(item).n)))
+        .text("Verdict", |item| outcome(ratios(item)))
+}
+
+fn sentence(comparison: &Comparison, metric: Metric) -> Field {
+    let (candidate, baseline) = (name(&comparison.candidate), name(&comparison.baseline));
+    let (ratios, title) = (comparison.ratios(metric), metric.definition().title);
+    let (geomean, interval) = (number::ratio(ratios.geomean), number::interval(ratios.low, ratios.high));
+    let figures = format!("on {title}: {geomean} (95% interval {interval}), median {}.", number::ratio(ratios.median));
+    match tone(ratios.low, ratios.high) {
+        Tone::Good => Tone::Good.on(format!("{candidate} is faster than {baseline} {figures}")),
+        Tone::Bad => Tone::Bad.on(format!("{candidate} is slower than {baseline} {figures}")),
+        _ if ratios.n == 0 => Tone::Doubt.on("No winner: no case has comparable figures from both arms."),
+        _ if ratios.low.is_none() => {
+            format!("No winner can be named: {geomean} on {title} needs two complete rounds for an interval.").into()
+        }
+        _ => format!("No clear winner on {title}: {geomean}, and its 95% interval ({interval}) includes 1×.").into(),
+    }
+}

@@ -1,0 +1,62 @@
+//! Writing a report to a file without harm to a run, or to what was there.
+
+use std::fs;
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{self, Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::input::is_run;
+
+/// Refuses a place inside a run, whose hashes cover every file, and any of the report's own inputs.
+pub fn check_place(file: &Path, inputs: &[PathBuf]) -> Result<()> {
+    let (place, real) = (file.display(), resolve(file)?);
+    ensure!(!real.is_dir() && !file.to_string_lossy().ends_with('/'), "{place} is a directory\n  help: name a file");
+    if let Some(run) = real.ancestors().skip(1).find(|dir| is_run(dir)) {
+        bail!(
+            "{place} is inside the run {}, which would no longer verify\n  help: write the report beside the run",
+            run.display()
+        );
+    }
+    let is_input = inputs.iter().any(|input| input.canonicalize().is_ok_and(|input| input == real));
+    ensure!(!is_input, "{place} is an input of this report\n  help: write the report to another file");
+    Ok(())
+}
+
+/// Replaces a file whole or not at all, through any link to it and with its permissions.
+pub fn write(file: &Path, bytes: &[u8]) -> Result<()> {
+    let attempt = || -> Result<()> {
+        let old = fs::metadata(file).ok();
+        // A pipe or a device cannot be replaced, and /dev/stdout must not be.
+        if old.as_ref().is_some_and(|old| !old.is_file()) || file.starts_with("/dev") {
+            return Ok(fs::write(file, bytes)?);
+        }
+        ensure!(old.as_ref().is_none_or(|old| !old.permissions().readonly()), "it is read-only");
+        let real = resolve(file)?;
+        let dir = real.parent().context("it has no directory")?;
+        fs::create_dir_all(dir)?;
+        let mut draft = tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o666)).tempfile_in(dir)?;
+        draft.write_all(bytes)?;
+        if let Some(old) = old {
+            draft.as_file().set_permissions(old.permissions())?;
+        }
+        draft.as_file().sync_all()?;
+        draft.persist(&real)?;
+        Ok(())
+    };
+    attempt().with_context(|| format!("cannot write {}", file.display()))
+}
+
+/// Where a path leads once its links are followed, even if its last parts do not exist yet.
+fn resolve(file: &Path) -> Result<PathBuf> {
+    let mut real = PathBuf::new();
+    for part in path::absolute(file).with_context(|| format!("cannot write to `{}`", file.display()))?.components() {
+        match part {
+            path::Component::ParentDir => drop(real.pop()),
+            part => real.push(part),
+        }
+        real = real.canonicalize().unwrap_or(real);
+    }
+    Ok(real)
+}
