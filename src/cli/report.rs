@@ -61,7 +61,8 @@ pub fn run(mut args: Args) -> Result<Exit> {
     }
     let inputs = report::load(&args.inputs)?;
     let colour = args.output.is_none() && args.update.is_none() && has_colour();
-    let options = Options { private: args.private, colour, chart: args.chart.clone(), selection: args.selection.clone() };
+    let options =
+        Options { private: args.private, colour, chart: args.chart.clone(), selection: args.selection.clone() };
     let exit = match (&args.update, &args.output) {
         (Some(file), _) => update(file, &inputs, format, &options, &args)?,
         (None, Some(file)) => save(file, &report::render(&inputs, format, &options)?, args.check)?,

@@ -32,7 +32,8 @@ pub fn run(args: Args) -> Result<Exit> {
     for path in args.paths.iter().chain(&args.runs) {
         ensure!(path.exists(), "{} does not exist\n  help: name a run's directory, or a file", path.display());
     }
-    let (runs, files): (Vec<PathBuf>, Vec<PathBuf>) = args.paths.into_iter().partition(|it| report::run_dir(it).is_some());
+    let (runs, files): (Vec<PathBuf>, Vec<PathBuf>) =
+        args.paths.into_iter().partition(|it| report::run_dir(it).is_some());
     let sources: Vec<PathBuf> = runs.into_iter().chain(args.runs).collect();
     let mut all_hold = true;
     let mut tell = |findings: Findings| -> Result<bool> {
@@ -47,7 +48,9 @@ pub fn run(args: Args) -> Result<Exit> {
     if sources.is_empty() {
         files.iter().try_for_each(|file| tell(verify::audit(file)?).map(drop))?;
     } else if !sources_hold {
-        files.iter().try_for_each(|file| emit(&format!("not checked: {}, because its run does not verify\n", name(file)), None))?;
+        files.iter().try_for_each(|file| {
+            emit(&format!("not checked: {}, because its run does not verify\n", name(file)), None)
+        })?;
     } else if !files.is_empty() {
         let inputs = report::load(&sources)?;
         files.iter().try_for_each(|file| tell(verify::report(file, &inputs)?).map(drop))?;

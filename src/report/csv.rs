@@ -35,7 +35,8 @@ pub(super) fn render(inputs: &[Input]) -> Result<String> {
 
 fn of_run(summary: &Summary) -> Vec<Fields> {
     let comparisons = summary.comparisons.iter();
-    let rows = comparisons.flat_map(|it| it.rows.iter().map(move |row| ([&it.workload, &row.case, &it.candidate], (it, row))));
+    let rows =
+        comparisons.flat_map(|it| it.rows.iter().map(move |row| ([&it.workload, &row.case, &it.candidate], (it, row))));
     let rows: HashMap<_, _> = rows.collect();
     let line = |cell: &Cell| {
         let (comparison, row) = rows.get(&[&cell.workload, &cell.case, &cell.arm]).copied().unzip();
@@ -72,7 +73,9 @@ fn of_file(file: &Published) -> Vec<Fields> {
         Published::Context(file) => {
             let series = file.series.iter();
             series
-                .flat_map(|it| under(json!({"key": it.key, "engine": it.engine, "model": it.model, "arm": it.arm}), &it.points))
+                .flat_map(|it| {
+                    under(json!({"key": it.key, "engine": it.engine, "model": it.model, "arm": it.arm}), &it.points)
+                })
                 .collect()
         }
         Published::Load(file) => under(json!({"arm": file.arm}), &file.rows),

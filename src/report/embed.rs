@@ -103,7 +103,10 @@ impl<'a> Host<'a> {
         if self.is_html() && format == Format::Markdown {
             return Ok(markdown::draw_html(&digest::of(&shown(inputs, options.private))));
         }
-        ensure!(format != Format::Html, "a whole page cannot stand between markers\n  help: leave out --format, or use -o");
+        ensure!(
+            format != Format::Html,
+            "a whole page cannot stand between markers\n  help: leave out --format, or use -o"
+        );
         let report = render(inputs, format, options)?;
         let paragraphs = || report.lines().filter(|line| !line.trim().is_empty());
         Ok(match format {
@@ -112,7 +115,9 @@ impl<'a> Host<'a> {
             Format::Sentences if self.is_html() => {
                 paragraphs().map(|line| maud::html! { p { (line) } }.into_string() + "\n").collect()
             }
-            Format::Sentences => paragraphs().map(|line| format!("\n{}\n", markdown::escape(line))).collect::<String>() + "\n",
+            Format::Sentences => {
+                paragraphs().map(|line| format!("\n{}\n", markdown::escape(line))).collect::<String>() + "\n"
+            }
             _ if self.is_html() => maud::html! { pre { (report) } }.into_string() + "\n",
             _ => {
                 let longest = report.split(|c| c != '`').map(str::len).max().unwrap_or(0);
@@ -127,15 +132,21 @@ impl<'a> Host<'a> {
         ensure!(self.slots().is_ok(), "the report holds a marker of its own, so {} is left alone", self.path.display());
         let text = if self.encoding.is_some() { format!("\u{feff}{}", self.text) } else { self.text };
         let bytes = match self.encoding {
-            Some(encoding) if encoding == encoding_rs::UTF_16LE => text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-            Some(encoding) if encoding == encoding_rs::UTF_16BE => text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+            Some(encoding) if encoding == encoding_rs::UTF_16LE => {
+                text.encode_utf16().flat_map(u16::to_le_bytes).collect()
+            }
+            Some(encoding) if encoding == encoding_rs::UTF_16BE => {
+                text.encode_utf16().flat_map(u16::to_be_bytes).collect()
+            }
             _ => text.into_bytes(),
         };
         output::write(self.path, &bytes)
     }
 
     fn is_html(&self) -> bool {
-        self.path.extension().is_some_and(|it| ["html", "htm", "xhtml"].iter().any(|html| it.eq_ignore_ascii_case(html)))
+        self.path
+            .extension()
+            .is_some_and(|it| ["html", "htm", "xhtml"].iter().any(|html| it.eq_ignore_ascii_case(html)))
     }
 }
 

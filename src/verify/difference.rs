@@ -48,10 +48,12 @@ fn walk(field: &str, stated: Option<&Value>, derived: Option<&Value>, found: &mu
         }
         // Counts and seeds are exact.
         (Some(Value::Number(ours)), Some(Value::Number(theirs)))
-            if theirs.is_f64() && ours.as_f64().zip(theirs.as_f64()).is_some_and(|(a, b)| is_near(a, b, TOLERANCE)) => {}
+            if theirs.is_f64() && ours.as_f64().zip(theirs.as_f64()).is_some_and(|(a, b)| is_near(a, b, TOLERANCE)) => {
+        }
         _ if stated == derived => {}
         _ => {
-            let show = |value: Option<&Value>, absent: &str| value.map_or(absent.into(), |it| shorten(&it.to_string(), 80));
+            let show =
+                |value: Option<&Value>, absent: &str| value.map_or(absent.into(), |it| shorten(&it.to_string(), 80));
             let field = if field.is_empty() { "the whole" } else { field }.to_owned();
             found.push(Difference { field, stated: show(stated, "missing"), derived: show(derived, "nothing") });
         }
@@ -92,7 +94,11 @@ pub fn first_difference(stated: &str, derived: &str, lines_before: usize) -> Opt
                 let excerpt = |text: &str| {
                     let skipped = shared.saturating_sub(EXCERPT / 2);
                     let rest = shorten(&text.chars().skip(skipped).collect::<String>(), EXCERPT);
-                    if text.is_empty() { "nothing".into() } else { format!("`{}{rest}`", if skipped > 0 { "…" } else { "" }) }
+                    if text.is_empty() {
+                        "nothing".into()
+                    } else {
+                        format!("`{}{rest}`", if skipped > 0 { "…" } else { "" })
+                    }
                 };
                 return Some(format!("line {line} has {}, where the figures give {}", excerpt(ours), excerpt(theirs)));
             }
@@ -128,7 +134,8 @@ mod tests {
         let derived = json!({"cells": [{"ttft_s": 0.3, "seed": 9007199254740993u64}]});
         let stated = |ttft_s: f64, seed: u64| json!({"cells": [{"ttft_s": ttft_s, "seed": seed}]});
         assert!(between(&stated(0.1 + 0.2, 9007199254740993), &derived).is_empty());
-        let fields: Vec<_> = between(&stated(0.300000001, 9007199254740992), &derived).into_iter().map(|it| it.field).collect();
+        let fields: Vec<_> =
+            between(&stated(0.300000001, 9007199254740992), &derived).into_iter().map(|it| it.field).collect();
         assert_eq!(fields, ["cells[0].ttft_s", "cells[0].seed"]);
 
         assert_eq!(first_difference("a,0.30000000000000004\r\n", "a,0.3\n", 0), None);

@@ -32,7 +32,8 @@ pub(super) fn check(dir: &Path, mismatches: &mut Vec<String>) -> usize {
             mismatches.push(format!("{SUMS} lists {} twice", name.display()));
             continue;
         }
-        match plain_file(dir, name).and_then(|file| hash::of_file(&file).map_err(|it| format!("cannot be read: {it}"))) {
+        match plain_file(dir, name).and_then(|file| hash::of_file(&file).map_err(|it| format!("cannot be read: {it}")))
+        {
             Ok(actual) if actual == stated => matching += 1,
             Ok(_) => mismatches.push(format!("{} has changed: its hash is not the one in {SUMS}", name.display())),
             Err(why) => mismatches.push(format!("{} {why}", name.display())),
@@ -41,7 +42,8 @@ pub(super) fn check(dir: &Path, mismatches: &mut Vec<String>) -> usize {
     let mut expected = BTreeSet::from([MANIFEST, RECORDS, SUMMARY].map(PathBuf::from));
     list_files(dir, Path::new(""), &mut expected, mismatches);
     for name in expected.difference(&listed).filter(|name| *name != Path::new(SUMS) && !name.ends_with(IGNORED)) {
-        let fault = if dir.join(name).symlink_metadata().is_ok() { "is not listed in" } else { "is missing, also from" };
+        let fault =
+            if dir.join(name).symlink_metadata().is_ok() { "is not listed in" } else { "is missing, also from" };
         mismatches.push(format!("{} {fault} {SUMS}", name.display()));
     }
     matching

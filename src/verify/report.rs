@@ -33,9 +33,12 @@ pub fn report(path: &Path, inputs: &[Input]) -> Result<Findings> {
     }
     for slot in &slots {
         let render = |format, options: &Options| host.render(inputs, format, options);
-        findings.mismatches.extend(text_report(&host.content(slot), slot.line, inputs, render).err().unwrap_or_default());
+        findings
+            .mismatches
+            .extend(text_report(&host.content(slot), slot.line, inputs, render).err().unwrap_or_default());
     }
-    findings.confirmed = format!("every figure of {} between markers follows from the run", count(slots.len(), "report"));
+    findings.confirmed =
+        format!("every figure of {} between markers follows from the run", count(slots.len(), "report"));
     findings.remark("the text outside the markers was not checked", [""; 0]);
     Ok(findings)
 }
@@ -55,7 +58,8 @@ fn json_report(text: &str, stated: &Value, inputs: &[Input]) -> Match {
     }
     let (mut nearest, mut refusal): (Option<Vec<String>>, _) = (None, None);
     for (format, options) in ways {
-        let derived = report::render(inputs, format, &options).inspect_err(|error| refusal = Some(format!("{error:#}")));
+        let derived =
+            report::render(inputs, format, &options).inspect_err(|error| refusal = Some(format!("{error:#}")));
         let Some(derived) = derived.ok().and_then(|text| serde_json::from_str(&text).ok()) else { continue };
         if !is_same_kind(stated, &derived) {
             continue;
@@ -74,7 +78,8 @@ fn json_report(text: &str, stated: &Value, inputs: &[Input]) -> Match {
 
 /// Whether most of the keys at the top are shared.
 fn is_same_kind(stated: &Value, derived: &Value) -> bool {
-    let top = |value: &'_ Value| value.get(0).unwrap_or(value).as_object().map(|it| it.keys().cloned().collect::<Vec<_>>());
+    let top =
+        |value: &'_ Value| value.get(0).unwrap_or(value).as_object().map(|it| it.keys().cloned().collect::<Vec<_>>());
     let shared = |(ours, theirs): (Vec<String>, Vec<String>)| {
         2 * theirs.iter().filter(|key| ours.contains(key)).count() > theirs.len()
     };

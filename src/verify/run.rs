@@ -61,14 +61,16 @@ fn derive_again(dir: &Path, released: &[&str], findings: &mut Findings) -> Resul
         let (origins, figures): (Vec<_>, Vec<_>) =
             differences.iter().partition(|it| it.field.starts_with("sources") || it.field == "plan_sha256");
         findings.mismatches.extend(origins.into_iter().map(against_records));
-        findings.confirmed += &format!("; {SUMMARY} was derived by an older definition, so its figures are not confirmed");
+        findings.confirmed +=
+            &format!("; {SUMMARY} was derived by an older definition, so its figures are not confirmed");
         let changes = figures.into_iter().filter(|it| it.field != "derivation_sha256");
         findings.remark("today's definition changes:", changes.map(|it| it.against("today's is")));
         return Ok(());
     }
     findings.mismatches.extend(differences.iter().map(against_records));
     if derivation != summary.derivation_sha256 {
-        let advice = "no release up to this one had that derivation_sha256; if a newer bench wrote the run, upgrade bench";
+        let advice =
+            "no release up to this one had that derivation_sha256; if a newer bench wrote the run, upgrade bench";
         findings.remark(advice, [""; 0]);
     }
     let requests = summary.cells.iter().map(|cell| cell.requests as usize).sum();

@@ -138,7 +138,9 @@ fn one_at_a_time<'a>(table: Table<'a, Line<'a>>, workload: &Workload) -> Table<'
         })
         .figure("Decode\ntok/s", |line| number::rate(line.cell.figures.decode_tok_s))
         .when(kind == Kind::Sweep, |table| {
-            table.figure("Tokens\na step", |it| number::decimal(it.cell.figures.acceptance_length.filter(|_| drafts(it))))
+            table.figure("Tokens\na step", |it| {
+                number::decimal(it.cell.figures.acceptance_length.filter(|_| drafts(it)))
+            })
         })
         .when(matches!(kind, Kind::Tasks | Kind::Vision) || workload.metric() == Metric::E2e, |table| {
             table.figure("End\nto end", |line| number::seconds(line.cell.figures.e2e_s))

@@ -109,7 +109,9 @@ fn add_context(document: &mut Document, file: &Context) {
     add("Decode, tok/s", |point| number::rate(point.decode));
     add("TTFT", |point| number::seconds(point.ttft));
     add("Prefill, tok/s", |point| number::rate(point.prefill));
-    add("Tokens a step (~ where inferred)", |it| format!("{}{}", if it.derived { "~" } else { "" }, number::decimal(it.al)));
+    add("Tokens a step (~ where inferred)", |it| {
+        format!("{}{}", if it.derived { "~" } else { "" }, number::decimal(it.al))
+    });
 
     let pairs: Vec<_> = file.rows.iter().filter_map(|row| Some((row, row.baseline.as_ref()?))).collect();
     let arms = |(row, baseline): &(&context::Row, &context::Side)| {

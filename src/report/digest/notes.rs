@@ -31,7 +31,8 @@ impl<'a> Marks<'a> {
 
     /// The marks of one row of a table, and how many of its requests failed beside those that it shows.
     pub fn on(&self, lines: &[Line]) -> Field {
-        let flags = lines.iter().flat_map(|line| line.cell.flags.iter().chain(line.row.iter().flat_map(|it| &it.flags)));
+        let flags =
+            lines.iter().flat_map(|line| line.cell.flags.iter().chain(line.row.iter().flat_map(|it| &it.flags)));
         let flags: BTreeSet<&Flag> = flags.collect();
         let letters = self.0.keys().zip('a'..).filter(|(flag, _)| flags.contains(flag));
         let mut marks: Vec<String> = letters.map(|(_, letter)| letter.to_string()).collect();

@@ -38,7 +38,8 @@ pub(super) fn add(document: &mut Document, workload: &Workload) {
 
 fn one_candidate(document: &mut Document, comparison: &Comparison, headline: Metric) {
     // With one request at a time, the total rate only repeats the end-to-end time.
-    let is_shown = |&metric: &Metric| comparison.ratios(metric).n > 0 && (metric != Metric::Total || metric == headline);
+    let is_shown =
+        |&metric: &Metric| comparison.ratios(metric).n > 0 && (metric != Metric::Total || metric == headline);
     let metrics: Vec<Metric> = METRICS.into_iter().filter(is_shown).collect();
     let title = format!("{} vs {}", name(&comparison.candidate), name(&comparison.baseline));
     let table = Table::of(&metrics).text(&title, |metric| metric.definition().title);

@@ -40,12 +40,15 @@ pub(super) fn write(series: &[Series], options: &Options) -> Context {
         });
     }
     let compared_with = |curve: &Curve, other: &Curve| {
-        other.series.place == curve.series.place && other.series.baseline().is_some_and(|it| it.name == curve.series.arm.name)
+        other.series.place == curve.series.place
+            && other.series.baseline().is_some_and(|it| it.name == curve.series.arm.name)
     };
-    let is_only_a_baseline = |curve: &Curve| curve.series.baseline().is_none() && curves.iter().any(|it| compared_with(curve, it));
+    let is_only_a_baseline =
+        |curve: &Curve| curve.series.baseline().is_none() && curves.iter().any(|it| compared_with(curve, it));
     for curve in curves.iter().filter(|curve| curve.clock == Clock::Client && !is_only_a_baseline(curve)) {
         let pairs_with = |other: &&Curve| {
-            let is_alike = other.series.arm.model == curve.series.arm.model && other.cells[0].task == curve.cells[0].task;
+            let is_alike =
+                other.series.arm.model == curve.series.arm.model && other.cells[0].task == curve.cells[0].task;
             other.clock == Clock::Client && compared_with(other, curve) && is_alike
         };
         let baseline = curves.iter().find(pairs_with);
@@ -74,7 +77,8 @@ fn curves<'a>(series: &'a [Series], own_clock: bool) -> Vec<Curve<'a>> {
             };
             for (clock, name) in clocks.into_iter().filter(|_| !cells.is_empty()) {
                 let details = [tiebreak.as_deref(), (tasks.len() > 1).then_some(task.as_str()), name];
-                let configuration = details.iter().flatten().fold(drafting(series.arm), |all, it| format!("{all}, {it}"));
+                let configuration =
+                    details.iter().flatten().fold(drafting(series.arm), |all, it| format!("{all}, {it}"));
                 curves.push(Curve { series, cells: cells.clone(), configuration, clock });
             }
         }

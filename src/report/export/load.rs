@@ -61,17 +61,26 @@ fn row(cell: &Cell, series: &Series) -> Row {
 fn limitations(cells: &[&Cell]) -> Vec<String> {
     let mut sentences = Vec::new();
     if cells.iter().any(|cell| cell.requests - cell.failed < FEW_REQUESTS) {
-        sentences.push(format!("In rows with under {FEW_REQUESTS} requests in all, p95 is the maximum, not a tail estimate."));
+        sentences.push(format!(
+            "In rows with under {FEW_REQUESTS} requests in all, p95 is the maximum, not a tail estimate."
+        ));
     }
     if let Some(rate) = cells.iter().find_map(|cell| cell.rate) {
-        sentences.push(format!("Requests arrived at {rate} a second (open loop); concurrency is the most that were in flight."));
+        sentences.push(format!(
+            "Requests arrived at {rate} a second (open loop); concurrency is the most that were in flight."
+        ));
     }
     for Cell { case, concurrency, load, .. } in cells.iter().filter(|cell| cell.rate.is_none()) {
         if let Some(reached) = load.concurrency_reached.filter(|reached| reached < concurrency) {
-            sentences.push(format!("On {case}, at most {reached} of the {concurrency} requests asked for were in flight."));
+            sentences
+                .push(format!("On {case}, at most {reached} of the {concurrency} requests asked for were in flight."));
         }
-        if let Some(running) = load.engine_running_peak.filter(|&peak| *concurrency > 1 && peak < f64::from(*concurrency)) {
-            sentences.push(format!("On {case}, the engine was seen to run at most {running} of {concurrency} requests at once."));
+        if let Some(running) =
+            load.engine_running_peak.filter(|&peak| *concurrency > 1 && peak < f64::from(*concurrency))
+        {
+            sentences.push(format!(
+                "On {case}, the engine was seen to run at most {running} of {concurrency} requests at once."
+            ));
         }
     }
     if cells.iter().all(|cell| cell.load.engine_running_peak.is_none()) {

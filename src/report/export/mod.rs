@@ -68,7 +68,11 @@ pub fn caveats(inputs: &[Input], format: Format, options: &Options) -> Vec<Strin
     let choices = [
         ("workload", &cell.workload, selection.workload.is_none() && others().count() < cells().count()),
         ("arm", &cell.arm, selection.arm.is_none() && shows_one_arm(format) && others().any(|it| it.arm != cell.arm)),
-        ("case", &cell.case, selection.case.is_none() && format == Format::Single && others().any(|it| it.case != cell.case)),
+        (
+            "case",
+            &cell.case,
+            selection.case.is_none() && format == Format::Single && others().any(|it| it.case != cell.case),
+        ),
     ];
     let choices = choices.into_iter().filter(|&(.., was_open)| was_open);
     let mut caveats: Vec<String> =
@@ -115,7 +119,9 @@ fn select<'a>(inputs: &'a [Input], format: Format, selection: &Selection) -> Res
     let has_extras = format == Format::Tasks && cells().any(|cell| tasks::is_of_agent(cell) && is_measured(cell));
     if !has_extras && !series.iter().any(|series| series.measured().next().is_some()) {
         if let Some(workload) = workload.filter(|_| !series.is_empty()) {
-            bail!("--format {format} has nothing to show: no request of `{workload}` completed\n  help: --format table says why");
+            bail!(
+                "--format {format} has nothing to show: no request of `{workload}` completed\n  help: --format table says why"
+            );
         }
         bail!(
             "--format {format} has nothing to show from the workload {}\n  help: measure it with `bench run --workload {own}`",
@@ -140,9 +146,13 @@ fn one_arm<'a>(mut series: Vec<Series<'a>>, format: Format, selection: &Selectio
     series.retain(|series| series.measured().next().is_some());
     series.sort_by_key(|series| (!series.arm.featured, series.baseline().is_none()));
     if series.iter().filter(|other| other.arm.name == series[0].arm.name).count() > 1 {
-        bail!("--format {format} shows one arm of one run, and several have `{}`\n  help: give one run", series[0].arm.name);
+        bail!(
+            "--format {format} shows one arm of one run, and several have `{}`\n  help: give one run",
+            series[0].arm.name
+        );
     }
-    let mut chosen = series.into_iter().next().context("no request of that arm completed\n  help: --format table says why")?;
+    let mut chosen =
+        series.into_iter().next().context("no request of that arm completed\n  help: --format table says why")?;
     if format == Format::Single {
         chosen.cells = chosen.measured().take(1).collect();
     }
@@ -220,5 +230,9 @@ fn tiebreaks<K: PartialEq>(series: &[Series], describe: impl Fn(&ArmSummary) -> 
 
 /// `Qwen3.5-9B 4-bit` as `qwen3_5_9b_4_bit`.
 fn slug(text: &str) -> String {
-    text.to_lowercase().split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_")
+    text.to_lowercase()
+        .split(|c: char| !c.is_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .collect::<Vec<_>>()
+        .join("_")
 }

@@ -82,7 +82,8 @@ fn system(Series { summary, arm, .. }: &Series) -> System {
 fn prompt(series: &Series, cell: &Cell) -> Result<Option<String>> {
     let mut prompt = None;
     series.run.each_record(|record| {
-        if prompt.is_none() && [&record.workload, &record.case, &record.arm] == [&cell.workload, &cell.case, &cell.arm] {
+        if prompt.is_none() && [&record.workload, &record.case, &record.arm] == [&cell.workload, &cell.case, &cell.arm]
+        {
             let last = record.request.body["messages"].as_array().and_then(|messages| messages.last());
             prompt = last.and_then(|message| match &message["content"] {
                 Value::Array(parts) => Some(parts.iter().map(|it| it["text"].as_str().unwrap_or("<image>")).collect()),

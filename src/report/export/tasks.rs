@@ -19,7 +19,8 @@ pub(super) fn is_of_agent(cell: &Cell) -> bool {
 pub(super) fn write(series: &[Series], agents: &[Series], options: &Options) -> Result<Tasks> {
     let all: Vec<&Series> = series.iter().chain(agents).collect();
     let mut file = describe(&all);
-    let (mut origins, mut headline) = (serde_json::Map::new(), None);
+    let mut origins = serde_json::Map::new();
+    let mut headline: Option<(Claims, bool)> = None;
     for candidate in series {
         let Some((comparison, baseline)) = candidate.comparison().zip(candidate.baseline()) else { continue };
         let mut set = set(candidate, comparison, baseline);
@@ -103,7 +104,8 @@ fn set(candidate: &Series, comparison: &Comparison, baseline: &ArmSummary) -> Se
 /// Returns where the rates came from. The format holds one baseline for a model, so a later one's are left out.
 fn add_generate(file: &mut Tasks, set: &mut Set, candidate: &Series, baseline: &ArmSummary) -> Option<&'static str> {
     let workload = &candidate.cells[0].workload;
-    let cells = || candidate.summary.cells.iter().filter(|cell| cell.arm == baseline.name && &cell.workload == workload);
+    let cells =
+        || candidate.summary.cells.iter().filter(|cell| cell.arm == baseline.name && &cell.workload == workload);
     let by_command = |cell: &Cell| {
         let runs = || baseline.identity.generated.iter().filter(|run| run.case == cell.case);
         let tokens = stats::median(&runs().map(|run| run.tokens as f64).collect::<Vec<_>>())?;
@@ -141,8 +143,10 @@ fn withheld(file: &Tasks) -> Exceptions {
     let mut exceptions = Exceptions::new();
     for (key, set) in &file.sets {
         for (index, Row { baseline, candidate, decode_x, e2e_x, .. }) in set.rows.iter().enumerate() {
-            let ratios =
-                [("decode_x", decode_x, baseline.tps.and(candidate.tps)), ("e2e_x", e2e_x, baseline.e2e_s.and(candidate.e2e_s))];
+            let ratios = [
+                ("decode_x", decode_x, baseline.tps.and(candidate.tps)),
+                ("e2e_x", e2e_x, baseline.e2e_s.and(candidate.e2e_s)),
+            ];
             for (field, ..) in ratios.into_iter().filter(|(_, ratio, both)| ratio.is_none() && both.is_some()) {
                 let reason = "withheld: one arm read part of the prompt, or only one reasoned";
                 exceptions.insert(format!("sets.{key}.rows[{index}].{field}"), reason.to_owned());
@@ -154,7 +158,8 @@ fn withheld(file: &Tasks) -> Exceptions {
 
 fn describe(series: &[&Series]) -> Tasks {
     let each = |describe: &dyn Fn(&Series, &HostFacts) -> Option<String>| {
-        let hosts = series.iter().flat_map(|it| it.run.parts.iter().filter_map(|part| describe(it, &part.manifest.host)));
+        let hosts =
+            series.iter().flat_map(|it| it.run.parts.iter().filter_map(|part| describe(it, &part.manifest.host)));
         distinct(hosts).into_iter().reduce(|all, host| format!("{all}; {host}"))
     };
     let started = series.iter().filter_map(|it| it.summary.run.started.parse::<jiff::Timestamp>().ok()).min();
@@ -172,7 +177,10 @@ fn describe(series: &[&Series]) -> Tasks {
         machine_inline: each(&|_, host| machine::inline(host)),
         machine_short: each(&|_, host| machine::short(host)),
         versions,
-        source: Some(format!("measured by bench {}, and derived from the records under provenance", benches.join(", "))),
+        source: Some(format!(
+            "measured by bench {}, and derived from the records under provenance",
+            benches.join(", ")
+        )),
         ..Tasks::default()
     }
 }

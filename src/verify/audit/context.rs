@@ -14,7 +14,12 @@ pub(super) fn check(file: &Context, audit: &mut Audit) -> Unchecked {
     audit.equal("schema is 2", "schema", Some(file.schema), Some(2));
     for (index, series) in file.series.iter().enumerate() {
         let label = [&*series.engine, &series.model, &series.arm].join(" · ");
-        audit.equal("label joins engine, model and arm", &format!("series[{index}].label"), Some(&series.label), Some(&label));
+        audit.equal(
+            "label joins engine, model and arm",
+            &format!("series[{index}].label"),
+            Some(&series.label),
+            Some(&label),
+        );
         for (at, point) in series.points.iter().enumerate() {
             check_point(point, series, &format!("series[{index}].points[{at}]"), audit);
         }
@@ -111,7 +116,12 @@ fn check_side<'a>(row: &Row, side: &Side, file: &'a Context, place: &str, audit:
             audit.rounded(REPEATS, &format!("{place}.{}_{name}", side.key), stated, decimals, due);
         }
         if let Some(accept) = accept {
-            audit.equal(REPEATS, &format!("{place}.{}_accept.derived", side.key), Some(accept.derived), Some(point.derived));
+            audit.equal(
+                REPEATS,
+                &format!("{place}.{}_accept.derived", side.key),
+                Some(accept.derived),
+                Some(point.derived),
+            );
         }
     };
     let faults = |point: &Point| {
@@ -122,7 +132,11 @@ fn check_side<'a>(row: &Row, side: &Side, file: &'a Context, place: &str, audit:
     };
     // A baseline's series may spell the model in its own way.
     let is_candidate = std::ptr::eq(side, &row.candidate);
-    let series = file.series.iter().filter(|it| it.arm == side.arm && (it.model == row.model || !is_candidate && audit.provenance.is_some()));
-    let point = series.flat_map(|it| &it.points).filter(|it| it.isl_target == row.isl_target).min_by_key(|it| faults(it));
+    let series = file
+        .series
+        .iter()
+        .filter(|it| it.arm == side.arm && (it.model == row.model || !is_candidate && audit.provenance.is_some()));
+    let point =
+        series.flat_map(|it| &it.points).filter(|it| it.isl_target == row.isl_target).min_by_key(|it| faults(it));
     point.inspect(|point| compare(point, audit))
 }

@@ -16,7 +16,9 @@ pub(super) fn matrix(file: &Matrix, audit: &mut Audit) -> Unchecked {
         let field = format!("[{index}].prefill_tok_s");
         audit.rounded("prefill_tok_s = prompt_tokens / ttft_s", &field, row.prefill_tok_s, 1, due);
         let is_new = seen.insert([&row.engine, &row.weights, &row.drafting, &row.task, &row.context]);
-        audit.require("an arm has one row for a task and context", &format!("[{index}]"), is_new, || "is a repeat".into());
+        audit.require("an arm has one row for a task and context", &format!("[{index}]"), is_new, || {
+            "is a repeat".into()
+        });
     }
     &["the measurements: prompt_tokens, ttft_s, decode_tok_s", "the descriptions: engine, weights, drafting"]
 }
@@ -62,7 +64,8 @@ fn load_row(row: &load::Row, place: &str, audit: &mut Audit) {
 }
 
 fn check_hash(field: &str, hash: &str, audit: &mut Audit) {
-    audit.require("hashes have the form of a SHA-256", field, is_sha256(&hash.to_lowercase()), || "is malformed".into());
+    audit
+        .require("hashes have the form of a SHA-256", field, is_sha256(&hash.to_lowercase()), || "is malformed".into());
 }
 
 pub(super) fn single(file: &Single, audit: &mut Audit) -> Unchecked {
@@ -76,7 +79,12 @@ pub(super) fn single(file: &Single, audit: &mut Audit) -> Unchecked {
     // A small deviation of large rates keeps few exact digits, so the tolerance is the rates'.
     let (due, scale) = (stats::population_deviation(&rates), stats::max(&rates).unwrap_or(0.0));
     let is_near = file.std_tps.zip(due).is_some_and(|(stated, due)| (stated - due).abs() <= super::EXACT * scale);
-    audit.equal("std_tps is the population deviation", "std_tps", file.std_tps, if is_near { file.std_tps } else { due });
+    audit.equal(
+        "std_tps is the population deviation",
+        "std_tps",
+        file.std_tps,
+        if is_near { file.std_tps } else { due },
+    );
 
     audit.equal("the runs are counted and numbered", "num_runs", file.num_runs, Some(file.runs.len() as u32));
     for (index, run) in file.runs.iter().enumerate() {

@@ -54,7 +54,9 @@ fn check_row(row: &Row, place: &str, audit: &mut Audit) {
     for side in [baseline, candidate] {
         if let Some((ttft, e2e)) = side.ttft_s.zip(side.e2e_s) {
             let field = format!("{place}.{}_ttft_s", side.key);
-            audit.require("ttft_s is within e2e_s", &field, (0.0..=e2e).contains(&ttft), || format!("is {ttft}, of {e2e}"));
+            audit.require("ttft_s is within e2e_s", &field, (0.0..=e2e).contains(&ttft), || {
+                format!("is {ttft}, of {e2e}")
+            });
         }
     }
     let holds = row.first_diff_char.is_some() == (row.identical == Some(false));
