@@ -27,13 +27,14 @@ pub fn failed(kind: Failure, message: impl Into<String>) -> Outcome {
 
 /// An error event under status 200.
 pub fn in_stream(data: &[u8]) -> Outcome {
-    failed(if is_overflow(data) { Failure::ContextOverflow } else { Failure::StreamError }, message_in(data))
+    failed(if says(data, &OVERFLOW) { Failure::ContextOverflow } else { Failure::StreamError }, message_in(data))
 }
 
 /// An answer with a status other than success.
 pub fn refusal(status: u16, body: &[u8]) -> Outcome {
-    // A rate limit may speak of tokens and windows too.
-    let overflow = matches!(status, 400 | 404 | 413 | 422 | 500) && is_overflow(body);
+    // A rate limit, or a crash for want of memory, may speak of the context too.
+    let may_be_overflow = matches!(status, 400 | 404 | 413 | 422) || (status == 500 && says(body, &["exceed"]));
+    let overflow = may_be_overflow && says(body, &OVERFLOW);
     let kind = if overflow { Failure::ContextOverflow } else { Failure::Http };
     let advice =
         if overflow { Some("give the server a larger context, or choose shorter cases") } else { advice(status) };
@@ -57,9 +58,9 @@ fn advice(status: u16) -> Option<&'static str> {
     })
 }
 
-fn is_overflow(body: &[u8]) -> bool {
+fn says(body: &[u8], phrases: &[&str]) -> bool {
     let body = String::from_utf8_lossy(body).to_lowercase();
-    OVERFLOW.iter().any(|phrase| body.contains(phrase))
+    phrases.iter().any(|phrase| body.contains(phrase))
 }
 
 /// The server's own words, wherever its dialect puts them, on one line.

@@ -166,6 +166,19 @@ async fn each_refusal_has_its_own_advice() {
 }
 
 #[tokio::test]
+async fn only_a_prompt_that_does_not_fit_is_an_overflow() {
+    let answers = [
+        (500, "the input length exceeds the context length", Failure::ContextOverflow),
+        (500, "out of memory for context length 8192", Failure::Http),
+        (429, "tokens a minute exceeded for this context length", Failure::Http),
+    ];
+    for (status, said, kind) in answers {
+        let server = completing(move |connection| connection.respond(status, json!({"error": said})));
+        assert_failed(&reply_of(&server).await, kind, said);
+    }
+}
+
+#[tokio::test]
 async fn a_server_that_is_not_there_is_named() {
     // Bound but not listening, so that no other test can take the port.
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
