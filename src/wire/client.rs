@@ -60,12 +60,19 @@ impl Counters {
     }
 }
 
-/// Whether the health route says that the server is up. Only a completion shows that the model has loaded.
+/// Whether the server is up, by its health route or else its list of models. Only a completion shows that the model
+/// has loaded.
 pub async fn is_ready(endpoint: &Endpoint, preset: &Preset) -> bool {
-    let Ok(page) = Page::fetch(endpoint, &preset.health.route, None, PATIENCE).await else { return false };
-    let flagged = preset.health.flag.as_ref().is_none_or(|flag| page.json.pointer(flag).is_none_or(|up| up == true));
+    for route in [&preset.health.route, identify::MODELS] {
+        let Ok(page) = Page::fetch(endpoint, route, None, PATIENCE).await else { return false };
+        if page.is_success() {
+            return preset.health.flag.as_ref().and_then(|flag| page.json.pointer(flag)).is_none_or(|up| up == true);
+        } else if page.status >= 500 {
+            return false;
+        }
+    }
     // Waiting mends neither a missing key nor a missing route, and the next request explains both.
-    (page.is_success() && flagged) || matches!(page.status, 401 | 403 | 404)
+    true
 }
 
 impl Client {

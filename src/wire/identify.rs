@@ -9,7 +9,7 @@ use crate::preset::{GENERIC, Preset, Presets};
 use crate::store::{Outcome, ServerIdentity};
 use crate::text;
 
-const MODELS: &str = "/v1/models";
+pub const MODELS: &str = "/v1/models";
 
 /// The models that the server lists. A server with no such route lists none, which is fine if the user named one.
 pub async fn listed_models(pages: &mut Pages<'_>, endpoint: &Endpoint, named: bool) -> Result<Vec<String>> {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bench::store::{Failure, Outcome, Reply};
-use bench::wire::{Client, Endpoint};
+use bench::wire::{Client, Endpoint, is_ready};
 use futures_util::future::join_all;
 use serde_json::json;
 
@@ -254,4 +254,25 @@ async fn a_server_that_answers_every_route_is_not_taken_for_a_known_one() {
     let server = Server::start(|_, connection| connection.respond(200, json!({"data": [{"id": "m"}], "version": "1"})));
     let client = connect(&server.url(), None, None).await.unwrap();
     assert_eq!((&*client.identity().preset, &client.identity().version), ("generic", &None));
+}
+
+#[tokio::test]
+async fn a_server_that_is_still_loading_is_not_ready() {
+    // The preset, the answers of /health and /v1/models, and whether that is ready.
+    let states = [
+        ("generic", (503, "{}"), 200, false),
+        ("generic", (404, ""), 503, false),
+        ("generic", (404, ""), 200, true),
+        ("lm-studio", (200, r#"{"error": "Unexpected endpoint"}"#), 200, true),
+        ("mlx-vlm", (200, r#"{"model_ready": false}"#), 200, false),
+        ("mlx-vlm", (200, r#"{"model_ready": true}"#), 200, true),
+    ];
+    for (preset, (status, body), models, ready) in states {
+        let server = Server::start(move |request, connection| match request.path.as_str() {
+            "/health" => connection.respond(status, body),
+            _ => connection.respond(models, "{}"),
+        });
+        let endpoint = Endpoint::parse(&server.url(), None).unwrap();
+        assert_eq!(is_ready(&endpoint, presets().get(preset).unwrap()).await, ready, "{preset}: {status} {body}");
+    }
 }
