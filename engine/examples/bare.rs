@@ -40,9 +40,9 @@ fn main() -> Result<()> {
     // A dense model reads all its weights for a token, and the cache as it is halfway through the reply.
     let state = bare.state_bytes() as f64 * (prompt + tokens / 2) as f64 / (prompt + tokens) as f64;
     if cfg!(debug_assertions) {
- eprintln!("bandwidth is measured only with --release");
- return Ok(());
- }
+        eprintln!("bandwidth is measured only with --release");
+        return Ok(());
+    }
     let bandwidth = read_bandwidth(settings.thread_count());
     println!("bandwidth_gb_s {:.1}", bandwidth / 1e9);
     println!("share_of_bandwidth {:.3}", rate * (bare.weight_bytes() as f64 + state) / bandwidth);

@@ -93,8 +93,9 @@ impl Engine {
             }
         })?;
         let draft = ready.recv().context("the engine stopped while loading")??;
+        let stem = file.path.file_stem().unwrap_or_default().to_string_lossy();
         Ok(Self {
-            name: file.path.file_stem().unwrap_or_default().to_string_lossy().into(),
+            name: stem.rsplit_once("-00001-of-").map_or(&*stem, |(whole, _)| whole).into(),
             context: options.tokens_per_sequence,
             properties: properties(&file, &model, &options, &draft, projector.is_some()),
             end_tokens: (0..model.vocabulary_size() as Token).filter(|&token| model.ends_turn(token)).collect(),
@@ -178,13 +179,19 @@ impl Drop for Engine {
 }
 
 pub fn load_model(settings: &Settings) -> Result<(LocalModel, Arc<Model>)> {
+    llama::check_cpu()?;
     if settings.verbose {
         llama::show_log();
     }
     let file = models::resolve(&settings.model, settings.quant.as_deref())?;
     let load = |with_mtp| Model::load(&file.path, settings.gpu_layers, with_mtp);
     let failed = || format!("cannot load the model {}; is it a whole GGUF file of a chat model?", file.path.display());
-    let model = load(matches!(settings.draft, Draft::Auto | Draft::Mtp)).with_context(failed)?;
+    let model = match settings.draft {
+        // A file may declare MTP layers that it was saved without.
+        Draft::Auto | Draft::Mtp => load(true).or_else(|_| load(false)),
+        _ => load(false),
+    };
+    let model = model.with_context(failed)?;
     let architecture = model.architecture();
     let writes_text = model.is_autoregressive() && !["dflash", "eagle3"].contains(&&*architecture);
     ensure!(writes_text, "{} is a {architecture:?} model, which cannot chat by itself", file.path.display());

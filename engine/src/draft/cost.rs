@@ -16,6 +16,9 @@ const CALIBRATION: Duration = Duration::from_millis(1500);
 pub struct Costs {
     level: f32,
     shape: [f32; SIZES.len()],
+    /// How much cheaper than its shape each size is assumed to be, for not having been tried lately. Without this, a
+    /// size that was once timed on a busy machine would never be tried again.
+    doubt: [f32; SIZES.len()],
 }
 
 impl Costs {
@@ -49,19 +52,22 @@ impl Costs {
             let size = SIZES[rank] as f32;
             seconds.get(rank).map_or(1.0 + slope * (size - 1.0), |time| time / level).clamp(1.0, size)
         });
-        Self { level, shape }
+        Self { level, shape, doubt: [1.0; SIZES.len()] }
     }
 
     pub fn seconds(&self, tokens: usize) -> f32 {
         let rank = rank(tokens);
-        self.level * self.shape[rank] * (tokens as f32 / SIZES[rank] as f32).max(1.0)
+        self.level * (self.shape[rank] * self.doubt[rank]).max(1.0) * (tokens as f32 / SIZES[rank] as f32).max(1.0)
     }
 
     pub fn record(&mut self, tokens: usize, took: Duration) {
+        let rank = rank(tokens);
+        self.doubt.iter_mut().for_each(|doubt| *doubt = (*doubt * 0.9998).max(0.75));
+        self.doubt[rank] = 1.0;
         // One pass that the operating system interrupted must not count for much.
         let surprise = (took.as_secs_f32() / self.seconds(tokens)).clamp(0.5, 2.0);
         self.level *= surprise.powf(0.2);
-        if let Some(rank) = SIZES.iter().position(|&size| size == tokens) {
+        if SIZES[rank] == tokens {
             self.shape[rank] *= surprise.powf(0.1);
             let single = self.shape[0];
             self.level *= single;
@@ -83,6 +89,15 @@ mod tests {
     #[test]
     fn sizes_that_were_not_timed_continue_the_line() {
         assert!((Costs::from_seconds(&[0.010, 0.012, 0.014]).seconds(16) - 0.040).abs() < 1e-6);
+    }
+
+    #[test]
+    fn an_unused_size_comes_to_look_cheaper_until_it_is_tried() {
+        let mut costs = Costs::from_seconds(&[0.010, 0.020]);
+        (0..2000).for_each(|_| costs.record(1, Duration::from_millis(10)));
+        assert!((costs.seconds(2) - 0.015).abs() < 1e-4);
+        costs.record(2, Duration::from_millis(20));
+        assert!((costs.seconds(2) - 0.020).abs() < 1e-4);
     }
 
     #[test]

@@ -8,6 +8,7 @@ mod model;
 mod plan;
 mod setup;
 
+use std::sync::Once;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -91,6 +92,7 @@ pub struct Drafter {
     /// The network's recent time for one drafted token.
     network_seconds: f32,
     records: Vec<Record>,
+    complaint: Once,
 }
 
 impl Drafter {
@@ -184,7 +186,10 @@ impl Drafter {
         let mut tokens = match &mut self.network {
             Some(Network::Head(head)) if length > 0 && stream.room > head.length() => {
                 started = Instant::now();
-                head.draft(stream.sequence, stream.position, last)
+                head.draft(stream.sequence, stream.position, last).unwrap_or_else(|error| {
+                    self.complaint.call_once(|| note!("note: the drafting head made no draft: {error:#}"));
+                    Vec::new()
+                })
             }
             Some(Network::Model(model)) if length > 0 => {
                 model.catch_up(stream.sequence, earlier)?;

@@ -19,13 +19,7 @@ pub struct DraftModel {
 impl DraftModel {
     pub fn new(model: &Arc<Model>, target: &Context) -> Result<Self> {
         ensure!(model.is_autoregressive(), "it is not a model that writes text");
-        let (ours, theirs) = (model.vocabulary_size(), target.model().vocabulary_size());
-        // Sizes within one family differ by unused padding.
-        ensure!(ours.abs_diff(theirs) <= 512, "its vocabulary has {ours} tokens; the model's has {theirs}");
-        let shared_tokens = ours.min(theirs);
-        let differs = |&token: &Token| model.piece(token, false) != target.model().piece(token, false);
-        let different = (0..shared_tokens as Token).filter(differs).count();
-        ensure!(different * 100 <= shared_tokens, "its vocabulary differs from the model's in {different} tokens");
+        let shared_tokens = model.shared_vocabulary(target.model())?;
         let options = ContextOptions { rollback: 0, outputs: 1, ..target.options() };
         Ok(Self { context: Context::new(model, options)?, known: vec![Vec::new(); options.sequences], shared_tokens })
     }

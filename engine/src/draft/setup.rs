@@ -1,7 +1,7 @@
 //! From `--draft` to a context and a drafter that suit each other.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use anyhow::{Context as _, Result, bail, ensure};
 
@@ -42,6 +42,7 @@ pub fn open(model: &Arc<Model>, mut options: ContextOptions, settings: &Settings
         network,
         network_seconds: 0.0,
         records: vec![Record::default(); options.sequences],
+        complaint: Once::new(),
     };
     Ok((context, drafter))
 }
@@ -78,7 +79,9 @@ fn network(context: &Context, settings: &Settings, length: impl Fn(usize) -> usi
             .inspect_err(|error| note!("note: the model's MTP layers are not used: {error:#}"))
             .ok()),
         Draft::Auto | Draft::None | Draft::Lookup => Ok(None),
-        Draft::Mtp if !model.has_mtp() => bail!("the model has no MTP layers; use --draft auto or --draft lookup"),
+        Draft::Mtp if !model.has_mtp() => {
+            bail!("the model has no MTP layers that can be run; use --draft auto or --draft lookup")
+        }
         Draft::Mtp => head(HeadKind::Mtp, model).map(Some).context("cannot use the model's MTP layers"),
         Draft::File(path) => from_file(path, None),
         Draft::DFlash(path) => from_file(path, Some(HeadKind::DFlash)),

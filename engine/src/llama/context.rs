@@ -81,21 +81,21 @@ pub struct Context {
 
 impl Context {
     pub fn new(model: &Arc<Model>, options: ContextOptions) -> Result<Self> {
-        Self::create(model, options, sys::LLAMA_CONTEXT_TYPE_DEFAULT, None)
+        Self::create(model, options, None, |_| {})
     }
 
     pub(super) fn create(
         model: &Arc<Model>,
         options: ContextOptions,
-        kind: sys::llama_context_type,
         parent: Option<&Context>,
+        adjust: impl FnOnce(&mut sys::llama_context_params),
     ) -> Result<Self> {
         let mut params = parameters(&options)?;
         // That kernel skips other sequences' keys for free, so all can share one cache and with it one pass.
         params.kv_unified = options.own_attention(model);
         #[cfg(target_arch = "x86_64")]
         let attention = params.kv_unified.then(|| super::attention::Hook::install(&mut params));
-        params.ctx_type = kind;
+        adjust(&mut params);
         params.ctx_other = parent.map_or(std::ptr::null_mut(), Context::raw);
         // SAFETY: the handle keeps the model and the parent alive.
         let raw = explained(|| NonNull::new(unsafe { sys::llama_init_from_model(model.raw(), params) }))?;

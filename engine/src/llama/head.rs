@@ -43,9 +43,14 @@ impl Head {
             check_fit(kind, weights, target.model())?;
         }
         // EAGLE-3's encoder has an output for every token that it reads.
-        let outputs = if kind == HeadKind::Eagle3 { target.options().batch } else { length + 1 };
+        let outputs =
+            if kind == HeadKind::Eagle3 { target.options().batch } else { (length + 1) * target.options().sequences };
         let options = ContextOptions { rollback: 0, outputs, ..target.options() };
-        let context = Context::create(weights, options, context_type, Some(target))?;
+        let context = Context::create(weights, options, Some(target), |params| {
+            params.ctx_type = context_type;
+            // DFlash samples a whole block in one pass.
+            params.n_outputs_max_per_seq = if kind == HeadKind::DFlash { length as u32 + 1 } else { 1 };
+        })?;
         let config = sys::mtp_session_config {
             n_seq: options.sequences as u32,
             n_draft_max: length as i32,
@@ -94,17 +99,20 @@ impl Head {
     }
 
     /// Guesses what follows `last`, the token at `position`. `settle` must follow before the next call.
-    pub fn draft(&mut self, sequence: usize, position: usize, last: Token) -> Vec<Token> {
+    pub fn draft(&mut self, sequence: usize, position: usize, last: Token) -> Result<Vec<Token>> {
         let mut tokens = vec![0; self.length];
         let mut count = tokens.len() as i32;
         let session = self.session.as_ptr();
-        // SAFETY: the buffer holds `count` tokens. On failure `count` is 0, which is no draft.
-        unsafe {
-            sys::mtp_session_draft(session, sequence as i32, position as i32, last, tokens.as_mut_ptr(), &mut count)
-        };
+        let drafted = explained(|| {
+            // SAFETY: the buffer holds `count` tokens. On failure `count` is 0.
+            unsafe {
+                sys::mtp_session_draft(session, sequence as i32, position as i32, last, tokens.as_mut_ptr(), &mut count)
+            };
+            (count > 0).then_some(())
+        });
         self.forget(sequence, position.saturating_sub(self.lag()));
         tokens.truncate(count as usize);
-        tokens
+        drafted.map(|()| tokens)
     }
 
     /// Ends a step in which `accepted` drafted tokens held, leaving the target at `position`.
@@ -147,6 +155,7 @@ fn check_fit(kind: HeadKind, head: &Model, target: &Model) -> Result<()> {
     ensure!(width == target.width(), "it reads hidden states of width {width}; the model's are {}", target.width());
     let (ours, theirs) = (head.vocabulary_size(), target.vocabulary_size());
     ensure!(ours == theirs, "its vocabulary has {ours} tokens; the model's has {theirs}");
+    head.shared_vocabulary(target)?;
     // SAFETY: the model owns an array of that many layer numbers.
     let layers: Vec<i32> = unsafe {
         let (start, count) =

@@ -1,16 +1,20 @@
 //! Weights and vocabulary.
 
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 use std::path::Path;
 use std::ptr::NonNull;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::{Token, c_path, describe, explained, init, sys, text};
+
+/// Architectures whose files may hold MTP layers that the pinned llama.cpp cannot run.
+const WITHOUT_MTP_GRAPH: [&str; 6] = ["bailingmoe2", "dots3note", "exaone-moe", "exaone4", "glm4", "nemotron_h"];
 
 pub struct Model {
     raw: NonNull<sys::llama_model>,
     gpu_layers: Option<u32>,
+    has_mtp: bool,
 }
 
 // SAFETY: a loaded model is only read.
@@ -34,7 +38,24 @@ impl Model {
             }
             NonNull::new(sys::llama_model_load_from_file(path.as_ptr(), params))
         })?;
-        Ok(Self { raw, gpu_layers })
+        let mut model = Self { raw, gpu_layers, has_mtp: false };
+        model.has_mtp = with_mtp && model.can_run_mtp(&path);
+        Ok(model)
+    }
+
+    /// Some files declare MTP layers but were saved without them, and llama.cpp would abort on running those.
+    fn can_run_mtp(&self, path: &CStr) -> bool {
+        let declared = unsafe { sys::llama_model_n_layer_nextn(self.raw()) } > 0;
+        // The shim sees only the first file of a split model, and the layers are in the last.
+        let is_split =
+            self.metadata("split.count").is_some_and(|count| count.parse().is_ok_and(|count: u32| count > 1));
+        let present = || {
+            let (mut kind, mut found) = (0, 0);
+            // SAFETY: room for one value is stated.
+            unsafe { sys::common_shim_speculative_types_from_gguf(path.as_ptr(), &mut kind, 1, &mut found) };
+            found > 0
+        };
+        declared && !WITHOUT_MTP_GRAPH.contains(&&*self.architecture()) && (is_split || present())
     }
 
     pub(super) fn raw(&self) -> *mut sys::llama_model {
@@ -99,7 +120,7 @@ impl Model {
     }
 
     pub fn has_mtp(&self) -> bool {
-        unsafe { sys::llama_model_n_layer_nextn(self.raw()) > 0 }
+        self.has_mtp
     }
 
     /// False for encoders and diffusion models, which do not write a token at a time.
@@ -120,6 +141,18 @@ impl Model {
 
     pub fn vocabulary_size(&self) -> usize {
         unsafe { sys::llama_vocab_n_tokens(self.vocab()) as usize }
+    }
+
+    /// How many tokens a drafter with this vocabulary shares with `target`, or how the two differ.
+    pub fn shared_vocabulary(&self, target: &Model) -> Result<usize> {
+        let (ours, theirs) = (self.vocabulary_size(), target.vocabulary_size());
+        // Within one family, vocabularies differ in unused padding and a few special tokens.
+        ensure!(ours.abs_diff(theirs) <= 512, "its vocabulary has {ours} tokens; the model's has {theirs}");
+        let shared = ours.min(theirs);
+        let different =
+            (0..shared as Token).filter(|&token| self.piece(token, false) != target.piece(token, false)).count();
+        ensure!(different * 100 <= shared, "its vocabulary differs from the model's in {different} tokens");
+        Ok(shared)
     }
 
     pub fn ends_turn(&self, token: Token) -> bool {
