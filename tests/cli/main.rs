@@ -1,4 +1,5 @@
 //! The real binary against scripted and real servers.
+mod engines;
 mod list;
 mod pitfalls;
 mod recordings;
