@@ -16,7 +16,7 @@ use crate::workload::CaseInfo;
 pub struct Summarizer<'a> {
     manifest: &'a Manifest,
     arms: Arms,
-    /// Places in the manifest's cases, by workload and id.
+    /// Places in the manifest's cases, by workload and id. A shard has only its own.
     places: HashMap<[&'a str; 2], usize>,
     cases: Vec<CaseRecords>,
     /// Batches whose last record has not come.
@@ -44,7 +44,6 @@ struct CaseRecords {
     /// One for each of [`Arms::matches`].
     agreements: Vec<Agreement>,
     tool_bytes: u64,
-    recorded: bool,
 }
 
 impl<'a> Summarizer<'a> {
@@ -52,10 +51,16 @@ impl<'a> Summarizer<'a> {
         let arms = Arms::of(manifest);
         let agreements = vec![Agreement::default(); arms.matches.len()];
         let empty = |_| CaseRecords { agreements: agreements.clone(), ..CaseRecords::default() };
+        let key = |case: &'a CaseInfo| [&*case.workload, &case.id];
+        let mut places: HashMap<_, _> = manifest.cases.iter().enumerate().map(|(at, case)| (key(case), at)).collect();
+        if let Some(shard) = manifest.shard {
+            let held: BTreeSet<_> = shard.cases(&manifest.cases).into_iter().map(key).collect();
+            places.retain(|case, _| held.contains(case));
+        }
         Self {
             manifest,
             arms,
-            places: manifest.cases.iter().enumerate().map(|(at, case)| ([&*case.workload, &case.id], at)).collect(),
+            places,
             cases: manifest.cases.iter().map(empty).collect(),
             open: HashMap::new(),
             closed: BTreeSet::new(),
@@ -71,7 +76,6 @@ impl<'a> Summarizer<'a> {
             return;
         };
         let case = &mut self.cases[key.case];
-        case.recorded = true;
         case.tool_bytes = case.tool_bytes.max(record.request.tool_bytes);
         if let Outcome::Skipped { reason } = &record.reply.outcome {
             case.skipped.entry(key.arm).or_insert_with(|| reason.clone());
@@ -142,7 +146,7 @@ impl<'a> Summarizer<'a> {
         let mut comparisons: Vec<Comparison> = Vec::new();
         let mut first_comparison: HashMap<&str, usize> = HashMap::new();
         for (case, records) in manifest.cases.iter().zip(std::mem::take(&mut self.cases)) {
-            if manifest.shard.is_some() && !records.recorded {
+            if !self.places.contains_key(&[&*case.workload, &case.id]) {
                 continue;
             }
             let first = *first_comparison.entry(&case.workload).or_insert_with(|| {

@@ -109,9 +109,7 @@ pub fn run(args: &Args) -> Result<Exit> {
     );
     let run = open(&args.runs)?;
     let policy = options.policy_for(&run)?;
-    let mut summarizer = Summarizer::new(&run.manifest);
-    run.each_record(|record| summarizer.add(record))?;
-    let summary = summarizer.finish(Vec::new());
+    let summary = run.summarize()?;
     let judgement = match &args.against[..] {
         [] => gate::judge(&summary, &policy, Design::of(&run)),
         stored => judge_against(&run, &open(stored)?, &policy, args.any_host)?,

@@ -8,6 +8,7 @@ mod support;
 
 mod completions;
 mod doctor;
+mod gate;
 mod generated;
 mod killed;
 mod plans;

@@ -73,12 +73,17 @@ impl Scenario {
                 look = next_rounds(&policy, policy.first_rounds(), &summary);
             }
             let looks = policy.looks(policy.first_rounds());
-            verdicts.push(judge(&summary, &policy, Design { rounds: summary.run.rounds, stored_rounds: None, looks }).verdict);
+            verdicts.push(
+                judge(&summary, &policy, Design { rounds: summary.run.rounds, stored_rounds: None, looks }).verdict,
+            );
             rounds += summary.run.rounds;
         }
         let share = |verdict| verdicts.iter().filter(|&&it| it == verdict).count() as f64 / f64::from(RUNS);
         let rates = [Verdict::Pass, Verdict::Regressed, Verdict::Inconclusive].map(share);
-        println!("{self:?}: pass, regressed, inconclusive {rates:?}; mean rounds {}", f64::from(rounds) / f64::from(RUNS));
+        println!(
+            "{self:?}: pass, regressed, inconclusive {rates:?}; mean rounds {}",
+            f64::from(rounds) / f64::from(RUNS)
+        );
         rates
     }
 }

@@ -9,7 +9,10 @@ const CASES: [&str; 4] = ["c1", "c2", "c3", "c4"];
 /// Arm `a` always gives `plain()`, and arm `b` what `candidate` makes of the case and round.
 fn run_of(manifest: &Manifest, candidate: impl Fn(&str, u32) -> Record) -> Summary {
     let slots = (1..=manifest.rounds).flat_map(|round| manifest.cases.iter().map(move |case| (&*case.id, round)));
-    summarize(manifest, slots.flat_map(|(case, round)| [plain().at("a", case, round), candidate(case, round).at("b", case, round)]))
+    summarize(
+        manifest,
+        slots.flat_map(|(case, round)| [plain().at("a", case, round), candidate(case, round).at("b", case, round)]),
+    )
 }
 
 fn run(rounds: u32, candidate: impl Fn(&str, u32) -> Record) -> Summary {
@@ -49,7 +52,9 @@ fn a_metric_can_have_a_tolerance_of_its_own() {
 fn bounds_and_power_match_scipy() {
     let (old, new) = ([100.0, 104.0, 98.0, 101.0, 99.0, 103.0], [97.0, 99.0, 98.0, 96.0, 99.0, 98.0]);
     let decode = |new: &[f64], stored_rounds| {
-        let side = |arm, rates: &[f64]| (1..).zip(rates).map(|(at, &rate)| paced(0.1, rate).at(arm, "x", at)).collect::<Vec<_>>();
+        let side = |arm, rates: &[f64]| {
+            (1..).zip(rates).map(|(at, &rate)| paced(0.1, rate).at(arm, "x", at)).collect::<Vec<_>>()
+        };
         let summary = summarize(&manifest(&["a", "b"], &["x"], 6), [side("a", &old), side("b", new)].concat());
         let policy = toml::from_str("metrics = ['decode']\ntolerance = '1%'").unwrap();
         judge(&summary, &policy, Design { rounds: new.len() as u32, stored_rounds, looks: 1 }).tests.remove(0)
@@ -126,22 +131,28 @@ fn a_missing_figure_does_not_hide_a_regression_in_another() {
 
 #[test]
 fn a_cached_round_is_left_out_and_the_others_decide() {
-    let judgement = judged(&run(6, |_, round| if round == 2 { paced(0.001, 100.0).cached(90) } else { paced(0.12, 100.0) }), "");
+    let judgement =
+        judged(&run(6, |_, round| if round == 2 { paced(0.001, 100.0).cached(90) } else { paced(0.12, 100.0) }), "");
     assert_eq!((judgement.verdict, judgement.tests[1].rounds), (Verdict::Regressed, 5));
     assert_near(judgement.tests[1].change, 0.2);
 }
 
 #[test]
 fn drafting_that_stopped_is_a_regression_of_acceptance() {
-    let records = (1..=6).flat_map(|round| [plain().drafts(8, 6).at("a", "x", round), plain().drafts(0, 0).at("b", "x", round)]);
-    assert_eq!(judged(&summarize(&manifest(&["a", "b"], &["x"], 6), records), "metrics = ['acceptance']").verdict, Verdict::Regressed);
+    let records =
+        (1..=6).flat_map(|round| [plain().drafts(8, 6).at("a", "x", round), plain().drafts(0, 0).at("b", "x", round)]);
+    assert_eq!(
+        judged(&summarize(&manifest(&["a", "b"], &["x"], 6), records), "metrics = ['acceptance']").verdict,
+        Verdict::Regressed
+    );
 }
 
 #[test]
 fn an_answer_regresses_only_if_it_is_wrong_in_every_round() {
     let mut manifest = manifest(&["a", "b"], &["x"], 6);
     manifest.cases[0].expect = Some(Expect { contains: vec!["010".into()], ..Default::default() });
-    let wrong_until = |last| judged(&run_of(&manifest, |_, round| if round <= last { plain().ending("oops") } else { plain() }), "");
+    let wrong_until =
+        |last| judged(&run_of(&manifest, |_, round| if round <= last { plain().ending("oops") } else { plain() }), "");
     assert_eq!((wrong_until(6).verdict, kinds(&wrong_until(6))), (Verdict::Regressed, vec![FindingKind::WrongAnswer]));
     assert_eq!((wrong_until(5).verdict, kinds(&wrong_until(5))), (Verdict::Pass, vec![FindingKind::FlippedAnswer]));
 }
@@ -160,7 +171,10 @@ fn changed_output_and_limits_fail_only_when_asked_for() {
 fn rounds_are_added_only_while_inconclusive() {
     let policy = Policy::default();
     let noisy = |rounds| run(rounds, |_, round| paced(0.1, if round % 2 == 0 { 70.0 } else { 130.0 }));
-    assert_eq!([6, 12, 18, 24].map(|rounds| next_rounds(&policy, 6, &noisy(rounds))), [Some(12), Some(18), Some(24), None]);
+    assert_eq!(
+        [6, 12, 18, 24].map(|rounds| next_rounds(&policy, 6, &noisy(rounds))),
+        [Some(12), Some(18), Some(24), None]
+    );
     assert_eq!(next_rounds(&policy, 6, &run(6, |_, _| plain())), None);
     assert_eq!(next_rounds(&policy, 6, &run(6, |_, _| plain().failed("no"))), None);
     assert_eq!([2, 6, 20, 24, 30].map(|first| policy.looks(first)), [5, 4, 2, 1, 1]);

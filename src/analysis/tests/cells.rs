@@ -12,7 +12,7 @@ fn rounds(records: impl IntoIterator<Item = Record>) -> Vec<Record> {
 
 #[test]
 fn a_cell_is_the_median_over_rounds() {
-    let cell = cell(rounds([10.0, 40.0, 20.0, 1000.0].map(|rate| paced(1.0, rate))));
+    let cell = cell(rounds([10.0, 40.0, 20.0, 400.0].map(|rate| paced(1.0, rate))));
     assert_near(cell.figures.decode_tok_s, 30.0);
     assert_eq!((cell.requests, cell.rounds.len()), (4, 4));
 }

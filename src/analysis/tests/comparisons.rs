@@ -95,7 +95,8 @@ fn what_one_pair_shows_does_not_spoil_another() {
 
 #[test]
 fn the_other_arms_count_shows_dropped_tools_in_a_long_prompt() {
-    let long = |tokens| plain().prompt(tokens).with(|it| (it.request.text_bytes, it.request.tool_bytes) = (24_000, 2000));
+    let long =
+        |tokens| plain().prompt(tokens).with(|it| (it.request.text_bytes, it.request.tool_bytes) = (24_000, 2000));
     assert_eq!(row([(long(7500), long(6900))]).flags, [Flag::ToolsIgnored]);
     assert_eq!(row([(long(7500), long(7400))]).flags, []);
 }
@@ -118,7 +119,8 @@ fn a_reply_that_ends_early_keeps_its_rate_and_is_unequal_work() {
 fn the_first_difference_is_of_the_first_round_that_has_one_in_characters() {
     let says = |words: &str| reply(vec![text(100, words)], 1);
     let rounds = [("é語a", "é語a"), ("é語a", "é語b"), ("x", "y")];
-    let records = (1..4).zip(rounds).rev().flat_map(|(round, (a, b))| [says(a).at("a", "x", round), says(b).at("b", "x", round)]);
+    let records =
+        (1..4).zip(rounds).rev().flat_map(|(round, (a, b))| [says(a).at("a", "x", round), says(b).at("b", "x", round)]);
     let comparison = summarize(&manifest(&["a", "b"], &["x"], 3), records.collect::<Vec<_>>()).comparisons.remove(0);
     let row = &comparison.rows[0];
     assert_eq!((row.identical, row.first_diff_round, row.first_diff_char), (Some(false), Some(2), Some(2)));

@@ -57,7 +57,8 @@ pub fn words(first_ms: u64, step_ms: u64, count: u64) -> Vec<Read> {
 
 /// A whole batch of arm `a` on case `x` in round 1: a prompt of 100 tokens, and a reply that reached its cap.
 pub fn reply(reads: Vec<Read>, tokens: u64) -> Record {
-    let mut record = Record { workload: "w".into(), batch: Some(Batch::default()), ..Default::default() }.at("a", "x", 1);
+    let mut record =
+        Record { workload: "w".into(), batch: Some(Batch::default()), ..Default::default() }.at("a", "x", 1);
     let end_ns = reads.last().map_or(MS, |read| read.at_ns);
     record.request.text_bytes = 400;
     record.reply.outcome = Outcome::Complete { finish_reason: "length".into() };
@@ -107,7 +108,9 @@ pub trait Edit: Sized {
     }
 
     fn drafts(self, drafted: u64, accepted: u64) -> Record {
-        self.with(|it| (it.reply.server.draft.drafted, it.reply.server.draft.accepted) = (Some(drafted), Some(accepted)))
+        self.with(|it| {
+            (it.reply.server.draft.drafted, it.reply.server.draft.accepted) = (Some(drafted), Some(accepted))
+        })
     }
 
     /// Replaces the last word.

@@ -20,7 +20,11 @@ fn figure() -> impl Strategy<Value = Option<f64>> {
 }
 
 fn drafts() -> impl Strategy<Value = DraftCounts> {
-    [(); 3].map(|()| option::of(count())).prop_map(|[drafted, accepted, steps]| DraftCounts { drafted, accepted, steps })
+    [(); 3].map(|()| option::of(count())).prop_map(|[drafted, accepted, steps]| DraftCounts {
+        drafted,
+        accepted,
+        steps,
+    })
 }
 
 fn read() -> impl Strategy<Value = Read> {

@@ -150,7 +150,9 @@ fn half_the_output_in_the_first_five_milliseconds_is_buffered() {
 
 #[test]
 fn a_single_token_is_no_burst() {
-    for record in [reply(vec![text(500, "Positive")], 1), reply(vec![text(500, "Positive"), text(510, ".")], 3).stopped()] {
+    for record in
+        [reply(vec![text(500, "Positive")], 1), reply(vec![text(500, "Positive"), text(510, ".")], 3).stopped()]
+    {
         let cell = cell([record]);
         assert_eq!((cell.flags, cell.figures.prefill_tok_s), (vec![Flag::Short], Some(200.0)));
     }
@@ -167,7 +169,9 @@ fn counts_are_estimated_from_the_text_and_not_from_chunks() {
     for missing in [None, Some(0)] {
         let chunks = (0..5).map(|at| text(200 + 40 * at, &format!(" a{at}a b{at}b c{at}c d{at}d"))).collect();
         let record = reply(chunks, 0).stopped();
-        let cell = cell([record.with(|it| (it.reply.usage.prompt_tokens, it.reply.usage.completion_tokens) = (missing, missing))]);
+        let cell = cell([
+            record.with(|it| (it.reply.usage.prompt_tokens, it.reply.usage.completion_tokens) = (missing, missing))
+        ]);
         assert_eq!((cell.figures.prompt_tokens, cell.figures.output_tokens), (Some(100), Some(20)));
         assert_near(cell.figures.decode_tok_s, 100.0);
         assert_eq!(cell.flags, [Flag::EstimatedTokens]);
@@ -206,7 +210,8 @@ fn under_a_token_for_eight_bytes_is_truncated() {
 
 #[test]
 fn a_count_with_no_room_for_the_tools_shows_that_they_were_dropped() {
-    let with_tools = |tokens| flags(plain().prompt(tokens).with(|it| (it.request.text_bytes, it.request.tool_bytes) = (17, 200)));
+    let with_tools =
+        |tokens| flags(plain().prompt(tokens).with(|it| (it.request.text_bytes, it.request.tool_bytes) = (17, 200)));
     assert_eq!((with_tools(34), with_tools(80)), (vec![Flag::ToolsIgnored], vec![]));
 }
 

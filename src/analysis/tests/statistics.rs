@@ -18,7 +18,10 @@ fn nothing_has_no_statistics() {
     for statistic in [mean, geomean, median, min, max, population_deviation, sample_deviation] {
         assert_eq!(statistic(&[]), None);
     }
-    assert_eq!([nearest_rank(&[], 95), sample_deviation(&[1.0]), geomean(&[1.0, 0.0]), geomean(&[1.0, -1.0])], [None; 4]);
+    assert_eq!(
+        [nearest_rank(&[], 95), sample_deviation(&[1.0]), geomean(&[1.0, 0.0]), geomean(&[1.0, -1.0])],
+        [None; 4]
+    );
 }
 
 #[test]

@@ -48,7 +48,8 @@ fn the_state_of_the_machine_becomes_warnings() {
         let record = plain().with(|it| it.batch = Some(Batch { host, client_lag_ns, ..Default::default() }));
         kinds(&summarize(&manifest(&["a"], &["x"], 1), [record]))
     };
-    let calm = HostSample { other_cores: Some(0.1), swapped_mib: Some(1.0), on_battery: Some(false), ..Default::default() };
+    let calm =
+        HostSample { other_cores: Some(0.1), swapped_mib: Some(1.0), on_battery: Some(false), ..Default::default() };
     assert_eq!(warned(calm, 2 * MS), []);
     let (on_battery, low_power, throttled) = (Some(true), Some(true), Some(true));
     let (other_cores, swapped_mib) = (Some(1.5), Some(500.0));
@@ -65,6 +66,15 @@ fn a_dead_arm_and_its_missing_rounds_are_named() {
     assert_eq!(kinds(&summary), [WarningKind::Failures, WarningKind::Incomplete]);
     assert_eq!(summary.warnings[0].message, "Arm `b` failed: exited with status 1.");
     assert!(summary.warnings[1].message.starts_with("Arm `b` lacks 1 of its 2"));
+}
+
+#[test]
+fn a_shard_answers_for_its_own_cases_alone() {
+    let mut manifest = manifest(&["a"], &["x", "y", "z"], 1);
+    manifest.shard = Some("1/2".parse().unwrap());
+    let summary = summarize(&manifest, [plain()]);
+    assert_eq!(summary.cells.iter().map(|cell| &*cell.case).collect::<Vec<_>>(), ["x", "z"]);
+    assert!(summary.warnings[0].message.starts_with("Arm `a` lacks 1 of its 2"));
 }
 
 #[test]
