@@ -1,0 +1,190 @@
+//! Drafting never changes what the model says.
+
+use serde_json::json;
+
+use crate::client::{Reply, Served};
+use crate::oracle::{Case, Oracle, successor};
+use crate::tiny::Tiny;
+
+/// Something for lookup to copy from.
+const TOPIC: &str = "abcdefghijklmnopqrstuvwxyzabcdefghijklmnopqrstuvwxyz";
+
+/// One module of tests for each pairing of a model and a drafter, so that a failure names its pair.
+macro_rules! pairings {
+    ($($name:ident: $model:ident, $draft:expr, $reported:literal;)*) => {$(
+        mod $name {
+            use super::*;
+
+            fn pairing() -> Pairing {
+                Pairing { model: Tiny::$model, draft: $draft.into(), reported: $reported }
+            }
+
+            #[test]
+            fn greedy_text_is_unchanged_with_drafts_accepted_rejected_and_partly_accepted() {
+                pairing().check_greedy();
+            }
+
+            #[test]
+            fn text_is_unchanged_in_a_batch_with_lengths_that_adapt() {
+                pairing().check_batch();
+            }
+
+            #[test]
+            fn drafts_still_hold_after_a_cached_prefix() {
+                pairing().check_cached();
+            }
+
+            #[test]
+            fn sampled_text_keeps_its_distribution() {
+                pairing().check_distribution();
+            }
+
+            #[test]
+            fn drafts_stop_at_the_end_of_the_context() {
+                pairing().check_full_context();
+            }
+        }
+    )*};
+}
+
+pairings! {
+    llama_lookup: Llama, "lookup", "lookup";
+    llama_model: Llama, Tiny::Draft.path(), "model";
+    llama_dflash: Llama, format!("dflash:{}", Tiny::Dflash.path()), "dflash";
+    llama_eagle3: Llama, format!("eagle3:{}", Tiny::Eagle3.path()), "eagle3";
+    hybrid_lookup: Hybrid, "lookup", "lookup";
+    hybrid_model: Hybrid, Tiny::Draft.path(), "model";
+    hybrid_mtp: Hybrid, "mtp", "mtp";
+    hybrid_dflash: Hybrid, Tiny::Dflash.path(), "dflash";
+    hybrid_eagle3: Hybrid, Tiny::Eagle3.path(), "eagle3";
+    hybrid_auto: Hybrid, "auto", "mtp+lookup";
+}
+
+struct Pairing {
+    model: Tiny,
+    draft: String,
+    reported: &'static str,
+}
+
+impl Pairing {
+    fn start(&self, flags: &[&str]) -> Served {
+        Served::start(self.model, &[&["--draft", &self.draft], flags].concat())
+    }
+
+    /// Drafts of three tokens at every step, whatever this machine's timings say.
+    fn start_fixed(&self, flags: &[&str]) -> Served {
+        self.start(&[&["--draft-fixed", "--draft-max", "3"], flags].concat())
+    }
+
+    fn check_greedy(&self) {
+        let (server, case) = (self.start_fixed(&[]), Oracle::new(self.model).case(TOPIC, 100));
+        assert_eq!(server.json("/props")["draft"], self.reported);
+        let reply = server.answers(&case);
+        assert_drafts_paid(&reply);
+        assert_eq!(
+            (server.metric("draft_tokens_total"), server.metric("draft_accepted_tokens_total")),
+            (reply.drafted, reply.accepted)
+        );
+
+        // A step's tokens come in one event: one if its draft was rejected, four if all of it held.
+        let response = server.post(crate::client::CHAT).json(&case.with(json!({"stream": true}))).send().unwrap();
+        let texts: Vec<String> = crate::client::events(response)
+            .filter_map(|event| event["choices"][0]["delta"]["content"].as_str().map(str::to_owned))
+            .collect();
+        assert_eq!(texts.concat(), case.answer);
+        let seen = |lengths: &[usize]| texts[1..texts.len() - 1].iter().any(|text| lengths.contains(&text.len()));
+        assert!(seen(&[1]) && seen(&[2, 3]) && seen(&[4]), "{texts:?}");
+    }
+
+    fn check_batch(&self) {
+        let mut oracle = Oracle::new(self.model);
+        let cases: Vec<Case> = (0..6).map(|n| oracle.case(&TOPIC[n * 7..], 70 - n * 5)).collect();
+        self.start(&["--parallel", "4"]).answers_together(&cases);
+        self.start_fixed(&["--parallel", "4"]).answers_together(&cases).iter().for_each(|reply| {
+            assert_eq!(reply.tokens, 1 + reply.steps + reply.accepted);
+        });
+    }
+
+    fn check_cached(&self) {
+        let (server, mut oracle) = (self.start_fixed(&[]), Oracle::new(self.model));
+        let first = oracle.case(TOPIC, 80);
+        let cold = server.answers(&first);
+        let again = server.answers(&first);
+        assert!(again.cached > 0 && 10 * again.accepted >= 8 * cold.accepted, "{cold:?} {again:?}");
+        let next = server.answers(&oracle.follow_up(&first, 80));
+        assert!(next.cached >= first.prompt_tokens, "{next:?}");
+        assert_drafts_paid(&next);
+    }
+
+    /// Accepting a draft too readily makes the expected letter too common; a bad replacement for a rejected one
+    /// makes the text too surprising, or too little. Each is compared with the oracle's own odds.
+    fn check_distribution(&self) {
+        const TEMPERATURE: f64 = 1.5;
+        let (server, mut oracle) = (self.start_fixed(&[]), Oracle::new(self.model));
+        let case = oracle.case(TOPIC, 40);
+        let (mut in_order, mut surprise, mut accepted, mut drafted) =
+            (Deviation::default(), Deviation::default(), 0, 0);
+        for seed in 0..20 {
+            let reply = server.chat(&case.with(json!({"temperature": TEMPERATURE, "seed": seed})));
+            (accepted, drafted) = (accepted + reply.accepted, drafted + reply.drafted);
+            let odds = oracle.probabilities(&case, &reply.text, TEMPERATURE);
+            for (pair, odds) in reply.text.as_bytes().windows(2).zip(&odds[1..]) {
+                in_order.add(odds, pair[1], |token| f64::from(token == usize::from(successor(pair[0]))));
+                surprise.add(odds, pair[1], |token| -odds[token].ln());
+            }
+        }
+        assert!(accepted > 40 && drafted > accepted + 40, "{accepted} of {drafted}");
+        assert!(in_order.sigmas() < 4.0 && surprise.sigmas() < 4.0, "{} {}", in_order.sigmas(), surprise.sigmas());
+    }
+
+    fn check_full_context(&self) {
+        let case = Oracle::new(self.model).case(&TOPIC.repeat(4)[..190], 24);
+        // llama.cpp allocates in blocks of 256, so only such a size leaves a draft no spare room.
+        let reply = self.start_fixed(&["--context", "256"]).chat(&case.with(json!({"max_tokens": 999})));
+        assert_eq!((&*reply.finish, reply.prompt_tokens + reply.tokens), ("length", 256));
+        assert_eq!(reply.text, case.answer[..reply.tokens]);
+    }
+}
+
+/// A drafter that is given the wrong hidden states or positions gets about one letter in 26.
+#[track_caller]
+fn assert_drafts_paid(reply: &Reply) {
+    assert_eq!(reply.tokens, 1 + reply.steps + reply.accepted, "{reply:?}");
+    assert!(reply.accepted < reply.drafted && 4 * reply.accepted > reply.tokens, "{reply:?}");
+}
+
+/// How far the sum of a score over sampled tokens is from what their odds predict.
+#[derive(Default)]
+struct Deviation {
+    excess: f64,
+    variance: f64,
+}
+
+impl Deviation {
+    fn add(&mut self, odds: &[f64], sampled: u8, score: impl Fn(usize) -> f64) {
+        let moment = |power| odds.iter().enumerate().map(|(token, odds)| odds * score(token).powi(power)).sum::<f64>();
+        self.excess += score(sampled.into()) - moment(1);
+        self.variance += moment(2) - moment(1).powi(2);
+    }
+
+    fn sigmas(&self) -> f64 {
+        self.excess.abs() / self.variance.sqrt()
+    }
+}
+
+#[test]
+fn without_drafting_each_step_gives_one_token() {
+    for model in [Tiny::Llama, Tiny::Hybrid] {
+        let reply = Served::start(model, &["--draft", "none"]).answers(&Oracle::new(model).case(TOPIC, 60));
+        assert_eq!((reply.drafted, reply.accepted, reply.steps), (0, 0, 59));
+    }
+}
+
+#[test]
+fn long_drafts_are_taken_back_exactly() {
+    for model in [Tiny::Llama, Tiny::Hybrid] {
+        let server = Served::start(model, &["--draft", "lookup", "--draft-fixed", "--draft-max", "24"]);
+        let reply = server.answers(&Oracle::new(model).case(TOPIC, 100));
+        assert!(reply.drafted > reply.accepted + 24, "{reply:?}");
+    }
+}

@@ -1,0 +1,325 @@
+//! Downloads, against a hub on loopback.
+
+use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use bench_engine::models::{LocalModel, Store};
+use serde_json::json;
+use sha2::{Digest, Sha256};
+use tempfile::TempDir;
+
+use crate::checkpoint::Checkpoint;
+use crate::files_under;
+use crate::import::offline_store;
+
+const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
+const FILES_A_PAGE: usize = 2;
+
+#[derive(Default)]
+struct Script {
+    files: BTreeMap<String, Vec<u8>>,
+    commit: String,
+    /// Files are served from this other origin, after two redirects.
+    file_host: Option<String>,
+    /// No byte of a file past this one is sent.
+    stops_at: Option<usize>,
+    /// Each answer is cut after this many bytes.
+    cuts_after: Option<usize>,
+    ignores_ranges: bool,
+    corrupts: bool,
+    refuses: Option<u16>,
+    seen: Vec<Seen>,
+}
+
+#[derive(Clone, Debug)]
+struct Seen {
+    path: String,
+    from: usize,
+    authorization: Option<String>,
+}
+
+struct Mock {
+    url: String,
+    script: Arc<Mutex<Script>>,
+    dir: TempDir,
+}
+
+impl Mock {
+    fn new(files: impl IntoIterator<Item = (impl Into<String>, Vec<u8>)>) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let files = files.into_iter().map(|(name, bytes)| (name.into(), bytes)).collect();
+        let script = Arc::new(Mutex::new(Script { files, commit: COMMIT.into(), ..Script::default() }));
+        let shared = script.clone();
+        std::thread::spawn(move || {
+            listener.incoming().for_each(|stream| shared.lock().unwrap().serve(&stream.unwrap()))
+        });
+        Self { url, script, dir: tempfile::tempdir().unwrap() }
+    }
+
+    fn with_one_model() -> Self {
+        Self::new([("m-Q4_K_M.gguf", gguf(1))])
+    }
+
+    fn script(&self) -> MutexGuard<'_, Script> {
+        self.script.lock().unwrap()
+    }
+
+    fn store(&self) -> Store {
+        let mut store = offline_store(self.dir.path());
+        (store.hub.endpoint, store.hub.offline) = (self.url.clone(), false);
+        store
+    }
+
+    fn pull(&self, name: &str) -> Result<LocalModel, String> {
+        self.store().resolve(name, None).map_err(|error| format!("{error:#}"))
+    }
+
+    /// The first byte asked for by each request for a file since the last call.
+    fn downloads(&self) -> Vec<usize> {
+        self.script().seen.drain(..).filter(|seen| seen.path.contains("/resolve/")).map(|seen| seen.from).collect()
+    }
+}
+
+impl Script {
+    fn serve(&mut self, mut stream: &TcpStream) {
+        let lines: Vec<String> =
+            BufReader::new(stream).lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
+        let header = |name: &str| lines.iter().find_map(|line| line.strip_prefix(name)).map(str::to_owned);
+        let seen = Seen {
+            path: lines[0].split(' ').nth(1).unwrap().to_owned(),
+            from: header("range: bytes=").map_or(0, |range| range.trim_end_matches('-').parse().unwrap()),
+            authorization: header("authorization: "),
+        };
+        let (status, headers, body) = self.answer(&seen);
+        let limit = self
+            .stops_at
+            .map(|end| end.saturating_sub(seen.from))
+            .or(self.cuts_after)
+            .filter(|_| seen.path.contains("/resolve/"));
+        self.seen.push(seen);
+        let head =
+            format!("HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {}\r\n{headers}\r\n", body.len());
+        let _ = stream.write_all(&[head.as_bytes(), &body[..limit.unwrap_or(usize::MAX).min(body.len())]].concat());
+    }
+
+    fn answer(&self, request: &Seen) -> (u16, String, Vec<u8>) {
+        let path = &request.path;
+        if let Some(status) = self.refuses {
+            (status, String::new(), Vec::new())
+        } else if path.starts_with("/api/models/acme/m/revision/") {
+            (200, String::new(), json!({"sha": self.commit}).to_string().into())
+        } else if path.starts_with("/api/models/acme/m/tree/") {
+            self.page(path.split_once("cursor=").map_or(0, |(_, first)| first.parse().unwrap()))
+        } else if let Some(host) = &self.file_host {
+            (302, format!("location: {host}/hop{path}\r\n"), Vec::new())
+        } else if let Some(rest) = path.strip_prefix("/hop") {
+            (307, format!("location: {rest}\r\n"), Vec::new())
+        } else if let Some(name) = path.strip_prefix(&format!("/acme/m/resolve/{}/", self.commit)) {
+            let mut bytes = self.files[name].clone();
+            *bytes.last_mut().unwrap() ^= u8::from(self.corrupts);
+            match request.from {
+                from if from == 0 || self.ignores_ranges => (200, String::new(), bytes),
+                from => (
+                    206,
+                    format!("content-range: bytes {from}-{}/{}\r\n", bytes.len() - 1, bytes.len()),
+                    bytes[from..].to_vec(),
+                ),
+            }
+        } else {
+            (404, String::new(), Vec::new())
+        }
+    }
+
+    fn page(&self, first: usize) -> (u16, String, Vec<u8>) {
+        let entries = self.files.iter().skip(first).take(FILES_A_PAGE).map(|(path, bytes)| {
+            let git = sha1::Sha1::new_with_prefix(format!("blob {}\0", bytes.len())).chain_update(bytes).finalize();
+            let lfs = (!path.ends_with(".json")).then(|| json!({"oid": sha256(bytes)}));
+            json!({"type": "file", "path": path, "size": bytes.len(), "oid": hex::encode(git), "lfs": lfs})
+        });
+        let next = first + FILES_A_PAGE;
+        let link =
+            (next < self.files.len()).then(|| format!("link: <?recursive=true&cursor={next}>; rel=\"next\"\r\n"));
+        (200, link.unwrap_or_default(), serde_json::to_vec(&entries.collect::<Vec<_>>()).unwrap())
+    }
+}
+
+fn gguf(filler: u8) -> Vec<u8> {
+    b"GGUF".iter().copied().chain((0..996u32).map(|at| filler.wrapping_add(at as u8))).collect()
+}
+
+fn sha256(bytes: &[u8]) -> String {
+    hex::encode(Sha256::digest(bytes))
+}
+
+#[test]
+fn a_download_lands_in_the_standard_layout_and_is_not_asked_for_again() {
+    let hub = Mock::with_one_model();
+    let model = hub.pull("acme/m").unwrap();
+    let root = hub.dir.path().join("hub/models--acme--m");
+    assert_eq!((&*model.name, &model.sha256), ("m-Q4_K_M", &sha256(&gguf(1))));
+    assert_eq!(model.path, root.join(format!("snapshots/{COMMIT}/m-Q4_K_M.gguf")));
+    assert_eq!(model.path.read_link().unwrap().to_str().unwrap(), format!("../../blobs/{}", model.sha256));
+    assert_eq!(std::fs::read_to_string(root.join("refs/main")).unwrap(), COMMIT);
+
+    hub.script().seen.clear();
+    assert_eq!(hub.pull("acme/m:q4_k_m").unwrap(), model);
+    assert!(hub.script().seen.is_empty());
+}
+
+#[test]
+fn a_split_model_comes_whole_and_its_hash_covers_every_part() {
+    let [first, second] = ["Q8_0/m-Q8_0-00001-of-00002.gguf", "Q8_0/m-Q8_0-00002-of-00002.gguf"];
+    let hub = Mock::new([("A.md", vec![1]), (first, gguf(1)), (second, gguf(2)), ("m-Q4_K_M.gguf", gguf(3))]);
+    let model = hub.pull("acme/m:Q8_0").unwrap();
+    assert!(model.path.ends_with(first));
+    assert_eq!(model.sha256, sha256(&[gguf(1), gguf(2)].concat()));
+    assert_eq!(hub.downloads().len(), 2);
+    // What is already here does not change what a bare name means.
+    assert_eq!(hub.pull("acme/m").unwrap().name, "m-Q4_K_M");
+}
+
+#[test]
+fn a_cut_connection_resumes_where_it_stopped() {
+    let hub = Mock::with_one_model();
+    hub.script().cuts_after = Some(400);
+    assert_eq!(hub.pull("acme/m").unwrap().sha256, sha256(&gguf(1)));
+    assert_eq!(hub.downloads(), [0, 400, 800]);
+}
+
+#[test]
+fn a_failed_download_leaves_no_model_and_the_next_run_finishes_it() {
+    for ignores_ranges in [false, true] {
+        let hub = Mock::with_one_model();
+        hub.script().stops_at = Some(300);
+        let error = hub.pull("acme/m").unwrap_err();
+        assert!(error.contains("stopped at 300 B of 1000 B"), "{error}");
+        assert_eq!(files_under(hub.dir.path(), "gguf"), [""; 0]);
+
+        hub.downloads();
+        hub.script().stops_at = None;
+        hub.script().ignores_ranges = ignores_ranges;
+        assert_eq!(hub.pull("acme/m").unwrap().sha256, sha256(&gguf(1)));
+        assert_eq!(hub.downloads(), [300]);
+    }
+}
+
+#[test]
+fn wrong_bytes_are_never_kept() {
+    let hub = Mock::with_one_model();
+    hub.script().corrupts = true;
+    assert!(hub.pull("acme/m").unwrap_err().contains("does not match the hub's hash"));
+    let blobs = hub.dir.path().join("hub/models--acme--m/blobs");
+    assert_eq!(blobs.read_dir().unwrap().count(), 0);
+
+    hub.script().corrupts = false;
+    std::fs::write(blobs.join(format!("{}.incomplete", sha256(&gguf(1)))), "left by a crash").unwrap();
+    let model = hub.pull("acme/m").unwrap();
+    assert_eq!(model.sha256, sha256(&gguf(1)));
+
+    std::fs::write(&model.path, gguf(9)).unwrap();
+    assert_eq!(hub.pull("acme/m").unwrap(), model);
+}
+
+#[test]
+fn pulls_at_the_same_time_share_one_download() {
+    let hub = Mock::with_one_model();
+    let models = std::thread::scope(|scope| {
+        [(); 4].map(|()| scope.spawn(|| hub.pull("acme/m").unwrap())).map(|pull| pull.join().unwrap())
+    });
+    assert!(models.iter().all(|model| model.sha256 == sha256(&gguf(1))));
+    assert_eq!(hub.downloads(), [0]);
+}
+
+#[test]
+fn the_token_goes_to_the_hub_and_not_to_where_it_redirects() {
+    let (hub, file_host) = (Mock::with_one_model(), Mock::with_one_model());
+    hub.script().file_host = Some(file_host.url.clone());
+    let mut store = hub.store();
+    store.hub.token = Some("test-token".into());
+    store.resolve("acme/m", None).unwrap();
+    let sent = |mock: &Mock| mock.script().seen.iter().map(|seen| seen.authorization.clone()).collect::<Vec<_>>();
+    assert_eq!(sent(&hub), vec![Some("Bearer test-token".to_owned()); 3]);
+    assert_eq!(sent(&file_host), [None, None]);
+}
+
+#[test]
+fn names_from_the_hub_cannot_leave_the_cache() {
+    let hub = Mock::new([("../../../../m-Q4_K_M.gguf", gguf(1))]);
+    let absolute = format!("{}/m-Q8_0.gguf", hub.dir.path().display());
+    hub.script().files.insert(absolute, gguf(1));
+    assert!(hub.pull("acme/m").unwrap_err().contains("neither GGUF files nor"));
+    hub.script().commit = "../../..".into();
+    assert!(hub.pull("acme/m").unwrap_err().contains("not a Git hash"));
+    assert_eq!(files_under(hub.dir.path(), "gguf"), [""; 0]);
+}
+
+#[test]
+fn offline_uses_what_any_tool_has_downloaded_and_asks_for_nothing() {
+    let hub = Mock::with_one_model();
+    let mut offline = hub.store();
+    offline.hub.offline = true;
+    assert!(format!("{:#}", offline.resolve("acme/m", None).unwrap_err()).contains("HF_HUB_OFFLINE"));
+    assert!(hub.script().seen.is_empty());
+
+    let model = hub.pull("acme/m").unwrap();
+    std::fs::remove_dir_all(&offline.cache).unwrap();
+    hub.script().seen.clear();
+    assert_eq!(offline.resolve("acme/m", None).unwrap(), model);
+    assert!(hub.script().seen.is_empty());
+
+    hub.script().refuses = Some(503);
+    assert_eq!(hub.pull("acme/m").unwrap(), model);
+}
+
+#[test]
+fn a_newer_commit_is_fetched_only_on_request() {
+    let hub = Mock::with_one_model();
+    let old = hub.pull("acme/m").unwrap();
+    hub.script().commit = "f".repeat(40);
+    hub.script().files.insert("m-Q4_K_M.gguf".into(), gguf(2));
+    assert_eq!(hub.pull("acme/m").unwrap(), old);
+    let mut store = hub.store();
+    store.hub.update = true;
+    assert_eq!(store.resolve("acme/m", None).unwrap().sha256, sha256(&gguf(2)));
+    assert_eq!(hub.pull("acme/m").unwrap().sha256, sha256(&gguf(2)));
+}
+
+#[test]
+fn refusals_say_what_to_do() {
+    let hub = Mock::with_one_model();
+    assert!(hub.pull("acme/other").unwrap_err().contains("404 Not Found: check the name"));
+    assert!(hub.pull("acme/m:Q5_K_M").unwrap_err().ends_with("\n  m-Q4_K_M.gguf"));
+    hub.script().refuses = Some(401);
+    assert!(hub.pull("acme/m").unwrap_err().contains("HF_TOKEN"));
+}
+
+#[test]
+fn a_safetensors_repository_is_imported_like_a_folder() {
+    let mut checkpoint = Checkpoint::new("Qwen3", json!({"head_dim": 32}));
+    checkpoint.shards = 2;
+    let hub = Mock::new(checkpoint.files());
+    let model = hub.pull("acme/m:F16").unwrap();
+    assert_eq!(model.name, "m:F16");
+    assert_eq!(
+        model.sha256,
+        hub.pull(&format!("{}:F16", checkpoint.save(&hub.dir.path().join("copy")))).unwrap().sha256
+    );
+
+    hub.script().seen.clear();
+    assert_ne!(hub.pull("acme/m").unwrap().sha256, model.sha256);
+    assert!(hub.script().seen.is_empty());
+}
+
+#[test]
+fn a_model_that_cannot_be_imported_is_refused_before_its_weights_are_fetched() {
+    let mut checkpoint = Checkpoint::new("Llama", json!({}));
+    checkpoint.tokenizer["pre_tokenizer"] = json!(null);
+    for checkpoint in [checkpoint, Checkpoint::new("Mamba", json!({}))] {
+        let hub = Mock::new(checkpoint.files());
+        assert!(hub.pull("acme/m").unwrap_err().contains("use a GGUF"));
+        assert!(!hub.script().seen.iter().any(|seen| seen.path.ends_with(".safetensors")));
+    }
+}

@@ -1,0 +1,33 @@
+//! The engine from outside: models by name, and the server over HTTP. One binary, because linking llama.cpp is slow.
+
+// Tools.
+mod bare;
+mod checkpoint;
+mod client;
+mod oracle;
+mod tiny;
+
+// Behaviours.
+mod bad_input;
+mod batching;
+mod drafting;
+mod hub;
+mod images;
+mod import;
+mod prefix_cache;
+mod real;
+mod replies;
+
+use std::path::Path;
+
+/// The files with this extension anywhere under `folder`.
+fn files_under(folder: &Path, extension: &str) -> Vec<String> {
+    let paths = folder.read_dir().into_iter().flatten().map(|entry| entry.unwrap().path());
+    paths
+        .flat_map(|path| match path.extension() {
+            _ if path.is_dir() => files_under(&path, extension),
+            Some(found) if found == extension => vec![path.to_str().unwrap().to_owned()],
+            _ => Vec::new(),
+        })
+        .collect()
+}
