@@ -11,6 +11,7 @@ mod doctor;
 mod gate;
 mod generated;
 mod killed;
+mod page;
 mod plans;
 mod resume;
 mod run;

@@ -49,7 +49,7 @@ fn chart(view: &View, cells: &[&Cell], measure: &Measure) -> Option<Chart> {
     let key = |(index, arm): (usize, &&str)| Key {
         name: view.full_name(arm),
         tone: tone(view, arm),
-        shape: Shape::nth(if index < 2 && arms.len() > 1 { 1 - index } else { index }),
+        shape: Shape::nth(index, arms.len()),
     };
     let plot = Plot::Dots(Dots { axis: measure.axis(), keys: arms.iter().enumerate().map(key).collect(), rows });
     let words = [format!("{} by case", measure.title), format!("The {workload} workload. {}", measure.reading)];

@@ -6,7 +6,7 @@ use super::Chart;
 use super::notes::{Notes, failures, flag_names};
 use super::plot::dots::{self, Dots, Key, Mark};
 use super::plot::{Axis, Plot, Shape, Spacing, Tone};
-use crate::analysis::{Comparison, Flag, Metric, Row};
+use crate::analysis::{Comparison, Flag, Metric, Row, ratios_over};
 use crate::report::claims::{self, Claim, Figures, ratio_text};
 use crate::report::number;
 use crate::report::view::{Table, View, distinct, join};
@@ -70,13 +70,12 @@ fn of_comparison(view: &View, comparison: &Comparison) -> Option<Chart> {
             format!("Not counted in the median and geomean of {metrics}: {reason}.")
         }));
         let flags = row.flags.iter().filter(|&flag| *flag != Flag::Derived && !common.contains(flag));
-        let mark = |claim: &Claim| {
-            let interval = row.decode_low.zip(row.decode_high).filter(|_| claim.metric == Metric::Decode);
-            Mark { interval: interval.map(Into::into), ..plain(row.ratio(claim.metric)) }
-        };
+        let mut marks: Vec<Mark> = claims.iter().map(|claim| plain(row.ratio(claim.metric))).collect();
+        let own = ratios_over(&view.summary, comparison, main.metric, |other| other.case == row.case);
+        marks[0].interval = own.low.zip(own.high).map(Into::into);
         rows.push(dots::Row {
             label: notes.label(view.row_title(comparison, &row.case), flags, &remarks),
-            marks: claims.iter().map(mark).collect(),
+            marks,
             summary: false,
             faint: left_out[0].contains_key(row.case.as_str()),
         });
@@ -95,7 +94,7 @@ fn of_comparison(view: &View, comparison: &Comparison) -> Option<Chart> {
     let key = |(index, claim): (usize, &Claim)| Key {
         name: heading(claim.metric),
         tone: Tone(index + 1),
-        shape: Shape::nth(4 * index),
+        shape: [Shape::Dot, Shape::Diamond][index],
     };
     let axis = Axis::new("Speed against the baseline", Spacing::Ratio);
     let plot = Plot::Dots(Dots { axis, keys: claims.iter().enumerate().map(key).collect(), rows });

@@ -56,7 +56,10 @@ fn panels(
     let mut panels = Vec::new();
     for (title, lines) in group_by(lines, title) {
         // Numbered before any is dropped, so that an arm has one shape in every chart.
-        let series = lines.iter().enumerate().map(|(index, (_, cells))| Series { shape: Shape::nth(index), ..line(cells) });
+        let series = lines
+            .iter()
+            .enumerate()
+            .map(|(index, (_, cells))| Series { shape: Shape::nth(index, lines.len()), ..line(cells) });
         let series: Vec<Series> = series.filter(|series| !series.points.is_empty()).collect();
         let size = series.len().div_ceil(series.len().div_ceil(SERIES_PER_PANEL).max(1)).max(1);
         panels.extend(series.chunks(size).map(|series| Panel { title: title.clone(), series: series.to_vec() }));
@@ -74,7 +77,8 @@ fn context(view: &View, cells: &[&Cell], measure: &Measure) -> Chart {
         points.sort_by(|a, b| a.x.total_cmp(&b.x));
         Series {
             label: notes.label_cells(view.name(&cells[0].arm), cells, measure.is_acceptance()),
-            tone: tone(view, &cells[0].arm), shape: Shape::default(),
+            tone: tone(view, &cells[0].arm),
+            shape: Shape::default(),
             points,
         }
     };
@@ -87,7 +91,10 @@ fn context(view: &View, cells: &[&Cell], measure: &Measure) -> Chart {
         distinct(cells.iter().filter(|cell| (measure.of)(cell).is_some()).filter_map(|cell| cell.context));
     lengths.sort_unstable();
     let shared = if panels.len() > 1 { " All panels share their axes." } else { "" };
-    let words = [format!("{} as the prompt grows", measure.title), format!("{}{shared}", measure.reading)];
+    let words = [
+        format!("{} as the prompt grows", measure.title),
+        format!("The {} workload. {}{shared}", cells[0].workload, measure.reading),
+    ];
     let plot =
         Lines { x: Axis::new("Prompt tokens", Spacing::Tokens(lengths)), y: measure.axis(), panels, dense: false };
     Chart::new(&format!("context-{}", measure.key), words, Plot::Lines(plot), notes, measure.table(view, cells))
@@ -108,7 +115,8 @@ fn load(view: &View, cells: &[&Cell]) -> Option<Chart> {
         let points = cells.iter().filter_map(point).collect();
         Series {
             label: notes.label_cells(view.name(&cells[0].arm), &cells, false),
-            tone: tone(view, &cells[0].arm), shape: Shape::default(),
+            tone: tone(view, &cells[0].arm),
+            shape: Shape::default(),
             points,
         }
     };
@@ -149,7 +157,8 @@ fn load(view: &View, cells: &[&Cell]) -> Option<Chart> {
     let subtitle = format!(
         "All output tokens over wall time. The number at each point is the {level}. Up and to the left is better."
     );
-    let (x, y) = (Axis::new("Seconds to first output, p95", Spacing::Log), Axis::new("Total rate, tok/s", Spacing::Linear));
+    let (x, y) =
+        (Axis::new("Seconds to first output, p95", Spacing::Log), Axis::new("Total rate, tok/s", Spacing::Linear));
     let plot = Plot::Lines(Lines { x, y, panels, dense: false });
     let words = ["Total rate against latency under load".to_owned(), subtitle];
     Some(Chart::new("load", words, plot, notes, Table::new(&head, cells.iter().map(line))))

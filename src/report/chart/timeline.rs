@@ -47,7 +47,8 @@ pub fn chart(view: &View) -> Result<Option<Chart>> {
         let corners = [(0.0, 0.0), (arrivals[0].0, 0.0)].into_iter().chain(arrivals.iter().copied());
         series.push(Series {
             label,
-            tone: tone(view, arm), shape: Shape::nth(series.len()),
+            tone: tone(view, arm),
+            shape: Shape::default(),
             points: corners.map(|(x, y)| Point { x, y, tag: None }).collect(),
         });
         let line = |(at, tokens): (f64, f64)| vec![view.name(arm), number::seconds(at), number::fixed(tokens, 0)];

@@ -116,14 +116,13 @@ pub(super) fn of(view: &View) -> Vec<Claim> {
 }
 
 /// The metrics worth a claim, the main one first. Under load that is the total rate: an engine that queues requests
-/// and serves them one by one would win on the rate of a single stream.
+/// and serves them one by one would win on the rate of a single stream. A conversation is there to test the cache.
 pub(super) fn metrics(comparison: &Comparison) -> Vec<Metric> {
     let loaded = comparison.rows.iter().filter(|row| row.concurrency > 1).count();
-    let order = match loaded {
-        _ if 2 * loaded >= comparison.rows.len() || comparison.workload == "load" => {
-            &[Metric::Total, Metric::E2e, Metric::Ttft][..]
-        }
-        _ => &[Metric::Decode, Metric::E2e, Metric::Ttft],
+    let order = match comparison.workload.as_str() {
+        "agent" => [Metric::Ttft, Metric::E2e, Metric::Decode],
+        name if name == "load" || 2 * loaded >= comparison.rows.len() => [Metric::Total, Metric::E2e, Metric::Ttft],
+        _ => [Metric::Decode, Metric::E2e, Metric::Ttft],
     };
     let measured = order.iter().filter(|&&metric| comparison.rows.iter().any(|row| row.ratio(metric).is_some()));
     let measured: Vec<Metric> = measured.copied().collect();
@@ -257,7 +256,9 @@ impl Claim {
         if self.figures.is_some() {
             let Conditions { model, machine, baseline_version, candidate_version, date } = &self.conditions;
             let versions = join(distinct([candidate_version, baseline_version]), " against ");
-            parts.extend(self.identical.map(|Count { count, of }| format!("Outputs were identical in {count} of {of}.")));
+            parts.extend(
+                self.identical.map(|Count { count, of }| format!("Outputs were identical in {count} of {of}.")),
+            );
             parts.push(format!("Conditions: {}.", join([model, machine, &versions, date], "; ")));
         }
         join(parts.iter().chain(&self.warnings), " ")

@@ -80,7 +80,7 @@ fn contents(title: &str, views: &[View], claims: &[Vec<Claim>]) -> Markup {
                     li {
                         a href={ "#result-" (index + 1) } { (view.title) }
                         @if view.is_imported() { " " span.tag.caution { "imported" } }
-                        " " span.soft { (headline::title(view, claims.first())) }
+                        span.soft { ": " (headline::title(view, claims.first())) }
                     }
                 }
             } }

@@ -21,7 +21,8 @@ impl View<'_> {
                 join([self.machine(&arms.iter().collect::<Vec<_>>()), self.system()], "; "),
             ));
             let model = |arm: &ArmSummary| if models.len() > 1 { self.model(&arm.name) } else { String::new() };
-            let fact = |arm: &ArmSummary| (format!("Arm {}", short(&arm.name)), join([configuration(arm), model(arm)], " · "));
+            let fact =
+                |arm: &ArmSummary| (format!("Arm {}", short(&arm.name)), join([configuration(arm), model(arm)], " · "));
             facts.extend(arms.iter().take(LISTED).map(fact));
             let run = &self.summary.run;
             let rounds = text::count(run.rounds as usize, "round");

@@ -58,7 +58,9 @@ impl Table {
 
 impl<'a> View<'a> {
     pub fn all(inputs: &'a [Input]) -> Vec<Self> {
-        let mut views: Vec<Self> = inputs.iter().map(Self::of).collect();
+        let numbered = inputs.iter().enumerate();
+        let mut views: Vec<Self> =
+            numbered.map(|(index, input)| Self::of(input, (inputs.len() > 1).then_some(index + 1))).collect();
         let titles: Vec<String> = views.iter().map(|view| view.title.clone()).collect();
         for (index, view) in views.iter_mut().enumerate() {
             if titles.iter().filter(|&title| *title == view.title).count() > 1 {
@@ -68,11 +70,12 @@ impl<'a> View<'a> {
         views
     }
 
-    fn of(input: &'a Input) -> Self {
+    fn of(input: &'a Input, number: Option<usize>) -> Self {
         match input {
             Input::Run { run, summary } => {
                 let workloads: Vec<&str> = summary.run.workloads.iter().map(|one| one.name.as_str()).collect();
-                let title = summary.run.name.clone().unwrap_or_else(|| workloads.join(", "));
+                let title = summary.run.name.clone().or(number.map(|number| format!("run {number}")));
+                let title = title.unwrap_or_else(|| workloads.join(", "));
                 Self::new(&title, Origin::Run(run), summary.clone(), Extras::default())
             }
             Input::Imported { name, sha256, file } => {

@@ -30,8 +30,12 @@ pub enum Shape {
 }
 
 impl Shape {
-    pub fn nth(index: usize) -> Self {
-        [Self::Dot, Self::Ring, Self::Square, Self::Triangle, Self::Diamond, Self::Cross][index % 6]
+    /// The first of several is most often the baseline, and gets the quiet shape.
+    pub fn nth(index: usize, of: usize) -> Self {
+        if of == 1 {
+            return Self::Dot;
+        }
+        [Self::Ring, Self::Dot, Self::Square, Self::Triangle, Self::Diamond, Self::Cross][index % 6]
     }
 }
 

@@ -117,19 +117,24 @@ impl Dots {
             _ => None,
         };
         canvas.line("grid", &[(columns.track.0, y), (columns.track.1, y)]);
-        for (class, value) in scale.ticks.iter().map(|tick| ("grid", tick.0)).chain(origin.map(|value| ("axis", value))) {
+        for (class, value) in scale.ticks.iter().map(|tick| ("grid", tick.0)).chain(origin.map(|value| ("axis", value)))
+        {
             canvas.line(class, &[(scale.at(value), y - reach), (scale.at(value), y + reach)]);
         }
         let tone = |key: &Key| if row.faint { Tone(0) } else { key.tone };
         for ((mark, key), &right) in row.marks.iter().zip(&self.keys).zip(&columns.figures) {
             canvas.fitted((right, text_y), pen.anchor(Anchor::End).class(tone(key).class()), &mark.text, 84.0);
         }
+        // Two intervals on one line would hide each other.
+        let step = if row.marks.iter().filter(|mark| mark.interval.is_some()).count() > 1 { 6.0 } else { 0.0 };
+        let level = |index: usize| y + step * (index as f64 - (row.marks.len() - 1) as f64 / 2.0);
         // Backwards, so that the first key lies on top.
-        let marks = row.marks.iter().zip(&self.keys).rev();
-        for (ends, key) in marks.clone().filter_map(|(mark, key)| Some((mark.interval?, key))) {
+        let marks =
+            row.marks.iter().zip(&self.keys).enumerate().map(|(index, (mark, key))| (mark, key, level(index))).rev();
+        for (ends, key, y) in marks.clone().filter_map(|(mark, key, y)| Some((mark.interval?, key, y))) {
             canvas.line(&format!("interval {}", tone(key).class()), &ends.map(|end| (scale.at(end), y)));
         }
-        for (mark, key) in marks {
+        for (mark, key, y) in marks {
             if let Some(value) = mark.value.filter(|&value| self.axis.holds(value)) {
                 canvas.marker((scale.at(value), y), tone(key), key.shape);
             }

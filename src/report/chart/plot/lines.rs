@@ -68,14 +68,30 @@ impl Lines {
         let ticks = self.y.vertical(self.points().map(|point| point.y), 1000.0, 0.0).ticks;
         let tick_width = ticks.iter().map(|(_, label)| Pen::SMALL.width(label)).fold(0.0, f64::max).min(90.0) + 7.0;
         let label_width = self.series().map(|series| Pen::SMALL.label_width(&series.label)).fold(0.0, f64::max);
-        let label_width = label_width.min(if large { 170.0 } else if columns > 1 { 112.0 } else { 88.0 });
+        let label_width = label_width.min(if large {
+            170.0
+        } else if columns > 1 {
+            112.0
+        } else {
+            88.0
+        });
 
         for (row, panels) in self.panels.chunks(columns).enumerate() {
             let titled = panels.iter().any(|panel| !panel.title.is_empty());
             let start = canvas.bottom + if row > 0 { 20.0 } else { 0.0 };
             let top = start + if titled { 46.0 } else { 26.0 };
             let stacked = |panel: &Panel| panel.series.iter().map(|one| label_height(one, label_width)).sum();
-            let bottom = top + panels.iter().map(stacked).fold(if large { 250.0 } else { 160.0 }, f64::max);
+            let bottom = top
+                + panels.iter().map(stacked).fold(
+                    if large {
+                        250.0
+                    } else if self.panels.len() <= 2 {
+                        210.0
+                    } else {
+                        160.0
+                    },
+                    f64::max,
+                );
             for (column, panel) in panels.iter().enumerate() {
                 let edge = column as f64 * (width + GUTTER);
                 if titled {
@@ -115,23 +131,39 @@ impl Lines {
                 canvas.marker(place, series.tone, series.shape);
                 taken.push(Frame::around(place, 8.0, 8.0));
             }
+            taken.extend(places.array_windows().flat_map(trace));
             tags.extend(
                 points().zip(&places).filter_map(|(point, &place)| Some((place, point.tag.as_ref()?, series.tone))),
             );
             ends.push((end, series));
         }
-        for (place, tag, tone) in tags {
-            let spot = |dy: f64| (place.0, place.1 + dy);
-            let room = |dy: f64| Frame::around(spot(dy), Pen::SMALL.width(tag) + 2.0, 14.0);
-            let is_free =
-                |&dy: &f64| room(dy).bottom < frame.bottom && !taken.iter().any(|other| other.meets(&room(dy)));
-            if let Some(dy) = [-12.0, 13.0].into_iter().find(is_free) {
-                canvas.text(spot(dy), Pen::SMALL.anchor(Anchor::Middle).class(tone.class()), tag);
-                taken.push(room(dy));
+        for ((x, y), tag, tone) in tags {
+            let width = Pen::SMALL.width(tag);
+            let aside = width / 2.0 + 7.0;
+            let spots =
+                [(x, y - 12.0), (x - aside, y - 4.0), (x + aside, y + 4.0), (x, y + 13.0), (x + aside, y - 4.0)];
+            let is_free = |&spot: &(f64, f64)| {
+                let room = Frame::around(spot, width + 2.0, 13.0);
+                let inside =
+                    room.bottom < frame.bottom && frame.left - 3.0 < room.left && room.right < frame.right + 8.0;
+                inside && !taken.iter().any(|other| other.meets(&room))
+            };
+            if let Some(spot) = spots.into_iter().find(is_free) {
+                canvas.text(spot, Pen::SMALL.anchor(Anchor::Middle).class(tone.class()), tag);
+                taken.push(Frame::around(spot, width + 2.0, 13.0));
             }
         }
         end_labels(canvas, ends, frame, label_width);
     }
+}
+
+/// Small boxes along a line, for tags to keep clear of.
+fn trace(&[from, to]: &[(f64, f64); 2]) -> impl Iterator<Item = Frame> + use<> {
+    let steps = ((to.0 - from.0).hypot(to.1 - from.1) / 5.0).ceil();
+    (1..steps as u32).map(move |step| {
+        let share = f64::from(step) / steps;
+        Frame::around((from.0 + (to.0 - from.0) * share, from.1 + (to.1 - from.1) * share), 1.0, 1.0)
+    })
 }
 
 fn axes(canvas: &mut Canvas, frame: Frame, x: &Scale, y: &Scale) {
@@ -152,10 +184,10 @@ fn label_height(series: &Series, width: f64) -> f64 {
 
 fn end_labels(canvas: &mut Canvas, mut ends: Vec<((f64, f64), &Series)>, frame: Frame, width: f64) {
     ends.sort_by(|a, b| a.0.1.total_cmp(&b.0.1));
-    let wanted: Vec<(f64, f64)> =
-        ends.iter().map(|(end, series)| (end.1, label_height(series, width))).collect();
+    let wanted: Vec<(f64, f64)> = ends.iter().map(|(end, series)| (end.1, label_height(series, width))).collect();
     // Lines of one colour need their markers beside their names.
-    let keyed = ends.iter().enumerate().any(|(index, one)| ends[..index].iter().any(|other| other.1.tone == one.1.tone));
+    let keyed =
+        ends.iter().enumerate().any(|(index, one)| ends[..index].iter().any(|other| other.1.tone == one.1.tone));
     for ((end, series), y) in ends.into_iter().zip(spread(&wanted, frame.top - 6.0, frame.bottom + 6.0)) {
         let class = series.tone.class();
         let start = frame.right + LEADER - if keyed { 16.0 } else { 3.0 };

@@ -1,0 +1,348 @@
+//! The page, the charts, the badge and the claims, from runs whose every time is given.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use bench::plan::{Arm, Plan};
+use bench::store::{ArmIdentity, Batch, FORMAT, Manifest, Outcome, Read, Record, Reply, Usage, WorkloadIdentity};
+use bench::workload::CaseInfo;
+use serde_json::{Value, json};
+
+use crate::support::Sandbox;
+
+const HOSTILE: &str = "</pre></text><script>alert(1)</script><img src=x onerror=alert(1)>&amp;\"]]>";
+
+#[derive(Clone)]
+struct Case {
+    info: CaseInfo,
+    /// How many times as fast as `base` the arm `ours` decodes.
+    speed: f64,
+    prompt: String,
+    /// Of `base` and of `ours`, a token a word.
+    outputs: [String; 2],
+    fails: bool,
+}
+
+fn words(count: usize) -> String {
+    (0..count).map(|index| format!("w{index} ")).collect()
+}
+
+fn case(id: &str, speed: f64) -> Case {
+    let [workload, id, task, title] = ["tasks", id, id, id].map(str::to_owned);
+    let info = CaseInfo { workload, id, task, title, concurrency: 1, requests: 1, ..Default::default() };
+    Case { info, speed, prompt: "a private prompt".to_owned(), outputs: [words(40), words(40)], fails: false }
+}
+
+/// A run of two arms.
+struct Fixture {
+    cases: Vec<Case>,
+    /// For each round, a factor on the speed of `ours`.
+    rounds: Vec<f64>,
+    names: [&'static str; 2],
+    draft: Option<String>,
+    on_battery: bool,
+}
+
+impl Fixture {
+    fn of(cases: impl IntoIterator<Item = Case>) -> Self {
+        let (cases, rounds) = (cases.into_iter().collect(), vec![0.999, 1.0, 1.001]);
+        Self { cases, rounds, names: ["base", "ours"], draft: None, on_battery: false }
+    }
+
+    fn record(&self, case: &Case, side: usize, round: usize, index: u32) -> Record {
+        let step_ns = 2e7 / if side == 1 { case.speed * self.rounds[round] } else { 1.0 };
+        let prompt_tokens = case.info.context.unwrap_or(50);
+        let read = |(place, word): (usize, &str)| {
+            let at_ns = prompt_tokens * 1_000_000 * u64::from(index + 1) + (place as f64 * step_ns) as u64;
+            Read { at_ns, text: word.to_owned(), ..Default::default() }
+        };
+        let reads: Vec<Read> = case.outputs[side].split_inclusive(' ').enumerate().map(read).collect();
+        let end_ns = reads.last().unwrap().at_ns;
+        let (prompt_tokens, completion_tokens) = (Some(prompt_tokens), Some(reads.len() as u64));
+        let usage = Usage { prompt_tokens, completion_tokens, ..Default::default() };
+        let outcome = Outcome::Complete { finish_reason: "length".to_owned() };
+        let reply = Reply { outcome, reads, finish_ns: Some(end_ns), end_ns, usage, ..Default::default() };
+        let mut record = Record {
+            workload: case.info.workload.clone(),
+            case: case.info.id.clone(),
+            arm: self.names[side].to_owned(),
+            round: round as u32 + 1,
+            index,
+            reply: if case.fails && side == 1 { Reply::default() } else { reply },
+            batch: (index + 1 == case.info.requests).then(Batch::default),
+            ..Default::default()
+        };
+        record.request.body = json!({"messages": [{"role": "user", "content": case.prompt}]});
+        record.batch.iter_mut().for_each(|batch| batch.host.on_battery = Some(self.on_battery));
+        record
+    }
+
+    /// Writes the run as `run` in a folder of its own.
+    fn saved(&self) -> Sandbox {
+        let draft = |side: usize| self.draft.clone().filter(|_| side == 1);
+        let arm = |side: usize| Arm { name: self.names[side].to_owned(), draft: draft(side), ..Default::default() };
+        let identity = |side: usize| ArmIdentity { name: arm(side).name, draft: draft(side), ..Default::default() };
+        let mut workloads: Vec<String> = self.cases.iter().map(|case| case.info.workload.clone()).collect();
+        workloads.dedup();
+        let manifest = Manifest {
+            format: FORMAT,
+            plan: Plan { arms: vec![arm(0), arm(1)], ..Default::default() },
+            rounds: self.rounds.len() as u32,
+            arms: vec![identity(0), identity(1)],
+            workloads: workloads.into_iter().map(|name| WorkloadIdentity { name, ..Default::default() }).collect(),
+            cases: self.cases.iter().map(|case| case.info.clone()).collect(),
+            started: "2026-01-02T03:04:05Z".to_owned(),
+            ended: Some("2026-01-02T03:14:05Z".to_owned()),
+            ..Default::default()
+        };
+        let mut records = String::new();
+        for round in 0..self.rounds.len() {
+            for (case, side) in self.cases.iter().flat_map(|case| [(case, 0), (case, 1)]) {
+                for index in 0..case.info.requests {
+                    records += &(serde_json::to_string(&self.record(case, side, round, index)).unwrap() + "\n");
+                }
+            }
+        }
+        let dir = Sandbox::new();
+        dir.write("run/manifest.json", serde_json::to_string(&manifest).unwrap());
+        dir.write("run/records.jsonl", records);
+        dir
+    }
+}
+
+fn report(dir: &Sandbox, format: &str) -> String {
+    dir.bench(&format!("report run --format {format}")).exits(0).stdout
+}
+
+fn claim(dir: &Sandbox, metric: &str) -> Value {
+    let claims: Value = serde_json::from_str(&report(dir, "claims")).unwrap();
+    claims["claims"].as_array().unwrap().iter().find(|claim| claim["metric"] == metric).unwrap().clone()
+}
+
+#[track_caller]
+fn holds(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "`{part}` is not in:\n{}", bench::text::shorten(text, 4000));
+    }
+}
+
+#[test]
+fn a_claim_rounds_down_and_never_gives_the_best_alone() {
+    let dir = Fixture::of([case("slow", 1.209), case("middle", 1.579), case("quick", 3.999)]).saved();
+    let figures = &claim(&dir, "decode")["figures"];
+    let ratios = ["/median_x", "/geomean_x", "/best/x", "/worst/x"]
+        .map(|field| figures.pointer(field).unwrap().as_f64().unwrap());
+    assert_eq!(ratios, [1.57, 1.96, 3.99, 1.2]);
+    let sentence = "ours decodes faster than base: 1.57× the speed at the median of 3 cases of the tasks workload, \
+                    geomean 1.96× (95% interval 1.96–1.98×); best 3.99× (quick), worst 1.20× (slow).";
+    holds(&report(&dir, "sentences"), &[sentence, "identical in 3 of 3", "2026-01-02"]);
+    holds(&report(&dir, "badge"), &[">1.57× median</text>"]);
+    holds(&report(&dir, "html"), &["<h1>ours decodes faster than base</h1>", "95% interval\n1.96–1.98×"]);
+}
+
+#[test]
+fn a_slower_candidate_is_called_slower_and_rounded_down_too() {
+    let dir = Fixture::of([case("only", 0.809)]).saved();
+    assert_eq!(claim(&dir, "decode")["verdict"], "slower");
+    holds(&report(&dir, "sentences"), &["ours decodes more slowly than base: 0.80×"]);
+    holds(&report(&dir, "badge"), &[">slower: 0.80× median<"]);
+}
+
+#[test]
+fn a_gain_that_the_median_lacks_is_qualified() {
+    let dir = Fixture::of([case("a", 0.95), case("b", 0.97), case("c", 4.0)]).saved();
+    holds(&report(&dir, "html"), &["<h1>ours decodes faster than base on average, but not at the median</h1>"]);
+}
+
+#[test]
+fn a_claim_without_a_clear_interval_is_withheld_everywhere_and_says_why() {
+    let doubtful = [
+        (1.2, vec![0.7, 1.0, 1.4], "includes_one"),
+        (1.007, vec![0.999, 1.0, 1.001], "includes_one"),
+        (3.0, vec![1.0], "no_interval"),
+    ];
+    for (speed, rounds, why) in doubtful {
+        let dir = Fixture { rounds, ..Fixture::of([case("only", speed)]) }.saved();
+        let claim = claim(&dir, "decode");
+        assert_eq!(
+            [&claim["verdict"], &claim["withheld"], &claim["figures"]],
+            [&json!("withheld"), &json!(why), &Value::Null]
+        );
+        holds(&report(&dir, "html"), &["No claim is made: "]);
+        for format in ["sentences", "badge", "html"] {
+            assert!(!report(&dir, format).contains("decodes faster"), "{format} claims {speed}");
+        }
+    }
+}
+
+#[test]
+fn a_looping_reply_is_left_out_only_when_an_arm_drafts() {
+    let looping = "again and again and on ".repeat(60);
+    let cases = [case("plain", 1.5), Case { outputs: [looping.clone(), looping], ..case("loop", 3.0) }];
+    let drafting = claim(&Fixture { draft: Some("lookup".to_owned()), ..Fixture::of(cases.clone()) }.saved(), "decode");
+    assert_eq!([&drafting["figures"]["best"]["case"], &drafting["left_out"][0]["case"]], ["plain", "loop"]);
+    let plain = claim(&Fixture::of(cases).saved(), "decode");
+    assert_eq!(plain["figures"]["n"], 2);
+    holds(plain["sentence"].as_str().unwrap(), &["(looped, in 1 counted case)"]);
+}
+
+#[test]
+fn a_shorter_reply_cannot_win_end_to_end() {
+    let dir = Fixture::of([case("even", 1.5), Case { outputs: [words(80), words(20)], ..case("cut", 1.5) }]).saved();
+    assert_eq!(claim(&dir, "e2e")["left_out"], json!([{"case": "cut", "reason": "unequal work"}]));
+    assert_eq!(claim(&dir, "e2e")["figures"]["n"], 1);
+    assert_eq!(claim(&dir, "decode")["figures"]["n"], 2);
+}
+
+#[test]
+fn failures_and_warnings_travel_with_the_claim_the_badge_and_the_chart() {
+    let cases = [case("fine", 2.0), Case { fails: true, ..case("broken", 2.0) }];
+    let dir = Fixture { on_battery: true, ..Fixture::of(cases) }.saved();
+    for format in ["sentences", "html", "svg", "badge"] {
+        holds(&report(&dir, format), &["battery", "failed"]);
+    }
+    holds(&report(&dir, "badge"), &["median · 2 warnings<"]);
+}
+
+#[test]
+fn the_first_difference_is_marked_and_private_leaves_all_text_out() {
+    let outputs = ["left", "right"].map(|word| format!("{}é{word} {}", words(30), words(10)));
+    let dir = Fixture::of([Case { outputs, ..case("only", 2.0) }]).saved();
+    let texts = ["<mark>left</mark>", "<mark>right</mark>", "a private prompt", "w29 "];
+    holds(&report(&dir, "html"), &texts);
+    let private = report(&dir, "html --private");
+    assert!(texts.iter().all(|text| !private.contains(text)));
+    holds(&private, &["Prompts and outputs are left out", "differs"]);
+}
+
+/// Every kind of chart, under names and texts that try to be markup or to burst a layout.
+fn hostile_run() -> Sandbox {
+    let text = format!("{HOSTILE}\u{0}\u{1b}\u{ffff}\u{202e} {}", "W".repeat(300));
+    let outputs = ["left", "right"].map(|word| format!("{text} {word} {}", words(30)));
+    let mut cases = vec![case("漢字の題名 🙂", 0.4), Case { fails: true, ..case("broken", 1.0) }];
+    cases.push(Case { prompt: text.clone(), outputs, ..case(&text, 30.0) });
+    for (workload, context, concurrency) in
+        [("context", 1024, 1), ("context", 225_280, 1), ("load", 8192, 1), ("load", 8192, 4), ("matrix", 8192, 1)]
+    {
+        let mut case = case(HOSTILE, 1.3);
+        let (workload, id) = (workload.to_owned(), format!("task@{context}-c{concurrency}"));
+        case.info = CaseInfo { workload, id, context: Some(context), concurrency, requests: concurrency, ..case.info };
+        cases.push(case);
+    }
+    Fixture { names: ["<b>base\u{7}", HOSTILE], ..Fixture::of(cases) }.saved()
+}
+
+fn files_in(dir: &Path) -> Vec<PathBuf> {
+    let mut files: Vec<PathBuf> = dir.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    files.sort();
+    files
+}
+
+#[test]
+fn hostile_text_stays_text_in_the_page_the_badge_and_every_chart() {
+    let dir = hostile_run();
+    dir.bench("report run --format svg -o charts/").exits(0);
+    let charts = files_in(&dir.path("charts"));
+    for name in ["ratio", "overview", "decode", "context-ttft", "load", "matrix-decode", "timeline"] {
+        assert!(charts.contains(&dir.path("charts").join(format!("{name}.svg"))), "no {name} in {charts:?}");
+    }
+    let charts = charts.iter().map(|file| std::fs::read_to_string(file).unwrap());
+    for document in charts.chain([report(&dir, "html"), report(&dir, "badge")]) {
+        holds(&document, &["&lt;/pre&gt;"]);
+        assert!(!["<script", "<img", "<b>base", "]]>", "NaN"].iter().any(|markup| document.contains(markup)));
+        assert!(!document.contains(['\u{0}', '\u{7}', '\u{1b}', '\u{ffff}', '\u{202e}']));
+    }
+}
+
+#[test]
+fn a_run_gives_the_same_bytes_wherever_it_lies() {
+    let dir = hostile_run();
+    let formats = ["html", "svg", "badge", "claims"];
+    let before = formats.map(|format| report(&dir, format));
+    std::fs::rename(dir.path("run"), dir.path("moved")).unwrap();
+    assert!(before == formats.map(|format| dir.bench(&format!("report moved --format {format}")).exits(0).stdout));
+}
+
+#[test]
+fn an_unknown_chart_names_the_nearest() {
+    let dir = Fixture::of([case("only", 2.0)]).saved();
+    dir.bench("report run --format svg --chart timelin").exits(2).says("did you mean `timeline`?");
+}
+
+#[test]
+fn huge_texts_and_many_cases_stay_under_two_megabytes_and_the_page_says_what_it_cut() {
+    let outputs = ["a", "b"].map(|word| format!("{}{word}", "\"<&>".repeat(500).repeat(10) + " ").repeat(4));
+    let huge =
+        |index| Case { prompt: "<p> ".repeat(20_000), outputs: outputs.clone(), ..case(&format!("huge{index}"), 2.0) };
+    let small = |index| Case { outputs: [words(9), words(9)], ..case(&format!("small{index}"), 2.0) };
+    for (cases, cut) in
+        [((0..20).map(huge).collect::<Vec<_>>(), "characters cut"), ((0..1500).map(small).collect(), "120 of 1500")]
+    {
+        let page = report(&Fixture { rounds: vec![1.0], ..Fixture::of(cases) }.saved(), "html");
+        assert!(page.len() < 2_000_000 && page.contains(cut), "{} bytes", page.len());
+    }
+}
+
+#[test]
+fn an_imported_file_is_marked_and_gets_no_interval_or_claim() {
+    let dir = Fixture::of([case("a", 1.5), case("b", 2.5)]).saved();
+    dir.bench("report run --format tasks -o theirs.json").exits(0);
+    let page = dir.bench("report theirs.json --format html").exits(0).prints("imported, not measured by bench").stdout;
+    assert!(!page.contains("class=\"interval") && !page.contains("decodes faster"));
+    dir.bench("report theirs.json --format sentences").exits(0).prints("No claim").prints("imported file");
+    dir.bench("report theirs.json --format svg").exits(0).prints("Imported from theirs.json");
+}
+
+/// Writes the page, the badge and every chart of `inputs`, and has the browser check them.
+fn check_in_browser(dir: &Sandbox, inputs: &str, text: &str) {
+    dir.bench(&format!("report {inputs} --format svg -o out/")).exits(0);
+    dir.bench(&format!("report {inputs} --format html -o out/page.html")).exits(0);
+    dir.bench(&format!("report {inputs} --format badge -o out/badge.svg")).exits(0);
+    let checked = check_pages(&files_in(&dir.path("out")), text);
+    assert!(checked.0, "{}", checked.1);
+}
+
+fn check_pages(files: &[PathBuf], text: &str) -> (bool, String) {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/check_pages.py");
+    let output = Command::new(script).args(files).args(["--text", text]).output().unwrap();
+    (output.status.success(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned())
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn real_browser_shows_hostile_text_as_text_in_a_sound_layout() {
+    check_in_browser(&hostile_run(), "run", HOSTILE);
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn real_browser_check_finds_each_kind_of_fault() {
+    let page = "<!DOCTYPE html><img src=beside.png><p style='width:900px'>wide</p><svg width=99 height=99>\
+                <text y=20>one</text><text y=22>two</text><text x=90 y=60 font-size=7>small and outside</text></svg>";
+    let dir = Sandbox::new();
+    let (passed, said) = check_pages(&[dir.write("faulty.html", page)], "absent");
+    assert!(!passed);
+    let faults = [
+        "<img> element",
+        "a request for",
+        "scrolls sideways",
+        "overlaps",
+        "is clipped",
+        "is 7.0 px",
+        "dark theme",
+        "not shown",
+    ];
+    holds(&said, &faults);
+}
+
+#[test]
+#[ignore = "needs Chromium and BENCH_SHARED_DIR"]
+fn shared_published_files_look_sound_in_a_browser() {
+    let folder = PathBuf::from(std::env::var_os("BENCH_SHARED_DIR").expect("BENCH_SHARED_DIR")).join("formats");
+    let dir = Sandbox::new();
+    let names = ["tasks.json", "matrix.json", "context.json", "load.json", "single.json"];
+    names.iter().for_each(|name| drop(dir.write(name, std::fs::read(folder.join(name)).unwrap())));
+    check_in_browser(&dir, &names.join(" "), "imported, not measured by bench");
+    // The file's own `decode.median` and best ratio for its headline model, rounded down.
+    dir.bench("report tasks.json --format html").exits(0).prints(">1.50×</dd>").prints(">4.27×</dd>");
+}
