@@ -15,6 +15,7 @@ pub(crate) fn quantize(from: &Path, to: &Path, kind: &str) -> Result<()> {
     let ftype = LlamaFtype::from_name(kind).with_context(|| format!("llama.cpp has no type {kind}"))?;
     let params = QuantizeParams::new(ftype).with_max_buf_size(BUFFER_BYTES);
     let (from, to) = (text(from)?, text(to)?);
+    super::check_cpu()?;
     super::init();
     super::explained(|| llama_cpp_4::model_quantize(&from, &to, &params).ok())
         .with_context(|| format!("cannot convert it to {kind}"))

@@ -280,6 +280,7 @@ fn a_newer_commit_is_fetched_only_on_request() {
     let old = hub.pull("acme/m").unwrap();
     hub.script().commit = "f".repeat(40);
     hub.script().files.insert("m-Q4_K_M.gguf".into(), gguf(2));
+    assert!(hub.pull("acme/m:misspelt").is_err());
     assert_eq!(hub.pull("acme/m").unwrap(), old);
     let mut store = hub.store();
     store.hub.update = true;

@@ -79,7 +79,7 @@ impl<'a> Client<'a> {
         let advice = match (status.as_u16(), &self.hub.token) {
             (401 | 403, None) => "check the name; a private or gated model also needs HF_TOKEN",
             (401 | 403, Some(_)) => "check the name, that the token is valid, and that its account accepted any terms",
-            (404, _) => "check the name and the revision",
+            (404, _) => "check the name; if the repository has changed, try `bench pull --update`",
             _ => return anyhow!("{host} answered {status}: try again later"),
         };
         Refused(format!("{host} answered {status}: {advice}")).into()

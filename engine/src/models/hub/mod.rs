@@ -68,41 +68,37 @@ pub(super) struct Repo<'a> {
 }
 
 impl<'a> Repo<'a> {
-    /// Finds the files that `tag` means, asking the hub only if they are not all here yet.
+    /// Finds the files that `tag` means. The commit seen first is kept, unless it has no such files.
     pub fn open(hub: &'a Hub, cache: &'a Path, name: &'a RepoName, tag: Option<&str>) -> Result<(Self, Choice)> {
+        ensure!(!(hub.offline && hub.update), "HF_HUB_OFFLINE is set: unset it to look for a newer commit");
         let choose = |listing: Listing| -> Result<(Self, Choice)> {
             let choice = Choice::among(&listing.paths(), tag)?;
             Ok((Self { hub, name, cache, listing }, choice))
         };
-        let downloaded = |listing: Option<Listing>| choose(listing?).ok().filter(|(repo, choice)| repo.holds(choice));
         let root = hub.cache.join(folder_name(name));
+        let from_other_tools = || {
+            let snapshot = Listing::of_snapshot(&root, &name.revision).filter(|_| !hub.update)?;
+            choose(snapshot).ok().filter(|(repo, choice)| repo.holds(choice))
+        };
         // The whole listing is kept, so that what a name means does not depend on which files happen to be here.
         let saved_path = cache.join("listings").join(folder_name(name)).join(format!("{}.json", name.revision));
-        let saved = Listing::read(&saved_path);
-        if !hub.update
-            && let Some(found) = downloaded(saved.clone())
-        {
-            return Ok(found);
+        match Listing::read(&saved_path).filter(|_| !hub.update).map(choose) {
+            Some(Ok((repo, choice))) if !hub.offline || repo.holds(&choice) => return Ok((repo, choice)),
+            saved if hub.offline => return from_other_tools().map(Ok).or(saved).context(not_downloaded(hub))?,
+            _ => {}
         }
-        let from_other_tools = || downloaded(Listing::of_snapshot(&root, &name.revision).filter(|_| !hub.update));
-        if hub.offline {
-            ensure!(!hub.update, "HF_HUB_OFFLINE is set: unset it to look for a newer commit");
-            return from_other_tools().map_or_else(|| saved.context(not_downloaded(hub)).and_then(choose), Ok);
-        }
-        match Client::new(hub).and_then(|client| Listing::fetch(&client, name)) {
-            Ok(listing) => {
-                if listing.commit != name.revision {
-                    cache::write_whole(&root.join("refs").join(&name.revision), listing.commit.as_bytes())?;
-                }
-                cache::write_whole(&saved_path, &serde_json::to_vec(&listing)?)?;
-                choose(listing)
-            }
+        let (repo, choice) = match Client::new(hub).and_then(|client| Listing::fetch(&client, name)) {
+            Ok(listing) => choose(listing)?,
             Err(error) => {
-                let Some(found) = from_other_tools() else { return Err(error) };
-                progress::note(&format!("using the downloaded copy of {name}, because {error:#}"));
-                Ok(found)
+                let note = format!("using the downloaded copy of {name}, because {error:#}");
+                return from_other_tools().inspect(|_| progress::note(&note)).ok_or(error);
             }
+        };
+        if repo.listing.commit != name.revision {
+            cache::write_whole(&root.join("refs").join(&name.revision), repo.listing.commit.as_bytes())?;
         }
+        cache::write_whole(&saved_path, &serde_json::to_vec(&repo.listing)?)?;
+        Ok((repo, choice))
     }
 
     /// Where the fetched files appear, under their own names.

@@ -83,6 +83,8 @@ struct Settings {
 
 pub(super) struct Tokenizer {
     splitter: &'static str,
+    /// Recorded, though llama.cpp's BPE does not apply it. It changes no text that is already composed.
+    nfc: bool,
     tokens: Vec<(String, Kind)>,
     merges: Vec<String>,
     /// GGUF's name for a role, and the token that has it.
@@ -98,7 +100,6 @@ impl Tokenizer {
         let definition: Definition = read_json(folder, "tokenizer.json")?
             .with_context(|| format!("there is no tokenizer.json: {USE_A_GGUF}"))?;
         let mut settings: Settings = read_json(folder, "tokenizer_config.json")?.unwrap_or_default();
-        // llama.cpp skips NFC, which changes no text that is already composed.
         let normalizers = steps(&definition.normalizer, "normalizers");
         let splitter = splitter(&definition).filter(|_| normalizers.iter().all(|step| step["type"] == "NFC"));
         let (Some(splitter), Vocabulary::Ids(ids)) = (splitter, definition.model.vocab) else {
@@ -117,6 +118,7 @@ impl Tokenizer {
         let has_bos = roles.iter().any(|&(role, _)| role == "bos");
         Ok(Self {
             splitter,
+            nfc: !normalizers.is_empty(),
             merges: merges.collect(),
             add_bos: has_bos && settings.add_bos_token.unwrap_or(starts_with_token),
             templates: templates(folder, &settings)?,
@@ -128,6 +130,7 @@ impl Tokenizer {
     pub fn describe(&self, gguf: &mut Gguf) {
         gguf.set("tokenizer.ggml.model", "gpt2");
         gguf.set("tokenizer.ggml.pre", self.splitter);
+        gguf.set("tokenizer.ggml.normalizer.nfc", self.nfc);
         gguf.set("tokenizer.ggml.tokens", self.tokens.iter().map(|(text, _)| text.as_str()).collect::<Vec<_>>());
         gguf.set("tokenizer.ggml.token_type", self.tokens.iter().map(|&(_, kind)| kind as i32).collect::<Vec<_>>());
         gguf.set("tokenizer.ggml.merges", self.merges.iter().map(String::as_str).collect::<Vec<_>>());
