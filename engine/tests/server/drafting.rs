@@ -9,6 +9,9 @@ use crate::tiny::Tiny;
 /// Something for lookup to copy from.
 const TOPIC: &str = "abcdefghijklmnopqrstuvwxyzabcdefghijklmnopqrstuvwxyz";
 
+/// The length of fixed drafts.
+const DRAFT: usize = 3;
+
 /// One module of tests for each pairing of a model and a drafter, so that a failure names its pair.
 macro_rules! pairings {
     ($($name:ident: $model:ident, $draft:expr, $reported:literal;)*) => {$(
@@ -71,16 +74,47 @@ impl Pairing {
         Served::start(self.model, &[&["--draft", &self.draft], flags].concat())
     }
 
-    /// Drafts of three tokens at every step, whatever this machine's timings say.
+    /// A whole draft at every step, whatever this machine's timings say.
     fn start_fixed(&self, flags: &[&str]) -> Served {
-        self.start(&[&["--draft-fixed", "--draft-max", "3"], flags].concat())
+        self.start(&[&["--draft-fixed", "--draft-max", &DRAFT.to_string()], flags].concat())
+    }
+
+    /// A drafter that is given the wrong hidden states or positions leaves the text alone, and only gets fewer right.
+    #[track_caller]
+    fn assert_drafts_held(&self, reply: &Reply) {
+        assert_eq!(reply.tokens, 1 + reply.steps + reply.accepted, "{reply:?}");
+        let least = self.ideal_accepted(reply.text.as_bytes()).map_or(reply.tokens / 4, |ideal| ideal - DRAFT);
+        assert!((least..reply.drafted).contains(&reply.accepted), "wanted {least} accepted: {reply:?}");
+    }
+
+    /// How many drafted letters of `text` hold if the tiny drafter works as built. Its first draft is counted as
+    /// right, since that one starts from the prompt.
+    fn ideal_accepted(&self, text: &[u8]) -> Option<usize> {
+        // Where the drafter starts counting from, for the letter `ahead` of the `last` one.
+        let source: fn(usize, usize) -> Option<usize> = match self.reported {
+            "model" => |last, _| Some(last),
+            "mtp" | "eagle3" => |last, _| last.checked_sub(1),
+            "dflash" => |last, ahead| (last + ahead).checked_sub(DRAFT),
+            _ => return None,
+        };
+        let (mut last, mut accepted) = (0, 0);
+        while last + 1 < text.len() {
+            let holds = |&ahead: &usize| {
+                let count_on = |from: usize| (from..last + ahead).fold(text[from], |letter, _| successor(letter));
+                last + ahead + 1 < text.len()
+                    && source(last, ahead).is_none_or(|from| count_on(from) == text[last + ahead])
+            };
+            let held = (1..=DRAFT).take_while(holds).count();
+            (last, accepted) = (last + 1 + held, accepted + held);
+        }
+        Some(accepted)
     }
 
     fn check_greedy(&self) {
         let (server, case) = (self.start_fixed(&[]), Oracle::new(self.model).case(TOPIC, 100));
         assert_eq!(server.json("/props")["draft"], self.reported);
         let reply = server.answers(&case);
-        assert_drafts_paid(&reply);
+        self.assert_drafts_held(&reply);
         assert_eq!(
             (server.metric("draft_tokens_total"), server.metric("draft_accepted_tokens_total")),
             (reply.drafted, reply.accepted)
@@ -108,12 +142,13 @@ impl Pairing {
     fn check_cached(&self) {
         let (server, mut oracle) = (self.start_fixed(&[]), Oracle::new(self.model));
         let first = oracle.case(TOPIC, 80);
-        let cold = server.answers(&first);
+        server.answers(&first);
         let again = server.answers(&first);
-        assert!(again.cached > 0 && 10 * again.accepted >= 8 * cold.accepted, "{cold:?} {again:?}");
+        assert!(again.cached > 0, "{again:?}");
+        self.assert_drafts_held(&again);
         let next = server.answers(&oracle.follow_up(&first, 80));
         assert!(next.cached >= first.prompt_tokens, "{next:?}");
-        assert_drafts_paid(&next);
+        self.assert_drafts_held(&next);
     }
 
     /// Accepting a draft too readily makes the expected letter too common; a bad replacement for a rejected one
@@ -144,13 +179,6 @@ impl Pairing {
         assert_eq!((&*reply.finish, reply.prompt_tokens + reply.tokens), ("length", 256));
         assert_eq!(reply.text, case.answer[..reply.tokens]);
     }
-}
-
-/// A drafter that is given the wrong hidden states or positions gets about one letter in 26.
-#[track_caller]
-fn assert_drafts_paid(reply: &Reply) {
-    assert_eq!(reply.tokens, 1 + reply.steps + reply.accepted, "{reply:?}");
-    assert!(reply.accepted < reply.drafted && 4 * reply.accepted > reply.tokens, "{reply:?}");
 }
 
 /// How far the sum of a score over sampled tokens is from what their odds predict.
