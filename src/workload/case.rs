@@ -69,7 +69,8 @@ pub struct Case {
 pub(super) struct Sweep {
     pub filler: Filler,
     pub measure: Measure,
-    /// The longest of the workload's lengths.
+    /// The least and the greatest of the lengths that are padded to.
+    pub shortest: u64,
     pub longest: u64,
 }
 

@@ -52,11 +52,13 @@ pub(super) fn text_tokens(text: &str) -> u64 {
         Class::Digit => run.len(),
         // A lone space joins the next word.
         Class::Space if run == b" " => 0,
-        Class::Space => 1 + usize::from(run.starts_with(b"\n\n")),
+        Class::Space => 1 + usize::from(run.starts_with(b"\n\n")) + usize::from(run.ends_with(b"\t")),
         Class::Punctuation => run.len().div_ceil(2),
         Class::NotAscii => (2 * run.len()).div_ceil(3),
     };
     let bytes = text.as_bytes();
     let spaces_before_digits = bytes.windows(2).filter(|pair| pair[0] == b' ' && pair[1].is_ascii_digit()).count();
-    (bytes.chunk_by(same_piece).map(tokens).sum::<usize>() + spaces_before_digits) as u64
+    let pieces = bytes.chunk_by(same_piece).map(tokens).sum::<usize>() + spaces_before_digits;
+    // Rare words and names split further than their length suggests.
+    (pieces + pieces / 16) as u64
 }

@@ -51,10 +51,11 @@ pub(super) fn workload(source: &Source, overrides: &Overrides) -> Result<Workloa
 fn sweep(source: &Source, overrides: &Overrides, grid: &Grid, tasks: &[Arc<Task>]) -> Result<Sweep> {
     let measure = source.file.measure;
     let longest = grid.contexts.iter().copied().max().unwrap_or(0);
+    let shortest = grid.contexts.iter().copied().filter(|&context| context > 0).min().unwrap_or(0);
     let corpus = match (&overrides.corpus, &source.file.corpus) {
         (Some(path), _) => folder::read_text(path)?,
         (None, Some(name)) => source.folder.text(name)?,
-        (None, None) => return Ok(Sweep { filler: Filler::Generated, measure, longest }),
+        (None, None) => return Ok(Sweep { filler: Filler::Generated, measure, shortest, longest }),
     };
     // The estimate errs high, so a corpus that falls short by it is short. Sizing makes the exact check.
     let held = estimate::text_tokens(&corpus);
@@ -66,7 +67,7 @@ fn sweep(source: &Source, overrides: &Overrides, grid: &Grid, tasks: &[Arc<Task>
          flatter a drafter; give a longer text or a shorter context",
         format_length(longest)
     );
-    Ok(Sweep { filler: Filler::Corpus(corpus), measure, longest })
+    Ok(Sweep { filler: Filler::Corpus(corpus), measure, shortest, longest })
 }
 
 /// The dimensions of a workload, after the overrides. Neither list is empty.

@@ -14,6 +14,8 @@ mod read;
 pub mod sizing;
 mod spec;
 mod task;
+#[cfg(test)]
+mod tests;
 
 use std::path::{Path, PathBuf};
 

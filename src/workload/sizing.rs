@@ -10,7 +10,7 @@ use super::spec::Measure;
 use crate::hash;
 
 /// A first guess, on the low side so that no early prompt is longer than the case.
-const BYTES_PER_TOKEN: f64 = 2.75;
+const FIRST_BYTES_PER_TOKEN: f64 = 2.75;
 /// No tokenizer does better on real text. A count that implies more is not a count of this prompt.
 const MAX_BYTES_PER_TOKEN: f64 = 16.0;
 const MAX_COUNTS: usize = 10;
@@ -18,6 +18,12 @@ const MAX_COUNTS: usize = 10;
 const AIM: f64 = 0.002;
 const TOLERANCE: f64 = 0.01;
 const MAX_SAMPLES: usize = 8;
+/// Decides how much of the padding the samples are spread over.
+const TYPICAL_BYTES_PER_TOKEN: f64 = 4.0;
+/// A prompt shorter than this many tokens may end anywhere in the first prose or code, which differ in density. So the
+/// padding's start is then counted up to each of these bytes.
+const FINE_BELOW: u64 = 2048;
+const FINE_CUTS: [usize; 9] = [250, 500, 625, 750, 1000, 1500, 2000, 2500, PERIOD_BYTES];
 
 /// The bytes of padding that bring `case` within 1% of its length. `count` gives the tokens of a whole prompt.
 pub async fn by_counting(
@@ -34,12 +40,14 @@ pub async fn by_counting(
     let target = target(case, unpadded)?;
     let capacity = case.sweep.filler.capacity();
     let miss = |tokens: u64| tokens.abs_diff(target) as f64;
-    let (mut bytes, mut tokens, mut bytes_per_token) = (0, unpadded, BYTES_PER_TOKEN);
+    let allowed = (TOLERANCE * target as f64).max(1.0);
+    let close_enough = (AIM * target as f64).max(2.0).min(allowed);
+    let (mut bytes, mut tokens, mut bytes_per_token) = (0, unpadded, FIRST_BYTES_PER_TOKEN);
     let mut best = (bytes, tokens);
     for _ in 0..MAX_COUNTS {
         let step = (target as f64 - tokens as f64) * bytes_per_token;
         let next = ((bytes as f64 + step).round() as usize).min(capacity);
-        if miss(tokens) <= AIM * target as f64 || next == bytes {
+        if miss(tokens) <= close_enough || next == bytes {
             break;
         }
         let counted = count(&case.prompt(marker, Padding { seed, bytes: next })).await?;
@@ -55,7 +63,7 @@ pub async fn by_counting(
         }
     }
     match best {
-        (bytes, tokens) if miss(tokens) <= (TOLERANCE * target as f64).max(1.0) => Ok(bytes),
+        (bytes, tokens) if miss(tokens) <= allowed => Ok(bytes),
         (bytes, _) if bytes == capacity => Err(corpus_too_short(case)),
         (_, tokens) => bail!("no padding brings {} to {target} tokens; the nearest count was {tokens}", case.info.id),
     }
@@ -67,26 +75,26 @@ pub struct Calibration {
     /// The task with no padding, and with one byte of it, which brings the padding's frame.
     unpadded: u64,
     framed: u64,
-    /// The start of the padding, which is all that a short case gets.
-    head: Sample,
-    /// All the samples together.
-    pooled: Sample,
+    /// The start of the padding, stretch by stretch.
+    head: Vec<Stretch>,
+    /// Samples from all over the padding, together. Their density holds for whatever follows the head.
+    pooled: Stretch,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
-struct Sample {
+struct Stretch {
     bytes: usize,
     tokens: u64,
 }
 
-impl Sample {
+impl Stretch {
     fn bytes_for(self, tokens: u64) -> usize {
         (tokens as f64 * self.bytes as f64 / self.tokens.max(1) as f64).round() as usize
     }
 }
 
 impl Calibration {
-    /// Sends the unpadded task twice, and up to nine probes of about 1,000 tokens, each under a marker of its own.
+    /// Sends the unpadded task twice, and then probes of at most about 1,000 tokens, each under a marker of its own.
     /// `probe` gives the server's count of a prompt. The result serves every case of the same task.
     pub async fn measure(case: &Case, seed: u64, mut probe: impl AsyncFnMut(&Prompt) -> Result<u64>) -> Result<Self> {
         let case = case.sizing_case();
@@ -99,23 +107,31 @@ impl Calibration {
         let framed = probe(&case.prompt(&marker(), Padding { seed, bytes: 1 })).await?;
         let empty = probe(&bare_prompt(&marker(), "")).await?;
 
-        // Samples are spread over all the text that the longest case will use, and none is longer than that case.
-        let bytes = (case.sweep.longest as f64 * BYTES_PER_TOKEN) as usize;
+        let bytes = (case.sweep.longest as f64 * TYPICAL_BYTES_PER_TOKEN) as usize;
         let text = case.sweep.filler.text(Padding { seed, bytes });
-        let periods = text.len().div_ceil(PERIOD_BYTES);
-        let count = periods.min(MAX_SAMPLES);
-        let mut samples = Vec::new();
-        for start in (0..count).map(|index| index * periods / count * PERIOD_BYTES) {
-            let sample = &text[text.floor_char_boundary(start)..text.floor_char_boundary(start + PERIOD_BYTES)];
+        let mut count = async |start: usize, end: usize| {
+            let sample = &text[text.floor_char_boundary(start)..text.floor_char_boundary(end)];
             let tokens = probe(&bare_prompt(&marker(), sample)).await?.saturating_sub(empty);
-            check_growth(sample.len(), tokens)?;
-            samples.push(Sample { bytes: sample.len(), tokens });
-        }
-        let pooled = Sample {
-            bytes: samples.iter().map(|sample| sample.bytes).sum(),
-            tokens: samples.iter().map(|sample| sample.tokens).sum(),
+            check_growth(sample.len(), tokens).map(|()| Stretch { bytes: sample.len(), tokens })
         };
-        Ok(Self { unpadded, framed, head: samples.first().copied().unwrap_or_default(), pooled })
+
+        let cuts = if case.sweep.shortest < FINE_BELOW { &FINE_CUTS[..] } else { &[PERIOD_BYTES] };
+        let (mut head, mut pooled) = (Vec::new(), Stretch::default());
+        for &end in cuts {
+            if pooled.bytes < text.len() {
+                let start = count(0, end).await?;
+                let tokens = start.tokens.saturating_sub(pooled.tokens);
+                head.push(Stretch { bytes: start.bytes - pooled.bytes, tokens });
+                pooled = start;
+            }
+        }
+        let periods = text.len() / PERIOD_BYTES;
+        let samples = periods.min(MAX_SAMPLES);
+        for start in (1..samples).map(|index| index * periods / samples * PERIOD_BYTES) {
+            let sample = count(start, start + PERIOD_BYTES).await?;
+            pooled = Stretch { bytes: pooled.bytes + sample.bytes, tokens: pooled.tokens + sample.tokens };
+        }
+        Ok(Self { unpadded, framed, head, pooled })
     }
 
     /// The bytes of padding that bring `case` within 3% of its length.
@@ -124,16 +140,21 @@ impl Calibration {
         if !case.needs_sizing() {
             return Ok(0);
         }
-        let wanted = target(case, self.unpadded)?.saturating_sub(self.framed);
-        let in_head = wanted.min(self.head.tokens);
-        let bytes = self.head.bytes_for(in_head) + self.pooled.bytes_for(wanted - in_head);
+        let mut wanted = target(case, self.unpadded)?.saturating_sub(self.framed);
+        let mut bytes = 0;
+        for stretch in &self.head {
+            let taken = wanted.min(stretch.tokens);
+            bytes += stretch.bytes_for(taken);
+            wanted -= taken;
+        }
+        bytes += self.pooled.bytes_for(wanted);
         if bytes > case.sweep.filler.capacity() { Err(corpus_too_short(case)) } else { Ok(bytes) }
     }
 }
 
-/// Digits alone, so that the markers of all probes cost about the same.
+/// Twelve digits like a measured request's, so that it costs about as many tokens.
 fn probe_marker(seed: u64, index: u32) -> String {
-    hash::of_json(&("probe", seed, index)).bytes().take(8).map(|byte| char::from(b'0' + byte % 10)).collect()
+    hash::of_json(&("probe", seed, index)).bytes().take(12).map(|byte| char::from(b'0' + byte % 10)).collect()
 }
 
 fn bare_prompt(marker: &str, text: &str) -> Prompt {

@@ -1,0 +1,35 @@
+//! Workloads as the runner meets them: through `load`.
+
+mod builtin;
+mod files;
+mod lengths;
+
+use super::*;
+
+/// Loads `content` as a user's file called `name`.
+fn load_text(name: &str, content: impl AsRef<[u8]>, overrides: &Overrides) -> Result<Workload> {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join(name);
+    std::fs::write(&path, content).unwrap();
+    load(path.to_str().unwrap(), overrides)
+}
+
+fn builtin(name: &str) -> Workload {
+    load(name, &Overrides::default()).unwrap()
+}
+
+fn at(contexts: &[u64]) -> Overrides {
+    Overrides { contexts: contexts.to_vec(), ..Overrides::default() }
+}
+
+fn ids(workload: &Workload) -> Vec<&str> {
+    workload.cases.iter().map(|case| case.info.id.as_str()).collect()
+}
+
+fn case<'a>(workload: &'a Workload, id: &str) -> &'a Case {
+    workload.cases.iter().find(|case| case.info.id == id).unwrap()
+}
+
+fn unpadded(case: &Case) -> Prompt {
+    case.prompt("123", Padding::default())
+}
