@@ -162,7 +162,7 @@ mod tests {
 
     #[test]
     fn the_longest_padding_does_not_repeat() {
-        let text = generate(Padding { seed: 1, bytes: 900_000 });
+        let text = generate(Padding { seed: 1, bytes: 1_000_000 });
         let words: Vec<&str> = text.split_whitespace().collect();
         let repeats = |n| {
             let mut seen = HashSet::new();

@@ -23,7 +23,7 @@ const TYPICAL_BYTES_PER_TOKEN: f64 = 4.0;
 /// A prompt shorter than this many tokens may end anywhere in the first prose or code, which differ in density. So the
 /// padding's start is then counted up to each of these bytes.
 const FINE_BELOW: u64 = 2048;
-const FINE_CUTS: [usize; 9] = [250, 500, 625, 750, 1000, 1500, 2000, 2500, PERIOD_BYTES];
+const FINE_CUTS: [usize; 13] = [250, 500, 625, 750, 1000, 1500, 2000, 2500, 3000, 3500, 4000, 4500, 2 * PERIOD_BYTES];
 
 /// The bytes of padding that bring `case` within 1% of its length. `count` gives the tokens of a whole prompt.
 pub async fn by_counting(
@@ -94,7 +94,7 @@ impl Stretch {
 }
 
 impl Calibration {
-    /// Sends the unpadded task twice, and then probes of at most about 1,000 tokens, each under a marker of its own.
+    /// Sends the unpadded task twice, and then probes of at most about 1,500 tokens, each under a marker of its own.
     /// `probe` gives the server's count of a prompt. The result serves every case of the same task.
     pub async fn measure(case: &Case, seed: u64, mut probe: impl AsyncFnMut(&Prompt) -> Result<u64>) -> Result<Self> {
         let case = case.sizing_case();
@@ -105,10 +105,11 @@ impl Calibration {
         };
         let unpadded = probe(&case.prompt(&marker(), Padding { seed, bytes: 0 })).await?;
         let framed = probe(&case.prompt(&marker(), Padding { seed, bytes: 1 })).await?;
-        let empty = probe(&bare_prompt(&marker(), "")).await?;
 
         let bytes = (case.sweep.longest as f64 * TYPICAL_BYTES_PER_TOKEN) as usize;
         let text = case.sweep.filler.text(Padding { seed, bytes });
+        // With the same first byte as `framed`, so that what lies between the two is padding alone.
+        let empty = probe(&bare_prompt(&marker(), &text[..text.floor_char_boundary(1)])).await?;
         let mut count = async |start: usize, end: usize| {
             let sample = &text[text.floor_char_boundary(start)..text.floor_char_boundary(end)];
             let tokens = probe(&bare_prompt(&marker(), sample)).await?.saturating_sub(empty);

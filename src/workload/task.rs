@@ -1,6 +1,6 @@
 //! From a written case to a checked task.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -90,7 +90,7 @@ struct Builder<'a> {
     image_bytes: usize,
     tasks: Vec<Arc<Task>>,
     by_id: HashMap<String, usize>,
-    conversations: std::collections::HashSet<String>,
+    conversations: HashSet<String>,
     builtins: HashMap<String, Vec<Arc<Task>>>,
 }
 
@@ -183,7 +183,7 @@ impl<'a> Builder<'a> {
         ensure!(spec.system.is_none() || spec.from.is_none(), "`system` cannot follow the messages of `from`");
         let said = |role, text: &String| json!({"role": role, "content": self.fill(text).trim_end_matches('\n')});
         prompt.messages.extend(spec.system.iter().map(|text| said("system", text)));
-        prompt.messages.extend(self.list(spec.messages.as_ref(), "messages")?);
+        prompt.messages.extend(self.list(spec.messages.as_ref(), "messages")?.into_iter().map(role_first));
         prompt.messages.extend(spec.prompt.iter().map(|text| said("user", text)));
         ensure!(prompt.messages.len() > usize::from(spec.system.is_some()), "the case has no `prompt` or `messages`");
         for (index, message) in prompt.messages.iter().enumerate() {
@@ -276,6 +276,14 @@ impl<'a> Builder<'a> {
             other => other.clone(),
         }
     }
+}
+
+/// The order of a message's keys means nothing, so it must not change the workload's hash.
+fn role_first(message: Value) -> Value {
+    let Value::Object(fields) = message else { return message };
+    let mut fields: Vec<_> = fields.into_iter().collect();
+    fields.sort_by_key(|(key, _)| (key != "role", key.clone()));
+    fields.into_iter().collect()
 }
 
 fn check_message(message: &Value) -> Result<()> {

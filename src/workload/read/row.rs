@@ -125,8 +125,11 @@ fn tidy(key: &str, value: Value) -> Result<Value> {
     })
 }
 
-/// `1024`, `1,024` and `1024.0`. Not `1.000`, which is 1 or 1,000 depending on the country.
+/// `1024`, `1,024`, `1024.0` and `1.024E+03`. Not `1.000`, which is 1 or 1,000 depending on the country.
 fn whole_number(written: &str) -> Option<u32> {
+    if written.contains(['e', 'E']) {
+        return written.replace(',', ".").parse::<f64>().ok()?.to_string().parse().ok();
+    }
     let written = match written.rsplit_once(['.', ',']) {
         Some((_, "000")) if written.contains('.') => return None,
         Some((whole, "0" | "00")) => whole,
@@ -154,10 +157,10 @@ mod tests {
 
     #[test]
     fn a_whole_number_is_read_unless_it_is_ambiguous() {
-        for written in ["1024", "1,024", "1.024", "1 024", "1024.0", "1024,00", "1,024.00"] {
+        for written in ["1024", "1,024", "1.024", "1 024", "1024.0", "1024,00", "1,024.00", "1.024E+03"] {
             assert_eq!(whole_number(written), Some(1024), "{written}");
         }
-        for written in ["1.000", "64.5", "0.256", "1024.256", "-1", "", "many", "99999999999"] {
+        for written in ["1.000", "64.5", "0.256", "1024.256", "-1", "", "many", "1e-1", "99999999999"] {
             assert_eq!(whole_number(written), None, "{written}");
         }
     }
