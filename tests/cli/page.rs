@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use bench::plan::{Arm, Plan};
-use bench::store::{ArmIdentity, Batch, FORMAT, Manifest, Outcome, Read, Record, Reply, Usage, WorkloadIdentity};
+use bench::store::{
+    ArmIdentity, Batch, DraftCounts, FORMAT, Manifest, Outcome, Read, Record, Reply, Usage, WorkloadIdentity,
+};
 use bench::workload::CaseInfo;
 use serde_json::{Value, json};
 
@@ -61,7 +63,10 @@ impl Fixture {
         let (prompt_tokens, completion_tokens) = (Some(prompt_tokens), Some(reads.len() as u64));
         let usage = Usage { prompt_tokens, completion_tokens, ..Default::default() };
         let outcome = Outcome::Complete { finish_reason: "length".to_owned() };
-        let reply = Reply { outcome, reads, finish_ns: Some(end_ns), end_ns, usage, ..Default::default() };
+        let mut reply = Reply { outcome, reads, finish_ns: Some(end_ns), end_ns, usage, ..Default::default() };
+        if side == 1 && self.draft.is_some() {
+            reply.server.draft = DraftCounts { drafted: Some(30), accepted: Some(20), steps: None };
+        }
         let mut record = Record {
             workload: case.info.workload.clone(),
             case: case.info.id.clone(),
@@ -229,7 +234,7 @@ fn hostile_run() -> Sandbox {
         case.info = CaseInfo { workload, id, context: Some(context), concurrency, requests: concurrency, ..case.info };
         cases.push(case);
     }
-    Fixture { names: ["<b>base\u{7}", HOSTILE], ..Fixture::of(cases) }.saved()
+    Fixture { names: ["<b>base\u{7}", HOSTILE], draft: Some(HOSTILE.to_owned()), ..Fixture::of(cases) }.saved()
 }
 
 fn files_in(dir: &Path) -> Vec<PathBuf> {
@@ -243,7 +248,17 @@ fn hostile_text_stays_text_in_the_page_the_badge_and_every_chart() {
     let dir = hostile_run();
     dir.bench("report run --format svg -o charts/").exits(0);
     let charts = files_in(&dir.path("charts"));
-    for name in ["ratio", "overview", "decode", "context-ttft", "load", "matrix-decode", "timeline"] {
+    for name in [
+        "ratio",
+        "overview",
+        "decode",
+        "acceptance",
+        "context-acceptance",
+        "context-ttft",
+        "load",
+        "matrix-decode",
+        "timeline",
+    ] {
         assert!(charts.contains(&dir.path("charts").join(format!("{name}.svg"))), "no {name} in {charts:?}");
     }
     let charts = charts.iter().map(|file| std::fs::read_to_string(file).unwrap());
@@ -261,6 +276,19 @@ fn a_run_gives_the_same_bytes_wherever_it_lies() {
     let before = formats.map(|format| report(&dir, format));
     std::fs::rename(dir.path("run"), dir.path("moved")).unwrap();
     assert!(before == formats.map(|format| dir.bench(&format!("report moved --format {format}")).exits(0).stdout));
+}
+
+#[test]
+fn runs_are_drawn_together_only_on_the_same_work() {
+    let dir = Fixture::of([case("only", 2.0)]).saved();
+    let manifest = dir.read("run/manifest.json");
+    dir.write("other/records.jsonl", dir.read("run/records.jsonl"));
+    for (manifest, together) in [(manifest.replace(r#""sha256":"""#, r#""sha256":"edited""#), false), (manifest, true)]
+    {
+        dir.write("other/manifest.json", manifest);
+        let page = dir.bench("report run other --format html").exits(0).prints("2 benchmark results").stdout;
+        assert_eq!(page.contains("ours (run 2)"), together);
+    }
 }
 
 #[test]

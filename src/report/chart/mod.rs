@@ -170,7 +170,7 @@ impl Chart {
         self.plot.draw(&mut canvas);
         let height = canvas.bottom.ceil();
         html! {
-            svg class={ "chart " (class) } viewBox={ "0 0 " (width) " " (height) } role="img"
+            svg class={ "bench-chart " (class) } viewBox={ "0 0 " (width) " " (height) } role="img"
                 aria-label={ (self.title) ". " (self.subtitle) " The figures follow as a table." } { (canvas.finish()) }
         }
     }
@@ -188,7 +188,7 @@ impl Chart {
         notes.chain(self.credit.iter().cloned()).for_each(|note| canvas.paragraph(Pen::SMALL, &note));
         let height = (canvas.bottom + 2.0 * MARGIN).ceil();
         markup::finish(html! {
-            svg.chart xmlns="http://www.w3.org/2000/svg" width=(WIDE) height=(height)
+            svg."bench-chart" xmlns="http://www.w3.org/2000/svg" width=(WIDE) height=(height)
                 viewBox={ "0 0 " (WIDE) " " (height) } role="img" {
                 title { (self.title) }
                 desc { (self.subtitle) }

@@ -1,7 +1,5 @@
 //! A candidate against its baseline: case by case, and all comparisons at a glance.
 
-use std::collections::BTreeMap;
-
 use super::Chart;
 use super::notes::{Notes, failures, flag_names};
 use super::plot::dots::{self, Dots, Key, Mark};
@@ -9,7 +7,7 @@ use super::plot::{Axis, Plot, Shape, Spacing, Tone};
 use crate::analysis::{Comparison, Flag, Metric, Row, ratios_over};
 use crate::report::claims::{self, Claim, Figures, ratio_text};
 use crate::report::number;
-use crate::report::view::{Table, View, distinct, join};
+use crate::report::view::{Table, View, group_by, join};
 
 const CHARTS: usize = 8;
 const ROWS: usize = 40;
@@ -50,45 +48,13 @@ fn of_comparison(view: &View, comparison: &Comparison) -> Option<Chart> {
     let claims: Vec<Claim> =
         claims::metrics(comparison).into_iter().take(2).map(|metric| Claim::new(view, comparison, metric)).collect();
     let main = claims.first().filter(|claim| comparison.rows.iter().any(|row| row.ratio(claim.metric).is_some()))?;
-    let left_out: Vec<BTreeMap<&str, &str>> =
-        claims.iter().map(|claim| claim.left_out.iter().map(|one| (one.case.as_str(), one.reason)).collect()).collect();
     let mut notes = Notes::default();
-    // A flag on every row says nothing about any one of them.
-    let common = |flag: &Flag| comparison.rows.len() > 1 && comparison.rows.iter().all(|row| row.flags.contains(flag));
-    let common: Vec<Flag> = comparison.rows[0].flags.iter().copied().filter(common).collect();
-
-    let mut rows = Vec::new();
-    for row in shown_rows(view, comparison, main.metric, &mut notes) {
-        let cells =
-            [&comparison.baseline, &comparison.candidate].map(|arm| view.cell(&comparison.workload, &row.case, arm));
-        let mut remarks = failures(cells.into_iter().flatten());
-        let reasons = distinct(left_out.iter().filter_map(|cases| cases.get(row.case.as_str())));
-        remarks.extend(reasons.into_iter().map(|reason| {
-            let affected =
-                claims.iter().zip(&left_out).filter(|(_, cases)| cases.get(row.case.as_str()) == Some(reason));
-            let metrics = join(affected.map(|(claim, _)| claim.metric.definition().title), " or ");
-            format!("Not counted in the median and geomean of {metrics}: {reason}.")
-        }));
-        let flags = row.flags.iter().filter(|&flag| *flag != Flag::Derived && !common.contains(flag));
-        let mut marks: Vec<Mark> = claims.iter().map(|claim| plain(row.ratio(claim.metric))).collect();
-        let own = ratios_over(&view.summary, comparison, main.metric, |other| other.case == row.case);
-        marks[0].interval = own.low.zip(own.high).map(Into::into);
-        rows.push(dots::Row {
-            label: notes.label(view.row_title(comparison, &row.case), flags, &remarks),
-            marks,
-            summary: false,
-            faint: left_out[0].contains_key(row.case.as_str()),
-        });
-    }
+    let mut rows = case_rows(view, comparison, &claims, &mut notes);
     let total = |name: &str, mark: fn(&Figures) -> Mark| {
         let marks = claims.iter().map(|claim| claim.measured.as_ref().map_or(plain(None), mark)).collect();
         dots::Row { label: name.into(), marks, summary: true, faint: false }
     };
     rows.extend([total("Median", |figures| plain(Some(figures.median_x))), total("Geomean", summed_up)]);
-    common
-        .iter()
-        .filter(|&&flag| flag != Flag::Derived)
-        .for_each(|flag| notes.say(format!("In every case: {}", flag.explain())));
     notes.say(legend(&rows));
 
     let key = |(index, claim): (usize, &Claim)| Key {
@@ -106,6 +72,41 @@ fn of_comparison(view: &View, comparison: &Comparison) -> Option<Chart> {
         main.candidate
     );
     Some(Chart::new("ratio", [title, subtitle], plot, notes, table(view, comparison, &claims)))
+}
+
+/// A row for each case, with a mark for each claim's metric and an interval for the first.
+fn case_rows(view: &View, comparison: &Comparison, claims: &[Claim], notes: &mut Notes) -> Vec<dots::Row> {
+    let main = &claims[0];
+    // A flag on every row says nothing about any one of them.
+    let is_common =
+        |flag: &Flag| comparison.rows.len() > 1 && comparison.rows.iter().all(|row| row.flags.contains(flag));
+    let (common, marked): (Vec<Flag>, Vec<Flag>) =
+        Flag::ALL.into_iter().filter(|&flag| flag != Flag::Derived).partition(is_common);
+    common.iter().for_each(|flag| notes.say(format!("In every case: {}", flag.explain())));
+
+    let mut rows = Vec::new();
+    for row in shown_rows(view, comparison, main.metric, notes) {
+        let cells =
+            [&comparison.baseline, &comparison.candidate].map(|arm| view.cell(&comparison.workload, &row.case, arm));
+        let mut remarks = failures(cells.into_iter().flatten());
+        if cells.map(|cell| cell?.correct) == [Some(true), Some(false)] {
+            remarks.push(format!("{} answered wrongly where {} was right.", main.candidate, main.baseline));
+        }
+        let reason = |claim: &Claim| claim.left_out.iter().find(|one| one.case == row.case).map(|one| one.reason);
+        let omissions = claims.iter().filter_map(|claim| Some((reason(claim)?, claim.metric.definition().title)));
+        for (reason, omissions) in group_by(omissions, |omission| omission.0) {
+            let metrics = join(omissions.into_iter().map(|omission| omission.1), " or ");
+            remarks.push(format!("Not counted in the median and geomean of {metrics}: {reason}."));
+        }
+        let flags = row.flags.iter().filter(|flag| marked.contains(flag));
+        let label = notes.label(view.row_title(comparison, &row.case), flags, &remarks);
+
+        let mut marks: Vec<Mark> = claims.iter().map(|claim| plain(row.ratio(claim.metric))).collect();
+        let own = ratios_over(&view.summary, comparison, main.metric, |other| other.case == row.case);
+        marks[0].interval = own.low.zip(own.high).map(Into::into);
+        rows.push(dots::Row { label, marks, summary: false, faint: reason(main).is_some() });
+    }
+    rows
 }
 
 fn legend(rows: &[dots::Row]) -> &'static str {

@@ -27,6 +27,14 @@ fn command<S: AsRef<str>>(words: impl IntoIterator<Item = S>) -> String {
     text::shorten(&join(words.into_iter().map(quoted), " "), 4000)
 }
 
+/// bench never overwrites a run, so the command could not be repeated with its `--out`.
+fn without_output(words: &[String]) -> impl Iterator<Item = &String> {
+    let previous = [""].into_iter().chain(words.iter().map(String::as_str));
+    let is_kept =
+        |(previous, word): &(&str, &String)| ![*previous, word].contains(&"--out") && !word.starts_with("--out=");
+    previous.zip(words).filter(is_kept).map(|(_, word)| word)
+}
+
 fn method(view: &View, run: &Run) -> Markup {
     let summary = &view.summary;
     let plan = &run.manifest.plan;
@@ -110,11 +118,11 @@ fn provenance(view: &View, run: &Run) -> Markup {
         summary.run.workloads.iter().map(|workload| (format!("Workload {}", workload.name), workload.sha256.clone())),
     );
     hashes.extend(summary.sources.iter().map(|source| (source.path.clone(), source.sha256.clone())));
-    let recorded = run.parts.iter().map(|part| command(&part.manifest.command));
+    let recorded = run.parts.iter().map(|part| command(without_output(&part.manifest.command)));
     html! {
         section {
             h2 { "Repeat and verify" }
-            p { "The command that made this run:" }
+            p { "The command that made this run, less its output directory:" }
             pre { span { (join(recorded, "\n")) } }
             p { "Given the run's directory, check its hashes and derive every figure again; then check this page against it:" }
             pre { "bench verify RUN\nbench verify report.html RUN" }

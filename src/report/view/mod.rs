@@ -22,7 +22,9 @@ pub struct View<'a> {
     pub origin: Origin<'a>,
     pub summary: Summary,
     pub extras: Extras,
-    places: HashMap<[String; 3], usize>,
+    cell_places: HashMap<[String; 3], usize>,
+    arm_places: HashMap<String, usize>,
+    several_models: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -87,8 +89,10 @@ impl<'a> View<'a> {
 
     fn new(title: &str, origin: Origin<'a>, summary: Summary, extras: Extras) -> Self {
         let key = |cell: &Cell| [cell.workload.clone(), cell.case.clone(), cell.arm.clone()];
-        let places = summary.cells.iter().enumerate().map(|(index, cell)| (key(cell), index)).collect();
-        Self { title: short(title), origin, summary, extras, places }
+        let cell_places = summary.cells.iter().enumerate().map(|(index, cell)| (key(cell), index)).collect();
+        let arm_places = summary.arms.iter().enumerate().map(|(index, arm)| (arm.name.clone(), index)).collect();
+        let several_models = summary.arms.iter().any(|arm| arm.label != summary.arms[0].label);
+        Self { title: short(title), origin, summary, extras, cell_places, arm_places, several_models }
     }
 
     /// The arms of all runs on the first run's kind of machine, on the workloads that more than one of them ran.
@@ -123,11 +127,11 @@ impl<'a> View<'a> {
     }
 
     pub fn cell(&self, workload: &str, case: &str, arm: &str) -> Option<&Cell> {
-        self.places.get(&[workload, case, arm].map(str::to_owned)).map(|&index| &self.summary.cells[index])
+        self.cell_places.get(&[workload, case, arm].map(str::to_owned)).map(|&index| &self.summary.cells[index])
     }
 
     pub fn arm(&self, name: &str) -> Option<&ArmSummary> {
-        self.summary.arms.iter().find(|arm| arm.name == name)
+        self.arm_places.get(name).map(|&index| &self.summary.arms[index])
     }
 
     /// What readers call an arm. An imported arm's name only tells it from its namesakes on other models.
@@ -140,7 +144,7 @@ impl<'a> View<'a> {
     }
 
     pub fn has_several_models(&self) -> bool {
-        self.summary.arms.iter().any(|arm| arm.label != self.summary.arms[0].label)
+        self.several_models
     }
 
     /// The name, with the model where the name alone may not tell arms apart.

@@ -169,7 +169,7 @@ fn trace(&[from, to]: &[(f64, f64); 2]) -> impl Iterator<Item = Frame> + use<> {
 fn axes(canvas: &mut Canvas, frame: Frame, x: &Scale, y: &Scale) {
     for (value, label) in &y.ticks {
         canvas.line("grid", &[(frame.left, y.at(*value)), (frame.right, y.at(*value))]);
-        canvas.fitted((frame.left - 6.0, y.at(*value)), Pen::SMALL.anchor(Anchor::End), &label, 90.0);
+        canvas.fitted((frame.left - 6.0, y.at(*value)), Pen::SMALL.anchor(Anchor::End), label, 90.0);
     }
     canvas.line("axis", &[(frame.left, frame.bottom), (frame.right, frame.bottom)]);
     for (value, label) in &x.ticks {
