@@ -42,7 +42,7 @@ pub fn svg(inputs: &[Input]) -> String {
 fn message(claim: &Claim) -> (String, &'static str) {
     let Some(figures) = &claim.figures else {
         let why = match claim.withheld {
-            Some(Withheld::IncludesOne) => "no clear difference",
+            Some(Withheld::IncludesOne) => "no clear winner",
             Some(Withheld::Imported) => "no claim: imported",
             Some(Withheld::NoInterval) => "no claim: no interval",
             _ => "no claim",

@@ -64,7 +64,8 @@ fn of_comparison(view: &View, comparison: &Comparison) -> Option<Chart> {
     };
     let axis = Axis::new("Speed against the baseline", Spacing::Ratio);
     let plot = Plot::Dots(Dots { axis, keys: claims.iter().enumerate().map(key).collect(), rows });
-    let scope = if view.has_several_models() { &main.conditions.model } else { "case by case" };
+    let needs_model = view.has_several_models() && view.summary.comparisons.len() > 1;
+    let scope = if needs_model { &main.conditions.model } else { "case by case" };
     let title = format!("{} against {}, {scope}", main.candidate, main.baseline);
     let subtitle = format!(
         "{}. Right of the 1× line, {} is faster.",

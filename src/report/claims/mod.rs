@@ -204,7 +204,7 @@ impl Claim {
             (Verdict::Faster, _) => format!("{candidate} {better} than {baseline} on average, but not at the median"),
             (Verdict::Slower, _) => format!("{candidate} {worse} than {baseline}"),
             (_, Some(Withheld::IncludesOne)) => {
-                format!("No clear difference in {metric} between {candidate} and {baseline}")
+                format!("No clear winner in {metric} between {candidate} and {baseline}")
             }
             _ => format!("{candidate} against {baseline}"),
         }

@@ -79,7 +79,7 @@ fn lead(view: &View, claim: &Claim) -> Markup {
         }
         "By " (claim.metric.definition().title) " on the " (claim.workload) " workload"
         @if !claim.conditions.model.is_empty() { ", with " (claim.conditions.model) }
-        ". Above 1×, " (claim.candidate) " is faster. " (claim.omissions())
+        ". A ratio above 1× favours " (claim.candidate) ". " (claim.omissions())
         @if others > 0 { " The charts show " (text::count(others, "more comparison")) "." }
     }
 }
