@@ -134,9 +134,12 @@ impl Pairing {
         let mut oracle = Oracle::new(self.model);
         let cases: Vec<Case> = (0..6).map(|n| oracle.case(&TOPIC[n * 7..], 70 - n * 5)).collect();
         self.start(&["--parallel", "4"]).answers_together(&cases);
-        self.start_fixed(&["--parallel", "4"]).answers_together(&cases).iter().for_each(|reply| {
-            assert_eq!(reply.tokens, 1 + reply.steps + reply.accepted);
-        });
+        // `on` gives each stream a cache of its own, which is the layout that a GPU gets.
+        for attention in ["auto", "on"] {
+            for reply in self.start_fixed(&["--parallel", "4", "--flash-attn", attention]).answers_together(&cases) {
+                assert_eq!(reply.tokens, 1 + reply.steps + reply.accepted);
+            }
+        }
     }
 
     fn check_cached(&self) {
