@@ -16,10 +16,10 @@ type Fields = Map<String, Value>;
 /// Several inputs share one header, and a `source` column tells them apart.
 pub(super) fn render(inputs: &[Input]) -> Result<String> {
     let mut rows = Vec::new();
-    for input in inputs {
+    for (number, input) in (1..).zip(inputs) {
         let (source, own) = match input {
-            Input::Run { summary, .. } => (&summary.run.started, of_run(summary)),
-            Input::Imported { name, file, .. } => (name, of_file(file)),
+            Input::Run { summary, .. } => (format!("run {number}, {}", summary.run.started), of_run(summary)),
+            Input::Imported { name, file, .. } => (name.clone(), of_file(file)),
         };
         let source = if inputs.len() > 1 { json!({"source": source}) } else { json!({}) };
         rows.extend(own.into_iter().map(|row| fields(&source).into_iter().chain(row).collect::<Fields>()));

@@ -20,7 +20,7 @@ pub(super) fn draw(document: &Document, colour: bool) -> String {
     let mut follows_heading = true;
     for block in &document.blocks {
         page += if follows_heading { "" } else { "\n" };
-        follows_heading = matches!(block, Block::Title(_) | Block::Heading(_));
+        follows_heading = matches!(block, Block::Heading(_));
         page += &match block {
             Block::Title(text) | Block::Heading(text) => paint(wrap(text, ""), "1"),
             Block::Text(text) => wrap(text, ""),

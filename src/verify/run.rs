@@ -80,3 +80,35 @@ fn derive_again(dir: &Path, released: &[&str], findings: &mut Findings) -> Resul
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+    use crate::hash;
+
+    #[test]
+    fn a_released_older_derivation_lists_what_changed_and_any_other_fails() {
+        let (fixture, dir) =
+            (Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/run-v1"), tempfile::tempdir().unwrap());
+        let older = hash::of_bytes("an older definition");
+        let mut summary = Run::open(&fixture).unwrap().summarize().unwrap();
+        summary.derivation_sha256.clone_from(&older);
+        summary.cells[0].figures.ttft_s = Some(9.0);
+        fs::write(dir.path().join(SUMMARY), crate::store::summary_json(&summary)).unwrap();
+        for name in [MANIFEST, RECORDS] {
+            fs::copy(fixture.join(name), dir.path().join(name)).unwrap();
+        }
+        let line = |name| format!("{}  {name}\n", hash::of_file(&dir.path().join(name)).unwrap());
+        fs::write(dir.path().join(SUMS), [MANIFEST, RECORDS, SUMMARY].map(line).concat()).unwrap();
+
+        let excused = check(dir.path(), &[&older]).unwrap();
+        assert!(excused.hold());
+        assert!(excused.confirmed.contains("older definition, so its figures are not confirmed"));
+        assert!(
+            matches!(&excused.remarks[0].1[..], [only] if only.starts_with("cells[0].ttft_s is 9.0, but today's is"))
+        );
+        assert_eq!(check(dir.path(), &[]).unwrap().mismatches.len(), 2);
+    }
+}

@@ -1,19 +1,22 @@
 //! The real binary against scripted and real servers.
-mod engines;
-mod list;
-mod pitfalls;
-mod recordings;
-mod streams;
-mod support;
 
 mod completions;
 mod doctor;
+mod engines;
+mod formats;
 mod gate;
 mod generated;
 mod killed;
+mod list;
 mod page;
+mod pitfalls;
 mod plans;
+mod recordings;
+mod report;
 mod resume;
 mod run;
 mod started;
+mod streams;
+mod support;
 mod sweeps;
+mod verify;

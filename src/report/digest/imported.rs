@@ -61,6 +61,7 @@ fn task_rows(set: &tasks::Set) -> Table<'_, tasks::Row> {
 
 pub(super) fn extras<'a, T>(table: Table<'a, T>, of: impl Fn(&T) -> Extras) -> Table<'a, T> {
     table
+        .figure("Prompt\ntokens", |arm| number::integer(of(arm).agent_prompt_tokens_turn1))
         .figure("TTFT\ncold", |arm| number::seconds(of(arm).agent_turn1_s))
         .figure("TTFT\nturns 2–10", |arm| number::seconds(of(arm).agent_turns2_10_median_s))
         .figure("TTFT\nrestarted", |arm| number::seconds(of(arm).agent_after_restart_turn1_s))

@@ -66,7 +66,8 @@ fn by_message(summary: &Summary, messages: impl Fn(&Cell) -> &[String]) -> Vec<S
     let groups = distinct(all().map(|(cell, message)| (&cell.arm, message)));
     let item = |&(arm, message): &(&String, &String)| {
         let cases = all().filter(|(cell, own)| (&cell.arm, *own) == (arm, message)).map(|(cell, _)| cell.case.as_str());
-        format!("{} on {}: {}", name(arm), some(cases.collect()), shorten(message, MESSAGE_WIDTH))
+        let message = message.lines().map(str::trim).collect::<Vec<_>>().join("; ");
+        format!("{} on {}: {}", name(arm), some(cases.collect()), shorten(&message, MESSAGE_WIDTH))
     };
     let mut items: Vec<String> = groups.iter().take(MOST_ITEMS).map(item).collect();
     if groups.len() > MOST_ITEMS {

@@ -15,6 +15,11 @@ pub(super) fn add(document: &mut Document, workload: &Workload) {
         _ => document.table(many_candidates(workload)),
     }
     let mut sentences = Vec::new();
+    if workload.comparisons.len() > 1
+        && workload.comparisons.iter().all(|it| it.ratios(workload.metric()).low.is_none())
+    {
+        sentences.push("No winner can be named: an interval needs two complete rounds.".to_owned());
+    }
     if let [comparison] = workload.comparisons[..]
         && comparison.compared > 0
     {
@@ -53,6 +58,7 @@ fn many_candidates<'a>(workload: &'a Workload) -> Table<'a, &'a Comparison> {
         format!("{} vs {}", name(&it.candidate), name(&it.baseline))
     });
     across_cases(table, |comparison| comparison.ratios(metric))
+        .when(metric != Metric::E2e, |table| table.figure("End to end", |it| number::ratio(it.e2e.geomean)))
         .figure("Identical", |comparison| share(comparison.identical as usize, comparison.compared as usize))
 }
 
@@ -80,13 +86,15 @@ fn sentence(comparison: &Comparison, metric: Metric) -> Field {
     let (candidate, baseline) = (name(&comparison.candidate), name(&comparison.baseline));
     let (ratios, title) = (comparison.ratios(metric), metric.definition().title);
     let (geomean, interval) = (number::ratio(ratios.geomean), number::interval(ratios.low, ratios.high));
-    let figures = format!("on {title}: {geomean} (95% interval {interval}), median {}.", number::ratio(ratios.median));
+    let figures =
+        format!("on {title}: geomean {geomean} (95% interval {interval}), median {}.", number::ratio(ratios.median));
     match tone(ratios.low, ratios.high) {
         Tone::Good => Tone::Good.on(format!("{candidate} is faster than {baseline} {figures}")),
         Tone::Bad => Tone::Bad.on(format!("{candidate} is slower than {baseline} {figures}")),
         _ if ratios.n == 0 => Tone::Doubt.on("No winner: no case has comparable figures from both arms."),
         _ if ratios.low.is_none() => {
-            format!("No winner can be named: {geomean} on {title} needs two complete rounds for an interval.").into()
+            format!("No winner can be named: {geomean} on {title} has no interval, which takes two complete rounds.")
+                .into()
         }
         _ => format!("No clear winner on {title}: {geomean}, and its 95% interval ({interval}) includes 1×.").into(),
     }

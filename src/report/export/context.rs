@@ -47,8 +47,7 @@ pub(super) fn write(series: &[Series], options: &Options) -> Context {
         |curve: &Curve| curve.series.baseline().is_none() && curves.iter().any(|it| compared_with(curve, it));
     for curve in curves.iter().filter(|curve| curve.clock == Clock::Client && !is_only_a_baseline(curve)) {
         let pairs_with = |other: &&Curve| {
-            let is_alike =
-                other.series.arm.model == curve.series.arm.model && other.cells[0].task == curve.cells[0].task;
+            let is_alike = is_one_model(curve.series, other.series.arm) && other.cells[0].task == curve.cells[0].task;
             other.clock == Clock::Client && compared_with(other, curve) && is_alike
         };
         let baseline = curves.iter().find(pairs_with);
@@ -60,6 +59,15 @@ pub(super) fn write(series: &[Series], options: &Options) -> Context {
     }
     file.series.sort_by_key(|series| !series.featured);
     Context { provenance: Some(provenance::of(series, options, exceptions)), ..file }
+}
+
+/// Servers spell one model in many ways, so only a label or known weights tell two apart.
+fn is_one_model(candidate: &Series, baseline: &ArmSummary) -> bool {
+    let mut planned = candidate.run.manifest.plan.arms.iter();
+    let is_labelled =
+        planned.any(|arm| arm.labels.model.is_some() && [&candidate.arm.name, &baseline.name].contains(&&arm.name));
+    let differ = candidate.comparison().is_some_and(|comparison| comparison.flags.contains(&Flag::DifferentWeights));
+    candidate.arm.model == baseline.model || !(is_labelled || differ)
 }
 
 fn curves<'a>(series: &'a [Series], own_clock: bool) -> Vec<Curve<'a>> {

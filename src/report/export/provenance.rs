@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::Series;
 use crate::analysis::Flag;
+use crate::report::view::group_by;
 use crate::report::{Options, distinct};
 
 const MOST_NAMES: usize = 24;
@@ -66,8 +67,10 @@ pub(super) fn limitations<'a>(series: impl IntoIterator<Item = &'a Series<'a>>) 
         for (flag, cases) in flagged {
             sentences.push(format!("{} ({arm} on {}): {}", flag.name(), some(&cases), flag.explain()));
         }
-        for cell in &series.cells {
-            sentences.extend(cell.skipped.iter().map(|reason| format!("{arm} skipped {}: {reason}.", cell.case)));
+        let skips = series.cells.iter().filter_map(|cell| Some((cell.skipped.as_ref()?.lines().next()?, &*cell.case)));
+        for (reason, skips) in group_by(skips, |&(reason, _)| reason) {
+            let cases: Vec<&str> = skips.into_iter().map(|(_, case)| case).collect();
+            sentences.push(format!("{arm} skipped {}: {reason}.", some(&cases)));
         }
         let warnings = series.summary.warnings.iter().filter(|it| it.arm.as_ref().is_none_or(|named| named == arm));
         sentences.extend(warnings.map(|warning| warning.message.clone()));

@@ -28,7 +28,7 @@ pub(super) fn write(series: &[Series], agents: &[Series], options: &Options) -> 
         let source = add_generate(&mut file, &mut set, candidate, baseline);
         let (decode, e2e) = (&comparison.decode, &comparison.e2e);
         let origin = json!({
-            "run": candidate.summary.run.started, "baseline": baseline.name, "generate": source,
+            "sources": candidate.summary.sources, "baseline": baseline.name, "generate": source,
             "decode_interval": [decode.low, decode.high], "e2e_interval": [e2e.low, e2e.high],
         });
         origins.insert(key.clone(), origin);

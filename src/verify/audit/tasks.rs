@@ -11,7 +11,7 @@ pub(super) fn check(file: &Tasks, audit: &mut Audit) -> Unchecked {
     let mut baselines: HashMap<_, (&String, &Side)> = HashMap::new();
     for (key, set) in &file.sets {
         // bench pairs each candidate with the baseline of its own run, and says which that was.
-        let origin = audit.provenance.map(|it| ["run", "baseline"].map(|field| &it["sets"][key][field]));
+        let origin = audit.provenance.map(|it| ["sources", "baseline"].map(|field| &it["sets"][key][field]));
         let mut ids = HashSet::new();
         for (index, row) in set.rows.iter().enumerate() {
             let place = format!("sets.{key}.rows[{index}]");
