@@ -13,7 +13,7 @@ use crate::support::*;
 fn measure(flags: &str) -> Sandbox {
     let plain = Script::default().ttft(0.01).tokens(16).step(0.004).quirk(Quirk::LlamaCpp);
     let (dir, quick, plain) = (Sandbox::new(), plain.clone().per_step(2).start(), plain.start());
-    let arms = format!("{} {},draft=lookup", plain.arm("plain"), quick.arm("quick"));
+    let arms = format!("--arm {} --arm {},draft=lookup", plain.arm("plain"), quick.arm("quick"));
     dir.bench(&format!("run {arms} --rounds 2 --warmup 0 {flags} --out run")).exits(0);
     dir
 }
@@ -95,7 +95,7 @@ fn several_runs_become_several_sets_and_an_altered_ratio_fails() {
 fn a_withheld_ratio_is_declared_and_an_undeclared_one_fails() {
     let (dir, whole, cutting) =
         (Sandbox::new(), Script::default().start(), Script::default().quirk(Quirk::Truncate).start());
-    let arms = format!("{} {}", whole.arm("a"), cutting.arm("b"));
+    let arms = format!("--arm {} --arm {}", whole.arm("a"), cutting.arm("b"));
     dir.bench(&format!("run {arms} --workload tasks --only agent_step_8k,story --rounds 1 --out run")).exits(0);
     let mut file = export(&dir, "run", "--format tasks");
     dir.bench("verify file.json").prints("rows[0].e2e_x: withheld");

@@ -65,8 +65,8 @@ fn one_round_names_no_winner_and_failures_and_skips_give_their_reasons() {
     let small = Script { context: Some(100), ..Script::default() }.start();
     let run =
         |arms: String, out| dir.bench(&format!("run {arms} --workload cases.jsonl --rounds 1 --warmup 0 --out {out}"));
-    run(format!("{} {}", good.arm("a"), good.arm("b")), "even").exits(0).prints("No winner can be named");
-    run(format!("{} {} {}", good.arm("a"), broken.arm("b"), small.arm("c")), "uneven")
+    run(format!("--arm {} --arm {}", good.arm("a"), good.arm("b")), "even").exits(0).prints("No winner can be named");
+    run(format!("--arm {} --arm {} --arm {}", good.arm("a"), broken.arm("b"), small.arm("c")), "uneven")
         .exits(3)
         .prints("b on long: engine out of memory")
         .prints("c on long: too long for the context");
@@ -76,7 +76,7 @@ fn one_round_names_no_winner_and_failures_and_skips_give_their_reasons() {
 fn the_table_of_many_cases_stays_short_and_the_csv_holds_them_all() {
     let (dir, server) = (Sandbox::new(), Script::default().ttft(0.0).step(0.0).start());
     cases(&dir, (0..200).map(|number| format!("case{number}")));
-    let arms = format!("{} {}", server.arm("a"), server.arm("b"));
+    let arms = format!("--arm {} --arm {}", server.arm("a"), server.arm("b"));
     let table = dir.bench(&format!("run {arms} --workload cases.jsonl --rounds 1 --out run")).exits(0).stdout;
     assert!(table.lines().count() < 60 && table.contains("csv has all 200 cases"), "{table}");
     assert_eq!(dir.bench("report run --format csv").exits(0).stdout.lines().count(), 401);
@@ -86,8 +86,10 @@ fn the_table_of_many_cases_stays_short_and_the_csv_holds_them_all() {
 fn names_stay_text_in_a_spreadsheet_in_markdown_and_between_markers() {
     let (dir, server) = (Sandbox::new(), Script { model: "=A1|<b>\x1b[2J".into(), ..Script::default() }.start());
     cases(&dir, ["one"]);
-    let table =
-        dir.bench(&format!("run {} --workload cases.jsonl --rounds 1 --out run", server.arm("a"))).exits(0).stdout;
+    let table = dir
+        .bench(&format!("run --arm {} --workload cases.jsonl --rounds 1 --out run", server.arm("a")))
+        .exits(0)
+        .stdout;
     assert!(!table.contains('\x1b'));
     dir.bench("report run --format csv").exits(0).prints(",'=A1|<b>\\u{1b}[2J,");
     dir.bench("report run --format markdown").exits(0).prints(r"| \=A1\|&lt;b&gt;");
@@ -106,8 +108,12 @@ fn private_leaves_prompts_outputs_references_and_errors_out_of_every_format() {
         true => connection.respond(500, json!({"error": {"message": "cannot read SECRET refused"}})),
         false => Script { diverge_at: Some(3), ..Script::default() }.answer(request, connection),
     });
-    dir.bench(&format!("run {} {} --workload cases.jsonl --rounds 2 --out run", plain.arm("a"), other.arm("b")))
-        .exits(3);
+    dir.bench(&format!(
+        "run --arm {} --arm {} --workload cases.jsonl --rounds 2 --out run",
+        plain.arm("a"),
+        other.arm("b")
+    ))
+    .exits(3);
     dir.bench("report run --format json").prints("SECRET").prints("OTHER");
     for format in TEXT_FORMATS.iter().chain(&["tasks", "matrix", "single"]) {
         let report = dir.bench(&format!("report run --format {format} --private")).exits(0);

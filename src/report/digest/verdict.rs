@@ -18,7 +18,7 @@ pub(super) fn add(document: &mut Document, workload: &Workload) {
     if workload.comparisons.len() > 1
         && workload.comparisons.iter().all(|it| it.ratios(workload.metric()).low.is_none())
     {
-        sentences.push("No winner can be named: an interval needs two complete rounds.".to_owned());
+        sentences.push("No winner can be named: no ratio has an interval, which takes two complete rounds.".to_owned());
     }
     if let [comparison] = workload.comparisons[..]
         && comparison.compared > 0
