@@ -11,7 +11,12 @@ use crate::support::*;
 
 /// Runs `plain` and `quick`, which drafts, into the sandbox's `run`.
 fn measure(flags: &str) -> Sandbox {
-    let plain = Script::default().ttft(0.01).tokens(16).step(0.004).quirk(Quirk::LlamaCpp);
+    measure_at(0.004, flags)
+}
+
+/// A test that needs every rate takes long steps, because a busy machine makes short ones look buffered.
+fn measure_at(step: f64, flags: &str) -> Sandbox {
+    let plain = Script::default().ttft(0.05).tokens(16).step(step).quirk(Quirk::LlamaCpp);
     let (dir, quick, plain) = (Sandbox::new(), plain.clone().per_step(2).start(), plain.start());
     let arms = format!("--arm {} --arm {},draft=lookup", plain.arm("plain"), quick.arm("quick"));
     dir.bench(&format!("run {arms} --rounds 2 --warmup 0 {flags} --out run")).exits(0);
@@ -23,7 +28,7 @@ fn flags_for(format: &str) -> &'static str {
         "tasks" => "--workload tasks --workload agent",
         "matrix" => "--workload matrix",
         "context" => "--workload context --context 1K,2K",
-        "load" => "--workload load --context 1K --concurrency 1,8",
+        "load" => "--workload load --context 1K --concurrency 1,8 --max-tokens 16",
         _ => "--workload vision",
     }
 }
@@ -77,7 +82,9 @@ fn tasks_holds_the_cells_the_own_clock_and_the_agents_extras() {
 
 #[test]
 fn several_runs_become_several_sets_and_an_altered_ratio_fails() {
-    let dir = measure("--workload tasks --only story,sql");
+    let files = Sandbox::new();
+    let cases = files.write("cases.jsonl", json!({"id": "greet", "prompt": "Say hello."}).to_string());
+    let dir = measure(&format!("--workload '{}'", cases.display()));
     copy_fixture(&dir, "other");
     let file = export(&dir, "other run", "--format tasks");
     assert_eq!(file["sets"].as_object().unwrap().keys().collect::<Vec<_>>(), ["scripted", "scripted_quick"]);
@@ -112,20 +119,20 @@ fn matrix_has_a_row_for_each_arm_task_and_context() {
     let [drafting, contexts]: [BTreeSet<&str>; 2] = ["drafting", "context"].map(column);
     assert_eq!(file.as_array().unwrap().len(), 18);
     assert_eq!((drafting, contexts), (["None", "lookup"].into(), ["short", "8K", "32K"].into()));
-    each_alteration_fails(&dir, &file, &["/0/prefill_tok_s", "/17/ttft_s"]);
 }
 
 #[test]
-fn arms_that_are_described_alike_stay_apart() {
+fn arms_that_are_described_alike_stay_apart_and_an_altered_prefill_fails() {
     let dir = with_fixture();
     copy_fixture(&dir, "again");
     let file = export(&dir, "run again", "--format matrix");
     assert_eq!(file[0]["engine"], "llama.cpp (base, run 1)");
+    each_alteration_fails(&dir, &file, &["/0/prefill_tok_s", "/7/ttft_s"]);
 }
 
 #[test]
 fn context_pairs_the_arms_and_adds_their_own_clocks_on_request() {
-    let dir = measure(flags_for("context"));
+    let dir = measure_at(0.04, flags_for("context"));
     let file = export(&dir, "run", "--format context");
     assert_eq!((file["series"].as_array().unwrap().len(), &file["rows"][1]["isl_short"]), (2, &json!("2K")));
     assert_eq!(
@@ -135,8 +142,8 @@ fn context_pairs_the_arms_and_adds_their_own_clocks_on_request() {
     each_alteration_fails(&dir, &file, &["/rows/0/ttft_ratio", "/series/1/points/0/prefill", "/series/0/label"]);
 
     let own = &export(&dir, "run", "--format context --own-clock")["series"][1];
-    assert_eq!((&own["arm"], &own["points"][0]["decode"]), (&json!("no spec, Engine"), &json!(250.0)));
-    assert_eq!((&own["points"][0]["ttft"], &own["points"][0]["step_ms"]), (&json!(0.01), &json!(4.0)));
+    assert_eq!((&own["arm"], &own["points"][0]["decode"]), (&json!("no spec, Engine"), &json!(25.0)));
+    assert_eq!((&own["points"][0]["ttft"], &own["points"][0]["step_ms"]), (&json!(0.05), &json!(40.0)));
 }
 
 #[test]
@@ -150,9 +157,15 @@ fn load_shows_one_arm_and_says_what_its_percentiles_are_worth() {
     assert_eq!(row["first_output_p95_s"], cell(&dir, "answer@c8", "plain")["load"]["first_output_p95_s"]);
     assert!(file["limitations"][0].as_str().unwrap().contains("p95 is the maximum"));
     each_alteration_fails(&dir, &file, &["/rows/0/requests", "/rows/0/sources/0/sha256"]);
+}
 
-    let open = export(&measure("--workload load --context 1K --rate 200 --max-tokens 8"), "run", "--format load");
-    assert!(open["limitations"].to_string().contains("open loop"));
+#[test]
+fn load_declares_open_loop_arrivals() {
+    let (dir, server) = (Sandbox::new(), Script::default().start());
+    dir.bench(&format!("run --arm {} --workload load --context 1K --rate 2 --rounds 1 --out run", server.arm("a")))
+        .exits(0);
+    assert!(export(&dir, "run", "--format load")["limitations"].to_string().contains("open loop"));
+    dir.bench("verify file.json").prints("rows[0].requests: the plan set another number");
 }
 
 #[test]
