@@ -27,7 +27,7 @@ fn flags_for(format: &str) -> &'static str {
     match format {
         "tasks" => "--workload tasks --workload agent",
         "matrix" => "--workload matrix",
-        "context" => "--workload context --context 1K,2K",
+        "context" => "--workload context --context 1K,2K --max-tokens 16",
         "load" => "--workload load --context 1K --concurrency 1,8 --max-tokens 16",
         _ => "--workload vision",
     }
