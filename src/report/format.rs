@@ -108,12 +108,12 @@ pub fn shown(inputs: &[Input], private: bool) -> Cow<'_, [Input]> {
 }
 
 fn summaries(inputs: &[Input], format: Format) -> Result<Vec<&Summary>> {
-    let summary = |input| match input {
-        &Input::Run { ref summary, .. } => Ok(summary),
+    let summaries = inputs.iter().map(|input| match input {
+        Input::Run { summary, .. } => Ok(summary),
         Input::Imported { name, .. } => bail!(
             "--format {format} is written from runs, and {name} is a file of figures\n  \
              help: show it with --format table, markdown, csv or html"
         ),
-    };
-    inputs.iter().map(summary).collect()
+    });
+    summaries.collect()
 }

@@ -93,7 +93,8 @@ fn who_is_correct(first: &Cell, second: &Cell) -> Field {
         (Some(true), Some(true)) => "both".into(),
         (Some(true), _) => Tone::Doubt.on(&first.arm),
         (_, Some(true)) => Tone::Doubt.on(&second.arm),
-        _ => "neither".into(),
+        (Some(false), Some(false)) => "neither".into(),
+        _ => "no".into(),
     }
 }
 
