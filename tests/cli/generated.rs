@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use schemars::schema_for;
 
-fn in_repository(name: &str) -> PathBuf {
+pub fn in_repository(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(name)
 }
 

@@ -1,0 +1,74 @@
+//! The manual is true: its examples run, its links lead somewhere, and every `--help` shows an example.
+
+use std::path::{Path, PathBuf};
+
+use clap::{CommandFactory, Parser};
+
+use crate::generated::in_repository;
+use crate::support::Sandbox;
+
+fn pages() -> Vec<(PathBuf, String)> {
+    let docs = std::fs::read_dir(in_repository("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let files = docs.chain([in_repository("README.md")]).filter(|file| file.extension().is_some_and(|kind| kind == "md"));
+    files.map(|file| (file.clone(), std::fs::read_to_string(file).unwrap())).collect()
+}
+
+/// The arguments of each `bench` command in a page's code blocks of one language.
+fn commands(page: &str, language: &str, prompt: &str) -> Vec<String> {
+    let blocks = page.split("```").skip(1).step_by(2).filter_map(|block| block.strip_prefix(&format!("{language}\n")));
+    let joined: String = blocks.map(|block| block.replace("\\\n", " ")).collect();
+    joined.lines().filter_map(|line| line.strip_prefix(prompt)?.strip_prefix("bench ")).map(str::to_owned).collect()
+}
+
+fn copy(from: &Path, to: &Path) {
+    std::fs::create_dir_all(to).unwrap();
+    for entry in std::fs::read_dir(from).unwrap().map(Result::unwrap) {
+        let target = to.join(entry.file_name());
+        if entry.path().is_dir() { copy(&entry.path(), &target) } else { drop(std::fs::copy(entry.path(), target).unwrap()) }
+    }
+}
+
+#[test]
+fn console_examples_run() {
+    let mut count = 0;
+    for (_, page) in pages() {
+        let sandbox = Sandbox::new();
+        copy(&in_repository("results/example"), &sandbox.path("results/example"));
+        for line in commands(&page, "console", "$ ") {
+            sandbox.bench(&line).exits(0);
+            count += 1;
+        }
+    }
+    assert!(count > 10);
+}
+
+/// These need a model or a server, so they are only parsed.
+#[test]
+#[cfg_attr(not(feature = "engine"), ignore = "`serve` and `pull` need the engine")]
+fn other_examples_are_valid_command_lines() {
+    let mut lines: Vec<String> = pages().iter().flat_map(|(_, page)| commands(page, "sh", "")).collect();
+    for command in bench::cli::Cli::command().get_subcommands().filter(|command| !command.is_hide_set()) {
+        let help = command.clone().render_long_help().to_string();
+        let examples = commands(&format!("```sh\n{}```", help.replace("\n  bench ", "\nbench ")), "sh", "");
+        assert!(!examples.is_empty(), "`bench {} --help` has no example", command.get_name());
+        lines.extend(examples);
+    }
+    for line in lines {
+        let words = shlex::split(&format!("bench {line}")).unwrap();
+        let own = words.into_iter().take_while(|word| !["|", ">", ">>", "&", "&&"].contains(&word.as_str()));
+        if let Err(error) = bench::cli::Cli::try_parse_from(own) {
+            assert!(!error.use_stderr(), "bench {line}\n{error}");
+        }
+    }
+}
+
+#[test]
+fn links_lead_to_files() {
+    for (file, page) in pages() {
+        let prose: String = page.split("```").step_by(2).collect();
+        let targets = prose.split("](").skip(1).filter_map(|rest| rest.split([')', '#']).next());
+        for target in targets.filter(|target| !target.contains("://")) {
+            assert!(file.with_file_name(target).exists(), "{} links to {target}", file.display());
+        }
+    }
+}
