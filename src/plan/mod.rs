@@ -11,5 +11,5 @@ mod spec;
 pub use order::{Block, Schedule, Shard, Unit};
 pub use origin::Origin;
 pub use resolve::{Resolved, Target};
-pub use secrets::Redactor;
+pub use secrets::{Redactor, api_key};
 pub use spec::{Arm, Labels, Length, Limits, Plan};

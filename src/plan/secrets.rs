@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use anyhow::{Result, bail};
 use reqwest::Url;
 use serde_json::Value;
 
@@ -26,9 +27,7 @@ impl Redactor {
             inherited.filter_map(|(_, value)| value.into_string().ok()).filter(|value| value.len() >= 8).collect();
         collect(&serde_json::json!([plan.request, plan.preset]), &mut secrets);
         for arm in &plan.arms {
-            secrets.extend(
-                arm.api_key_env.iter().filter_map(|name| std::env::var(name).ok()).map(|key| key.trim().into()),
-            );
+            secrets.extend(arm.api_key_env.iter().filter_map(|variable| api_key(variable).ok()));
             let lists = (&arm.args, &arm.command, &arm.generate);
             collect(&serde_json::json!([arm.target, arm.request, arm.env, lists]), &mut secrets);
         }
@@ -97,6 +96,18 @@ impl Plan {
     /// A stored plan that held secrets cannot be run as it stands.
     pub fn lacks_secrets(&self) -> bool {
         serde_json::to_string(self).is_ok_and(|json| json.contains(HIDDEN))
+    }
+}
+
+/// The key in an environment variable.
+pub fn api_key(variable: &str) -> Result<String> {
+    match std::env::var(variable) {
+        Ok(key) if !key.trim().is_empty() => Ok(key.trim().to_owned()),
+        // Named only if it looks like a variable, in case the key itself was typed in its place.
+        _ if variable.chars().any(char::is_lowercase) => {
+            bail!("the API key's variable is not set\n  help: give the variable's name, not the key, and export it")
+        }
+        _ => bail!("the variable {variable} is not set\n  help: export the API key in it"),
     }
 }
 

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Map, Value};
 
 use super::request::Sender;
-use crate::plan::{Arm, Redactor, Resolved, Target};
+use crate::plan::{self, Arm, Redactor, Resolved, Target};
 use crate::preset::{self, GENERIC, Launch, LaunchValues, ModelKind, Preset};
 use crate::store::{ArmIdentity, ServerIdentity};
 use crate::wire::{Client, Endpoint};
@@ -141,13 +141,7 @@ fn find_program(arm: &Arm, resolved: &Resolved) -> Result<(Ready, ArmIdentity)> 
 }
 
 fn api_key(arm: &Arm) -> Result<Option<String>> {
-    let Some(name) = &arm.api_key_env else { return Ok(None) };
-    match std::env::var(name) {
-        Ok(key) if !key.trim().is_empty() => Ok(Some(key.trim().to_owned())),
-        // Named only if it looks like a variable, in case the key itself was typed here.
-        _ if name.chars().any(char::is_lowercase) => bail!("the variable that `api_key_env` names is not set"),
-        _ => bail!("the variable {name} is not set\n  help: export the API key in it"),
-    }
+    arm.api_key_env.as_deref().map(plan::api_key).transpose()
 }
 
 fn extra_fields(arm: &Arm, resolved: &Resolved) -> Map<String, Value> {

@@ -67,7 +67,7 @@ impl Sizer {
         }
         let sender = senders.first().context("no arm is up")?;
         let probe = async |prompt: &Prompt| {
-            let count = sender.ask(prompt, 1).await.map_err(ProbeFailed)?.usage.prompt_tokens;
+            let count = sender.ask(prompt, 1).await.map_err(|refused| ProbeFailed(refused.into()))?.usage.prompt_tokens;
             count.context("the server reports no token counts, so no prompt can be brought to a length")
         };
         let key = [model, &case.info.workload, &case.info.task].map(str::to_owned);

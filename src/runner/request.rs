@@ -1,6 +1,5 @@
 //! Builds a request and the description of it that its record keeps.
 
-use anyhow::{Result, bail};
 use serde_json::{Map, Value};
 
 use crate::hash;
@@ -20,6 +19,13 @@ pub struct Sender {
     pub extra: Map<String, Value>,
     /// Its server may have seen this run's markers: from another arm, or from an earlier run with the same seed.
     pub shares_markers: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Refused {
+    message: String,
+    pub http_status: Option<u16>,
 }
 
 impl Sender {
@@ -52,11 +58,11 @@ impl Sender {
     }
 
     /// A request that is not measured: a readiness check, a warm-up or a sizing probe.
-    pub async fn ask(&self, prompt: &Prompt, max_tokens: u32) -> Result<Reply> {
+    pub async fn ask(&self, prompt: &Prompt, max_tokens: u32) -> Result<Reply, Refused> {
         let options = BodyOptions { max_tokens, cache_off: true, full_length: false, extra: &self.extra };
         let (_, reply) = self.client.complete(self.client.body(prompt, &options).to_string().into_bytes()).await;
         match reply.outcome {
-            Outcome::Failed { message, .. } => bail!(message),
+            Outcome::Failed { message, http_status, .. } => Err(Refused { message, http_status }),
             _ => Ok(reply),
         }
     }

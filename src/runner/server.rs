@@ -104,10 +104,12 @@ impl Server {
         let client = Client::connect(endpoint, &resolved.presets, dialect, model, silence).await?;
         let mut sender = Sender { client, extra: launcher.extra.clone(), shares_markers: false };
         let hello = json!({"role": "user", "content": format!("{} Hello.", seed::unique_marker())});
-        sender
-            .ask(&Prompt { messages: vec![hello], tools: Vec::new() }, 2)
-            .await
-            .context("its first request failed")?;
+        let hello = Prompt { messages: vec![hello], tools: Vec::new() };
+        while let Err(refused) = sender.ask(&hello, 2).await {
+            let is_loading = refused.http_status == Some(503) && self.death().is_none();
+            ensure!(is_loading, "its first request failed: {refused}");
+            sleep(POLL_INTERVAL).await;
+        }
         sender.client.refresh_identity().await;
         Ok((sender, import_time))
     }
