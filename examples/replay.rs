@@ -27,7 +27,8 @@ fn main() -> Result<()> {
     let tasks = workload::load("tasks", &Overrides::default())?;
     println!("task,tokens,plain_tok_s,drafting_tok_s,ratio,acceptance_rate,acceptance_length");
     for id in only {
-        let case = tasks.cases.iter().find(|case| case.info.id == id).with_context(|| format!("there is no task {id}"))?;
+        let case =
+            tasks.cases.iter().find(|case| case.info.id == id).with_context(|| format!("there is no task {id}"))?;
         let answer = case.info.expect.as_ref().and_then(|expect| expect.equals.as_ref());
         let answer = answer.with_context(|| format!("{id} has no reference answer"))?;
         let request = json!({"messages": case.prompt("", Padding::default()).messages, "temperature": 0, "max_tokens": max_tokens});

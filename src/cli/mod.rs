@@ -2,9 +2,9 @@
 
 mod completions;
 mod doctor;
+mod init;
 #[cfg(feature = "engine")]
 mod pull;
-mod init;
 mod report;
 mod run;
 #[cfg(feature = "engine")]

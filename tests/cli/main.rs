@@ -1,6 +1,7 @@
 //! The real binary against scripted and real servers.
 
 mod completions;
+mod docs;
 mod doctor;
 mod engines;
 mod formats;
@@ -11,6 +12,7 @@ mod list;
 mod page;
 mod pitfalls;
 mod plans;
+mod real;
 mod recordings;
 mod report;
 mod resume;

@@ -1,0 +1,49 @@
+//! Real engines on a real model. These download SmolLM2, and need `llama-server` on the PATH.
+#![cfg(feature = "engine")]
+
+use serde_json::{Value, json};
+
+use crate::run::cells;
+use crate::support::Sandbox;
+
+fn model(quant: &str) -> String {
+    let model = bench_engine::models::resolve("HuggingFaceTB/SmolLM2-135M-Instruct", Some(quant)).unwrap();
+    shlex::try_quote(model.path.to_str().unwrap()).unwrap().into_owned()
+}
+
+#[test]
+#[ignore = "needs a real model and llama-server"]
+fn real_engines_count_and_answer_the_tasks_alike() {
+    let (sandbox, model) = (Sandbox::new(), model("F16"));
+    let arms = format!("--arm llama=llama.cpp,model={model} --arm ours=builtin,model={model}");
+    let work = "--only translate,story,regex,markdown_table --max-tokens 12 --rounds 1 --seed 1 --rest 0";
+    sandbox.bench(&format!("run {arms} {work} --out run")).exits(0).prints("geomean");
+    sandbox.bench("verify run").exits(0);
+
+    let summary = sandbox.json("run/summary.json");
+    let prompt_tokens = |arm: &str| -> Vec<&Value> {
+        let cells = summary["cells"].as_array().unwrap().iter();
+        cells.filter(|cell| cell["arm"] == arm).map(|cell| &cell["prompt_tokens"]).collect()
+    };
+    assert_eq!(prompt_tokens("llama"), prompt_tokens("ours"));
+    let comparison = &summary["comparisons"][0];
+    // The kernels round differently, so a near tie may part a reply.
+    assert!(comparison["identical"].as_u64() >= Some(3) && comparison["decode"]["n"].as_u64() >= Some(3), "{comparison}");
+}
+
+#[test]
+#[ignore = "needs a real model and llama-server"]
+fn real_acceptance_equals_the_counts_in_the_log_of_llama_server() {
+    let sandbox = Sandbox::new();
+    let line = "The ferry leaves the north pier at six and reaches the island an hour later. ";
+    let case = json!({"id": "copy", "prompt": format!("Repeat this text exactly:\n{}", line.repeat(8)), "max_tokens": 64});
+    sandbox.write("copy.jsonl", case.to_string());
+    let arm = format!("--arm llama=llama.cpp,model={},draft=lookup,'args=--spec-ngram-simple-size-n 3 --spec-ngram-simple-size-m 8'", model("Q8_0"));
+    sandbox.bench(&format!("run {arm} --workload copy.jsonl --rounds 1 --warmup 0 --seed 1 --rest 0 --out run")).exits(0);
+
+    let (accepted, drafted) = (&cells(&sandbox, "accepted_tokens")[0], &cells(&sandbox, "drafted_tokens")[0]);
+    assert!(accepted.as_u64() > Some(0));
+    let log = sandbox.read("run/logs/llama.log").split_whitespace().collect::<String>();
+    assert!(log.contains(&format!("({accepted}accepted/{drafted}generated)")), "{accepted} of {drafted}: {log}");
+    assert_eq!(cells(&sandbox, "acceptance_rate")[0], accepted.as_f64().unwrap() / drafted.as_f64().unwrap());
+}
