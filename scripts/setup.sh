@@ -31,25 +31,26 @@ has_libclang() {
     [ -n "${LIBCLANG_PATH:-}" ]
 }
 
+apt_install() {
+    local as_root=(env)
+    has apt-get || die "this needs what Debian calls: $*" "install them with this system's package manager"
+    if [ "$(id -u)" != 0 ]; then
+        has sudo || die "this needs $*, and sudo is not installed" "as root, run: apt-get update && apt-get install $*"
+        as_root=(sudo env)
+    fi
+    say "Installing with apt-get: $*"
+    # One unreachable source fails the update, and may not be the one that is needed.
+    "${as_root[@]}" apt-get update -qq >&2 || true
+    "${as_root[@]}" DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >&2 ||
+        die "apt-get could not install $*" "install them by hand, then run this again"
+}
+
 install_on_linux() {
-    local missing=() as_root=(env)
+    local missing=()
     { has "${CXX:-c++}" && has make; } || missing+=(build-essential)
     has cmake || missing+=(cmake)
     has_libclang || missing+=(libclang-dev)
-    [ ${#missing[@]} -gt 0 ] || return 0
-
-    has apt-get || die "the build needs what Debian calls: ${missing[*]}" \
-        "install a C++ compiler, make, cmake and libclang with this system's package manager"
-    if [ "$(id -u)" != 0 ]; then
-        has sudo || die "the build needs ${missing[*]}, and sudo is not installed" \
-            "as root, run: apt-get update && apt-get install ${missing[*]}"
-        as_root=(sudo env)
-    fi
-    say "Installing with apt-get: ${missing[*]}"
-    # One unreachable source fails the update, and may not be the one that is needed.
-    "${as_root[@]}" apt-get update -qq >&2 || true
-    "${as_root[@]}" DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2 ||
-        die "apt-get could not install ${missing[*]}" "install them by hand, then run this again"
+    [ ${#missing[@]} -eq 0 ] || apt_install "${missing[@]}"
 }
 
 install_on_macos() {

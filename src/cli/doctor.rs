@@ -5,7 +5,7 @@ mod server;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 
 use super::{Exit, emit};
 use crate::host::{self, Load};
@@ -52,7 +52,7 @@ pub fn run(args: Args) -> Result<Exit> {
         return Ok(Exit::Done);
     }
     let presets = Presets::load(&toml::Table::new())?;
-    let key = args.api_key_env.as_deref().map(api_key).transpose()?;
+    let key = args.api_key_env.as_deref().map(crate::plan::api_key).transpose()?;
     let endpoint = args.url.map(|url| Endpoint::parse(&url, key)).transpose()?;
 
     let load = Load::measure(Duration::from_millis(500), &AtomicBool::new(false));
@@ -64,14 +64,6 @@ pub fn run(args: Args) -> Result<Exit> {
     let Some(endpoint) = endpoint else { return Ok(Exit::Done) };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(server::examine(endpoint, &presets, args.model.as_deref(), Duration::from_secs(args.timeout)))
-}
-
-fn api_key(variable: &str) -> Result<String> {
-    // The message leaves the name out, in case it is the key itself.
-    const UNSET: &str = "the variable that --api-key-env names is not set\n  help: give its name, not the key";
-    let key = std::env::var(variable).ok().context(UNSET)?;
-    ensure!(!key.trim().is_empty(), UNSET);
-    Ok(key)
 }
 
 fn print(title: &str, rows: Vec<Row>) -> Result<()> {

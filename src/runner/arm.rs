@@ -17,7 +17,7 @@ const BUILTIN: &str = "builtin";
 
 pub enum Ready {
     Attached(Sender),
-    Startable(Launcher),
+    Startable(Box<Launcher>),
 }
 
 /// How to start an arm's server.
@@ -137,7 +137,7 @@ fn find_program(arm: &Arm, resolved: &Resolved) -> Result<(Ready, ArmIdentity)> 
         draft: arm.draft.as_deref().map(|draft| resolved.redactor.without_home(draft)),
         ..Default::default()
     };
-    Ok((Ready::Startable(launcher), identity))
+    Ok((Ready::Startable(Box::new(launcher)), identity))
 }
 
 fn api_key(arm: &Arm) -> Result<Option<String>> {
