@@ -4,14 +4,20 @@ use std::path::{Path, PathBuf};
 
 use schemars::schema_for;
 
+use crate::support::{Finished, Sandbox};
+
 pub fn in_repository(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(name)
+}
+
+fn blessing() -> bool {
+    std::env::var_os("BENCH_BLESS").is_some()
 }
 
 #[track_caller]
 fn assert_current(name: &str, content: &str) {
     let file = in_repository(name);
-    if std::env::var_os("BENCH_BLESS").is_some() {
+    if blessing() {
         std::fs::create_dir_all(file.parent().unwrap()).unwrap();
         std::fs::write(&file, content).unwrap();
     }
@@ -26,5 +32,25 @@ fn the_schemas_are_current() {
         ("summary", schema_for!(bench::analysis::Summary)),
     ] {
         assert_current(&format!("schemas/{name}.json"), &(serde_json::to_string_pretty(&schema).unwrap() + "\n"));
+    }
+}
+
+#[test]
+fn the_example_verifies_and_its_reports_are_current() {
+    let (sandbox, root) = (Sandbox::new(), in_repository(""));
+    let bench = |line: &str| Finished::from(sandbox.command(line).current_dir(&root).output().unwrap()).exits(0);
+    bench("verify results/example");
+    let check = if blessing() { "" } else { "--check" };
+    for output in [
+        "-o reports/example.html",
+        "-o reports/example.md",
+        "-o reports/example.csv",
+        "--format tasks -o reports/tasks.json",
+        "--format claims -o reports/claims.json",
+        "--format badge -o reports/badge.svg",
+        "--format svg -o reports/charts/",
+        "--format sentences --update README.md",
+    ] {
+        bench(&format!("report results/example {output} {check}"));
     }
 }
