@@ -13,11 +13,11 @@ fn pages() -> Vec<(PathBuf, String)> {
     files.map(|file| (file.clone(), std::fs::read_to_string(file).unwrap())).collect()
 }
 
-/// The arguments of each `bench` command in a page's code blocks of one language.
-fn commands(page: &str, language: &str, prompt: &str) -> Vec<String> {
+/// What follows `prefix` on the lines of a page's code blocks of one language.
+fn commands(page: &str, language: &str, prefix: &str) -> Vec<String> {
     let blocks = page.split("```").skip(1).step_by(2).filter_map(|block| block.strip_prefix(&format!("{language}\n")));
     let joined: String = blocks.map(|block| block.replace("\\\n", " ")).collect();
-    joined.lines().filter_map(|line| line.strip_prefix(prompt)?.strip_prefix("bench ")).map(str::to_owned).collect()
+    joined.lines().filter_map(|line| line.strip_prefix(prefix)).map(str::to_owned).collect()
 }
 
 fn copy(from: &Path, to: &Path) {
@@ -35,7 +35,7 @@ fn console_examples_run() {
         let sandbox = Sandbox::new();
         copy(&in_repository("results/example"), &sandbox.path("results/example"));
         for line in commands(&page, "console", "$ ") {
-            sandbox.bench(&line).exits(0);
+            sandbox.shell(&line).exits(0);
             count += 1;
         }
     }
@@ -46,10 +46,10 @@ fn console_examples_run() {
 #[test]
 #[cfg_attr(not(feature = "engine"), ignore = "`serve` and `pull` need the engine")]
 fn other_examples_are_valid_command_lines() {
-    let mut lines: Vec<String> = pages().iter().flat_map(|(_, page)| commands(page, "sh", "")).collect();
+    let mut lines: Vec<String> = pages().iter().flat_map(|(_, page)| commands(page, "sh", "bench ")).collect();
     for command in bench::cli::Cli::command().get_subcommands().filter(|command| !command.is_hide_set()) {
         let help = command.clone().render_long_help().to_string();
-        let examples = commands(&format!("```sh\n{}```", help.replace("\n  bench ", "\nbench ")), "sh", "");
+        let examples = commands(&format!("```sh\n{}```", help.replace("\n  bench ", "\nbench ")), "sh", "bench ");
         assert!(!examples.is_empty(), "`bench {} --help` has no example", command.get_name());
         lines.extend(examples);
     }

@@ -1,6 +1,6 @@
 //! Nothing is lost, doubled or served from a cache when a run is interrupted and resumed.
 
-use std::process::{Child, Command};
+use std::process::Child;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::run::{all_differ, cells, prompts, with_prompts};
 use crate::started::wait_until;
-use crate::support::{Finished, Sandbox, Script, Server};
+use crate::support::{Sandbox, Script, Server};
 
 /// Leaves its `nth` completion unanswered.
 fn stalling_at(nth: usize) -> Server {
@@ -88,10 +88,8 @@ fn a_changed_plan_or_workload_is_refused() {
 fn a_write_that_fails_ends_the_run_with_its_records_intact() {
     let (sandbox, server) = (with_prompts(), Script::default().start());
     let line =
-        format!("ulimit -f 16; exec \"$0\" run --arm {} --workload two.jsonl --rounds 12 --out run", server.arm("a"));
-    let limited =
-        Command::new("sh").args(["-c", &line, env!("CARGO_BIN_EXE_bench")]).current_dir(sandbox.path("")).output();
-    Finished::from(limited.unwrap()).exits(3).says("cannot write").says("--resume run");
+        format!("ulimit -f 16; bench run --arm {} --workload two.jsonl --rounds 12 --out run", server.arm("a"));
+    sandbox.shell(&line).exits(3).says("cannot write").says("--resume run");
     sandbox.bench("run --resume run").exits(0);
     assert_eq!(cells(&sandbox, "requests"), json!([12, 12]));
     assert!(all_differ(&prompts(&server)));

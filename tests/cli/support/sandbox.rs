@@ -51,8 +51,20 @@ impl Sandbox {
 
     /// `bench` with a command line that is split as a shell would, to adjust or to spawn.
     pub fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(BENCH);
-        command.args(shlex::split(line).expect("balanced quotes")).current_dir(self.0.path()).stdin(Stdio::null());
+        let mut command = self.program(BENCH);
+        command.args(shlex::split(line).expect("balanced quotes"));
+        command
+    }
+
+    /// Runs a shell's command line, with `bench` on the PATH.
+    pub fn shell(&self, line: &str) -> Finished {
+        let path = format!("{}:{}", Path::new(BENCH).parent().unwrap().display(), std::env::var("PATH").unwrap());
+        self.program("sh").args(["-c", line]).env("PATH", path).output().expect("sh runs").into()
+    }
+
+    fn program(&self, name: &str) -> Command {
+        let mut command = Command::new(name);
+        command.current_dir(self.0.path()).stdin(Stdio::null());
         command.env("HOME", self.path("home")).env("BENCH_CONFIG_DIR", self.path("config")).env("NO_COLOR", "1");
         command.env_remove("GITHUB_ACTIONS").env_remove("GITHUB_STEP_SUMMARY");
         command
