@@ -9,7 +9,8 @@ use crate::support::Sandbox;
 
 fn pages() -> Vec<(PathBuf, String)> {
     let docs = std::fs::read_dir(in_repository("docs")).unwrap().map(|entry| entry.unwrap().path());
-    let files = docs.chain([in_repository("README.md")]).filter(|file| file.extension().is_some_and(|kind| kind == "md"));
+    let files =
+        docs.chain([in_repository("README.md")]).filter(|file| file.extension().is_some_and(|kind| kind == "md"));
     files.map(|file| (file.clone(), std::fs::read_to_string(file).unwrap())).collect()
 }
 
@@ -24,7 +25,11 @@ fn copy(from: &Path, to: &Path) {
     std::fs::create_dir_all(to).unwrap();
     for entry in std::fs::read_dir(from).unwrap().map(Result::unwrap) {
         let target = to.join(entry.file_name());
-        if entry.path().is_dir() { copy(&entry.path(), &target) } else { drop(std::fs::copy(entry.path(), target).unwrap()) }
+        if entry.path().is_dir() {
+            copy(&entry.path(), &target)
+        } else {
+            drop(std::fs::copy(entry.path(), target).unwrap())
+        }
     }
 }
 

@@ -28,7 +28,10 @@ fn real_engines_count_and_answer_the_tasks_alike() {
     assert_eq!(prompt_tokens("llama"), prompt_tokens("ours"));
     let comparison = &summary["comparisons"][0];
     // The kernels round differently, so a near tie may part a reply.
-    assert!(comparison["identical"].as_u64() >= Some(3) && comparison["decode"]["n"].as_u64() >= Some(3), "{comparison}");
+    assert!(
+        comparison["identical"].as_u64() >= Some(3) && comparison["decode"]["n"].as_u64() >= Some(3),
+        "{comparison}"
+    );
 }
 
 #[test]
@@ -36,10 +39,16 @@ fn real_engines_count_and_answer_the_tasks_alike() {
 fn real_acceptance_equals_the_counts_in_the_log_of_llama_server() {
     let sandbox = Sandbox::new();
     let line = "The ferry leaves the north pier at six and reaches the island an hour later. ";
-    let case = json!({"id": "copy", "prompt": format!("Repeat this text exactly:\n{}", line.repeat(8)), "max_tokens": 64});
+    let case =
+        json!({"id": "copy", "prompt": format!("Repeat this text exactly:\n{}", line.repeat(8)), "max_tokens": 64});
     sandbox.write("copy.jsonl", case.to_string());
-    let arm = format!("--arm llama=llama.cpp,model={},draft=lookup,'args=--spec-ngram-simple-size-n 3 --spec-ngram-simple-size-m 8'", model("Q8_0"));
-    sandbox.bench(&format!("run {arm} --workload copy.jsonl --rounds 1 --warmup 0 --seed 1 --rest 0 --out run")).exits(0);
+    let arm = format!(
+        "--arm llama=llama.cpp,model={},draft=lookup,'args=--spec-ngram-simple-size-n 3 --spec-ngram-simple-size-m 8'",
+        model("Q8_0")
+    );
+    sandbox
+        .bench(&format!("run {arm} --workload copy.jsonl --rounds 1 --warmup 0 --seed 1 --rest 0 --out run"))
+        .exits(0);
 
     let (accepted, drafted) = (&cells(&sandbox, "accepted_tokens")[0], &cells(&sandbox, "drafted_tokens")[0]);
     assert!(accepted.as_u64() > Some(0));

@@ -87,8 +87,7 @@ fn a_changed_plan_or_workload_is_refused() {
 #[test]
 fn a_write_that_fails_ends_the_run_with_its_records_intact() {
     let (sandbox, server) = (with_prompts(), Script::default().start());
-    let line =
-        format!("ulimit -f 16; bench run --arm {} --workload two.jsonl --rounds 12 --out run", server.arm("a"));
+    let line = format!("ulimit -f 16; bench run --arm {} --workload two.jsonl --rounds 12 --out run", server.arm("a"));
     sandbox.shell(&line).exits(3).says("cannot write").says("--resume run");
     sandbox.bench("run --resume run").exits(0);
     assert_eq!(cells(&sandbox, "requests"), json!([12, 12]));
