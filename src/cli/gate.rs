@@ -164,7 +164,8 @@ fn announce(
     let inconclusive_fails = policy.inconclusive == OnInconclusive::Fail;
     let others = options.destinations.iter().map(|(format, file)| (*format, Some(file)));
     for (format, file) in std::iter::once(first).chain(others) {
-        if let Some(dir) = file.and_then(|file| file.parent()) {
+        if let Some((file, dir)) = file.zip(file.and_then(|file| file.parent())) {
+            crate::report::output::check_place(file, &[])?;
             std::fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
         }
         emit(&render(format, judgement, summary, inconclusive_fails), file.map(PathBuf::as_path))?;

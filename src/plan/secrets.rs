@@ -133,8 +133,11 @@ fn names_a_secret(name: &str) -> bool {
 fn collect(value: &Value, secrets: &mut Vec<String>) {
     match value {
         Value::String(text) => {
-            secrets
-                .extend(text.split_once('=').filter(|(name, _)| names_a_secret(name)).map(|(_, value)| value.into()));
+            secrets.extend(
+                text.split_once('=')
+                    .filter(|(name, _)| !name.contains('?') && names_a_secret(name))
+                    .map(|(_, value)| value.into()),
+            );
             secrets.extend(in_url(text));
         }
         Value::Array(items) => {

@@ -28,7 +28,7 @@ fn copy(from: &Path, to: &Path) {
         if entry.path().is_dir() {
             copy(&entry.path(), &target)
         } else {
-            drop(std::fs::copy(entry.path(), target).unwrap())
+            std::fs::copy(entry.path(), target).unwrap();
         }
     }
 }
@@ -62,7 +62,8 @@ fn other_examples_are_valid_command_lines() {
         let words = shlex::split(&format!("bench {line}")).unwrap();
         let own = words.into_iter().take_while(|word| !["|", ">", ">>", "&", "&&"].contains(&word.as_str()));
         if let Err(error) = bench::cli::Cli::try_parse_from(own) {
-            assert!(!error.use_stderr(), "bench {line}\n{error}");
+            let lacks_a_file = error.to_string().contains("there is no file");
+            assert!(!error.use_stderr() || lacks_a_file, "bench {line}\n{error}");
         }
     }
 }

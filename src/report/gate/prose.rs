@@ -4,6 +4,7 @@ use comfy_table::{CellAlignment, Table, presets};
 
 use crate::analysis::gate::{Judgement, Test, Verdict};
 use crate::analysis::{Flag, Metric};
+use crate::report::markdown::escape;
 use crate::report::number::{self, MISSING};
 use crate::text::{count, printable};
 
@@ -53,22 +54,6 @@ fn markdown_table<'a>(tests: impl Iterator<Item = &'a Test>) -> String {
     let rule = format!("|---|{}---|\n", "--:|".repeat(HEADER.len() - 2));
     let rows: String = tests.map(|test| line(&row(test).map(|cell| escape(&cell)))).collect();
     format!("{}{rule}{rows}", line(&HEADER.map(str::to_owned)))
-}
-
-/// Names and replies come from users and servers, and must not become markup, links or mentions.
-fn escape(text: &str) -> String {
-    let mut escaped = String::new();
-    for c in printable(text).chars() {
-        match c {
-            '`' => escaped.push('\''),
-            '<' => escaped += "&lt;",
-            '&' => escaped += "&amp;",
-            '@' => escaped += "@&#8203;",
-            '\\' | '*' | '_' | '[' | ']' | '|' | '~' | '#' | '$' => escaped.extend(['\\', c]),
-            _ => escaped.push(c),
-        }
-    }
-    escaped
 }
 
 fn by_comparison(judgement: &Judgement) -> impl Iterator<Item = &[Test]> {

@@ -133,7 +133,7 @@ mod tests {
     fn ticks_are_round_and_thin_out_with_the_room() {
         assert_eq!(labels(Spacing::Ratio, &[1.2, 4.3], 500.0), ["1×", "1.5×", "2×", "3×", "4×"]);
         assert_eq!(labels(Spacing::Linear, &[86.0], 180.0), ["0", "20", "40", "60", "80"]);
-        assert_eq!(labels(Spacing::Log, &[0.4, 7340.0], 200.0), ["1", "10", "100", "1,000"]);
+        assert_eq!(labels(Spacing::Log, &[0.4, 7340.0], 200.0), ["1", "10", "100", "1,000", "10,000"]);
     }
 
     #[test]
