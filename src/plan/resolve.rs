@@ -94,8 +94,8 @@ fn check_numbers(plan: &Plan, origin: &Origin) -> Result<()> {
     within(origin, "rounds", plan.rounds, 1..=100_000)?;
     within(origin, "warmup", [plan.warmup], 0..=100)?;
     within(origin, "max_tokens", plan.max_tokens, 1..=1_000_000)?;
-    within(origin, "concurrency", plan.concurrency.iter().copied(), 1..=20_000)?;
-    within(origin, "parallel", plan.arms.iter().filter_map(|arm| arm.parallel), 1..=20_000)?;
+    within(origin, "concurrency", plan.concurrency.iter().copied(), 1..=4096)?;
+    within(origin, "parallel", plan.arms.iter().filter_map(|arm| arm.parallel), 1..=4096)?;
     within(origin, "rate", plan.rate, 0.001..=20_000.0)?;
     within(origin, "timeout", [plan.timeout], 0.001..=DAYS_30)?;
     within(origin, "start_timeout", plan.start_timeout, 0.001..=DAYS_30)?;
