@@ -16,6 +16,17 @@ pub struct Pair<'a> {
     pub candidate: &'a Cell,
 }
 
+impl ArmSummary {
+    /// `llama.cpp b9222`. Some engines open their version with their name.
+    pub fn engine_and_version(&self) -> String {
+        match &self.identity.server.version {
+            Some(version) if version.starts_with(&self.engine) => version.clone(),
+            Some(version) => format!("{} {version}", self.engine),
+            None => self.engine.clone(),
+        }
+    }
+}
+
 impl Summary {
     pub fn arm(&self, name: &str) -> Option<&ArmSummary> {
         self.arms.iter().find(|arm| arm.name == name)

@@ -161,6 +161,12 @@ impl<'a> Summarizer<'a> {
         let index = CellIndex::of(&cells);
         comparisons.iter_mut().for_each(|comparison| compare::complete(comparison, &index));
 
+        // Drafting that came from `args`, or from a server's own default, shows only in its counts.
+        for arm in self.arms.summaries.iter_mut().filter(|arm| arm.drafting.is_none()) {
+            let drafted = cells.iter().any(|cell| cell.arm == arm.name && cell.figures.drafted_tokens > Some(0));
+            arm.drafting = drafted.then(|| "on".to_owned());
+        }
+
         let mut summary = Summary {
             schema: SCHEMA,
             plan_sha256: manifest.plan_sha256.clone(),

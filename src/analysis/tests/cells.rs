@@ -115,6 +115,13 @@ fn silence_means_no_drafts_only_from_a_server_that_reports_them() {
 }
 
 #[test]
+fn an_arm_that_drafts_unasked_is_not_described_as_plain() {
+    let drafting = |records| summarize(&manifest(&["a"], &["x"], 2), rounds(records)).arms.remove(0).drafting;
+    assert_eq!(drafting([plain(), plain().drafts(8, 4)]).as_deref(), Some("on"));
+    assert_eq!(drafting([plain(), plain()]), None);
+}
+
+#[test]
 fn an_answer_is_correct_only_if_it_always_is() {
     let mut manifest = manifest(&["a"], &["x"], 2);
     manifest.cases[0].expect = Some(Expect { contains: vec!["yes".into()], ..Default::default() });

@@ -112,7 +112,7 @@ fn case_rows(view: &View, comparison: &Comparison, claims: &[Claim], notes: &mut
 
 fn legend(rows: &[dots::Row]) -> &'static str {
     if rows.iter().flat_map(|row| &row.marks).any(|mark| mark.interval.is_some()) {
-        "Bars are 95% intervals over rounds. Ratios are rounded down."
+        "Bars are 95% intervals over rounds; one that reaches the edge goes on beyond it. Ratios are rounded down."
     } else {
         "There are no intervals: they need the figures of two rounds or more. Ratios are rounded down."
     }

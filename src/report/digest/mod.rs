@@ -52,9 +52,8 @@ fn arms(summary: &Summary) -> Table<'_, ArmSummary> {
         _ => name(&arm.label),
     };
     let engine = |arm: &ArmSummary| {
-        let server = &arm.identity.server;
-        let words = [Some(&arm.engine), server.version.as_ref(), server.backend.as_ref()];
-        name(&words.into_iter().flatten().map(String::as_str).collect::<Vec<_>>().join(" "))
+        let words = [Some(arm.engine_and_version()), arm.identity.server.backend.clone()];
+        name(&words.into_iter().flatten().collect::<Vec<_>>().join(" "))
     };
     Table::of(&summary.arms)
         .text("Arm", |arm| name(&arm.name))

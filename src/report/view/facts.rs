@@ -42,7 +42,7 @@ impl View<'_> {
     /// The host's facts are the client's, so they say nothing of an arm that was reached over a network.
     pub fn machine(&self, arms: &[&ArmSummary]) -> String {
         let host = &self.summary.run.host;
-        let memory = host.memory_mib.map(|mib| format!("{} GiB", number::fixed(mib as f64 / 1024.0, 0)));
+        let memory = host.memory_mib.map(|mib| format!("{} GB", number::fixed(mib as f64 / 1024.0, 0)));
         let gpus = distinct(host.gpus.iter().filter(|&gpu| Some(gpu) != host.chip.as_ref()).cloned());
         let machine = short(&join(host.chip.iter().chain(&gpus).chain(&memory), ", "));
         let remote: Vec<String> = arms.iter().filter(|arm| is_remote(arm)).map(|arm| short(&arm.name)).collect();
@@ -62,7 +62,7 @@ impl View<'_> {
 }
 
 fn engine(arm: &ArmSummary) -> String {
-    short(&join([&arm.engine].into_iter().chain(&arm.identity.server.version), " "))
+    short(&arm.engine_and_version())
 }
 
 fn configuration(arm: &ArmSummary) -> String {

@@ -52,7 +52,10 @@ impl Dots {
         let columns = self.columns(canvas);
         let (left, right) = columns.track;
         let marks = self.rows.iter().flat_map(|row| &row.marks);
-        let values = marks.flat_map(|mark| mark.value.into_iter().chain(mark.interval.into_iter().flatten()));
+        // Two rounds can give an interval of 0.01× to 100×, which would squeeze every dot into one place.
+        let values = marks.filter_map(|mark| Some((mark.value?, mark.interval))).flat_map(|(value, interval)| {
+            interval.into_iter().flatten().map(move |end| end.max(value / 2.0).min(value * 2.0)).chain([value])
+        });
         let scale = self.axis.horizontal(values, left, right);
 
         // A long plot has its ticks at both ends.
