@@ -28,6 +28,7 @@ from typing import Any
 
 RELEASE = Path(__file__).resolve().parent.parent / "target" / "release"
 PROMPT = "Say something."
+OPEN_FILES = 4096
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,11 @@ class Trial:
     cost: Cost
 
 
+def limit_open_files(count: int) -> None:
+    """Sets the soft limit, which processes started from now on inherit."""
+    resource.setrlimit(resource.RLIMIT_NOFILE, (count, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+
+
 @dataclass(frozen=True)
 class Job:
     """One client's run, in a folder that is also its home."""
@@ -82,13 +88,8 @@ class Job:
 
     def run(self, *args: object) -> Cost:
         """Runs the client to its end, and charges it for every process of its group."""
-
-        def limit_files() -> None:
-            if self.load.open_files:
-                hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-                resource.setrlimit(resource.RLIMIT_NOFILE, (self.load.open_files, hard))
-
         env = {"PATH": os.environ["PATH"], "HOME": str(self.folder), "HF_HUB_DISABLE_TELEMETRY": "1"}
+        limit_open_files(self.load.open_files or OPEN_FILES)
         with (self.folder / "stdout").open("w") as out, (self.folder / "stderr").open("w") as err:
             began = time.monotonic()
             client = subprocess.Popen(
@@ -98,9 +99,9 @@ class Job:
                 stdout=out,
                 stderr=err,
                 process_group=0,
-                preexec_fn=limit_files,
             )
             _, client.returncode, usage = os.wait4(client.pid, 0)
+        limit_open_files(OPEN_FILES)
         wall_s, cpu_s = time.monotonic() - began, usage.ru_utime + usage.ru_stime
         with contextlib.suppress(ChildProcessError):
             while True:
@@ -159,8 +160,9 @@ def aiperf(job: Job) -> tuple[Figures, Cost]:
         *("--no-gpu-telemetry", "--no-server-metrics", "--ui-type", "none", "--artifact-dir", "run"),
     )
     report = json.loads(job.read("run/profile_export_aiperf.json"))
-    ttft_ms, rate = report["time_to_first_token"]["p50"], report["output_token_throughput_per_user"]["p50"]
-    return Figures(int(report["request_count"]["avg"]), ttft_ms / 1000, rate), cost
+    # The two-token reply that times start-up may have no rate.
+    ttft_ms, rate = report["time_to_first_token"]["p50"], report.get("output_token_throughput_per_user", {}).get("p50")
+    return Figures(int(report["request_count"]["avg"]), ttft_ms / 1000, rate or 0), cost
 
 
 def llama_benchy(job: Job) -> tuple[Figures, Cost]:
@@ -254,8 +256,7 @@ def main() -> None:
     parser.add_argument("--llama-benchy", type=program, default="llama-benchy")
     options = parser.parse_args()
 
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2 * CROWD.streams), hard))
+    limit_open_files(OPEN_FILES)
     if sys.platform == "linux":
         # PR_SET_CHILD_SUBREAPER: aiperf's workers outlive it, and their CPU time would be lost.
         ctypes.CDLL(None).prctl(36, 1, 0, 0, 0)

@@ -64,7 +64,7 @@ pub struct Preset {
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Health {
-    /// Answers with success once the server is up.
+    /// Gives a server error until the server is up.
     pub route: String,
     /// A JSON pointer into that answer, which must hold `true`.
     pub flag: Option<String>,

@@ -60,18 +60,17 @@ impl Counters {
     }
 }
 
-/// Whether the server is up, by its health route or else its list of models. Only a completion shows that the model
-/// has loaded.
+/// Whether neither the health route nor the list of models says that the server is still starting. Only a completion
+/// shows that the model has loaded.
 pub async fn is_ready(endpoint: &Endpoint, preset: &Preset) -> bool {
     for route in [&preset.health.route, identify::MODELS] {
         let Ok(page) = Page::fetch(endpoint, route, None, PATIENCE).await else { return false };
-        if page.is_success() {
-            return preset.health.flag.as_ref().and_then(|flag| page.json.pointer(flag)).is_none_or(|up| up == true);
-        } else if page.status >= 500 {
+        let flag = preset.health.flag.as_ref().and_then(|flag| page.json.pointer(flag));
+        // Waiting mends neither a missing key nor a missing route, and the next request explains both.
+        if matches!(page.status, 500 | 502..) || flag.is_some_and(|up| up != true) {
             return false;
         }
     }
-    // Waiting mends neither a missing key nor a missing route, and the next request explains both.
     true
 }
 

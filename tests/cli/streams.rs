@@ -261,7 +261,7 @@ async fn a_server_that_is_still_loading_is_not_ready() {
     // The preset, the answers of /health and /v1/models, and whether that is ready.
     let states = [
         ("generic", (503, "{}"), 200, false),
-        ("generic", (404, ""), 503, false),
+        ("generic", (200, "{}"), 503, false),
         ("generic", (404, ""), 200, true),
         ("lm-studio", (200, r#"{"error": "Unexpected endpoint"}"#), 200, true),
         ("mlx-vlm", (200, r#"{"model_ready": false}"#), 200, false),
