@@ -106,6 +106,15 @@ fn weights_name(model: &str) -> String {
     if is_path { name.rsplit('/').next().unwrap_or(name) } else { name }.to_owned()
 }
 
+/// The version in `mlx_vlm/0.8.6` or `bench 0.1.0 (...)`. Reports put the engine's name before it themselves.
+fn without_name(version: &str) -> String {
+    match version.split_once(['/', ' ']) {
+        Some((name, rest)) if !name.contains(char::is_numeric) && rest.starts_with(char::is_numeric) => rest,
+        _ => version,
+    }
+    .to_owned()
+}
+
 pub async fn identity(pages: &mut Pages<'_>, preset: &Preset) -> ServerIdentity {
     let probes = &preset.identity;
     let model = pages.model.clone();
@@ -114,11 +123,7 @@ pub async fn identity(pages: &mut Pages<'_>, preset: &Preset) -> ServerIdentity 
     ServerIdentity {
         preset: preset.name.clone(),
         engine: preset.engine.clone(),
-        // A `Server` header reads `name/version`.
-        version: pages.text(probes.version.as_ref()).await.map(|text| match text.split_once('/') {
-            Some((name, version)) if !name.contains(' ') => version.to_owned(),
-            _ => text,
-        }),
+        version: pages.text(probes.version.as_ref()).await.as_deref().map(without_name),
         backend: pages.text(probes.backend.as_ref()).await,
         weights: pages.text(probes.weights.as_ref()).await.or(named).as_deref().map(weights_name),
         model,
@@ -128,5 +133,16 @@ pub async fn identity(pages: &mut Pages<'_>, preset: &Preset) -> ServerIdentity 
         context_tokens: positive(pages.number(probes.context_tokens.as_ref()).await),
         slots: positive(pages.number(probes.slots.as_ref()).await).and_then(|slots| slots.try_into().ok()),
         reports_drafts: probes.reports_drafts,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_version_does_not_repeat_the_engines_name() {
+        let versions = ["mlx_vlm/0.8.6", "bench 0.1.0 (llama.cpp 785)", "b9222 (3c585b3)"].map(without_name);
+        assert_eq!(versions, ["0.8.6", "0.1.0 (llama.cpp 785)", "b9222 (3c585b3)"]);
     }
 }
