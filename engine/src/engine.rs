@@ -247,7 +247,7 @@ fn open_disk(settings: &Settings, model_sha256: &str, model: &Model, drafter: &s
 
 fn properties(file: &LocalModel, model: &Model, options: &ContextOptions, draft: &str, vision: bool) -> Value {
     json!({
-        "build_info": format!("bench {} (llama.cpp {LLAMA_CPP_COMMIT})", env!("CARGO_PKG_VERSION")),
+        "build_info": format!("{} (llama.cpp {LLAMA_CPP_COMMIT})", env!("CARGO_PKG_VERSION")),
         "backend": model.backend(),
         "model_path": file.path.file_name().map(|name| name.to_string_lossy()),
         "model_sha256": file.sha256,
