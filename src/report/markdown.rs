@@ -36,7 +36,8 @@ pub fn escape(text: &str) -> String {
         let is_markup = match c {
             '\\' | '`' | '*' | '[' | ']' | '|' | '~' | '#' | '$' => true,
             '_' => !(after_word && before_word),
-            '-' | '+' | '=' => at == 0,
+            // A sign before a figure opens no list.
+            '-' | '+' | '=' => at == 0 && !before_word,
             ':' => chars.get(at + 1) == Some(&'/'),
             '.' | ')' => at == leading_digits && !before_word || chars[..at].ends_with(&['w'; 3]),
             _ => false,
