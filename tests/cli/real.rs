@@ -15,7 +15,7 @@ fn model(quant: &str) -> String {
 #[ignore = "needs a real model and llama-server"]
 fn real_engines_count_and_answer_the_tasks_alike() {
     let (sandbox, model) = (Sandbox::new(), model("F16"));
-    let arms = format!("--arm llama=llama.cpp,model={model} --arm ours=builtin,model={model}");
+    let arms = format!("--arm llama=llama.cpp,model={model} --arm ours=builtin,model={model},draft=none");
     let work = "--only translate,story,regex,markdown_table --max-tokens 12 --rounds 1 --seed 1 --rest 0";
     sandbox.bench(&format!("run {arms} {work} --out run")).exits(0).prints("Geomean");
     sandbox.bench("verify run").exits(0);
