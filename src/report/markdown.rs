@@ -37,7 +37,7 @@ pub fn escape(text: &str) -> String {
             '\\' | '`' | '*' | '[' | ']' | '|' | '~' | '#' | '$' => true,
             '_' => !(after_word && before_word),
             // A sign before a figure opens no list.
-            '-' | '+' | '=' => at == 0 && !before_word,
+            '-' | '+' | '=' => at == 0 && !chars.get(1).is_some_and(char::is_ascii_digit),
             ':' => chars.get(at + 1) == Some(&'/'),
             '.' | ')' => at == leading_digits && !before_word || chars[..at].ends_with(&['w'; 3]),
             _ => false,
