@@ -3,13 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Map, Value};
 
+use super::identity::observe;
 use super::request::Sender;
-use crate::plan::{self, Arm, Redactor, Resolved, Target};
+use crate::plan::{self, Arm, Resolved, Target};
 use crate::preset::{self, GENERIC, Launch, LaunchValues, ModelKind, Preset};
-use crate::store::{ArmIdentity, ServerIdentity};
+use crate::store::ArmIdentity;
 use crate::wire::{Client, Endpoint};
 use crate::{hash, host};
 
@@ -61,41 +62,6 @@ pub fn check_launches(resolved: &Resolved) -> Result<()> {
         Launcher::new(arm, resolved)
             .and_then(|launcher| launcher.launch(0, Path::new("")))
             .map_err(|error| resolved.blame(arm, error))?;
-    }
-    Ok(())
-}
-
-/// Notes what an arm's server says of itself. What bench knows of the model's file stands.
-pub fn observe(identity: &mut ArmIdentity, told: &ServerIdentity, redactor: &Redactor) -> Result<()> {
-    let known = &identity.server;
-    let ours_or =
-        |ours: &Option<String>, theirs: &Option<String>| ours.clone().filter(|_| identity.started).or(theirs.clone());
-    let server = ServerIdentity {
-        model: redactor.without_home(&told.model),
-        weights: ours_or(&known.weights, &told.weights).map(|name| redactor.without_home(&name)),
-        model_sha256: ours_or(&known.model_sha256, &told.model_sha256),
-        drafting: told.drafting.as_deref().map(|name| redactor.without_home(name)),
-        context_tokens: told.context_tokens.or(known.context_tokens),
-        ..told.clone()
-    };
-    check_unchanged(identity, &ArmIdentity { server: server.clone(), ..Default::default() })?;
-    identity.server = server;
-    Ok(())
-}
-
-/// Rounds of two different engines or models must never be folded into one figure.
-pub fn check_unchanged(before: &ArmIdentity, now: &ArmIdentity) -> Result<()> {
-    let facts = |arm: &ArmIdentity| {
-        let ServerIdentity { model, model_sha256, version, .. } = arm.server.clone();
-        let name = Some(model).filter(|name| !name.is_empty());
-        [("program", arm.binary_sha256.clone()), ("model", model_sha256), ("model", name), ("version", version)]
-    };
-    for ((what, before), (_, now)) in facts(before).into_iter().zip(facts(now)) {
-        if let Some((before, now)) = before.zip(now).filter(|(before, now)| before != now) {
-            bail!(
-                "its {what} has changed during the run, from {before} to {now}\n  help: restore it, or start a new run"
-            );
-        }
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, sleep_until};
 
 use crate::host::Sampler;
-use crate::store::{Batch, Failure, Outcome, Record};
+use crate::store::{Batch, Failure, Outcome, Record, nanoseconds};
 use crate::wire::Client;
 
 const GAUGE_INTERVAL: Duration = Duration::from_millis(200);
@@ -20,7 +20,7 @@ pub struct Pending {
     pub record: Record,
 }
 
-pub enum Load {
+pub enum Pace {
     /// This many at once: the next leaves when one ends.
     Closed(usize),
     /// Each leaves when it is due, however many are in flight.
@@ -31,7 +31,7 @@ pub enum Load {
 pub async fn run(
     client: &Client,
     requests: Vec<Pending>,
-    load: &Load,
+    pace: &Pace,
     (sampler, engine): (&Sampler, Option<u32>),
     mut save: impl FnMut(Record) -> Result<()>,
 ) -> Result<()> {
@@ -42,7 +42,7 @@ pub async fn run(
     sampler.begin(engine);
     let last = tokio::select! {
         biased;
-        last = send(client, requests, load, &mut save) => last?,
+        last = send(client, requests, pace, &mut save) => last?,
         () = watch_gauges(client, &peaks), if has_queue => None,
         () = watch_lag(&lag) => None,
     };
@@ -56,7 +56,7 @@ pub async fn run(
         draft: counters.unwrap_or_default(),
         running_peak,
         waiting_peak,
-        client_lag_ns: nanos(lag.get()),
+        client_lag_ns: nanoseconds(lag.get()),
         host,
     };
     last.map_or(Ok(()), |last| save(Record { batch: Some(batch), ..last }))
@@ -66,7 +66,7 @@ pub async fn run(
 async fn send(
     client: &Client,
     requests: Vec<Pending>,
-    load: &Load,
+    pace: &Pace,
     save: &mut impl FnMut(Record) -> Result<()>,
 ) -> Result<Option<Record>> {
     let mut unfinished = requests.len();
@@ -75,9 +75,9 @@ async fn send(
     let (started_ms, start) = (jiff::Timestamp::now().as_millisecond(), Instant::now());
     while unfinished > 0 {
         let next = waiting.peek().map(|(index, _)| *index);
-        let (due, may_leave) = match load {
-            Load::Closed(limit) => (None, next.is_some() && in_flight.len() < *limit),
-            Load::Open(times) => (next.map(|index| times[index]), next.is_some()),
+        let (due, may_leave) = match pace {
+            Pace::Closed(limit) => (None, next.is_some() && in_flight.len() < *limit),
+            Pace::Open(times) => (next.map(|index| times[index]), next.is_some()),
         };
         let time_comes = async {
             if let Some(due) = due.filter(|due| *due > start.elapsed()) {
@@ -111,7 +111,7 @@ async fn exchange(client: Client, Pending { body, record }: Pending, start: Inst
         reply.outcome = Outcome::Skipped { reason: format!("too long for the context: {message}") };
     }
     let sent = sent.saturating_duration_since(start);
-    Record { due_ns: nanos(due.unwrap_or(sent)), sent_ns: nanos(sent), reply, ..record }
+    Record { due_ns: nanoseconds(due.unwrap_or(sent)), sent_ns: nanoseconds(sent), reply, ..record }
 }
 
 async fn watch_gauges(client: &Client, peaks: &Cell<(Option<f64>, Option<f64>)>) {
@@ -132,8 +132,4 @@ async fn watch_lag(lag: &Cell<Duration>) {
         sleep_until(due.into()).await;
         lag.set(lag.get().max(due.elapsed()));
     }
-}
-
-fn nanos(duration: Duration) -> u64 {
-    duration.as_nanos().try_into().unwrap_or(u64::MAX)
 }

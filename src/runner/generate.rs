@@ -7,14 +7,35 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 
 use super::arm::Ready;
-use super::seed;
+use super::progress::Progress;
+use super::{Runner, rest, seed};
 use crate::host::Process;
 use crate::plan::{Arm, Resolved};
 use crate::preset::{self, LaunchValues};
 use crate::store::Generated;
 use crate::workload::{Case, Padding};
 
-pub struct Generator<'a> {
+/// Runs an arm's command on the cases that ask for it. A failure leaves the figure out; it is no fault of the server.
+pub async fn add_rates(runner: &mut Runner, arm: usize, progress: &Progress) {
+    let Runner { resolved, schedule, arms, manifest, writer, .. } = runner;
+    let (name, rates) = (&resolved.plan.arms[arm].name, &mut manifest.arms[arm].generated);
+    let Some(generator) = Generator::of(&resolved.plan.arms[arm], &arms[arm]) else { return };
+    for case in schedule.units.iter().flat_map(|unit| &resolved.cases[unit.clone()]) {
+        if !case.info.generate || rates.iter().any(|earlier| earlier.case == case.info.id) {
+            continue;
+        }
+        rest::before(name, &resolved.plan, progress).await;
+        progress.doing(format!("{name}, {} with no server", case.info.id));
+        match generator.run(case, &writer.log(name), resolved).await {
+            Ok(rate) => rates.push(rate),
+            Err(error) => {
+                progress.note(&format!("warning: arm `{name}`: its `generate` command gave no rate: {error:#}"))
+            }
+        }
+    }
+}
+
+struct Generator<'a> {
     template: Vec<String>,
     model: Option<&'a str>,
     env: &'a BTreeMap<String, String>,
@@ -22,7 +43,7 @@ pub struct Generator<'a> {
 
 impl<'a> Generator<'a> {
     /// The arm's own command, or else its preset's.
-    pub fn of(arm: &'a Arm, ready: &'a Ready) -> Option<Self> {
+    fn of(arm: &'a Arm, ready: &'a Ready) -> Option<Self> {
         let (presets, model) = match ready {
             Ready::Startable(launcher) => (launcher.generate_command(), launcher.model()),
             Ready::Attached(_) => (None, arm.model.as_deref()),
@@ -31,7 +52,7 @@ impl<'a> Generator<'a> {
         Some(Self { template, model, env: &arm.env })
     }
 
-    pub async fn run(&self, case: &Case, log: &Path, resolved: &Resolved) -> Result<Generated> {
+    async fn run(&self, case: &Case, log: &Path, resolved: &Resolved) -> Result<Generated> {
         let prompt = case.prompt(&seed::unique_marker(), Padding { seed: 0, bytes: 0 });
         let texts: Vec<&str> = prompt.messages.iter().filter_map(|message| message["content"].as_str()).collect();
         let values = LaunchValues { model: self.model.map(str::to_owned), ..Default::default() };

@@ -4,9 +4,11 @@ mod arm;
 mod batch;
 mod fit;
 mod generate;
+mod identity;
 mod ledger;
 mod progress;
 mod request;
+mod rest;
 mod rounds;
 pub mod seed;
 mod server;
@@ -89,7 +91,7 @@ impl Runner {
         );
         let (arms, identities): (Vec<_>, Vec<_>) = arm::prepare(&resolved).await?.into_iter().unzip();
         for (before, now) in manifest.arms.iter_mut().zip(identities) {
-            arm::check_unchanged(before, &now).with_context(|| format!("cannot resume arm `{}`", now.name))?;
+            identity::check_unchanged(before, &now).with_context(|| format!("cannot resume arm `{}`", now.name))?;
             before.errors.clear();
         }
         manifest.resumed.push(now());

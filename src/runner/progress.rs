@@ -1,5 +1,6 @@
 //! Shows that the run is alive: a bar on a terminal, an occasional line elsewhere.
 
+use std::collections::HashSet;
 use std::io::IsTerminal;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex};
@@ -15,6 +16,7 @@ const REDRAW_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Progress {
     bar: ProgressBar,
     doing: Arc<Mutex<(String, Instant)>>,
+    warned: HashSet<String>,
     /// Dropping it ends the drawing thread.
     _alive: Sender<()>,
 }
@@ -38,7 +40,7 @@ impl Progress {
                 if on_terminal { drawn.set_message(line) } else { text::note(&line) }
             }
         });
-        Self { bar, doing, _alive: alive }
+        Self { bar, doing, warned: HashSet::new(), _alive: alive }
     }
 
     pub fn expect(&self, work: u64) {
@@ -57,6 +59,13 @@ impl Progress {
 
     pub fn note(&self, message: &str) {
         self.bar.suspend(|| text::note(message));
+    }
+
+    /// Shows the first of these warnings that has not been shown yet.
+    pub fn warn_once(&mut self, warnings: impl IntoIterator<Item = String>) {
+        if let Some(warning) = warnings.into_iter().find(|warning| self.warned.insert(warning.clone())) {
+            self.note(&format!("warning: {warning}"));
+        }
     }
 }
 

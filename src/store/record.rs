@@ -1,5 +1,7 @@
 //! One line of `records.jsonl`: everything observed about one request.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -122,6 +124,11 @@ impl Default for Read {
         let (text, reasoning, tool_calls) = Default::default();
         Self { at_ns: 0, events: 1, text, reasoning, tool_calls, tokens: None }
     }
+}
+
+/// A span in the unit of records.
+pub(crate) fn nanoseconds(span: Duration) -> u64 {
+    span.as_nanos().try_into().unwrap_or(u64::MAX)
 }
 
 fn one() -> u32 {

@@ -17,7 +17,7 @@ use super::pages::{PATIENCE, Page, Pages};
 use super::reply::{ReplyReader, whole};
 use super::{Endpoint, fault, identify};
 use crate::preset::{Preset, Presets, Tokenize};
-use crate::store::{DraftCounts, Failure, Outcome, Reply, ServerIdentity};
+use crate::store::{DraftCounts, Failure, Outcome, Reply, ServerIdentity, nanoseconds};
 use crate::workload::Prompt;
 
 const ERROR_BODY_LIMIT: usize = 64 << 10;
@@ -265,10 +265,6 @@ impl Client {
     fn pages(&self) -> Pages<'_> {
         Pages::new(self.endpoint(), &self.identity.model, self.server.silence.min(PATIENCE))
     }
-}
-
-fn nanoseconds(span: Duration) -> u64 {
-    span.as_nanos().try_into().unwrap_or(u64::MAX)
 }
 
 fn timed_out(what: &str, span: Duration) -> Outcome {
