@@ -7,6 +7,7 @@ pub mod analysis;
 pub mod cli;
 pub mod hash;
 pub mod host;
+mod lists;
 pub mod plan;
 pub mod preset;
 pub mod report;

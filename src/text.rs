@@ -79,6 +79,24 @@ pub fn suggest<S: AsRef<str>>(wrong: &str, valid: impl IntoIterator<Item = S>) -
     }
 }
 
+/// Indented JSON, with a line end.
+pub(crate) fn json(value: &impl serde::Serialize) -> String {
+    serde_json::to_string_pretty(value).expect("our types have string keys") + "\n"
+}
+
+/// Replaces `word` wherever no character of `joins` touches it.
+pub(crate) fn replace_word(text: &str, word: &str, with: &str, joins: fn(char) -> bool) -> String {
+    let (mut result, mut copied) = (String::with_capacity(text.len()), 0);
+    for (at, _) in text.match_indices(word) {
+        let end = at + word.len();
+        if !text[..at].ends_with(joins) && !text[end..].starts_with(joins) {
+            result.extend([&text[copied..at], with]);
+            copied = end;
+        }
+    }
+    result + &text[copied..]
+}
+
 /// Parses TOML. An error names `place`, the line and, for an unknown key or value, the nearest valid one.
 pub fn parse_toml<T: serde::de::DeserializeOwned>(text: &str, place: &str) -> Result<T> {
     toml::from_str(text).map_err(|error| {

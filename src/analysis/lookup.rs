@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{ArmSummary, Cell, Comparison, Row, Summary};
+use super::{ArmSummary, Cell, Comparison, RoundFigures, Row, Summary};
 
 /// Finds cells in constant time.
 #[derive(Debug)]
@@ -24,6 +24,18 @@ impl ArmSummary {
             Some(version) => format!("{} {version}", self.engine),
             None => self.engine.clone(),
         }
+    }
+}
+
+impl Cell {
+    /// A request completed.
+    pub fn is_measured(&self) -> bool {
+        self.requests > self.failed
+    }
+
+    /// The rounds in which a request completed.
+    pub fn measured_rounds(&self) -> impl Iterator<Item = &RoundFigures> {
+        self.rounds.iter().filter(|round| round.requests > round.failed)
     }
 }
 

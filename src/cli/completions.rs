@@ -8,6 +8,7 @@ use clap_complete::Shell;
 
 use super::{Cli, Exit, emit};
 
+/// Print completions for a shell
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {

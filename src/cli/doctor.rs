@@ -9,11 +9,13 @@ use anyhow::Result;
 
 use super::{Exit, emit};
 use crate::host::{self, Load};
+use crate::lists::known;
 use crate::preset::Presets;
 use crate::store::HostFacts;
 use crate::text;
 use crate::wire::Endpoint;
 
+/// Check this machine and its engines, and what a server supports
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -73,11 +75,6 @@ fn print(title: &str, rows: Vec<Row>) -> Result<()> {
         section += &format!("  {:<15}  {finding}\n", text::printable(&label));
     }
     emit(&section, None)
-}
-
-/// The rows whose finding is known.
-fn known<const N: usize>(rows: [(&str, Option<String>); N]) -> Vec<Row> {
-    rows.into_iter().filter_map(|(label, finding)| Some(row(label, finding?))).collect()
 }
 
 fn machine(facts: &HostFacts) -> Vec<Row> {

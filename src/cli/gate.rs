@@ -21,6 +21,7 @@ Examples:
   bench gate shard-1 shard-2 --write markdown=gate.md --write junit=gate.xml
   bench gate results/today --against results/last-week";
 
+/// Pass or fail a run's candidates against their baseline, for CI
 #[derive(Debug, clap::Args)]
 #[command(after_help = AFTER_HELP)]
 pub struct Args {

@@ -2,13 +2,16 @@
 
 mod completions;
 mod doctor;
+pub mod gate;
 mod init;
+mod list;
 #[cfg(feature = "engine")]
 mod pull;
 mod report;
 mod run;
 #[cfg(feature = "engine")]
 mod serve;
+mod verify;
 
 use std::io::{ErrorKind, Write};
 use std::path::Path;
@@ -18,10 +21,6 @@ use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 
 pub use crate::text::note;
-
-pub mod gate;
-mod list;
-mod verify;
 
 #[derive(Debug, Parser)]
 #[command(name = "bench", version, about, after_help = EXAMPLES)]
@@ -38,32 +37,17 @@ Examples:
 
 #[derive(Debug, Subcommand)]
 enum Command {
-    // Keep each slot's line apart, so that branches merge.
     Run(Box<run::Args>),
-
     Report(report::Args),
-
-    // gate
-    /// Pass or fail a run's candidates against their baseline, for CI
     Gate(gate::Args),
-
     Verify(verify::Args),
-
-    /// Serve a model with the built-in engine, over the OpenAI API
     #[cfg(feature = "engine")]
     Serve(Box<serve::Args>),
-
     #[cfg(feature = "engine")]
     Pull(pull::Args),
-
-    /// Check this machine and its engines, and what a server supports
     Doctor(doctor::Args),
-
     Init(init::Args),
-
     List(list::Args),
-
-    /// Print completions for a shell
     Completions(completions::Args),
 }
 
@@ -91,26 +75,16 @@ pub fn main() -> ExitCode {
 fn dispatch(command: Command) -> Result<Exit> {
     match command {
         Command::Run(args) => run::run(*args),
-
         Command::Report(args) => report::run(args),
-
-        // gate
         Command::Gate(args) => gate::run(&args),
-
         Command::Verify(args) => verify::run(args),
-
         #[cfg(feature = "engine")]
         Command::Serve(args) => serve::run(*args),
-
         #[cfg(feature = "engine")]
         Command::Pull(args) => pull::run(&args),
-
         Command::Doctor(args) => doctor::run(args),
-
         Command::Init(args) => init::run(args),
-
         Command::List(args) => list::run(&args),
-
         Command::Completions(args) => completions::run(args),
     }
 }
@@ -122,7 +96,7 @@ fn complain(error: &anyhow::Error) {
 /// Writes a result to `file`, or to stdout. A reader that has left (`| head`) is no error.
 pub fn emit(result: &str, file: Option<&Path>) -> Result<()> {
     match file {
-        Some(file) => std::fs::write(file, result).with_context(|| format!("cannot write {}", file.display())),
+        Some(file) => crate::report::output::write(file, result.as_bytes()),
         None => match std::io::stdout().write_all(result.as_bytes()) {
             Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot write to stdout"),
             _ => Ok(()),

@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use super::{Exit, complain};
 
+/// Serve a model with the built-in engine, over the OpenAI API
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {

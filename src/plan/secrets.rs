@@ -7,6 +7,7 @@ use reqwest::Url;
 use serde_json::Value;
 
 use super::{Plan, paths};
+use crate::text;
 
 const HIDDEN: &str = "[secret]";
 /// A shorter secret is hidden only where it stands alone: it would occur by chance inside other text.
@@ -79,16 +80,7 @@ impl Redactor {
     pub fn without_home(&self, text: &str) -> String {
         let Some(home) = &self.home else { return text.to_owned() };
         let in_a_name = |c: char| c.is_alphanumeric() || "_-.".contains(c);
-        let mut result = String::with_capacity(text.len());
-        let mut copied = 0;
-        for (at, _) in text.match_indices(home) {
-            let end = at + home.len();
-            if !text[..at].ends_with(in_a_name) && !text[end..].starts_with(in_a_name) {
-                result.extend([&text[copied..at], "~"]);
-                copied = end;
-            }
-        }
-        result + &text[copied..]
+        text::replace_word(text, home, "~", in_a_name)
     }
 }
 

@@ -6,9 +6,10 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
+use super::Input;
 use super::published::Published;
-use super::{Input, distinct};
 use crate::analysis::{Cell, Row, Summary};
+use crate::lists::distinct;
 use crate::text::printable;
 
 type Fields = Map<String, Value>;

@@ -10,7 +10,7 @@ use clap::ValueEnum;
 use super::export::{self, Selection};
 use super::{Input, badge, chart, claims, csv, digest, html, markdown, table};
 use crate::analysis::Summary;
-use crate::store;
+use crate::{store, text};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -86,7 +86,7 @@ pub fn render(inputs: &[Input], format: Format, options: &Options) -> Result<Str
         Format::Table => table::draw(&digest::of(inputs), options.colour),
         Format::Json => match summaries(inputs, format)?[..] {
             [summary] => store::summary_json(summary),
-            ref several => serde_json::to_string_pretty(several)? + "\n",
+            ref several => text::json(&several),
         },
         Format::Csv => csv::render(inputs)?,
         Format::Markdown => markdown::draw(&digest::of(inputs)),
@@ -97,7 +97,7 @@ pub fn render(inputs: &[Input], format: Format, options: &Options) -> Result<Str
         Format::Sentences => claims::sentences(inputs),
         Format::Tasks | Format::Matrix | Format::Context | Format::Load | Format::Single => {
             summaries(inputs, format)?;
-            serde_json::to_string_pretty(&export::file(inputs, format, options)?.to_value()?)? + "\n"
+            text::json(&export::file(inputs, format, options)?.to_value()?)
         }
     })
 }

@@ -12,7 +12,7 @@ fn memory(host: &HostFacts) -> Option<String> {
 
 /// The chip, and any GPUs that are not part of it.
 fn processors(host: &HostFacts) -> Option<String> {
-    join(super::distinct(host.chip.iter().chain(&host.gpus)).into_iter().map(|name| Some(name.clone())))
+    join(crate::lists::distinct(host.chip.iter().chain(&host.gpus)).into_iter().map(|name| Some(name.clone())))
 }
 
 /// `Apple M4 Pro, 48 GB`.

@@ -24,4 +24,3 @@ mod view;
 pub use export::{Selection, caveats};
 pub use format::{Format, Options, render, shown};
 pub use input::{FILE_LIMIT_MIB, Input, load, run_dir};
-use view::distinct;

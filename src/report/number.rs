@@ -1,5 +1,7 @@
 //! Figures as people read them. A missing figure is [`MISSING`], never 0.
 
+use crate::analysis::Metric;
+
 pub const MISSING: &str = "–";
 
 fn shown(value: Option<f64>, write: impl FnOnce(f64) -> String) -> String {
@@ -21,6 +23,26 @@ pub fn fixed(value: f64, decimals: usize) -> String {
 /// `22,675`.
 pub fn integer(value: impl Into<Option<u64>>) -> String {
     shown(value.into().map(|value| value as f64), |value| fixed(value, 0))
+}
+
+/// A sampled count or size, to the nearest whole.
+pub(super) fn whole(value: Option<f64>) -> String {
+    integer(value.map(|value| value.round() as u64))
+}
+
+pub(super) fn yes_or_no(answer: Option<bool>) -> &'static str {
+    answer.map_or(MISSING, |yes| if yes { "yes" } else { "no" })
+}
+
+/// A metric's figure. Rates come without their unit.
+pub(super) fn of_metric(metric: Metric, value: Option<f64>) -> String {
+    match metric {
+        Metric::Decode | Metric::Total => rate(value),
+        Metric::Ttft | Metric::E2e => seconds(value),
+        Metric::Memory => memory(value),
+        Metric::Acceptance => percent(value),
+        Metric::AcceptanceLength => decimal(value),
+    }
 }
 
 /// Tokens a second, without the unit: `0.42`, `71.9`, `3,861`.

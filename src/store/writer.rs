@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::run::each_line;
 use super::{LOGS, MANIFEST, Manifest, RECORDS, Record, Run, SUMMARY, SUMS};
 use crate::analysis::{Summarizer, Summary};
-use crate::hash;
+use crate::{hash, text};
 
 /// Under `logs/`: records of batches that were cut short, and so were measured again.
 const INTERRUPTED: &str = "interrupted.jsonl";
@@ -89,7 +89,7 @@ impl Writer {
     }
 
     pub fn save(&self, manifest: &Manifest) -> Result<()> {
-        replace(&self.dir.join(MANIFEST), |file| Ok(writeln!(file, "{}", serde_json::to_string_pretty(manifest)?)?))
+        replace(&self.dir.join(MANIFEST), |file| Ok(file.write_all(text::json(manifest).as_bytes())?))
     }
 
     /// Writes the summary and the hashes.
@@ -121,7 +121,7 @@ impl Run {
 
 /// The bytes of `summary.json`.
 pub fn summary_json(summary: &Summary) -> String {
-    serde_json::to_string_pretty(summary).expect("a summary has string keys") + "\n"
+    text::json(summary)
 }
 
 fn lock(dir: &Path) -> Result<File> {

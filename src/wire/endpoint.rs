@@ -97,7 +97,11 @@ impl Endpoint {
     pub fn scrub(&self, text: &str) -> String {
         self.secrets.iter().fold(text.to_owned(), |text, secret| {
             // A placeholder key such as `x` also occurs inside ordinary words.
-            if secret.len() >= 6 { text.replace(secret, HIDDEN) } else { hide_word(&text, secret) }
+            if secret.len() >= 6 {
+                text.replace(secret, HIDDEN)
+            } else {
+                text::replace_word(&text, secret, HIDDEN, char::is_alphanumeric)
+            }
         })
     }
 
@@ -172,19 +176,6 @@ fn api_path(path: &str) -> String {
 
 fn is_public(query_name: &str) -> bool {
     ["api-version", "model"].contains(&query_name)
-}
-
-fn hide_word(text: &str, word: &str) -> String {
-    let mut hidden = String::new();
-    let mut from = 0;
-    for (at, _) in text.match_indices(word) {
-        let end = at + word.len();
-        if !text[..at].ends_with(char::is_alphanumeric) && !text[end..].starts_with(char::is_alphanumeric) {
-            hidden.extend([&text[from..at], HIDDEN]);
-            from = end;
-        }
-    }
-    hidden + &text[from..]
 }
 
 #[cfg(test)]

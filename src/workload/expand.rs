@@ -14,6 +14,7 @@ use super::spec::WorkloadFile;
 use super::task::{self, Task};
 use super::{Overrides, Workload, estimate, folder};
 use crate::hash;
+use crate::lists::distinct;
 
 const MAX_CONCURRENCY: u32 = 4096;
 const MAX_REQUESTS: u32 = 100_000;
@@ -83,13 +84,13 @@ struct Grid {
 impl Grid {
     fn new(file: &WorkloadFile, overrides: &Overrides) -> Result<Self> {
         let own_contexts: Vec<u64> = file.contexts.iter().map(|length| length.0).collect();
-        let contexts = distinct(&overrides.contexts, &own_contexts);
+        let contexts = overridden(&overrides.contexts, &own_contexts);
         ensure!(
             contexts.iter().all(|&n| n <= MAX_LENGTH),
             "a context is over the limit of {}",
             format_length(MAX_LENGTH)
         );
-        let mut concurrency = distinct(&overrides.concurrency, &file.concurrency);
+        let mut concurrency = overridden(&overrides.concurrency, &file.concurrency);
         if let Some(wrong) = concurrency.iter().find(|n| !(1..=MAX_CONCURRENCY).contains(n)) {
             bail!("a concurrency must be from 1 to {MAX_CONCURRENCY}, not {wrong}");
         }
@@ -163,10 +164,8 @@ impl Grid {
 }
 
 /// The overriding list if it has anything, else the file's own; each value once.
-fn distinct<T: Copy + Eq + std::hash::Hash>(overriding: &[T], own: &[T]) -> Vec<T> {
-    let mut seen = HashSet::new();
-    let chosen = if overriding.is_empty() { own } else { overriding };
-    chosen.iter().copied().filter(|value| seen.insert(*value)).collect()
+fn overridden<T: Copy + Ord>(overriding: &[T], own: &[T]) -> Vec<T> {
+    distinct(if overriding.is_empty() { own } else { overriding }.iter().copied())
 }
 
 fn link_conversations(cases: &mut [Case]) {

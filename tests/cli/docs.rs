@@ -1,11 +1,10 @@
 //! The manual is true: its examples run, its links lead somewhere, and every `--help` shows an example.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::{CommandFactory, Parser};
 
-use crate::generated::in_repository;
-use crate::support::Sandbox;
+use crate::support::{Sandbox, in_repository};
 
 fn pages() -> Vec<(PathBuf, String)> {
     let docs = std::fs::read_dir(in_repository("docs")).unwrap().map(|entry| entry.unwrap().path());
@@ -21,24 +20,12 @@ fn commands(page: &str, language: &str, prefix: &str) -> Vec<String> {
     joined.lines().filter_map(|line| line.strip_prefix(prefix)).map(str::to_owned).collect()
 }
 
-fn copy(from: &Path, to: &Path) {
-    std::fs::create_dir_all(to).unwrap();
-    for entry in std::fs::read_dir(from).unwrap().map(Result::unwrap) {
-        let target = to.join(entry.file_name());
-        if entry.path().is_dir() {
-            copy(&entry.path(), &target)
-        } else {
-            std::fs::copy(entry.path(), target).unwrap();
-        }
-    }
-}
-
 #[test]
 fn console_examples_run() {
     let mut count = 0;
     for (_, page) in pages() {
         let sandbox = Sandbox::new();
-        copy(&in_repository("results/example"), &sandbox.path("results/example"));
+        sandbox.copy("results/example", "results/example");
         for line in commands(&page, "console", "$ ") {
             sandbox.shell(&line).exits(0);
             count += 1;

@@ -1,14 +1,8 @@
 //! Committed files that the code generates stay current. `BENCH_BLESS=1` rewrites them.
 
-use std::path::{Path, PathBuf};
-
 use schemars::schema_for;
 
-use crate::support::{Finished, Sandbox};
-
-pub fn in_repository(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(name)
-}
+use crate::support::{Finished, Sandbox, in_repository};
 
 fn blessing() -> bool {
     std::env::var_os("BENCH_BLESS").is_some()

@@ -1,6 +1,5 @@
 //! `bench report`: the table, CSV and Markdown, and where they are written.
 
-use std::path::Path;
 use std::{fs, os};
 
 use serde_json::json;
@@ -10,12 +9,7 @@ use crate::support::*;
 pub const TEXT_FORMATS: [&str; 9] = ["table", "json", "csv", "markdown", "html", "svg", "badge", "claims", "sentences"];
 
 pub fn copy_fixture(dir: &Sandbox, name: &str) {
-    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/run-v1");
-    for line in
-        fs::read_to_string(fixture.join("SHA256SUMS")).unwrap().lines().map(|line| &line[66..]).chain(["SHA256SUMS"])
-    {
-        dir.write(&format!("{name}/{line}"), fs::read(fixture.join(line)).unwrap());
-    }
+    dir.copy("tests/fixtures/run-v1", name);
 }
 
 /// A sandbox in which `run` is a copy of the fixture: `ours` against `base` on `greet` and `count`.

@@ -5,8 +5,9 @@ use std::time::Duration;
 use anyhow::{Error, Result, anyhow};
 use serde_json::{Map, json};
 
-use super::{Row, known, print, row};
+use super::{Row, print, row};
 use crate::cli::{Exit, note};
+use crate::lists::known;
 use crate::preset::Presets;
 use crate::store::{DraftCounts, Outcome, Reply, ServerIdentity};
 use crate::wire::{BodyOptions, Client, Endpoint};

@@ -3,10 +3,11 @@
 use super::measure::{ACCEPTANCE, DECODE, Measure, TTFT};
 use super::notes::Notes;
 use super::plot::dots::{Dots, Key, Mark, Row};
-use super::plot::{Plot, Shape, Tone};
-use super::{Chart, tone};
+use super::plot::{Colour, Plot, Shape};
+use super::{Chart, colour};
 use crate::analysis::Cell;
-use crate::report::view::{View, case_title, distinct, group_by};
+use crate::lists::{distinct, group_by};
+use crate::report::view::{View, case_title};
 
 const ROWS: usize = 40;
 
@@ -29,7 +30,7 @@ fn chart(view: &View, cells: &[&Cell], measure: &Measure) -> Option<Chart> {
     let mut notes = Notes::default();
     let by_arm = group_by(cells.iter().copied(), |cell| cell.arm.as_str());
     let mut arms: Vec<&str> = by_arm.iter().filter(|(_, cells)| measure.applies(cells)).map(|(arm, _)| *arm).collect();
-    notes.cut(&mut arms, Tone::COUNT, "arms");
+    notes.cut(&mut arms, Colour::COUNT, "arms");
     let mut cases = distinct(cells.iter().map(|cell| cell.case.as_str()));
     notes.cut(&mut cases, ROWS, "cases");
 
@@ -48,7 +49,7 @@ fn chart(view: &View, cells: &[&Cell], measure: &Measure) -> Option<Chart> {
     let rows = cases.into_iter().filter_map(row).collect();
     let key = |(index, arm): (usize, &&str)| Key {
         name: view.full_name(arm),
-        tone: tone(view, arm),
+        colour: colour(view, arm),
         shape: Shape::nth(index, arms.len()),
     };
     let plot = Plot::Dots(Dots { axis: measure.axis(), keys: arms.iter().enumerate().map(key).collect(), rows });

@@ -6,8 +6,9 @@ use super::notes::Notes;
 use super::plot::Plot;
 use super::plot::heat::{self, Column, Heat, Row};
 use crate::analysis::{Cell, stats};
+use crate::lists::{distinct, group_by, join};
 use crate::report::number;
-use crate::report::view::{View, distinct, group_by, join, load_name};
+use crate::report::view::{View, load_name};
 
 const ARMS: usize = 48;
 const CASES: usize = 27;

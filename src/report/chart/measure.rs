@@ -1,10 +1,9 @@
 //! The figures that charts draw, each with its words and its axis.
 
-use super::notes::flag_names;
 use super::plot::{Axis, Spacing};
 use crate::analysis::Cell;
 use crate::report::number;
-use crate::report::view::{Table, View, case_title};
+use crate::report::view::{Sheet, View, case_title, flag_names};
 
 pub struct Measure {
     pub key: &'static str,
@@ -74,7 +73,7 @@ impl Measure {
         cells.iter().any(|cell| (self.of)(cell) > Some(floor))
     }
 
-    pub fn table(&self, view: &View, cells: &[&Cell]) -> Table {
+    pub fn table(&self, view: &View, cells: &[&Cell]) -> Sheet {
         let line = |cell: &&Cell| {
             let accepted = number::percent(cell.figures.acceptance_rate.filter(|_| self.is_acceptance()));
             let prompt = number::integer(cell.figures.prompt_tokens);
@@ -88,6 +87,6 @@ impl Measure {
             ]
         };
         let heading = if self.is_time { self.title.to_owned() } else { self.heading() };
-        Table::new(&["Arm", "Case", "Prompt tokens", &heading, "Drafts accepted", "Flags"], cells.iter().map(line))
+        Sheet::new(&["Arm", "Case", "Prompt tokens", &heading, "Drafts accepted", "Flags"], cells.iter().map(line))
     }
 }

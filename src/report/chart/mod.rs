@@ -15,11 +15,11 @@ use anyhow::{Result, bail};
 use maud::{Markup, PreEscaped, html};
 
 use self::notes::Notes;
-pub(super) use self::notes::{flag_name, flag_names};
-use self::plot::{Canvas, Plot, Tone};
+use self::plot::{Canvas, Colour, Plot};
 pub(super) use self::plot::{Pen, wrap};
-use super::view::{Origin, Table, View, distinct, join};
+use super::view::{Origin, Sheet, View};
 use super::{Input, markup};
+use crate::lists::{distinct, group_by, join};
 use crate::text;
 
 pub(super) const STYLE: &str = include_str!("chart.css");
@@ -34,7 +34,7 @@ pub struct Chart {
     pub title: String,
     pub(super) subtitle: String,
     pub(super) notes: Notes,
-    pub(super) table: Table,
+    pub(super) table: Sheet,
     plot: Plot,
     /// What a chart that travels without its page must say of where it comes from.
     credit: Vec<String>,
@@ -110,7 +110,7 @@ impl Gallery {
 
 /// The charts of figures, as against ratios: for each workload, those that suit what it varies.
 fn absolute(view: &View) -> Vec<Chart> {
-    let workloads = super::view::group_by(&view.summary.cells, |cell| cell.workload.as_str());
+    let workloads = group_by(&view.summary.cells, |cell| cell.workload.as_str());
     let of_workload = |(workload, cells): (&str, Vec<_>)| {
         let mut charts = if workload == "matrix" { matrix::charts(view, &cells) } else { sweeps::charts(view, &cells) };
         if charts.is_empty() {
@@ -141,26 +141,26 @@ fn credit(view: &View) -> Vec<String> {
 }
 
 /// An arm keeps its colour in every chart. Where the arms outnumber the colours, those of one engine share one.
-fn tone(view: &View, name: &str) -> Tone {
+fn colour(view: &View, name: &str) -> Colour {
     let arms = &view.summary.arms;
     let place = arms.iter().position(|arm| arm.name == name).unwrap_or_default();
     if arms.len() == 1 {
-        Tone(1)
-    } else if arms.len() <= Tone::COUNT {
+        Colour(1)
+    } else if arms.len() <= Colour::COUNT {
         let baseline = view.summary.comparisons.first().map(|comparison| &comparison.baseline);
         let baseline = arms.iter().position(|arm| Some(&arm.name) == baseline).unwrap_or_default();
-        Tone(if place == baseline { 0 } else { place + usize::from(place < baseline) })
+        Colour(if place == baseline { 0 } else { place + usize::from(place < baseline) })
     } else {
         let engines = distinct(arms.iter().map(|arm| &arm.engine));
-        Tone(
+        Colour(
             1 + engines.iter().position(|&engine| *engine == arms[place].engine).unwrap_or_default()
-                % (Tone::COUNT - 1),
+                % (Colour::COUNT - 1),
         )
     }
 }
 
 impl Chart {
-    fn new(name: &str, [title, subtitle]: [String; 2], plot: Plot, notes: Notes, table: Table) -> Self {
+    fn new(name: &str, [title, subtitle]: [String; 2], plot: Plot, notes: Notes, table: Sheet) -> Self {
         Self { name: name.to_owned(), title, subtitle, notes, table, plot, credit: Vec::new() }
     }
 

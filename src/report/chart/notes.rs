@@ -2,16 +2,12 @@
 
 use super::plot::Label;
 use crate::analysis::{Cell, Flag};
+use crate::report::view::{flag_meaning, flag_name};
 
 #[derive(Debug, Default)]
 pub struct Notes {
     lettered: Vec<String>,
     general: Vec<String>,
-}
-
-/// `unequal work`.
-pub fn flag_name(flag: Flag) -> String {
-    flag.name().replace('_', " ")
 }
 
 impl Notes {
@@ -34,8 +30,7 @@ impl Notes {
         flags: impl IntoIterator<Item = &'a Flag>,
         remarks: &[String],
     ) -> Label {
-        let explained =
-            flags.into_iter().map(|&flag| format!("{} ({}).", flag.explain().trim_end_matches('.'), flag_name(flag)));
+        let explained = flags.into_iter().map(|&flag| flag_meaning(flag, &flag_name(flag)));
         let mut places: Vec<usize> = remarks.iter().cloned().chain(explained).map(|note| self.place(note)).collect();
         places.sort_unstable();
         places.dedup();
@@ -71,8 +66,4 @@ fn letter(place: usize) -> char {
 pub(super) fn failures<'a>(cells: impl IntoIterator<Item = &'a Cell>) -> Vec<String> {
     let failed = cells.into_iter().any(|cell| cell.failed > 0);
     Vec::from_iter(failed.then(|| "Some requests failed, and no figure includes them.".to_owned()))
-}
-
-pub fn flag_names(flags: &[Flag]) -> String {
-    flags.iter().map(|&flag| flag_name(flag)).collect::<Vec<_>>().join(", ")
 }

@@ -1,13 +1,14 @@
 //! A candidate against its baseline: case by case, and all comparisons at a glance.
 
 use super::Chart;
-use super::notes::{Notes, failures, flag_names};
+use super::notes::{Notes, failures};
 use super::plot::dots::{self, Dots, Key, Mark};
-use super::plot::{Axis, Plot, Shape, Spacing, Tone};
+use super::plot::{Axis, Colour, Plot, Shape, Spacing};
 use crate::analysis::{Comparison, Flag, Metric, Row, ratios_over};
+use crate::lists::{group_by, join};
 use crate::report::claims::{self, Claim, Figures, ratio_text};
 use crate::report::number;
-use crate::report::view::{Table, View, group_by, join};
+use crate::report::view::{Sheet, View, flag_names};
 
 const CHARTS: usize = 8;
 const ROWS: usize = 40;
@@ -59,7 +60,7 @@ fn of_comparison(view: &View, comparison: &Comparison) -> Option<Chart> {
 
     let key = |(index, claim): (usize, &Claim)| Key {
         name: heading(claim.metric),
-        tone: Tone(index + 1),
+        colour: Colour(index + 1),
         shape: [Shape::Dot, Shape::Diamond][index],
     };
     let axis = Axis::new("Speed against the baseline", Spacing::Ratio);
@@ -137,7 +138,7 @@ fn shown_rows<'a>(view: &View, comparison: &'a Comparison, metric: Metric, notes
     (0..shown).map(|index| rows[index * (rows.len() - 1) / (shown - 1).max(1)]).collect()
 }
 
-fn table(view: &View, comparison: &Comparison, claims: &[Claim]) -> Table {
+fn table(view: &View, comparison: &Comparison, claims: &[Claim]) -> Sheet {
     let mut head = vec!["Case".to_owned()];
     for claim in claims {
         let metric = claim.metric.definition();
@@ -152,16 +153,15 @@ fn table(view: &View, comparison: &Comparison, claims: &[Claim]) -> Table {
         for metric in claims.iter().map(|claim| claim.metric) {
             line.extend([&comparison.baseline, &comparison.candidate].map(|arm| {
                 let value = view.cell(&comparison.workload, &row.case, arm).and_then(|cell| metric.of(&cell.figures));
-                if metric.definition().unit == "s" { number::seconds(value) } else { number::rate(value) }
+                number::of_metric(metric, value)
             }));
             line.push(ratio_text(row.ratio(metric)));
             line.extend((metric == Metric::Decode).then(|| number::interval(row.decode_low, row.decode_high)));
         }
-        let identical = row.identical.map_or(number::MISSING, |same| if same { "yes" } else { "no" });
-        line.extend([identical.to_owned(), flag_names(&row.flags)]);
+        line.extend([number::yes_or_no(row.identical).to_owned(), flag_names(&row.flags)]);
         line
     };
-    Table { head, rows: comparison.rows.iter().map(line).collect() }
+    Sheet { head, rows: comparison.rows.iter().map(line).collect() }
 }
 
 /// The main figure of every comparison, where there is more than one.
@@ -206,14 +206,14 @@ pub fn overview(views: &[View]) -> Option<Chart> {
         );
     }
     notes.say(legend(&rows));
-    let keys = [("Geomean", 1, Shape::Dot), ("Median", 0, Shape::Ring)].map(|(name, tone, shape)| Key {
+    let keys = [("Geomean", 1, Shape::Dot), ("Median", 0, Shape::Ring)].map(|(name, colour, shape)| Key {
         name: name.to_owned(),
-        tone: Tone(tone),
+        colour: Colour(colour),
         shape,
     });
     let plot =
         Plot::Dots(Dots { axis: Axis::new("Speed against the baseline", Spacing::Ratio), keys: keys.into(), rows });
-    let table = Table::new(&["Comparison", "Cases", "95% interval", "Geomean", "Median", "Worst", "Best"], lines);
+    let table = Sheet::new(&["Comparison", "Cases", "95% interval", "Geomean", "Median", "Worst", "Best"], lines);
     let subtitle = join([select(first, false), "Right of the 1× line, the candidate is faster.".to_owned()], ". ");
     Some(Chart::new("overview", ["Every comparison".to_owned(), subtitle], plot, notes, table))
 }

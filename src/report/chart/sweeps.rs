@@ -1,13 +1,14 @@
 //! Figures against the prompt's length, and total rate against latency as the load grows.
 
 use super::measure::{ACCEPTANCE, DECODE, Measure, PREFILL, TTFT};
-use super::notes::{Notes, flag_names};
+use super::notes::Notes;
 use super::plot::lines::{Lines, Panel, Point, SERIES_PER_PANEL, Series};
 use super::plot::{Axis, Plot, Shape, Spacing};
-use super::{Chart, tone};
+use super::{Chart, colour};
 use crate::analysis::Cell;
+use crate::lists::{distinct, group_by, join};
 use crate::report::number;
-use crate::report::view::{Table, View, case_title, distinct, group_by, join};
+use crate::report::view::{Sheet, View, case_title, flag_names};
 
 const PANELS: usize = 12;
 
@@ -77,7 +78,7 @@ fn context(view: &View, cells: &[&Cell], measure: &Measure) -> Chart {
         points.sort_by(|a, b| a.x.total_cmp(&b.x));
         Series {
             label: notes.label_cells(view.name(&cells[0].arm), cells, measure.is_acceptance()),
-            tone: tone(view, &cells[0].arm),
+            colour: colour(view, &cells[0].arm),
             shape: Shape::default(),
             points,
         }
@@ -115,7 +116,7 @@ fn load(view: &View, cells: &[&Cell]) -> Option<Chart> {
         let points = cells.iter().filter_map(point).collect();
         Series {
             label: notes.label_cells(view.name(&cells[0].arm), &cells, false),
-            tone: tone(view, &cells[0].arm),
+            colour: colour(view, &cells[0].arm),
             shape: Shape::default(),
             points,
         }
@@ -131,8 +132,7 @@ fn load(view: &View, cells: &[&Cell]) -> Option<Chart> {
 
     let line = |cell: &&Cell| {
         let load = &cell.load;
-        let peaks = [load.engine_running_peak, load.engine_waiting_peak]
-            .map(|peak| number::integer(peak.map(|peak| peak as u64)));
+        let peaks = [load.engine_running_peak, load.engine_waiting_peak].map(number::whole);
         let names = [view.full_name(&cell.arm), case_title(cell)].into_iter();
         let rates = [cell.figures.total_tok_s, load.decode_tok_s_p50].map(number::rate);
         let times = [load.first_output_p95_s, load.first_visible_p95_s].map(number::seconds);
@@ -161,5 +161,5 @@ fn load(view: &View, cells: &[&Cell]) -> Option<Chart> {
         (Axis::new("Seconds to first output, p95", Spacing::Log), Axis::new("Total rate, tok/s", Spacing::Linear));
     let plot = Plot::Lines(Lines { x, y, panels, dense: false });
     let words = ["Total rate against latency under load".to_owned(), subtitle];
-    Some(Chart::new("load", words, plot, notes, Table::new(&head, cells.iter().map(line))))
+    Some(Chart::new("load", words, plot, notes, Sheet::new(&head, cells.iter().map(line))))
 }

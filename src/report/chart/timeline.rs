@@ -7,11 +7,11 @@ use anyhow::Result;
 use super::notes::Notes;
 use super::plot::lines::{Lines, Panel, Point, Series};
 use super::plot::{Axis, Plot, Shape, Spacing};
-use super::{Chart, tone};
+use super::{Chart, colour};
 use crate::analysis::{Comparison, Flag, Metric, Row, token_timeline};
 use crate::report::claims::Claim;
 use crate::report::number;
-use crate::report::view::{Origin, Table, View};
+use crate::report::view::{Origin, Sheet, View};
 
 /// About one for every two pixels.
 const POINTS: usize = 300;
@@ -47,7 +47,7 @@ pub fn chart(view: &View) -> Result<Option<Chart>> {
         let corners = [(0.0, 0.0), (arrivals[0].0, 0.0)].into_iter().chain(arrivals.iter().copied());
         series.push(Series {
             label,
-            tone: tone(view, arm),
+            colour: colour(view, arm),
             shape: Shape::default(),
             points: corners.map(|(x, y)| Point { x, y, tag: None }).collect(),
         });
@@ -63,7 +63,7 @@ pub fn chart(view: &View) -> Result<Option<Chart>> {
     let plot = Plot::Lines(Lines { x, y, panels: vec![Panel { title: String::new(), series }], dense: true });
     let subtitle =
         format!("{}, in round {round}: the case with the middle decode ratio.", view.row_title(comparison, &row.case));
-    let table = Table::new(&["Arm", "Time", "Tokens so far"], lines);
+    let table = Sheet::new(&["Arm", "Time", "Tokens so far"], lines);
     Ok(Some(Chart::new("timeline", ["Tokens arriving over time".to_owned(), subtitle], plot, notes, table)))
 }
 

@@ -1,14 +1,15 @@
 //! What may be said of a comparison in public. The page's headline and the badge say no more than this.
 
-mod pair;
+mod basis;
 
 use anyhow::Result;
 use serde::Serialize;
 
-use self::pair::Pair;
-use super::view::{View, distinct, group_by, join};
+use self::basis::Basis;
+use super::view::View;
 use super::{Input, number};
 use crate::analysis::{Comparison, Metric, Row, ratios_over};
+use crate::lists::{distinct, group_by, join};
 use crate::text;
 
 #[derive(Debug, Clone, Serialize)]
@@ -97,7 +98,7 @@ pub struct Conditions {
 /// Every claim as JSON. The first is the headline.
 pub fn json(inputs: &[Input]) -> Result<String> {
     let claims: Vec<Claim> = View::all(inputs).iter().flat_map(of).collect();
-    Ok(serde_json::to_string_pretty(&serde_json::json!({ "schema": 1, "claims": claims }))? + "\n")
+    Ok(text::json(&serde_json::json!({ "schema": 1, "claims": claims })))
 }
 
 /// A paragraph for each claim.
@@ -142,8 +143,8 @@ pub(super) fn ratio_text(ratio: impl Into<Option<f64>>) -> String {
 
 impl Claim {
     pub(super) fn new(view: &View, comparison: &Comparison, metric: Metric) -> Self {
-        let pair = Pair::new(view, comparison, metric);
-        let ratios = ratios_over(&view.summary, comparison, metric, |row| pair.exclusion(row).is_none());
+        let basis = Basis::new(view, comparison, metric);
+        let ratios = ratios_over(&view.summary, comparison, metric, |row| basis.exclusion(row).is_none());
         let measured = (|| {
             Some(Figures {
                 median_x: round_down(ratios.median?),
@@ -151,8 +152,8 @@ impl Claim {
                 low: ratios.low.map(round_down),
                 high: ratios.high.map(|high| (high * 100.0 - 1e-9).ceil() / 100.0),
                 n: ratios.n,
-                best: pair.extreme(ratios.max?)?,
-                worst: pair.extreme(ratios.min?)?,
+                best: basis.extreme(ratios.max?)?,
+                worst: basis.extreme(ratios.min?)?,
             })
         })();
         // A gain must survive its own rounding; a loss gets no such mercy.
@@ -164,7 +165,7 @@ impl Claim {
             Some((_, high)) if high < 1.0 => (Verdict::Slower, None),
             Some(_) => (Verdict::Withheld, Some(Withheld::IncludesOne)),
         };
-        let left_out = |row: &Row| Some(LeftOut { case: row.case.clone(), reason: pair.exclusion(row)? });
+        let left_out = |row: &Row| Some(LeftOut { case: row.case.clone(), reason: basis.exclusion(row)? });
         let mut claim = Self {
             source: view.title.clone(),
             imported: view.is_imported(),
@@ -179,10 +180,10 @@ impl Claim {
             measured,
             left_out: comparison.rows.iter().filter_map(left_out).collect(),
             identical: count(comparison.rows.iter().map(|row| row.identical)),
-            baseline_correct: pair.correct(&comparison.baseline),
-            candidate_correct: pair.correct(&comparison.candidate),
-            conditions: pair.conditions(),
-            warnings: pair.warnings(),
+            baseline_correct: basis.correct(&comparison.baseline),
+            candidate_correct: basis.correct(&comparison.candidate),
+            conditions: basis.conditions(),
+            warnings: basis.warnings(),
         };
         claim.sentence = join([claim.statement(), claim.qualifications()], " ");
         claim

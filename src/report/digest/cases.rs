@@ -1,10 +1,10 @@
 //! A workload's figures case by case, in the layout that suits its arms and its size.
 
 use super::notes::Marks;
-use super::{Kind, Line, Workload, name, spread, tone, yes_or_no};
+use super::{Kind, Line, Workload, name, spread, tone};
 use crate::analysis::{Cell, Figures, Metric, stats};
 use crate::report::document::{Block, Document, Field, Table, Tone};
-use crate::report::number::{self, MISSING};
+use crate::report::number::{self, MISSING, yes_or_no};
 use crate::report::published::Extras;
 use crate::text::count;
 
@@ -149,10 +149,9 @@ fn one_at_a_time<'a>(table: Table<'a, Line<'a>>, workload: &Workload) -> Table<'
 }
 
 fn under_load<'a>(table: Table<'a, Line<'a>>) -> Table<'a, Line<'a>> {
-    let gauge = |peak: Option<f64>| number::integer(peak.map(|peak| peak.round() as u64));
     let engine = |cell: &Cell| match (cell.load.engine_running_peak, cell.load.engine_waiting_peak) {
         (None, None) => MISSING.to_owned(),
-        (running, waiting) => format!("{}/{}", gauge(running), gauge(waiting)),
+        (running, waiting) => format!("{}/{}", number::whole(running), number::whole(waiting)),
     };
     // Without reasoning, the first visible output is the first output.
     let visible = |cell: &Cell| cell.load.first_visible_p95_s.filter(|&p95| Some(p95) != cell.load.first_output_p95_s);
@@ -163,7 +162,7 @@ fn under_load<'a>(table: Table<'a, Line<'a>>) -> Table<'a, Line<'a>> {
         .figure("TTFT\np95", |line| number::seconds(line.cell.load.first_output_p95_s))
         .figure("Visible\np95", |line| number::seconds(visible(line.cell)))
         .figure("Within\nlimits", |line| number::percent(line.cell.load.within_limits))
-        .figure("GPU\nMiB", |line| gauge(line.cell.load.gpu_used_peak_mib))
+        .figure("GPU\nMiB", |line| number::whole(line.cell.load.gpu_used_peak_mib))
         .figure("Decode\ntok/s", |line| number::rate(line.cell.load.decode_tok_s_p50))
         .figure("Total\ntok/s", |line| number::rate(line.cell.figures.total_tok_s))
 }
@@ -198,7 +197,7 @@ fn absence(cell: &Cell) -> Option<String> {
     let word = match cell {
         Cell { skipped: Some(_), .. } => "skipped",
         Cell { requests: 0, .. } => "not run",
-        _ if cell.failed == cell.requests => "failed",
+        _ if !cell.is_measured() => "failed",
         _ => return None,
     };
     Some(word.to_owned())

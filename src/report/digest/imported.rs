@@ -1,11 +1,12 @@
 //! A published file's figures, as it states them.
 
 use super::verdict::across_cases;
-use super::{name, share, spread, yes_or_no};
+use super::{name, share, spread};
 use crate::analysis::Ratios;
+use crate::lists::distinct;
 use crate::report::document::{Block, Document, Table};
+use crate::report::number;
 use crate::report::published::{Context, Extras, Load, Matrix, Published, Single, Tasks, context, matrix, tasks};
-use crate::report::{distinct, number};
 
 pub(super) fn digest(file_name: &str, file: &Published) -> Document {
     let mut document = Document::default();
@@ -56,7 +57,7 @@ fn task_rows(set: &tasks::Set) -> Table<'_, tasks::Row> {
         .figure(&format!("tok/s\n{candidate}"), |row| number::rate(row.candidate.tps))
         .figure("Decode\nratio", |row| number::ratio(row.decode_x))
         .figure("E2E\nratio", |row| number::ratio(row.e2e_x))
-        .text("Identical", |row| yes_or_no(row.identical))
+        .text("Identical", |row| number::yes_or_no(row.identical))
 }
 
 pub(super) fn extras<'a, T>(table: Table<'a, T>, of: impl Fn(&T) -> Extras) -> Table<'a, T> {
@@ -128,15 +129,14 @@ fn add_context(document: &mut Document, file: &Context) {
 }
 
 fn add_load(document: &mut Document, file: &Load) {
-    let gauge = |peak: Option<f64>| number::integer(peak.map(|peak| peak.round() as u64));
     document.push(Block::Heading(format!("{}: {}", file.arm, file.workload.as_deref().unwrap_or("load"))));
     document.table(
         Table::of(&file.rows)
             .group("Context", |row| row.nominal_context.map(number::context).unwrap_or_default())
             .figure("At once", |row| row.concurrency.to_string())
             .figure("Requests", |row| number::integer(row.requests.map(u64::from)))
-            .figure("Running\npeak", |row| gauge(row.engine_running_peak))
-            .figure("Waiting\npeak", |row| gauge(row.engine_waiting_peak))
+            .figure("Running\npeak", |row| number::whole(row.engine_running_peak))
+            .figure("Waiting\npeak", |row| number::whole(row.engine_waiting_peak))
             .figure("TTFT\np95", |row| number::seconds(row.first_output_p95_s))
             .figure("Visible\np95", |row| number::seconds(row.first_visible_p95_s))
             .figure("GPU\nMiB", |row| number::integer(row.gpu_used_peak_mib))

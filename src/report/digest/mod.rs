@@ -6,8 +6,9 @@ mod notes;
 mod verdict;
 
 use super::document::{Block, Document, Field, Table, Tone};
-use super::{Input, distinct, machine, number};
+use super::{Input, machine, number};
 use crate::analysis::{ArmSummary, Cell, Comparison, Metric, Row, Summary, stats};
+use crate::lists::distinct;
 use crate::text::{count, shorten};
 use notes::Marks;
 
@@ -140,10 +141,6 @@ fn name(text: &str) -> String {
 
 fn share(part: usize, whole: usize) -> String {
     if whole == 0 { number::MISSING.to_owned() } else { format!("{part}/{whole}") }
-}
-
-fn yes_or_no(answer: Option<bool>) -> &'static str {
-    answer.map_or(number::MISSING, |yes| if yes { "yes" } else { "no" })
 }
 
 /// Good or bad only when the whole interval lies on one side of 1.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Line, name};
 use crate::analysis::{Cell, Flag, Summary};
-use crate::report::distinct;
+use crate::lists::{distinct, first_few};
 use crate::report::document::{Document, Field, Tone};
 use crate::text::{count, shorten};
 
@@ -36,7 +36,7 @@ impl<'a> Marks<'a> {
         let flags: BTreeSet<&Flag> = flags.collect();
         let letters = self.0.keys().zip('a'..).filter(|(flag, _)| flags.contains(flag));
         let mut marks: Vec<String> = letters.map(|(_, letter)| letter.to_string()).collect();
-        let partly_failed = lines.iter().map(|line| line.cell).filter(|cell| cell.failed < cell.requests);
+        let partly_failed = lines.iter().map(|line| line.cell).filter(|cell| cell.is_measured());
         match partly_failed.map(|cell| cell.failed).sum() {
             0u32 => {}
             failed => marks.push(format!("{failed} failed")),
@@ -77,6 +77,5 @@ fn by_message(summary: &Summary, messages: impl Fn(&Cell) -> &[String]) -> Vec<S
 }
 
 fn some(names: Vec<&str>) -> String {
-    let listed = names.iter().take(MOST_NAMES).map(|text| name(text)).collect::<Vec<_>>().join(", ");
-    if names.len() > MOST_NAMES { format!("{listed} and {} more", names.len() - MOST_NAMES) } else { listed }
+    first_few(&names.into_iter().map(name).collect::<Vec<_>>(), MOST_NAMES)
 }

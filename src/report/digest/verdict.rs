@@ -2,6 +2,7 @@
 
 use super::{Workload, name, share, tone};
 use crate::analysis::{Comparison, Metric, Ratios};
+use crate::lists::distinct;
 use crate::report::document::{Block, Document, Field, Table, Tone};
 use crate::report::number::{self, MISSING};
 use crate::text::count;
@@ -31,7 +32,7 @@ pub(super) fn add(document: &mut Document, workload: &Workload) {
     if !correct.is_empty() {
         sentences.push(format!("Correct: {}.", correct.join(", ")));
     }
-    for flag in crate::report::distinct(workload.comparisons.iter().flat_map(|it| it.flags.iter().copied())) {
+    for flag in distinct(workload.comparisons.iter().flat_map(|it| it.flags.iter().copied())) {
         let flagged = workload.comparisons.iter().filter(|comparison| comparison.flags.contains(&flag));
         let arms: Vec<String> = flagged.map(|comparison| name(&comparison.candidate)).collect();
         sentences.push(format!("Caution, {} ({}): {}", flag.name(), arms.join(", "), flag.explain()));

@@ -1,10 +1,11 @@
 //! `context`: a series for each arm, and a row for each candidate at each length.
 
 use super::provenance::{self, Exceptions};
-use super::{Series, free_name, is_measured, prefill, slug, tiebreaks};
+use super::{Series, free_name, prefill, round, slug, tiebreaks};
 use crate::analysis::{ArmSummary, Cell, Flag, stats};
+use crate::lists::distinct;
 use crate::report::published::context::{self as published, Accept, Context, Point, Row, Side};
-use crate::report::{Options, distinct, number};
+use crate::report::{Options, number};
 
 const SCHEMA: u32 = 2;
 
@@ -125,7 +126,7 @@ fn row(cell: &Cell, curve: &Curve, baseline: Option<&Curve>) -> Row {
     };
     let [baseline_key, key] = baseline.map_or([String::new(), arm.key.clone()], |it| curve.series.keys(it.series.arm));
     let baseline = baseline.and_then(|curve| {
-        let theirs = curve.cells.iter().find(|other| other.case == cell.case && is_measured(other))?;
+        let theirs = curve.cells.iter().find(|other| other.case == cell.case && other.is_measured())?;
         Some(Side { step_ms: None, ..side(baseline_key, theirs, curve) })
     });
     let ratios = curve.series.comparison().and_then(|it| it.rows.iter().find(|row| row.case == cell.case));
@@ -152,8 +153,4 @@ fn note_withheld(row: &Row, index: usize, exceptions: &mut Exceptions) {
     for (field, ..) in ratios.into_iter().filter(|(_, ratio, both)| ratio.is_none() && both.is_some()) {
         exceptions.insert(format!("rows[{index}].{field}"), "withheld: a flag under limitations forbids it".to_owned());
     }
-}
-
-fn round(value: Option<f64>, decimals: i32) -> Option<f64> {
-    value.map(|value| number::round(value, decimals))
 }

@@ -1,6 +1,6 @@
 //! `matrix`: a row for each cell that was measured.
 
-use super::{Series, prefill, tiebreaks};
+use super::{Series, prefill, round, tiebreaks};
 use crate::analysis::ArmSummary;
 use crate::report::number;
 use crate::report::published::matrix::{Matrix, Row};
@@ -16,7 +16,6 @@ pub(super) fn write(series: &[Series]) -> Matrix {
         };
         (arm.engine.clone(), weights, arm.drafting.clone().unwrap_or_else(|| "None".to_owned()))
     };
-    let round = |value: Option<f64>, decimals| value.map(|value| number::round(value, decimals));
     let mut rows = Vec::new();
     for (series, tiebreak) in series.iter().zip(tiebreaks(series, describe)) {
         let (engine, weights, drafting) = describe(series.arm);

@@ -11,8 +11,9 @@ use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::published::Published;
-use super::{Format, Input, Options, distinct};
+use super::{Format, Input, Options, number};
 use crate::analysis::{ArmSummary, Cell, Summary, stats};
+use crate::lists::distinct;
 use crate::store::Run;
 use crate::text;
 
@@ -116,7 +117,7 @@ fn select<'a>(inputs: &'a [Input], format: Format, selection: &Selection) -> Res
     };
     // A workload under load keeps its rows at concurrency 1.
     let mut series = all_series(inputs, |cell| Some(&*cell.workload) == workload && fits(format, cell, true));
-    let has_extras = format == Format::Tasks && cells().any(|cell| tasks::is_of_agent(cell) && is_measured(cell));
+    let has_extras = format == Format::Tasks && cells().any(|cell| tasks::is_of_agent(cell) && cell.is_measured());
     if !has_extras && !series.iter().any(|series| series.measured().next().is_some()) {
         if let Some(workload) = workload.filter(|_| !series.is_empty()) {
             bail!(
@@ -179,7 +180,7 @@ fn all_series(inputs: &[Input], keep: impl Fn(&Cell) -> bool) -> Vec<Series<'_>>
 
 impl<'a> Series<'a> {
     fn measured(&self) -> impl Iterator<Item = &'a Cell> {
-        self.cells.iter().copied().filter(|cell| is_measured(cell))
+        self.cells.iter().copied().filter(|cell| cell.is_measured())
     }
 
     /// The comparison in which this arm is the candidate.
@@ -197,13 +198,13 @@ impl<'a> Series<'a> {
     }
 }
 
-fn is_measured(cell: &Cell) -> bool {
-    cell.requests > cell.failed
+fn rounds(cell: &Cell) -> u32 {
+    cell.measured_rounds().count() as u32
 }
 
-/// The rounds in which a request completed.
-fn rounds(cell: &Cell) -> u32 {
-    cell.rounds.iter().filter(|round| round.requests > round.failed).count() as u32
+/// For the formats that state their decimals.
+fn round(value: Option<f64>, decimals: i32) -> Option<f64> {
+    value.map(|value| number::round(value, decimals))
 }
 
 /// The formats define this as one field over another, which a cell's own median over rounds need not equal.

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::Series;
 use crate::analysis::Flag;
-use crate::report::view::group_by;
-use crate::report::{Options, distinct};
+use crate::lists::{distinct, first_few, group_by};
+use crate::report::Options;
 
 const MOST_NAMES: usize = 24;
 
@@ -65,22 +65,15 @@ pub(super) fn limitations<'a>(series: impl IntoIterator<Item = &'a Series<'a>>) 
             sentences.push(format!("{} ({arm}): {}", flag.name(), flag.explain()));
         }
         for (flag, cases) in flagged {
-            sentences.push(format!("{} ({arm} on {}): {}", flag.name(), some(&cases), flag.explain()));
+            sentences.push(format!("{} ({arm} on {}): {}", flag.name(), first_few(&cases, MOST_NAMES), flag.explain()));
         }
         let skips = series.cells.iter().filter_map(|cell| Some((cell.skipped.as_ref()?.lines().next()?, &*cell.case)));
         for (reason, skips) in group_by(skips, |&(reason, _)| reason) {
             let cases: Vec<&str> = skips.into_iter().map(|(_, case)| case).collect();
-            sentences.push(format!("{arm} skipped {}: {reason}.", some(&cases)));
+            sentences.push(format!("{arm} skipped {}: {reason}.", first_few(&cases, MOST_NAMES)));
         }
         let warnings = series.summary.warnings.iter().filter(|it| it.arm.as_ref().is_none_or(|named| named == arm));
         sentences.extend(warnings.map(|warning| warning.message.clone()));
     }
     distinct(sentences)
-}
-
-fn some(names: &[&str]) -> String {
-    match names.split_at_checked(MOST_NAMES) {
-        Some((listed, rest)) if !rest.is_empty() => format!("{} and {} more", listed.join(", "), rest.len()),
-        _ => names.join(", "),
-    }
 }

@@ -14,8 +14,7 @@ use crate::report::{Options, machine};
 pub(super) fn write(series: &Series, options: &Options) -> Result<Single> {
     let (cell, arm, manifest) = (series.cells[0], series.arm, &series.run.manifest);
     let case = manifest.cases.iter().find(|case| case.workload == cell.workload && case.id == cell.case);
-    let rounds = cell.rounds.iter().filter(|round| round.requests > round.failed);
-    let runs: Vec<Run> = (1..).zip(rounds).map(|(number, round)| run(number, round, series)).collect();
+    let runs: Vec<Run> = (1..).zip(cell.measured_rounds()).map(|(number, round)| run(number, round, series)).collect();
     let all = |figure: fn(&Run) -> Option<f64>| runs.iter().filter_map(figure).collect::<Vec<_>>();
     let mut provenance = provenance::of(slice::from_ref(series), options, Exceptions::new());
     provenance["arm"] = arm.name.clone().into();

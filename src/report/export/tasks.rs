@@ -6,10 +6,11 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::provenance::{self, Exceptions};
-use super::{Series, free_name, is_measured, rounds};
+use super::{Series, free_name, rounds};
 use crate::analysis::{ArmSummary, Cell, Comparison, Pair, Ratios, stats};
+use crate::lists::distinct;
 use crate::report::published::tasks::{Claims, Extras, Generate, Rounds, Row, Set, Side, Spread, Tasks};
-use crate::report::{Options, distinct, machine, number};
+use crate::report::{Options, machine, number};
 use crate::store::HostFacts;
 
 pub(super) fn is_of_agent(cell: &Cell) -> bool {
@@ -200,7 +201,7 @@ fn protocol(Series { run, .. }: &Series) -> String {
 impl Extras {
     /// From one arm's cells of the `agent` workload, at the first length that it held.
     pub(in crate::report) fn of(cells: &[&Cell]) -> Self {
-        let measured = || cells.iter().filter(|cell| is_measured(cell));
+        let measured = || cells.iter().filter(|cell| cell.is_measured());
         let first = measured().find(|cell| cell.task == "turn_01");
         let turn = |task: &str| {
             let alike = |cell: &Cell| first.is_none_or(|first| first.context == cell.context) && cell.concurrency == 1;

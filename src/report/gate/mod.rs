@@ -6,6 +6,7 @@ mod prose;
 
 use crate::analysis::gate::Judgement;
 use crate::analysis::{Better, Summary};
+use crate::text::json;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -36,8 +37,4 @@ pub fn render(format: Format, judgement: &Judgement, summary: &Summary, inconclu
         Format::GithubBigger => json(&export::github(judgement, summary, Better::Higher)),
         Format::GithubSmaller => json(&export::github(judgement, summary, Better::Lower)),
     }
-}
-
-fn json(value: &impl serde::Serialize) -> String {
-    serde_json::to_string_pretty(value).expect("our types have string keys") + "\n"
 }

@@ -86,13 +86,8 @@ fn row(test: &Test) -> [String; HEADER.len()] {
 }
 
 fn figure(metric: Metric, value: Option<f64>) -> String {
-    match metric {
-        Metric::Decode | Metric::Total => format!("{} tok/s", number::rate(value)),
-        Metric::Ttft | Metric::E2e => number::seconds(value),
-        Metric::Memory => number::memory(value),
-        Metric::Acceptance => number::percent(value),
-        Metric::AcceptanceLength => number::decimal(value),
-    }
+    let unit = if matches!(metric, Metric::Decode | Metric::Total) { " tok/s" } else { "" };
+    number::of_metric(metric, value) + unit
 }
 
 fn change(change: Option<f64>) -> String {

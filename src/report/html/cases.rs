@@ -7,10 +7,10 @@ use maud::{Markup, html};
 
 use super::excerpt::{self, Excerpt};
 use crate::analysis::{Cell, Metric, Row, comparable_output};
-use crate::report::chart::flag_name;
+use crate::lists::group_by;
 use crate::report::claims::{self, ratio_text};
 use crate::report::number;
-use crate::report::view::{Origin, View, case_title, group_by};
+use crate::report::view::{Origin, View, case_title, flag_name};
 use crate::store::{Record, Run};
 use crate::text;
 
@@ -109,7 +109,7 @@ fn gather(run: &Run, exhibits: &mut [Exhibit], bytes: usize) -> Result<()> {
 
 impl<'a> Exhibit<'a> {
     fn new(heading: String, cells: Vec<&'a Cell>, row: Option<&'a Row>) -> Self {
-        let answered = cells.iter().flat_map(|cell| &cell.rounds).filter(|round| round.failed < round.requests);
+        let answered = cells.iter().flat_map(|cell| cell.measured_rounds());
         let rounds = group_by(answered.map(|round| round.round), |&round| round);
         let fullest =
             rounds.iter().min_by_key(|(round, arms)| (std::cmp::Reverse(arms.len()), *round)).map(|group| group.0);

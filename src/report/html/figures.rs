@@ -3,15 +3,15 @@
 use maud::{Markup, html};
 
 use crate::analysis::Cell;
-use crate::report::chart::flag_names;
+use crate::lists::distinct;
 use crate::report::number::{self, MISSING};
-use crate::report::view::{Table, View, case_title, distinct};
+use crate::report::view::{Sheet, View, case_title, flag_names};
 use crate::text;
 
 const ROWS: usize = 300;
 
 /// Leaves out the columns that hold nothing, and sets those of figures to the right.
-pub fn table(table: &Table) -> Markup {
+pub fn table(table: &Sheet) -> Markup {
     let rows = &table.rows[..table.rows.len().min(ROWS)];
     let filled =
         |index: usize| rows.iter().map(move |row| row[index].as_str()).filter(|&cell| !matches!(cell, "" | MISSING));
@@ -79,7 +79,7 @@ pub fn section(view: &View) -> Markup {
             number::rate(figures.step_ms),
             number::memory(figures.peak_memory_mib),
             number::decimal(figures.energy_j_per_token),
-            cell.correct.map_or(MISSING, |correct| if correct { "yes" } else { "no" }).to_owned(),
+            number::yes_or_no(cell.correct).to_owned(),
             if cell.failed > 0 { format!("{} of {}", cell.failed, cell.requests) } else { String::new() },
             if cell.skipped.is_some() { "skipped".to_owned() } else { flag_names(&cell.flags) },
         ]
@@ -87,13 +87,13 @@ pub fn section(view: &View) -> Markup {
     html! {
         section {
             h2 { "Figures" }
-            @for (title, extra) in view.extras.tables.iter().filter(|(_, table)| !table.rows.is_empty()) {
+            @for (title, extra) in view.appendix.tables.iter().filter(|(_, table)| !table.rows.is_empty()) {
                 h3 { (title) }
                 (table(extra))
             }
             details.data open[cells.len() <= 10] {
                 summary { "Every arm on every case" }
-                (table(&Table::new(&head, cells.iter().map(line))))
+                (table(&Sheet::new(&head, cells.iter().map(line))))
             }
         }
     }

@@ -3,9 +3,10 @@
 use maud::{Markup, html};
 
 use crate::analysis::{Cell, stats};
+use crate::lists::distinct;
 use crate::report::claims::{Claim, Count, Withheld};
 use crate::report::number;
-use crate::report::view::{Origin, View, distinct};
+use crate::report::view::{Origin, View};
 use crate::text;
 
 /// A figure, with what it is and a line of detail.
@@ -52,7 +53,7 @@ pub fn header(view: &View, claim: Option<&Claim>, is_one_of_several: bool) -> Ma
                                  rounds, so they have no intervals and no claim is made from them."
                             }
                         }
-                        @for limitation in &view.extras.limitations { li { "The file says: " (text::shorten(limitation, 600)) } }
+                        @for limitation in &view.appendix.limitations { li { "The file says: " (text::shorten(limitation, 600)) } }
                         @for warning in warnings { li { (prose(&text::shorten(warning, 600))) } }
                     }
                 }

@@ -4,8 +4,9 @@ use maud::{Markup, html};
 
 use super::headline::facts;
 use crate::analysis::ArmSummary;
+use crate::lists::{join, known};
 use crate::report::number;
-use crate::report::view::{Origin, View, join};
+use crate::report::view::{Origin, View};
 use crate::store::Run;
 use crate::text;
 
@@ -85,7 +86,7 @@ fn method(view: &View, run: &Run) -> Markup {
 
 fn arm_facts(arm: &ArmSummary) -> Vec<(String, String)> {
     let identity = &arm.identity;
-    let facts = [
+    known([
         ("Address", identity.url.clone().filter(|_| !identity.started)),
         ("Command", Some(command(&identity.command))),
         ("Program SHA-256", identity.binary_sha256.clone()),
@@ -93,27 +94,20 @@ fn arm_facts(arm: &ArmSummary) -> Vec<(String, String)> {
         ("Weights SHA-256", identity.server.model_sha256.clone()),
         ("Load time", arm.load_s.map(number::seconds)),
         ("Memory after load", arm.memory_after_load_mib.map(number::memory)),
-    ];
-    facts
-        .into_iter()
-        .filter_map(|(name, fact)| Some((name.to_owned(), fact.filter(|fact| !fact.is_empty())?)))
-        .collect()
+    ])
 }
 
 fn provenance(view: &View, run: &Run) -> Markup {
     let summary = &view.summary;
     let version = join([&summary.run.bench_version].into_iter().chain(&summary.run.bench_commit), ", commit ");
     let ended = summary.run.ended.as_deref().unwrap_or("not finished");
-    let mut hashes = Vec::from(
-        [
-            ("bench", version),
-            ("Time", format!("{} to {ended}", summary.run.started)),
-            ("Seed", summary.run.seed.to_string()),
-            ("Plan", summary.plan_sha256.clone()),
-            ("Derivation", summary.derivation_sha256.clone()),
-        ]
-        .map(|(name, fact)| (name.to_owned(), fact)),
-    );
+    let mut hashes = known([
+        ("bench", Some(version)),
+        ("Time", Some(format!("{} to {ended}", summary.run.started))),
+        ("Seed", Some(summary.run.seed.to_string())),
+        ("Plan", Some(summary.plan_sha256.clone())),
+        ("Derivation", Some(summary.derivation_sha256.clone())),
+    ]);
     hashes.extend(
         summary.run.workloads.iter().map(|workload| (format!("Workload {}", workload.name), workload.sha256.clone())),
     );

@@ -1,7 +1,8 @@
 //! The conditions under which figures hold.
 
-use super::{View, distinct, join, short};
+use super::{View, short};
 use crate::analysis::ArmSummary;
+use crate::lists::{distinct, first_few, join};
 use crate::report::number;
 use crate::text;
 
@@ -14,7 +15,7 @@ impl View<'_> {
         let models = distinct(arms.iter().map(|arm| self.model(&arm.name)));
         let mut facts = vec![(if models.len() > 1 { "Models" } else { "Model" }.to_owned(), listed(&models))];
         if self.is_imported() {
-            facts.extend(self.extras.facts.iter().map(|(name, fact)| (short(name), text::shorten(fact, 600))));
+            facts.extend(self.appendix.facts.iter().map(|(name, fact)| (short(name), text::shorten(fact, 600))));
         } else {
             facts.push((
                 "Machine".to_owned(),
@@ -82,6 +83,5 @@ fn is_remote(arm: &ArmSummary) -> bool {
 
 /// The first few names, and how many more there are.
 pub fn listed(names: &[String]) -> String {
-    let more = if names.len() > LISTED { format!(" and {} more", names.len() - LISTED) } else { String::new() };
-    join(names.iter().take(LISTED), ", ") + &more
+    first_few(names, LISTED)
 }

@@ -1,20 +1,20 @@
 //! The five published formats as summaries. They hold no rounds, so nothing here has an interval.
 
-use super::{Extras, Table, distinct, group_by, join};
+use super::{Appendix, Sheet};
 use crate::analysis::{ArmSummary, Cell, Comparison, Figures, Flag, LoadFigures, Row, Summary};
+use crate::lists::{distinct, distinct_by, group_by, join, known};
 use crate::report::number;
 use crate::report::published::{Context, Load, Matrix, Published, Single, Tasks, context, tasks};
 
-pub(super) fn recast(file: &Published) -> (Summary, Extras) {
-    let (mut summary, extras) = match file {
-        Published::Tasks(file) => (of_tasks(file), tasks_extras(file)),
-        Published::Matrix(file) => (of_matrix(file), Extras::default()),
-        Published::Context(file) => (of_context(file), Extras::default()),
+pub(super) fn recast(file: &Published) -> (Summary, Appendix) {
+    let (mut summary, appendix) = match file {
+        Published::Tasks(file) => (of_tasks(file), tasks_appendix(file)),
+        Published::Matrix(file) => (of_matrix(file), Appendix::default()),
+        Published::Context(file) => (of_context(file), Appendix::default()),
         Published::Load(file) => of_load(file),
-        Published::Single(file) => (of_single(file), single_extras(file)),
+        Published::Single(file) => (of_single(file), single_appendix(file)),
     };
-    summary.arms =
-        group_by(summary.arms, |arm| arm.name.clone()).into_iter().map(|(_, mut arms)| arms.swap_remove(0)).collect();
+    summary.arms = distinct_by(summary.arms, |arm| arm.name.clone());
     for cell in &mut summary.cells {
         cell.workload = file.name().to_owned();
         cell.concurrency = cell.concurrency.max(1);
@@ -24,7 +24,7 @@ pub(super) fn recast(file: &Published) -> (Summary, Extras) {
         comparison.compared = comparison.rows.iter().filter(|row| row.identical.is_some()).count() as u32;
         comparison.identical = comparison.rows.iter().filter(|row| row.identical == Some(true)).count() as u32;
     }
-    (summary, extras)
+    (summary, appendix)
 }
 
 fn arm(name: &str, key: &str, engine: &str, model: &str) -> ArmSummary {
@@ -69,18 +69,13 @@ fn of_tasks(file: &Tasks) -> Summary {
         summary.comparisons.push(comparison);
     }
     // Sets of one model repeat the baseline's figures.
-    let cells = group_by(summary.cells, |cell| (cell.arm.clone(), cell.case.clone()));
-    summary.cells = cells.into_iter().map(|(_, mut cells)| cells.swap_remove(0)).collect();
+    summary.cells = distinct_by(summary.cells, |cell| (cell.arm.clone(), cell.case.clone()));
     summary
 }
 
-fn facts<const N: usize>(facts: [(&str, Option<String>); N]) -> Vec<(String, String)> {
-    facts.into_iter().filter_map(|(name, fact)| Some((name.to_owned(), fact?))).collect()
-}
-
-fn tasks_extras(file: &Tasks) -> Extras {
+fn tasks_appendix(file: &Tasks) -> Appendix {
     let versions = file.versions.iter().filter_map(|(arm, version)| Some(format!("{arm} {}", version.as_ref()?)));
-    let facts = facts([
+    let facts = known([
         ("Machine", file.machine.clone()),
         ("Versions", Some(join(versions, ", "))),
         ("Measured", file.date.clone().or(file.measured.clone())),
@@ -98,10 +93,10 @@ fn tasks_extras(file: &Tasks) -> Extras {
         })
     });
     let tables = vec![
-        ("An agent conversation, and four streams".to_owned(), Table::new(&agent_head, agent)),
-        ("The baseline with no server".to_owned(), Table::new(&["Model", "Task", "Tokens", "Decode tok/s"], generate)),
+        ("An agent conversation, and four streams".to_owned(), Sheet::new(&agent_head, agent)),
+        ("The baseline with no server".to_owned(), Sheet::new(&["Model", "Task", "Tokens", "Decode tok/s"], generate)),
     ];
-    Extras { facts, tables, limitations: Vec::new() }
+    Appendix { facts, tables, limitations: Vec::new() }
 }
 
 fn of_matrix(file: &Matrix) -> Summary {
@@ -168,7 +163,7 @@ fn series_of<'a>(file: &'a Context, row: &context::Row, side: &context::Side) ->
     distances.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, key)| key)
 }
 
-fn of_load(file: &Load) -> (Summary, Extras) {
+fn of_load(file: &Load) -> (Summary, Appendix) {
     let cells = file.rows.iter().map(|row| {
         let (decode_tok_s, total_tok_s) = (row.decode_tokens_s_p50, row.aggregate_output_tokens_s);
         let figures = Figures { decode_tok_s, total_tok_s, ..Default::default() };
@@ -187,8 +182,8 @@ fn of_load(file: &Load) -> (Summary, Extras) {
     });
     let summary =
         Summary { arms: vec![arm(&file.arm, &file.arm, "", "")], cells: cells.collect(), ..Default::default() };
-    let facts = facts([("Arm", Some(file.arm.clone())), ("Workload", file.workload.clone())]);
-    (summary, Extras { facts, limitations: file.limitations.clone(), tables: Vec::new() })
+    let facts = known([("Arm", Some(file.arm.clone())), ("Workload", file.workload.clone())]);
+    (summary, Appendix { facts, limitations: file.limitations.clone(), tables: Vec::new() })
 }
 
 fn of_single(file: &Single) -> Summary {
@@ -210,7 +205,7 @@ fn of_single(file: &Single) -> Summary {
 }
 
 /// Memory keeps the file's unit, which may be MB or MiB.
-fn single_extras(file: &Single) -> Extras {
+fn single_appendix(file: &Single) -> Appendix {
     let system = &file.system;
     let megabytes = |size: f64| format!("{} MB", number::fixed(size, 0));
     let memory = system.total_memory_gb.map(|size| format!("{} GB", number::fixed(size, 0)));
@@ -218,7 +213,7 @@ fn single_extras(file: &Single) -> Extras {
         Some(format!("{} {}", name.strip_suffix("_version")?, version.as_str()?))
     };
     let spread = file.std_tps.map(|deviation| format!(", population deviation {}", number::rate(deviation)));
-    let facts = facts([
+    let facts = known([
         ("Machine", Some(join([&system.chip, &memory, &system.platform].into_iter().flatten(), ", "))),
         ("Versions", Some(join(system.versions.iter().filter_map(version), ", "))),
         ("Image", file.image_path.clone()),
@@ -229,5 +224,5 @@ fn single_extras(file: &Single) -> Extras {
         ("Memory after load", file.memory_after_load_mb.map(megabytes)),
         ("Mean peak memory", file.mean_peak_memory_mb.map(megabytes)),
     ]);
-    Extras { facts, ..Default::default() }
+    Appendix { facts, ..Default::default() }
 }

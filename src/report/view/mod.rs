@@ -2,14 +2,18 @@
 //! is written once.
 
 mod facts;
+mod flags;
 mod import;
 
-use std::collections::{BTreeMap, HashMap};
+use std::borrow::Cow;
+use std::collections::HashMap;
 
 pub use facts::listed;
+pub use flags::{flag_meaning, flag_name, flag_names};
 
 use super::{Input, number};
 use crate::analysis::{ArmSummary, Cell, Comparison, Summary};
+use crate::lists::join;
 use crate::store::Run;
 use crate::text;
 
@@ -20,8 +24,8 @@ const NAME_LIMIT: usize = 120;
 pub struct View<'a> {
     pub title: String,
     pub origin: Origin<'a>,
-    pub summary: Summary,
-    pub extras: Extras,
+    pub summary: Cow<'a, Summary>,
+    pub appendix: Appendix,
     cell_places: HashMap<[String; 3], usize>,
     arm_places: HashMap<String, usize>,
     several_models: bool,
@@ -40,19 +44,20 @@ pub enum Origin<'a> {
 
 /// What an imported file says that a summary has no place for.
 #[derive(Debug, Default)]
-pub struct Extras {
+pub struct Appendix {
     pub facts: Vec<(String, String)>,
     pub limitations: Vec<String>,
-    pub tables: Vec<(String, Table)>,
+    pub tables: Vec<(String, Sheet)>,
 }
 
+/// Figures as text, for a table on the page.
 #[derive(Debug, Clone, Default)]
-pub struct Table {
+pub struct Sheet {
     pub head: Vec<String>,
     pub rows: Vec<Vec<String>>,
 }
 
-impl Table {
+impl Sheet {
     pub fn new(head: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Self {
         Self { head: head.iter().map(|&name| name.to_owned()).collect(), rows: rows.into_iter().collect() }
     }
@@ -78,21 +83,21 @@ impl<'a> View<'a> {
                 let workloads: Vec<&str> = summary.run.workloads.iter().map(|one| one.name.as_str()).collect();
                 let title = summary.run.name.clone().or(number.map(|number| format!("run {number}")));
                 let title = title.unwrap_or_else(|| workloads.join(", "));
-                Self::new(&title, Origin::Run(run), summary.clone(), Extras::default())
+                Self::new(&title, Origin::Run(run), Cow::Borrowed(summary), Appendix::default())
             }
             Input::Imported { name, sha256, file } => {
-                let (summary, extras) = import::recast(file);
-                Self::new(name, Origin::Imported { format: file.name(), sha256 }, summary, extras)
+                let (summary, appendix) = import::recast(file);
+                Self::new(name, Origin::Imported { format: file.name(), sha256 }, Cow::Owned(summary), appendix)
             }
         }
     }
 
-    fn new(title: &str, origin: Origin<'a>, summary: Summary, extras: Extras) -> Self {
+    fn new(title: &str, origin: Origin<'a>, summary: Cow<'a, Summary>, appendix: Appendix) -> Self {
         let key = |cell: &Cell| [cell.workload.clone(), cell.case.clone(), cell.arm.clone()];
         let cell_places = summary.cells.iter().enumerate().map(|(index, cell)| (key(cell), index)).collect();
         let arm_places = summary.arms.iter().enumerate().map(|(index, arm)| (arm.name.clone(), index)).collect();
         let several_models = summary.arms.iter().any(|arm| arm.label != summary.arms[0].label);
-        Self { title: short(title), origin, summary, extras, cell_places, arm_places, several_models }
+        Self { title: short(title), origin, summary, appendix, cell_places, arm_places, several_models }
     }
 
     /// The arms of all runs on the first run's kind of machine, on the workloads that more than one of them ran.
@@ -119,7 +124,8 @@ impl<'a> View<'a> {
                 .arms
                 .extend(view.summary.arms.iter().map(|arm| ArmSummary { name: named(&arm.name), ..arm.clone() }));
         }
-        (!summary.cells.is_empty()).then(|| Self::new("Runs together", Origin::Together, summary, Extras::default()))
+        (!summary.cells.is_empty())
+            .then(|| Self::new("Runs together", Origin::Together, Cow::Owned(summary), Appendix::default()))
     }
 
     pub fn is_imported(&self) -> bool {
@@ -185,28 +191,4 @@ pub fn load_name(cell: &Cell) -> Option<String> {
         Some(rate) => Some(format!("{rate} requests/s")),
         None => (cell.concurrency > 1).then(|| text::count(cell.concurrency as usize, "stream")),
     }
-}
-
-/// Groups in the order of their first members.
-pub fn group_by<T, K: Ord + Clone>(items: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> Vec<(K, Vec<T>)> {
-    let (mut groups, mut places) = (Vec::<(K, Vec<T>)>::new(), BTreeMap::new());
-    for item in items {
-        let place = *places.entry(key(&item)).or_insert_with_key(|key| {
-            groups.push((key.clone(), Vec::new()));
-            groups.len() - 1
-        });
-        groups[place].1.push(item);
-    }
-    groups
-}
-
-/// Each item once, in the order of first appearance.
-pub fn distinct<T: Ord + Clone>(items: impl IntoIterator<Item = T>) -> Vec<T> {
-    group_by(items, T::clone).into_iter().map(|(item, _)| item).collect()
-}
-
-/// The parts that are not empty, joined.
-pub fn join<S: AsRef<str>>(parts: impl IntoIterator<Item = S>, separator: &str) -> String {
-    let parts: Vec<S> = parts.into_iter().collect();
-    parts.iter().map(S::as_ref).filter(|part| !part.is_empty()).collect::<Vec<_>>().join(separator)
 }

@@ -6,7 +6,7 @@ mod sandbox;
 mod scripted;
 
 pub use http::{Connection, Request, Server};
-pub use sandbox::{Finished, Sandbox};
+pub use sandbox::{Finished, Sandbox, in_repository};
 pub use scripted::{Quirk, Script};
 
 use std::time::Duration;

@@ -8,6 +8,10 @@ use tempfile::TempDir;
 
 const BENCH: &str = env!("CARGO_BIN_EXE_bench");
 
+pub fn in_repository(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(name)
+}
+
 pub struct Sandbox(TempDir);
 
 #[derive(Debug)]
@@ -32,6 +36,16 @@ impl Sandbox {
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(&path, content).unwrap();
         path
+    }
+
+    /// Copies a file or a folder of the repository.
+    pub fn copy(&self, from: &str, to: &str) {
+        match std::fs::read_dir(in_repository(from)) {
+            Ok(entries) => entries
+                .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+                .for_each(|name| self.copy(&format!("{from}/{name}"), &format!("{to}/{name}"))),
+            Err(_) => drop(self.write(to, std::fs::read(in_repository(from)).unwrap())),
+        }
     }
 
     #[track_caller]

@@ -7,9 +7,9 @@ use crate::text;
 
 /// A series' colour, from a palette that colour-blind readers can tell apart. 0 is grey, for a baseline.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Tone(pub usize);
+pub struct Colour(pub usize);
 
-impl Tone {
+impl Colour {
     pub const COUNT: usize = 6;
 
     pub fn class(self) -> &'static str {
@@ -226,7 +226,7 @@ impl Canvas {
         self.add(html! { rect class=(class) x=(px(x)) y=(px(y)) width=(px(width)) height=(px(height)) rx="2" {} });
     }
 
-    pub fn marker(&mut self, (x, y): (f64, f64), tone: Tone, shape: Shape) {
+    pub fn marker(&mut self, (x, y): (f64, f64), colour: Colour, shape: Shape) {
         let (style, outline) = match shape {
             Shape::Dot => ("solid", "m-3.8 0a3.8 3.8 0 1 0 7.6 0a3.8 3.8 0 1 0-7.6 0"),
             Shape::Ring => ("hollow", "m-3.3 0a3.3 3.3 0 1 0 6.6 0a3.3 3.3 0 1 0-6.6 0"),
@@ -235,7 +235,7 @@ impl Canvas {
             Shape::Diamond => ("hollow", "m0-4l4 4-4 4-4-4z"),
             Shape::Cross => ("hollow", "m-3.2-3.2l6.4 6.4m0-6.4l-6.4 6.4"),
         };
-        self.add(html! { path class={ (style) " " (tone.class()) } d={ "M" (px(x)) " " (px(y)) (outline) } {} });
+        self.add(html! { path class={ (style) " " (colour.class()) } d={ "M" (px(x)) " " (px(y)) (outline) } {} });
     }
 }
 

@@ -1,7 +1,7 @@
 //! Labelled rows with marks along one axis.
 
 use super::scale::Scale;
-use super::{Anchor, Axis, Canvas, Label, Pen, Shape, Spacing, Tone, wrap};
+use super::{Anchor, Axis, Canvas, Colour, Label, Pen, Shape, Spacing, wrap};
 
 #[derive(Debug)]
 pub struct Dots {
@@ -13,7 +13,7 @@ pub struct Dots {
 #[derive(Debug)]
 pub struct Key {
     pub name: String,
-    pub tone: Tone,
+    pub colour: Colour,
     pub shape: Shape,
 }
 
@@ -84,8 +84,8 @@ impl Dots {
             if x + width > canvas.width {
                 (x, canvas.bottom) = (0.0, canvas.bottom + 18.0);
             }
-            canvas.marker((x + 5.0, canvas.bottom + 9.0), key.tone, key.shape);
-            canvas.text((x + 15.0, canvas.bottom + 9.0), Pen::LABEL.class(key.tone.class()), &name);
+            canvas.marker((x + 5.0, canvas.bottom + 9.0), key.colour, key.shape);
+            canvas.text((x + 15.0, canvas.bottom + 9.0), Pen::LABEL.class(key.colour.class()), &name);
             x += width + 14.0;
         }
         canvas.bottom += 26.0;
@@ -124,9 +124,9 @@ impl Dots {
         {
             canvas.line(class, &[(scale.at(value), y - reach), (scale.at(value), y + reach)]);
         }
-        let tone = |key: &Key| if row.faint { Tone(0) } else { key.tone };
+        let colour = |key: &Key| if row.faint { Colour(0) } else { key.colour };
         for ((mark, key), &right) in row.marks.iter().zip(&self.keys).zip(&columns.figures) {
-            canvas.fitted((right, text_y), pen.anchor(Anchor::End).class(tone(key).class()), &mark.text, 84.0);
+            canvas.fitted((right, text_y), pen.anchor(Anchor::End).class(colour(key).class()), &mark.text, 84.0);
         }
         // Two intervals on one line would hide each other.
         let step = if row.marks.iter().filter(|mark| mark.interval.is_some()).count() > 1 { 6.0 } else { 0.0 };
@@ -135,11 +135,11 @@ impl Dots {
         let marks =
             row.marks.iter().zip(&self.keys).enumerate().map(|(index, (mark, key))| (mark, key, level(index))).rev();
         for (ends, key, y) in marks.clone().filter_map(|(mark, key, y)| Some((mark.interval?, key, y))) {
-            canvas.line(&format!("interval {}", tone(key).class()), &ends.map(|end| (scale.at(end), y)));
+            canvas.line(&format!("interval {}", colour(key).class()), &ends.map(|end| (scale.at(end), y)));
         }
         for (mark, key, y) in marks {
             if let Some(value) = mark.value.filter(|&value| self.axis.holds(value)) {
-                canvas.marker((scale.at(value), y), tone(key), key.shape);
+                canvas.marker((scale.at(value), y), colour(key), key.shape);
             }
         }
     }

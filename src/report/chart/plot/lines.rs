@@ -1,7 +1,7 @@
 //! Small multiples of lines on shared axes, each line labelled at its end.
 
 use super::scale::Scale;
-use super::{Anchor, Axis, Canvas, Label, Pen, Shape, Tone};
+use super::{Anchor, Axis, Canvas, Colour, Label, Pen, Shape};
 
 /// More lines than this tangle, and their labels no longer fit beside them.
 pub const SERIES_PER_PANEL: usize = 5;
@@ -24,7 +24,7 @@ pub struct Panel {
 #[derive(Debug, Clone)]
 pub struct Series {
     pub label: Label,
-    pub tone: Tone,
+    pub colour: Colour,
     pub shape: Shape,
     pub points: Vec<Point>,
 }
@@ -126,18 +126,18 @@ impl Lines {
             let points = || series.points.iter().filter(|point| self.x.holds(point.x) && self.y.holds(point.y));
             let places: Vec<(f64, f64)> = points().map(|point| (x.at(point.x), y.at(point.y))).collect();
             let Some(&end) = places.last() else { continue };
-            canvas.line(&format!("series {}", series.tone.class()), &places);
+            canvas.line(&format!("series {}", series.colour.class()), &places);
             for &place in places.iter().filter(|_| !self.dense) {
-                canvas.marker(place, series.tone, series.shape);
+                canvas.marker(place, series.colour, series.shape);
                 taken.push(Frame::around(place, 8.0, 8.0));
             }
             taken.extend(places.array_windows().flat_map(trace));
             tags.extend(
-                points().zip(&places).filter_map(|(point, &place)| Some((place, point.tag.as_ref()?, series.tone))),
+                points().zip(&places).filter_map(|(point, &place)| Some((place, point.tag.as_ref()?, series.colour))),
             );
             ends.push((end, series));
         }
-        for ((x, y), tag, tone) in tags {
+        for ((x, y), tag, colour) in tags {
             let width = Pen::SMALL.width(tag);
             let aside = width / 2.0 + 7.0;
             let spots =
@@ -149,7 +149,7 @@ impl Lines {
                 inside && !taken.iter().any(|other| other.meets(&room))
             };
             if let Some(spot) = spots.into_iter().find(is_free) {
-                canvas.text(spot, Pen::SMALL.anchor(Anchor::Middle).class(tone.class()), tag);
+                canvas.text(spot, Pen::SMALL.anchor(Anchor::Middle).class(colour.class()), tag);
                 taken.push(Frame::around(spot, width + 2.0, 13.0));
             }
         }
@@ -187,13 +187,13 @@ fn end_labels(canvas: &mut Canvas, mut ends: Vec<((f64, f64), &Series)>, frame: 
     let wanted: Vec<(f64, f64)> = ends.iter().map(|(end, series)| (end.1, label_height(series, width))).collect();
     // Lines of one colour need their markers beside their names.
     let keyed =
-        ends.iter().enumerate().any(|(index, one)| ends[..index].iter().any(|other| other.1.tone == one.1.tone));
+        ends.iter().enumerate().any(|(index, one)| ends[..index].iter().any(|other| other.1.colour == one.1.colour));
     for ((end, series), y) in ends.into_iter().zip(spread(&wanted, frame.top - 6.0, frame.bottom + 6.0)) {
-        let class = series.tone.class();
+        let class = series.colour.class();
         let start = frame.right + LEADER - if keyed { 16.0 } else { 3.0 };
         canvas.line("leader axis", &[(end.0 + 5.0, end.1), ((end.0 + 5.0).max(frame.right - 4.0), end.1), (start, y)]);
         if keyed {
-            canvas.marker((frame.right + LEADER - 8.0, y), series.tone, series.shape);
+            canvas.marker((frame.right + LEADER - 8.0, y), series.colour, series.shape);
         }
         canvas.label((frame.right + LEADER, y), Pen::SMALL.class(class), &series.label, width, LABEL_LINES);
     }

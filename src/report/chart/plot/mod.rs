@@ -6,7 +6,7 @@ pub mod heat;
 pub mod lines;
 mod scale;
 
-pub use canvas::{Anchor, Canvas, Pen, Shape, Tone, wrap};
+pub use canvas::{Anchor, Canvas, Colour, Pen, Shape, wrap};
 pub use scale::{Axis, Spacing};
 
 #[derive(Debug)]

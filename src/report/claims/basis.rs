@@ -2,25 +2,26 @@
 
 use super::{Conditions, Count, Extreme, count, round_down};
 use crate::analysis::{Cell, Comparison, Flag, Metric, Row};
-use crate::report::view::{View, distinct, join, listed};
+use crate::lists::{distinct, join};
+use crate::report::view::{View, flag_meaning, flag_name, listed};
 use crate::text;
 
 /// Two arms on one metric.
-pub(super) struct Pair<'a> {
+pub(super) struct Basis<'a> {
     view: &'a View<'a>,
     comparison: &'a Comparison,
     metric: Metric,
     drafts: bool,
 }
 
-impl<'a> Pair<'a> {
+impl<'a> Basis<'a> {
     pub fn new(view: &'a View<'a>, comparison: &'a Comparison, metric: Metric) -> Self {
-        let mut pair = Self { view, comparison, metric, drafts: false };
-        pair.drafts = pair.arms().into_iter().any(|arm| {
+        let mut basis = Self { view, comparison, metric, drafts: false };
+        basis.drafts = basis.arms().into_iter().any(|arm| {
             view.arm(arm).is_some_and(|arm| arm.drafting.is_some())
-                || pair.cells(arm).any(|cell| cell.figures.drafted_tokens > Some(0))
+                || basis.cells(arm).any(|cell| cell.figures.drafted_tokens > Some(0))
         });
-        pair
+        basis
     }
 
     fn arms(&self) -> [&'a str; 2] {
@@ -49,7 +50,7 @@ impl<'a> Pair<'a> {
         let any = |test: fn(&Cell) -> bool| cells.into_iter().flatten().any(test);
         let reasons = [
             (any(|cell| cell.skipped.is_some()), "skipped"),
-            (any(|cell| cell.failed > 0 && cell.failed == cell.requests), "the requests failed"),
+            (any(|cell| cell.failed > 0 && !cell.is_measured()), "the requests failed"),
             (flagged(Flag::TruncatedPrompt), "the prompt was truncated"),
             (flagged(Flag::Buffered), "a reply came in one burst"),
             (self.metric == Metric::Decode && flagged(Flag::Short), "a reply was too short for a rate"),
@@ -106,8 +107,8 @@ impl<'a> Pair<'a> {
         flags.retain(|flag| !matches!(flag, Flag::Buffered | Flag::Short | Flag::Derived | Flag::ClientBehind));
         flags.sort();
         for same in flags.chunk_by(Flag::eq) {
-            let (name, cases) = (same[0].name().replace('_', " "), text::count(same.len(), "counted case"));
-            warnings.push(format!("{} ({name}, in {cases}).", same[0].explain().trim_end_matches('.')));
+            let cases = text::count(same.len(), "counted case");
+            warnings.push(flag_meaning(same[0], &format!("{}, in {cases}", flag_name(same[0]))));
         }
         warnings
     }
