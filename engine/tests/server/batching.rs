@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::net::TcpStream;
 
-use crate::client::{CHAT, ROOMY, Served, endless, error};
+use crate::client::{CHAT, ROOMY, Served, endless, error, events};
 use crate::oracle::{Case, Oracle};
 use crate::tiny::Tiny;
 
@@ -29,7 +29,7 @@ fn a_full_queue_answers_503_and_a_queued_request_gets_its_turn() {
     std::thread::scope(|scope| {
         scope.spawn(|| server.answers(&case));
         server.wait_for("requests_waiting", 1);
-        let response = server.post(CHAT).json(&case.request()).send().unwrap();
+        let response = server.ask(&case.request());
         assert!(response.headers().contains_key("retry-after"));
         assert_eq!(error(response).0, 503);
         assert_eq!(server.json("/health")["status"], "ok");
@@ -75,7 +75,7 @@ fn a_client_that_leaves_stops_its_generation_or_gives_up_its_place() {
 #[test]
 fn stopping_the_server_tells_open_streams_that_they_are_unfinished() {
     let server = Served::start(Tiny::Llama, &ROOMY);
-    let stream = crate::client::events(server.post(CHAT).json(&endless(true)).send().unwrap());
+    let stream = events(server.ask(&endless(true)));
     server.wait_for("requests_running", 1);
     let last = std::thread::scope(|scope| {
         let reader = scope.spawn(|| stream.last().unwrap());

@@ -67,8 +67,12 @@ impl Served {
         self.get(path).send().unwrap().json().unwrap()
     }
 
+    pub fn ask(&self, request: &Value) -> Response {
+        self.post(CHAT).json(request).send().unwrap()
+    }
+
     pub fn chat(&self, request: &Value) -> Reply {
-        let response = self.post(CHAT).json(request).send().unwrap();
+        let response = self.ask(request);
         assert_eq!(response.status(), 200, "{}", response.text().unwrap());
         let mut reply = Reply::default();
         if request["stream"] == true {
@@ -98,12 +102,12 @@ impl Served {
     /// The status and message of an error.
     #[track_caller]
     pub fn refusal(&self, request: &Value) -> (u16, String) {
-        error(self.post(CHAT).json(request).send().unwrap())
+        error(self.ask(request))
     }
 
     /// A stream that has produced its first token and goes on until it is dropped.
     pub fn occupy(&self) -> impl Iterator<Item = Value> + use<> {
-        let mut stream = events(self.post(CHAT).json(&endless(true)).send().unwrap());
+        let mut stream = events(self.ask(&endless(true)));
         stream.next().unwrap();
         stream
     }

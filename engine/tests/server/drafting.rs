@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::client::{Reply, Served};
+use crate::client::{Reply, Served, events};
 use crate::oracle::{Case, Oracle, successor};
 use crate::tiny::Tiny;
 
@@ -121,8 +121,7 @@ impl Pairing {
         );
 
         // A step's tokens come in one event: one if its draft was rejected, four if all of it held.
-        let response = server.post(crate::client::CHAT).json(&case.with(json!({"stream": true}))).send().unwrap();
-        let texts: Vec<String> = crate::client::events(response)
+        let texts: Vec<String> = events(server.ask(&case.with(json!({"stream": true}))))
             .filter_map(|event| event["choices"][0]["delta"]["content"].as_str().map(str::to_owned))
             .collect();
         assert_eq!(texts.concat(), case.answer);

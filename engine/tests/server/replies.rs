@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::client::{CHAT, Served, events};
+use crate::client::{Served, events};
 use crate::oracle::{Case, Oracle};
 use crate::tiny::Tiny;
 
@@ -23,7 +23,7 @@ fn a_stream_tells_the_same_reply_as_a_whole_answer() {
     assert_eq!((&whole.text, &*whole.finish, whole.tokens), (&case.answer, "length", 60));
     assert_eq!(server.chat(&streamed(request.clone())), whole);
 
-    let chunks: Vec<Value> = events(server.post(CHAT).json(&streamed(request)).send().unwrap()).collect();
+    let chunks: Vec<Value> = events(server.ask(&streamed(request))).collect();
     let model = &server.json("/v1/models")["data"][0]["id"];
     assert!(chunks.iter().all(|chunk| (&chunk["id"], &chunk["model"]) == (&chunks[0]["id"], model)));
     assert_eq!(chunks[0]["choices"][0]["delta"]["role"], "assistant");
