@@ -147,9 +147,12 @@ impl Drafter {
                 *proposal = self.ask_network(stream, length)?;
             }
         }
-        let plan = self.planner.plan(&chances(&proposals), 0.0);
-        for (proposal, length) in proposals.iter_mut().zip(plan.lengths) {
-            proposal.tokens.truncate(length.max(probing.into()));
+        let mut lengths = self.planner.plan(&chances(&proposals), 0.0).lengths;
+        if probing {
+            self.planner.add_probes(&mut lengths);
+        }
+        for (proposal, length) in proposals.iter_mut().zip(lengths) {
+            proposal.tokens.truncate(length);
         }
         Ok(proposals)
     }

@@ -53,6 +53,12 @@ impl Planner {
         best
     }
 
+    /// Gives a token to each stream that has none, as far as the room goes.
+    pub fn add_probes(&self, lengths: &mut [usize]) {
+        let spare = self.room - lengths.iter().sum::<usize>();
+        lengths.iter_mut().filter(|length| **length == 0).take(spare).for_each(|length| *length = 1);
+    }
+
     fn seconds(&self, lengths: &[usize]) -> f32 {
         self.slices(lengths).into_iter().map(|tokens| self.costs.seconds(tokens)).sum()
     }
@@ -93,6 +99,13 @@ mod tests {
     fn the_room_goes_to_the_stream_that_is_copying() {
         let plan = Planner { room: 6, ..planner(0.1, true) }.plan(&[&[0.1; 8], &[0.99; 8]], 0.0);
         assert_eq!(plan.lengths, [0, 6]);
+    }
+
+    #[test]
+    fn probes_take_only_the_room_that_is_left() {
+        let mut lengths = [0, 4, 0, 0];
+        Planner { room: 6, ..planner(0.1, true) }.add_probes(&mut lengths);
+        assert_eq!(lengths, [1, 4, 1, 0]);
     }
 
     #[test]

@@ -218,3 +218,16 @@ fn long_drafts_are_taken_back_exactly() {
         assert!(reply.drafted > reply.accepted + 24, "{reply:?}");
     }
 }
+
+#[test]
+fn trying_a_slow_drafter_on_more_streams_than_a_pass_has_room_for_is_harmless() {
+    // As slow as the model, so it never pays and is only tried now and then.
+    let server =
+        Served::start(Tiny::Llama, &["--draft", &Tiny::Sibling.path(), "--parallel", "70", "--context", "256"]);
+    let request = json!({"messages": [{"role": "user", "content": "Go."}], "temperature": 0, "max_tokens": 200});
+    std::thread::scope(|scope| {
+        for _ in 0..70 {
+            scope.spawn(|| assert_eq!(server.chat(&request).tokens, 200));
+        }
+    });
+}
