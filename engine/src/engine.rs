@@ -22,6 +22,8 @@ use crate::settings::{Draft, Settings};
 use crate::transcript::Transcript;
 
 const DEFAULT_CONTEXT: usize = 8192;
+/// The bias of an ignored end token. It is finite, so that a grammar that allows nothing else can still end the reply.
+const LAST_RESORT: f32 = -1e30;
 
 /// Why a request was not started.
 #[derive(Debug, thiserror::Error)]
@@ -137,7 +139,7 @@ impl Engine {
             return Err(Refusal::OverContext { tokens, context });
         }
         if request.ignore_eos {
-            request.sampling.bias.extend(self.end_tokens.iter().map(|&token| (token, f32::NEG_INFINITY)));
+            request.sampling.bias.extend(self.end_tokens.iter().map(|&token| (token, LAST_RESORT)));
         }
         request.stops.extend(rendered.stops.iter().cloned());
         let (sender, events) = unbounded_channel();

@@ -83,9 +83,13 @@ fn a_schema_constrains_the_reply_whatever_is_drafted() {
     let format = json!({"type": "json_schema", "json_schema": {"name": "word", "schema": schema}});
     // The model has no liking for punctuation, so whitespace is ruled out to keep it from wandering.
     let bias = json!({"9": -100, "10": -100, "13": -100, "32": -100, "96": -100});
-    let reply = server.chat(&streamed(case.with(json!({"response_format": format, "logit_bias": bias}))));
-    let value: Value = serde_json::from_str(&reply.text).unwrap_or_else(|_| panic!("{reply:?}"));
-    assert!(word["enum"].as_array().unwrap().contains(&value["word"]) && reply.finish == "stop", "{reply:?}");
+    // A complete value can only be followed by the end, even where that is to be ignored.
+    for ignore_eos in [false, true] {
+        let request = case.with(json!({"response_format": format, "logit_bias": bias, "ignore_eos": ignore_eos}));
+        let reply = server.chat(&streamed(request));
+        let value: Value = serde_json::from_str(&reply.text).unwrap_or_else(|_| panic!("{reply:?}"));
+        assert!(word["enum"].as_array().unwrap().contains(&value["word"]) && reply.finish == "stop", "{reply:?}");
+    }
 }
 
 #[test]
