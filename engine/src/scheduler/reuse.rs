@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use anyhow::{Context as _, Result};
 
-use super::{Job, Scheduler, Stream, Tally};
+use super::{Job, Scheduler, Slot, Stream, Tally};
 use crate::cache::{Snapshot, checkpoint_places, common_prefix};
 use crate::llama::{Extent, Token};
 use crate::prompt::Prompt;
@@ -46,7 +46,9 @@ impl Scheduler {
     }
 
     fn reusable(&self, sequence: usize, prompt: &[Token]) -> usize {
-        self.slots[sequence].prefix.reusable(prompt, self.model.needs_checkpoints())
+        let Slot { prefix, stream, .. } = &self.slots[sequence];
+        let is_private = stream.as_ref().is_some_and(|stream| !stream.job.use_cache);
+        if is_private { 0 } else { prefix.reusable(prompt, self.model.needs_checkpoints()) }
     }
 
     /// The free slot that the prompt continues; failing that an empty one, or the one unused for longest.

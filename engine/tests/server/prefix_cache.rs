@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::json;
 
-use crate::client::{Reply, Served};
+use crate::client::{ROOMY, Reply, Served, events};
 use crate::files_under;
 use crate::oracle::{Case, Oracle};
 use crate::tiny::Tiny;
@@ -69,6 +69,15 @@ fn a_request_can_switch_the_cache_off() {
         assert_eq!((reply.cached, &reply.text), (0, &case.answer));
         assert_eq!(server.metric("prompt_tokens_total"), 2 * case.prompt_tokens);
     }
+}
+
+#[test]
+fn a_request_that_is_off_the_cache_lends_nothing_while_it_runs() {
+    let server = Served::start(Tiny::Llama, &ROOMY);
+    let case = after_system_prompt(&mut Oracle::new(Tiny::Llama), "tides", "cold");
+    let mut running = events(server.ask(&case.with(json!({"cache_prompt": false, "stream": true, "max_tokens": -1}))));
+    running.next().unwrap();
+    assert_eq!(server.answers(&case).cached, 0);
 }
 
 #[test]
