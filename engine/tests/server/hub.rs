@@ -315,6 +315,14 @@ fn a_safetensors_repository_is_imported_like_a_folder() {
 }
 
 #[test]
+fn whole_weights_win_over_an_index_of_shards_that_are_gone() {
+    let hub = Mock::new(Checkpoint::new("Llama", json!({})).files());
+    let index = json!({"weight_map": {"lm_head.weight": "model-00001-of-00002.safetensors"}});
+    hub.script().files.insert("model.safetensors.index.json".into(), index.to_string().into());
+    assert_eq!(hub.pull("acme/m").unwrap().name, "m:Q8_0");
+}
+
+#[test]
 fn a_model_that_cannot_be_imported_is_refused_before_its_weights_are_fetched() {
     let mut checkpoint = Checkpoint::new("Llama", json!({}));
     checkpoint.tokenizer["pre_tokenizer"] = json!(null);

@@ -30,12 +30,12 @@ impl Choice {
             Some(tag) => tagged(tag),
             None => USUAL_TAGS.into_iter().map(tagged).find(|found| !found.is_empty()).unwrap_or(models.clone()),
         };
-        let importable = import::WEIGHT_ENTRY_FILES.iter().any(|entry| files.contains(entry));
         match found[..] {
             [file] => Ok(Self::Gguf { parts: split::names(file) }),
-            [] if importable && (ggufs.is_empty() || import::quantisation(tag).is_ok()) => {
-                let present = import::DESCRIPTION_FILES.into_iter().filter(|file| files.contains(file));
-                Ok(Self::Safetensors { description: present.map(str::to_owned).collect() })
+            [] if let Some(description) = import::description(files)
+                && (ggufs.is_empty() || import::quantisation(tag).is_ok()) =>
+            {
+                Ok(Self::Safetensors { description })
             }
             [] if ggufs.is_empty() => {
                 bail!("it holds neither GGUF files nor model.safetensors: {}", import::USE_A_GGUF)

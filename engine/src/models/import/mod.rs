@@ -32,10 +32,8 @@ const QUANTISATIONS: [&str; 19] = [
 
 const WHOLE_WEIGHTS: &str = "model.safetensors";
 const SHARD_INDEX: &str = "model.safetensors.index.json";
-/// A folder that can be imported has one of these.
-pub(super) const WEIGHT_ENTRY_FILES: [&str; 2] = [WHOLE_WEIGHTS, SHARD_INDEX];
 /// Every file that an import reads, besides the weights.
-pub(super) const DESCRIPTION_FILES: [&str; 6] = [
+const DESCRIPTION_FILES: [&str; 6] = [
     "chat_template.jinja",
     "config.json",
     "generation_config.json",
@@ -50,6 +48,15 @@ pub(super) fn quantisation(tag: Option<&str>) -> Result<&'static str> {
     let tag = tag.unwrap_or(DEFAULT_QUANTISATION);
     let known = QUANTISATIONS.into_iter().find(|known| known.eq_ignore_ascii_case(tag));
     known.with_context(|| format!("cannot quantise to {tag:?}: choose one of {}", QUANTISATIONS.join(", ")))
+}
+
+/// Those of a repository's `files` to fetch ahead of its weights; `None` if it has no weights to import.
+pub(super) fn description(files: &[&str]) -> Option<Vec<String>> {
+    let whole = files.contains(&WHOLE_WEIGHTS);
+    // Fetched ahead of whole weights, an old index would be believed.
+    let wanted = |file: &&str| files.contains(file) && !(whole && *file == SHARD_INDEX);
+    (whole || files.contains(&SHARD_INDEX))
+        .then(|| DESCRIPTION_FILES.into_iter().filter(wanted).map(Into::into).collect())
 }
 
 /// The names of the safetensors files that make up the model in `folder`.
