@@ -11,7 +11,9 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 use crate::cache::Disk;
 use crate::draft::{self, MAX_DRAFT};
-use crate::llama::{self, ContextOptions, Grammar, LLAMA_CPP_COMMIT, Model, Projector, Rendered, Templates, Token};
+use crate::llama::{
+    self, ContextOptions, Grammar, HeadKind, LLAMA_CPP_COMMIT, Model, Projector, Rendered, Templates, Token,
+};
 use crate::metrics::Metrics;
 use crate::models::{self, LocalModel};
 use crate::prompt::Prompt;
@@ -195,7 +197,7 @@ pub fn load_model(settings: &Settings) -> Result<(LocalModel, Arc<Model>)> {
     };
     let model = model.with_context(failed)?;
     let architecture = model.architecture();
-    let writes_text = model.is_autoregressive() && !["dflash", "eagle3"].contains(&&*architecture);
+    let writes_text = model.is_autoregressive() && HeadKind::of(&model).is_none();
     ensure!(writes_text, "{} is a {architecture:?} model, which cannot chat by itself", file.path.display());
     if settings.gpu_layers.is_some_and(|layers| layers > 0) && !model.on_gpu() {
         note!("note: --gpu-layers has no effect, because this build found no GPU");

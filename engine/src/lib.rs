@@ -3,7 +3,7 @@
 //! A request goes from `http` through `request` and `prompt` to the `scheduler`, which consults `cache`, `draft` and
 //! `sampling`. Only `llama` calls llama.cpp.
 
-/// Writes a diagnostic to stderr. A closed stderr is no reason to stop serving.
+/// Writes one line to stderr. A closed stderr is no reason to stop.
 macro_rules! note {
     ($($argument:tt)*) => {{
         let line = format!($($argument)*).replace(char::is_control, " ") + "\n";

@@ -7,6 +7,8 @@ use std::str::FromStr;
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, FromArgMatches, ValueEnum};
 
+use crate::draft::MAX_DRAFT;
+
 #[derive(Args, Clone, Debug)]
 pub struct Settings {
     /// A GGUF file, a safetensors folder, or a Hugging Face name such as owner/repo:Q4_K_M
@@ -24,7 +26,7 @@ pub struct Settings {
     #[arg(long, default_value = "auto", value_name = "KIND")]
     pub draft: Draft,
     /// The longest draft [default: 63 for lookup, 15 for dflash, 7 for a draft model, 3 for mtp and eagle3]
-    #[arg(long, value_name = "TOKENS", value_parser = within(1, 63))]
+    #[arg(long, value_name = "TOKENS", value_parser = within(1, MAX_DRAFT as u64))]
     pub draft_max: Option<usize>,
     /// Verify every draft whole, even where that is slower: for measuring acceptance at a fixed length
     #[arg(long)]

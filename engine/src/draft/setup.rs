@@ -66,8 +66,7 @@ fn network(context: &Context, settings: &Settings, length: impl Fn(usize) -> usi
         let weights = Model::load(path, settings.gpu_layers, false)
             .map(Arc::new)
             .with_context(|| format!("cannot load the drafter {}", path.display()))?;
-        let named = [HeadKind::DFlash, HeadKind::Eagle3].into_iter().find(|kind| kind.name() == weights.architecture());
-        let network = match kind.or(named) {
+        let network = match kind.or(HeadKind::of(&weights)) {
             Some(kind) => head(kind, &weights),
             None => DraftModel::new(&weights, context).map(Network::Model),
         };

@@ -15,25 +15,32 @@ pub struct ApiError {
 }
 
 impl ApiError {
-    pub fn new(status: StatusCode, kind: &str, message: impl ToString) -> Self {
+    pub fn new(status: StatusCode, message: impl ToString) -> Self {
+        let kind = match status {
+            StatusCode::UNAUTHORIZED => "authentication_error",
+            StatusCode::NOT_FOUND => "not_found_error",
+            StatusCode::INTERNAL_SERVER_ERROR => "server_error",
+            StatusCode::SERVICE_UNAVAILABLE => "unavailable_error",
+            _ => "invalid_request_error",
+        };
         Self { status, body: json!({"error": {"code": status.as_u16(), "message": message.to_string(), "type": kind}}) }
     }
 
     pub fn internal(message: impl ToString) -> Self {
-        Self::new(StatusCode::INTERNAL_SERVER_ERROR, "server_error", message)
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, message)
     }
 }
 
 impl From<Refusal> for ApiError {
     fn from(refusal: Refusal) -> Self {
-        let (status, kind) = match refusal {
-            Refusal::Invalid(_) => (StatusCode::BAD_REQUEST, "invalid_request_error"),
-            Refusal::OverContext { .. } => (StatusCode::BAD_REQUEST, "exceed_context_size_error"),
-            Refusal::TooLarge { .. } => (StatusCode::PAYLOAD_TOO_LARGE, "invalid_request_error"),
-            Refusal::Busy | Refusal::Stopped => (StatusCode::SERVICE_UNAVAILABLE, "unavailable_error"),
+        let status = match refusal {
+            Refusal::Invalid(_) | Refusal::OverContext { .. } => StatusCode::BAD_REQUEST,
+            Refusal::TooLarge { .. } => StatusCode::PAYLOAD_TOO_LARGE,
+            Refusal::Busy | Refusal::Stopped => StatusCode::SERVICE_UNAVAILABLE,
         };
-        let mut error = Self::new(status, kind, &refusal);
+        let mut error = Self::new(status, &refusal);
         if let Refusal::OverContext { tokens, context } = refusal {
+            error.body["error"]["type"] = "exceed_context_size_error".into();
             error.body["error"]["n_prompt_tokens"] = tokens.into();
             error.body["error"]["n_ctx"] = context.into();
         }
@@ -47,7 +54,7 @@ impl From<BytesRejection> for ApiError {
             StatusCode::PAYLOAD_TOO_LARGE => format!("the request is over the limit of {} MiB", MAX_BODY_BYTES >> 20),
             _ => rejection.body_text(),
         };
-        Self::new(rejection.status(), "invalid_request_error", message)
+        Self::new(rejection.status(), message)
     }
 }
 

@@ -49,7 +49,7 @@ impl Reply {
     async fn whole(mut self) -> Result<Response, ApiError> {
         loop {
             match self.next().await {
-                Event::Text(text, _) if self.rendered.needs_parsing() => self.text += &text,
+                Event::Text(text, _) if self.rendered.needs_parsing => self.text += &text,
                 Event::Text(text, _) => _ = self.told.append(&text),
                 Event::Failed(message) => return Err(ApiError::internal(message)),
                 Event::Finished(finish, tally) => {
@@ -85,7 +85,7 @@ impl Reply {
     }
 
     fn text_chunk(&mut self, text: &str, tally: &Tally) -> Option<Value> {
-        let delta = if self.rendered.needs_parsing() {
+        let delta = if self.rendered.needs_parsing {
             self.text += text;
             self.told.advance(self.rendered.parse(&self.text, true).ok()?)
         } else {
@@ -98,8 +98,7 @@ impl Reply {
         let mut chunks = Vec::new();
         let delta = self.last_delta(finish);
         if !delta.is_empty() {
-            let generated = tally.generated - usize::from(finish == Finish::EndToken);
-            chunks.push(self.chunk(delta, None, &Tally { generated, ..*tally }));
+            chunks.push(self.chunk(delta, None, &tally.up_to_last_text(Some(finish))));
         }
         let mut last = self.chunk(Map::new(), Some(self.reason(finish)), tally);
         if self.delivery.final_usage {

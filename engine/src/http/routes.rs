@@ -38,11 +38,11 @@ pub fn router(engine: Arc<Engine>, api_key: Option<String>) -> Router {
         .route("/health", get(async || Json(json!({"status": "ok"}))))
         .fallback(async |uri: Uri| {
             let message = format!("there is no {}; chat is at /v1/chat/completions", uri.path());
-            ApiError::new(StatusCode::NOT_FOUND, "not_found_error", message)
+            ApiError::new(StatusCode::NOT_FOUND, message)
         })
         .method_not_allowed_fallback(async |method: Method, uri: Uri| {
             let message = format!("{} does not take {method}", uri.path());
-            ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "invalid_request_error", message)
+            ApiError::new(StatusCode::METHOD_NOT_ALLOWED, message)
         })
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .with_state(engine)
@@ -55,7 +55,7 @@ async fn authorize(State(key): State<Option<String>>, request: extract::Request,
     // Comparing hashes takes a time that says nothing about the key.
     if key.is_some_and(|key| offered.map(|(_, offered)| Sha256::digest(offered.trim())) != Some(Sha256::digest(key))) {
         let message = "the API key is missing or wrong; send it as `Authorization: Bearer KEY`";
-        return ApiError::new(StatusCode::UNAUTHORIZED, "authentication_error", message).into_response();
+        return ApiError::new(StatusCode::UNAUTHORIZED, message).into_response();
     }
     next.run(request).await
 }

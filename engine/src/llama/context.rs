@@ -230,7 +230,6 @@ fn parameters(options: &ContextOptions) -> Result<sys::llama_context_params> {
         type_v: kv_type,
         no_perf: true,
         swa_full: false,
-
         ..unsafe { sys::llama_context_default_params() }
     })
 }

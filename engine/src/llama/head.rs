@@ -15,6 +15,11 @@ pub enum HeadKind {
 }
 
 impl HeadKind {
+    /// The kind of head that a file holds, if it is one.
+    pub fn of(weights: &Model) -> Option<Self> {
+        [Self::DFlash, Self::Eagle3].into_iter().find(|kind| kind.name() == weights.architecture())
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Mtp => "mtp",

@@ -53,13 +53,14 @@ pub struct Rendered {
     /// Control tokens that belong in the reply's text, because its parser looks for them.
     pub visible_tokens: Vec<String>,
     pub stops: Vec<String>,
+    /// False when the whole reply is content, and parsing it again after every token would be wasted.
+    pub needs_parsing: bool,
     pub(super) grammar: String,
     /// When not empty, the grammar sleeps until one of these appears.
     pub(super) triggers: Vec<Trigger>,
     pub(super) generation_prompt: CString,
     pub(super) thinking_start: String,
     pub(super) thinking_ends: Vec<String>,
-    may_have_structure: bool,
     format: i32,
     parser: Parser,
 }
@@ -152,16 +153,11 @@ impl Rendered {
             generation_prompt: CString::new(&*at(result.generation_prompt_off)?)?,
             thinking_start: at(result.thinking_start_tag_off)?.into(),
             thinking_ends: serde_json::from_str(&at(result.thinking_end_tags_off)?)?,
-            may_have_structure: asked_for_structure || result.supports_thinking || !visible_tokens.is_empty(),
+            needs_parsing: asked_for_structure || result.supports_thinking || !visible_tokens.is_empty(),
             visible_tokens,
             format: result.format,
             parser,
         })
-    }
-
-    /// False when the whole reply is content, and parsing it again after every token would be wasted.
-    pub fn needs_parsing(&self) -> bool {
-        self.may_have_structure
     }
 
     /// Splits generated text into reasoning, content and tool calls. `partial` text may stop anywhere.

@@ -6,8 +6,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::progress;
-
 /// `BENCH_CACHE_DIR`, or `bench` in the user's cache directory. It may not exist yet.
 pub fn cache_dir() -> Result<PathBuf> {
     let usual = if cfg!(target_os = "macos") { "Library/Caches/bench" } else { ".cache/bench" };
@@ -49,7 +47,7 @@ pub(super) fn lock(path: &Path, what: &str) -> Result<File> {
     match file.try_lock() {
         Ok(()) => {}
         Err(TryLockError::WouldBlock) => {
-            progress::note(&format!("waiting for another process that is preparing {what}"));
+            note!("waiting for another process that is preparing {what}");
             file.lock().with_context(failed)?;
         }
         Err(TryLockError::Error(error)) => return Err(error).with_context(failed),

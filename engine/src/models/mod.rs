@@ -70,8 +70,7 @@ impl Store {
                 if let Some(tag) = tag {
                     bail!("{} is a GGUF file, so its quantisation is fixed: leave out {tag}", path.display());
                 }
-                let name = split::stem(&file_name(&path)).to_owned();
-                self.describe(path, name)
+                self.describe_gguf(path)
             }
             Source::Folder(folder) => {
                 let quant = import::quantisation(tag)?;
@@ -91,9 +90,7 @@ impl Store {
         match choice {
             Choice::Gguf { parts } => {
                 repo.fetch(&parts)?;
-                let path = repo.folder().join(&parts[0]);
-                let name = split::stem(&file_name(&path)).to_owned();
-                self.describe(path, name)
+                self.describe_gguf(repo.folder().join(&parts[0]))
             }
             Choice::Safetensors { description } => {
                 let quant = import::quantisation(tag)?;
@@ -105,6 +102,11 @@ impl Store {
                 self.describe(path, format!("{}:{quant}", name.repo))
             }
         }
+    }
+
+    fn describe_gguf(&self, path: PathBuf) -> Result<LocalModel> {
+        let name = split::stem(&file_name(&path)).to_owned();
+        self.describe(path, name)
     }
 
     fn describe(&self, path: PathBuf, name: String) -> Result<LocalModel> {

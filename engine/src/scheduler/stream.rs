@@ -59,6 +59,11 @@ pub struct Tally {
 }
 
 impl Tally {
+    /// As it stood at the last token that has text, which an end token has not.
+    pub(crate) fn up_to_last_text(self, finish: Option<Finish>) -> Self {
+        Self { generated: self.generated - usize::from(finish == Some(Finish::EndToken)), ..self }
+    }
+
     pub fn usage(&self) -> Value {
         json!({
             "prompt_tokens": self.prompt_tokens,
@@ -139,8 +144,7 @@ impl Stream {
         let transcript = &mut self.job.transcript;
         let text = if self.finish.is_some() { transcript.take_rest() } else { transcript.take() };
         if !text.is_empty() {
-            let generated = self.tally.generated - usize::from(self.finish == Some(Finish::EndToken));
-            let _ = self.job.events.send(Event::Text(text, Tally { generated, ..self.tally }));
+            let _ = self.job.events.send(Event::Text(text, self.tally.up_to_last_text(self.finish)));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Bad files are refused at the start, and bad requests without harm to other streams.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::client::{CHAT, ROOMY, Served, error};
 use crate::oracle::Oracle;
@@ -103,6 +103,9 @@ fn a_prompt_over_the_context_is_a_400_with_both_numbers() {
         let (status, message) = server.refusal(&ask(tokens, stream));
         assert!(status == 400 && message.contains(&tokens.to_string()) && message.contains("100"), "{message}");
     }
+    let refusal = &server.ask(&ask(345, false)).json::<Value>().unwrap()["error"];
+    assert_eq!(refusal["type"], "exceed_context_size_error");
+    assert_eq!([&refusal["n_prompt_tokens"], &refusal["n_ctx"]], [345, 100]);
     let reply = server.chat(&ask(99, false));
     assert_eq!((reply.prompt_tokens, reply.tokens, &*reply.finish), (99, 1, "length"));
 }

@@ -25,7 +25,7 @@ pub(super) fn download(client: &Client, url: &Url, file: &RemoteFile, blob: &Pat
     cache::create_parent(blob)?;
     let partial = blob.with_extension("incomplete");
     if file.size >= ANNOUNCE_FROM_BYTES {
-        progress::note(&format!("downloading {} ({})", file.path, HumanBytes(file.size)));
+        note!("downloading {} ({})", file.path, HumanBytes(file.size));
     }
     loop {
         let inherited = partial.exists();

@@ -16,7 +16,6 @@ use http::Client;
 use listing::{Listing, RemoteFile};
 
 use super::cache::{self, env, env_path};
-use super::progress;
 use super::source::RepoName;
 
 /// How to reach the hub. Not `Debug`, because it holds a secret.
@@ -90,8 +89,9 @@ impl<'a> Repo<'a> {
         let (repo, choice) = match Client::new(hub).and_then(|client| Listing::fetch(&client, name)) {
             Ok(listing) => choose(listing)?,
             Err(error) => {
-                let note = format!("using the downloaded copy of {name}, because {error:#}");
-                return from_other_tools().inspect(|_| progress::note(&note)).ok_or(error);
+                let Some(found) = from_other_tools() else { return Err(error) };
+                note!("using the downloaded copy of {name}, because {error:#}");
+                return Ok(found);
             }
         };
         if repo.listing.commit != name.revision {

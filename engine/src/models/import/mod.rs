@@ -17,7 +17,7 @@ use self::tokenizer::Tokenizer;
 use self::weights::Weights;
 use super::gguf::Gguf;
 use super::source::stays_inside;
-use super::{cache, digest, progress};
+use super::{cache, digest};
 use crate::llama::quantize;
 
 /// Raise this whenever the bytes of an import change (a new llama.cpp may do that), so that old imports are not used.
@@ -117,7 +117,7 @@ impl Import {
         let work = home.join("incomplete");
         fs::create_dir_all(&work)?;
         let (exact, quantised) = (work.join("exact"), work.join("quantised"));
-        progress::note(&format!("importing {name} as {quant}"));
+        note!("importing {name} as {quant}");
         let made = self
             .write_exact(&tokenizer, weights, &exact)
             .and_then(|()| quantize::quantize(&exact, &quantised, quant))
