@@ -80,6 +80,18 @@ impl Record {
         let first = self.rates[0].estimate(0.7);
         (0..length).map(|index| if index == 0 { first } else { self.rates[1].estimate(first) }).collect()
     }
+
+    fn paid(&mut self) {
+        (self.rested, self.probes) = (0, 1);
+    }
+
+    /// Counts a step in which it does not pay, and returns whether to ask it all the same. An unused network yields no
+    /// evidence, so it is probed in steps that are `free` of other drafts: first at once, then ever more rarely.
+    fn take_probe(&mut self, free: bool) -> bool {
+        let probe = free && (self.probes == 0 || self.rested >= 8 << self.probes.min(5));
+        (self.rested, self.probes) = if probe { (0, self.probes + 1) } else { (self.rested + 1, self.probes) };
+        probe
+    }
 }
 
 pub struct Drafter {
@@ -159,9 +171,10 @@ impl Drafter {
 
     /// How many tokens to ask the network for, if it beats `alternatives` after its own cost or is due for a probe.
     fn network_lengths(&mut self, streams: &[Wanted], alternatives: &[Proposal]) -> Option<(Vec<usize>, bool)> {
-        let fixed = matches!(self.network.as_ref()?, Network::Head(_)) || self.planner.fixed;
-        let candidates = if fixed { self.network_length } else { 1 }..=self.network_length;
-        let plans = candidates.map(|length| {
+        // A head makes its whole draft, however little of it is wanted.
+        let whole = matches!(self.network.as_ref()?, Network::Head(_)) || self.planner.fixed;
+        let shortest = if whole { self.network_length } else { 1 };
+        let plans = (shortest..=self.network_length).map(|length| {
             let chances: Vec<_> =
                 streams.iter().map(|s| self.records[s.sequence].chances(length.min(s.limit))).collect();
             let overhead = self.network_seconds * (length * streams.len()) as f32;
@@ -169,17 +182,13 @@ impl Drafter {
         });
         let best = plans.max_by(|a, b| a.tokens_per_second.total_cmp(&b.tokens_per_second))?;
         let alternative = self.planner.plan(&chances(alternatives), 0.0);
-        let drafts = |lengths: &[usize]| lengths.iter().any(|&length| length > 0);
         let faster = best.tokens_per_second > alternative.tokens_per_second;
-        let pays = drafts(&best.lengths) && if self.planner.fixed { !drafts(&alternative.lengths) } else { faster };
-
-        // An unused network yields no evidence, so it is tried now and then: first at once, then ever more rarely.
         let record = &mut self.records[streams[0].sequence];
-        let due = record.probes == 0 || record.rested >= 8 << record.probes.min(5);
-        let probe = !pays && due && !drafts(&alternative.lengths);
-        record.rested = if pays || probe { 0 } else { record.rested + 1 };
-        record.probes = if pays { 1 } else { record.probes + u32::from(probe) };
-        (pays || probe).then(|| (if pays { best.lengths } else { vec![1; streams.len()] }, probe))
+        if best.drafts() && if self.planner.fixed { !alternative.drafts() } else { faster } {
+            record.paid();
+            return Some((best.lengths, false));
+        }
+        record.take_probe(!alternative.drafts()).then(|| (vec![1; streams.len()], true))
     }
 
     fn ask_network(&mut self, stream: &Wanted, length: usize) -> Result<Proposal> {
@@ -232,4 +241,19 @@ impl Drafter {
 
 fn chances(proposals: &[Proposal]) -> Vec<&[f32]> {
     proposals.iter().map(|proposal| &proposal.chances[..]).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_network_that_does_not_pay_is_probed_ever_more_rarely() {
+        let mut record = Record::default();
+        assert!(!record.take_probe(false));
+        let probed: Vec<_> = (0..120).filter(|_| record.take_probe(true)).collect();
+        assert_eq!(probed, [0, 17, 50, 115]);
+        record.paid();
+        assert_eq!((0..120).find(|_| record.take_probe(true)), Some(16));
+    }
 }

@@ -20,6 +20,12 @@ pub struct Plan {
     pub tokens_per_second: f32,
 }
 
+impl Plan {
+    pub fn drafts(&self) -> bool {
+        self.lengths.iter().any(|&length| length > 0)
+    }
+}
+
 impl Planner {
     /// `chances[stream][i]` is the chance that drafted token `i` is right, given that those before it are.
     /// `overhead` is the time that making the drafts would take.
