@@ -235,4 +235,6 @@ pub enum WarningKind {
     Incomplete,
     /// The arms' prompts or sampling defaults differ, which explains differing outputs.
     DifferentSetup,
+    /// Two programs loaded the same engine libraries, so their builds were not compared.
+    SharedLibraries,
 }

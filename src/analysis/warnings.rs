@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{ArmSummary, Cell, Flag, Pair, Summary, Warning, WarningKind, drift};
+use crate::lists::distinct;
 use crate::store::{HostSample, Manifest};
 use crate::text::{count, shorten};
 
@@ -121,6 +122,7 @@ pub(super) fn about(summary: &Summary, conditions: &Conditions, gaps: &Gaps) -> 
     for arm in &summary.arms {
         about_arm(summary, arm, &mut warnings);
     }
+    about_shared_libraries(summary, &mut warnings);
     gaps.warn(&summary.arms, &mut warnings);
     conditions.warn(&mut warnings);
     if let Some(change) = drift::of(summary) {
@@ -159,6 +161,25 @@ fn about_arm(summary: &Summary, arm: &ArmSummary, warnings: &mut Warnings) {
     if hasty > 0 {
         let message = format!("was started {} on a machine that had not become idle.", count(hasty, "time"));
         warnings.add_about(arm, WarningKind::Busy, message);
+    }
+}
+
+/// A program that is copied out of its build folder still loads the libraries in there, whichever build they are from.
+fn about_shared_libraries(summary: &Summary, warnings: &mut Warnings) {
+    for names in distinct(summary.comparisons.iter().map(|it| [&it.baseline, &it.candidate])) {
+        let [Some(baseline), Some(candidate)] = names.map(|name| summary.arm(name)) else { continue };
+        let (ours, theirs) = (&candidate.identity, &baseline.identity);
+        if let Some(library) = ours.libraries.first()
+            && ours.libraries == theirs.libraries
+            && ours.binary_path != theirs.binary_path
+        {
+            let message = format!(
+                "loaded the same engine libraries as `{}`, such as {}, so their builds were not compared. \
+                 Leave each program in a build folder of its own, or link it statically.",
+                baseline.name, library.path
+            );
+            warnings.add_about(candidate, WarningKind::SharedLibraries, message);
+        }
     }
 }
 

@@ -1,8 +1,8 @@
 //! A server that bench started, with everything that it starts in turn.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
@@ -80,6 +80,11 @@ impl Process {
     /// Whether a connection to this loopback port reaches its tree. `None` if nothing listens, or the system hides it.
     pub fn owns_port(&self, port: u16) -> Option<bool> {
         os::owns_port(&self.tree().scan(), port)
+    }
+
+    /// The files that its tree has mapped, shared libraries among them.
+    pub fn mapped_files(&self) -> BTreeSet<PathBuf> {
+        self.tree().scan().into_iter().flat_map(os::mapped_files).collect()
     }
 
     /// Ends the whole tree: SIGTERM, and SIGKILL after 10 s. Returns once it is gone and the log is complete.

@@ -37,6 +37,8 @@ pub struct Preset {
     pub install: Option<String>,
 
     bin: Option<String>,
+    /// How the file names begin of the shared libraries that hold the engine's own code.
+    pub libraries: Vec<String>,
     pub model_kind: ModelKind,
     launch: launch::Part,
     /// Parts of the launch that give way to the user's own settings.

@@ -1,9 +1,16 @@
 //! What an arm is, and that it stays so for the whole run.
 
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
 use anyhow::{Result, bail};
 
+use super::server::Server;
+use crate::hash;
+use crate::lists::known;
 use crate::plan::Redactor;
-use crate::store::{ArmIdentity, ServerIdentity};
+use crate::preset::Preset;
+use crate::store::{ArmIdentity, ServerIdentity, Source};
 
 /// Notes what an arm's server says of itself. What bench knows of the model's file stands.
 pub fn observe(identity: &mut ArmIdentity, told: &ServerIdentity, redactor: &Redactor) -> Result<()> {
@@ -23,19 +30,43 @@ pub fn observe(identity: &mut ArmIdentity, told: &ServerIdentity, redactor: &Red
     Ok(())
 }
 
+/// Notes the code that a started server runs. It is read at every start, because a build may have replaced it.
+pub fn observe_code(identity: &mut ArmIdentity, server: &Server, preset: &Preset, redactor: &Redactor) -> Result<()> {
+    let source = |file: PathBuf| {
+        Some(Source { sha256: hash::of_file(&file).ok()?, path: redactor.without_home(&file.to_string_lossy()) })
+    };
+    let (path, binary_sha256) = server.program().and_then(source).map(|it| (it.path, it.sha256)).unzip();
+    let libraries = server.libraries(&preset.libraries).into_iter().filter_map(source).collect();
+    let now = ArmIdentity { binary_sha256, libraries, ..Default::default() };
+    check_unchanged(identity, &now)?;
+    identity.binary_path = path.filter(|_| !now.libraries.is_empty());
+    identity.libraries = now.libraries;
+    identity.command = server.shown_command(redactor);
+    Ok(())
+}
+
 /// Rounds of two different engines or models must never be folded into one figure.
 pub fn check_unchanged(before: &ArmIdentity, now: &ArmIdentity) -> Result<()> {
-    let facts = |arm: &ArmIdentity| {
-        let ServerIdentity { model, model_sha256, version, .. } = arm.server.clone();
-        let name = Some(model).filter(|name| !name.is_empty());
-        [("program", arm.binary_sha256.clone()), ("model", model_sha256), ("model", name), ("version", version)]
-    };
-    for ((what, before), (_, now)) in facts(before).into_iter().zip(facts(now)) {
-        if let Some((before, now)) = before.zip(now).filter(|(before, now)| before != now) {
+    let now = facts(now);
+    for (what, before) in facts(before) {
+        if let Some(now) = now.get(&what).filter(|&now| *now != before) {
             bail!(
                 "its {what} has changed during the run, from {before} to {now}\n  help: restore it, or start a new run"
             );
         }
     }
     Ok(())
+}
+
+/// What is known of an arm, by the words for it.
+fn facts(arm: &ArmIdentity) -> BTreeMap<String, String> {
+    let ServerIdentity { model, model_sha256, version, .. } = arm.server.clone();
+    let named = known([
+        ("program", arm.binary_sha256.clone()),
+        ("model", Some(model)),
+        ("model file", model_sha256),
+        ("version", version),
+    ]);
+    let libraries = arm.libraries.iter().map(|library| (format!("library {}", library.path), library.sha256.clone()));
+    named.into_iter().chain(libraries).collect()
 }

@@ -1,6 +1,6 @@
 //! A server that bench started: from its launch to its first reply, and to its end.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -57,6 +57,19 @@ impl Server {
     /// The root of the processes that hold the model; unknown if the launcher handed over to a daemon.
     pub fn pid(&self) -> Option<u32> {
         self.launch.stop.is_empty().then(|| self.process.pid())
+    }
+
+    /// The program's file, after links.
+    pub fn program(&self) -> Option<PathBuf> {
+        host::find_program(self.launch.argv.first()?)?.canonicalize().ok()
+    }
+
+    /// The loaded libraries whose file names begin in one of these ways.
+    pub fn libraries(&self, starts: &[String]) -> Vec<PathBuf> {
+        let is_wanted = |file: &PathBuf| {
+            file.file_name().is_some_and(|name| starts.iter().any(|start| name.to_string_lossy().starts_with(start)))
+        };
+        if starts.is_empty() { Vec::new() } else { self.process.mapped_files().into_iter().filter(is_wanted).collect() }
     }
 
     /// The launch command, without the directory that differs from one start to the next.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Source;
 use crate::plan::{Plan, Shard};
 use crate::workload::CaseInfo;
 
@@ -78,6 +79,12 @@ pub struct ArmIdentity {
     /// A started arm's launch command.
     pub command: Vec<String>,
     pub binary_sha256: Option<String>,
+    /// The program's file, after links. Noted only beside `libraries`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub binary_path: Option<String>,
+    /// The shared libraries that hold the engine's own code, as its processes had loaded them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub libraries: Vec<Source>,
     /// The drafting that was asked for, as typed. `none` and null both mean that none was.
     pub draft: Option<String>,
     pub server: ServerIdentity,

@@ -128,3 +128,40 @@ fn a_generate_command_gives_the_rate_with_no_server() {
     let generated = &sandbox.json("run/manifest.json")["arms"][0]["generated"];
     assert_eq!(*generated, json!([{"case": "long_answer", "tokens": 1100, "tok_s": 49.5}]));
 }
+
+#[test]
+fn a_program_that_is_rebuilt_during_the_run_is_not_measured_again() {
+    let sandbox = with_prompts();
+    let serve = format!("exec {} --port $1\n", Sandbox::scripted_server().display());
+    sandbox.write("a.sh", format!("#!/bin/sh\n{serve}"));
+    sandbox.write("b.sh", format!("echo '# rebuilt' >>a.sh\n{serve}"));
+    let arms = "--arm 'a=command,command=./a.sh {port}' --arm 'b=command,command=sh b.sh {port}'";
+    sandbox
+        .shell(&format!(
+            "chmod +x a.sh; bench run {arms} --workload two.jsonl --only one --rounds 2 --rest 0 --out run"
+        ))
+        .exits(3)
+        .says("arm `a`: its program has changed during the run");
+    assert_eq!(cells(&sandbox, "requests"), json!([1, 2]));
+}
+
+/// The C library stands for an engine's own. macOS keeps its C library in no file.
+#[test]
+#[cfg(target_os = "linux")]
+fn two_programs_on_one_set_of_engine_libraries_cannot_pass_a_gate() {
+    let sandbox = with_prompts();
+    sandbox.write("config/presets/generic.toml", "libraries = ['libc.so']");
+    let copy = sandbox.shell(&format!("cp {} old; cp old new; ln -s old link", Sandbox::scripted_server().display()));
+    copy.exits(0);
+    let run = |candidate: &str| {
+        let arm = |name: &str| format!("--arm '{name}=command,dialect=generic,command=./{name} --port {{port}}'");
+        let work = "--workload two.jsonl --only one --rounds 1 --warmup 0 --rest 0";
+        sandbox.bench(&format!("run {} {} {work} --out run-{candidate}", arm("old"), arm(candidate))).exits(0);
+        sandbox.bench(&format!("gate run-{candidate} --metric ttft"))
+    };
+    run("new").exits(3).prints("loaded the same engine libraries as `old`");
+    let library = &sandbox.json("run-new/manifest.json")["arms"][1]["libraries"][0];
+    assert_eq!(library["sha256"], bench::hash::of_file(library["path"].as_str().unwrap().as_ref()).unwrap());
+    // One program under two names compares settings, not builds.
+    run("link").exits(4);
+}

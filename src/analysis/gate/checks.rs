@@ -1,7 +1,9 @@
 //! The checks that need no statistics.
 
+use std::collections::BTreeSet;
+
 use super::{Compared, Design, Finding, FindingKind, Policy};
-use crate::analysis::{Better, Cell, Metric, Pair, Summary};
+use crate::analysis::{Better, Cell, Metric, Pair, Summary, WarningKind};
 use crate::text::{count, shorten};
 
 /// Whatever makes the data unfit to judge.
@@ -22,6 +24,14 @@ pub(super) fn of_data(summary: &Summary, compared: &[Compared], design: Design) 
         lacking.dedup_by_key(|(cell, _)| std::ptr::from_ref(*cell));
         findings.extend(failed_requests(summary, &arm.name));
         findings.extend(missing_cells(&lacking));
+    }
+    let shared = summary.warnings.iter().filter(|warning| warning.kind == WarningKind::SharedLibraries);
+    for arm in shared.filter_map(|warning| warning.arm.as_deref()) {
+        findings.push(Finding::of_arm(
+            FindingKind::Mismatch,
+            arm,
+            "ran its baseline's engine code, not a build of its own.",
+        ));
     }
     findings
 }
@@ -50,9 +60,7 @@ fn missing_cells(lacking: &[(&Cell, u32)]) -> Option<Finding> {
 
 /// Answers, outputs and absolute limits.
 pub(super) fn exact(compared: &[Compared], policy: &Policy) -> Vec<Finding> {
-    let mut candidates: Vec<&str> = compared.iter().map(|it| it.comparison.candidate.as_str()).collect();
-    candidates.sort_unstable();
-    candidates.dedup();
+    let candidates: BTreeSet<&str> = compared.iter().map(|it| it.comparison.candidate.as_str()).collect();
     let mut findings = Vec::new();
     for candidate in candidates {
         let pairs = || compared.iter().filter(|it| it.comparison.candidate == candidate).flat_map(|it| &it.pairs);

@@ -90,7 +90,7 @@ pub enum FindingKind {
     NoCandidate,
     FailedRequests,
     MissingCells,
-    /// The stored run is of another model, workload or host.
+    /// The stored run is of another model, workload or host, or a candidate ran its baseline's libraries.
     Mismatch,
     /// Something that the gate was asked to hold has no figures.
     Unmeasured,

@@ -66,6 +66,12 @@ pub fn reset_memory_mark(pid: u32) {
     let _ = fs::write(format!("/proc/{pid}/clear_refs"), "5");
 }
 
+/// The files that a process has mapped, its libraries among them.
+pub fn mapped_files(pid: u32) -> Vec<PathBuf> {
+    let maps = read(format!("/proc/{pid}/maps")).unwrap_or_default();
+    maps.lines().filter_map(|line| Some(line[line.find('/')?..].into())).collect()
+}
+
 /// CPU seconds that the whole machine has spent working, or lost to its hypervisor.
 pub fn busy_s() -> Option<f64> {
     parse_busy_s(&read("/proc/stat")?)

@@ -3,6 +3,7 @@
 mod kernel;
 
 use std::net::{Ipv4Addr, TcpStream};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -44,6 +45,12 @@ pub fn owns_port(pids: &[u32], port: u16) -> Option<bool> {
     let listed = output("/usr/sbin/lsof", &["-nP", &format!("-iTCP:{port}"), "-sTCP:LISTEN", "-t"])?;
     let holders: Vec<u32> = listed.lines().filter_map(|line| line.parse().ok()).collect();
     Some(!holders.is_empty() && holders.iter().all(|holder| pids.contains(holder)))
+}
+
+/// The files that a process has mapped, its libraries among them.
+pub fn mapped_files(pid: u32) -> Vec<PathBuf> {
+    let listed = output("/usr/sbin/lsof", &["-a", "-p", &pid.to_string(), "-d", "txt", "-Fn"]).unwrap_or_default();
+    listed.lines().filter_map(|line| line.strip_prefix('n')).map(PathBuf::from).collect()
 }
 
 /// The power of the whole chip: CPU, GPU and Neural Engine.

@@ -86,7 +86,7 @@ fn method(view: &View, run: &Run) -> Markup {
 
 fn arm_facts(arm: &ArmSummary) -> Vec<(String, String)> {
     let identity = &arm.identity;
-    known([
+    let mut facts = known([
         ("Address", identity.url.clone().filter(|_| !identity.started)),
         ("Command", Some(command(&identity.command))),
         ("Program SHA-256", identity.binary_sha256.clone()),
@@ -94,7 +94,9 @@ fn arm_facts(arm: &ArmSummary) -> Vec<(String, String)> {
         ("Weights SHA-256", identity.server.model_sha256.clone()),
         ("Load time", arm.load_s.map(number::seconds)),
         ("Memory after load", arm.memory_after_load_mib.map(number::memory)),
-    ])
+    ]);
+    facts.extend(identity.libraries.iter().map(|it| ("Library".to_owned(), format!("{} {}", it.sha256, it.path))));
+    facts
 }
 
 fn provenance(view: &View, run: &Run) -> Markup {

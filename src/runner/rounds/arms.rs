@@ -23,8 +23,10 @@ impl Rounds<'_> {
         let observed = live.and_then(|(live, start)| {
             let (identity, redactor) = (&mut self.runner.manifest.arms[arm], &self.runner.resolved.redactor);
             identity::observe(identity, live.sender.client.identity(), redactor)?;
+            if let Some(server) = &live.server {
+                identity::observe_code(identity, server, live.sender.client.preset(), redactor)?;
+            }
             identity.starts.extend(start);
-            identity.command = live.server.as_ref().map(|server| server.shown_command(redactor)).unwrap_or_default();
             Ok(live)
         });
         match observed {
