@@ -37,6 +37,12 @@ impl Cell {
     pub fn measured_rounds(&self) -> impl Iterator<Item = &RoundFigures> {
         self.rounds.iter().filter(|round| round.requests > round.failed)
     }
+
+    /// Every answer that failed its check had been cut at the token cap, so the model may not have been wrong.
+    pub fn was_cut_short(&self) -> bool {
+        let mut wrong = self.rounds.iter().filter(|round| round.correct == Some(false));
+        self.correct == Some(false) && wrong.all(|round| round.finish_reason.as_deref() == Some("length"))
+    }
 }
 
 impl Summary {
@@ -51,6 +57,12 @@ impl Summary {
 
     pub fn comparison(&self, workload: &str, candidate: &str) -> Option<&Comparison> {
         self.comparisons.iter().find(|it| it.workload == workload && it.candidate == candidate)
+    }
+
+    /// Whether either arm of a comparison is known to draft.
+    pub fn drafts(&self, comparison: &Comparison) -> bool {
+        let arms = [&comparison.baseline, &comparison.candidate];
+        arms.iter().any(|name| self.arm(name).is_some_and(|arm| arm.drafting.is_some()))
     }
 
     pub fn index(&self) -> CellIndex<'_> {

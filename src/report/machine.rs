@@ -1,6 +1,12 @@
 //! A host in words.
 
+use crate::analysis::ArmSummary;
+use crate::lists::{first_few, group_by, join};
 use crate::store::HostFacts;
+use crate::text::count;
+use crate::wire::Endpoint;
+
+const MOST_ARMS: usize = 8;
 
 pub fn memory_gb(host: &HostFacts) -> Option<f64> {
     host.memory_mib.map(|mib| mib as f64 / 1024.0)
@@ -10,14 +16,22 @@ fn memory(host: &HostFacts) -> Option<String> {
     memory_gb(host).map(|gb| format!("{gb:.0} GB"))
 }
 
-/// The chip, and any GPUs that are not part of it.
+/// What a GPU's name adds to that of the chip, if it is part of the chip.
+fn within_chip<'a>(gpu: &'a str, host: &HostFacts) -> Option<&'a str> {
+    gpu.strip_prefix(host.chip.as_deref()?)
+}
+
+/// The chip, and any GPUs that are not part of it: `AMD EPYC 9654, 8× NVIDIA H100`.
 fn processors(host: &HostFacts) -> Option<String> {
-    join(crate::lists::distinct(host.chip.iter().chain(&host.gpus)).into_iter().map(|name| Some(name.clone())))
+    let gpus = group_by(host.gpus.iter().filter(|gpu| within_chip(gpu, host).is_none()), |&gpu| gpu);
+    let named =
+        |(gpu, all): (&String, Vec<_>)| if all.len() > 1 { format!("{}× {gpu}", all.len()) } else { gpu.clone() };
+    listed([host.chip.clone()].into_iter().chain(gpus.into_iter().map(named).map(Some)))
 }
 
 /// `Apple M4 Pro, 48 GB`.
 pub fn short(host: &HostFacts) -> Option<String> {
-    join([processors(host), memory(host)])
+    listed([processors(host), memory(host)])
 }
 
 /// `Apple M4 Pro (48 GB)`.
@@ -25,12 +39,65 @@ pub fn inline(host: &HostFacts) -> Option<String> {
     processors(host).zip(memory(host)).map(|(chip, memory)| format!("{chip} ({memory})")).or_else(|| short(host))
 }
 
-/// `Mac16,11, Apple M4 Pro, 48 GB, macOS 26.5.1, on AC power`.
+/// `Mac16,11, Apple M4 Pro, 48 GB, 20 GPU cores, macOS 26.5.1, on AC power`.
 pub fn full(host: &HostFacts) -> Option<String> {
     let power = host.on_battery.map(|on_battery| if on_battery { "on battery" } else { "on AC power" }.to_owned());
-    join([host.model.clone(), short(host), host.os.clone(), power])
+    listed([host.model.clone(), short(host), gpu_cores(host), host.os.clone(), power])
 }
 
-fn join(parts: impl IntoIterator<Item = Option<String>>) -> Option<String> {
-    parts.into_iter().flatten().reduce(|all, part| format!("{all}, {part}"))
+/// What [`short`] leaves out: `14 cores, 20 GPU cores, Mac16,11, macOS 26.5.1`.
+pub fn details(host: &HostFacts) -> Option<String> {
+    listed([
+        host.cores.map(|cores| count(cores as usize, "core")),
+        gpu_cores(host),
+        host.model.clone(),
+        host.os.clone(),
+    ])
+}
+
+/// One Apple chip is sold with GPUs of several sizes.
+fn gpu_cores(host: &HostFacts) -> Option<String> {
+    let cores = host.gpus.iter().find_map(|gpu| within_chip(gpu, host)?.strip_prefix(" (")?.strip_suffix(" cores)"))?;
+    Some(format!("{cores} GPU cores"))
+}
+
+/// [`short`], for the machine that these arms ran on.
+pub fn of_arms<'a>(host: &HostFacts, arms: impl IntoIterator<Item = &'a ArmSummary>) -> Option<String> {
+    let remote: Vec<&String> = arms.into_iter().filter(|arm| is_remote(arm)).map(|arm| &arm.name).collect();
+    if remote.is_empty() {
+        return short(host);
+    }
+    Some(format!("client on {}; unknown for {}", short(host)?, first_few(&remote, MOST_ARMS)))
+}
+
+/// The host's facts are the client's, so they say nothing of an arm that was reached over a network.
+pub fn is_remote(arm: &ArmSummary) -> bool {
+    let url = arm.identity.url.as_deref().filter(|_| !arm.identity.started);
+    url.and_then(|url| Endpoint::parse(url, None).ok()).is_some_and(|endpoint| !endpoint.is_loopback())
+}
+
+fn listed(parts: impl IntoIterator<Item = Option<String>>) -> Option<String> {
+    Some(join(parts.into_iter().flatten(), ", ")).filter(|list| !list.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn host(chip: &str, gpus: &[&str]) -> HostFacts {
+        let gpus = gpus.iter().map(|gpu| gpu.to_string()).collect();
+        HostFacts { chip: Some(chip.into()), gpus, memory_mib: Some(48 << 10), ..Default::default() }
+    }
+
+    #[test]
+    fn a_macs_gpu_is_part_of_its_chip() {
+        let mac = host("Apple M4 Pro", &["Apple M4 Pro (20 cores)"]);
+        assert_eq!(inline(&mac).unwrap(), "Apple M4 Pro (48 GB)");
+        assert_eq!(full(&mac).unwrap(), "Apple M4 Pro, 48 GB, 20 GPU cores");
+    }
+
+    #[test]
+    fn equal_gpus_are_counted() {
+        assert_eq!(short(&host("EPYC", &["H100", "H100", "T4"])).unwrap(), "EPYC, 2× H100, T4, 48 GB");
+    }
 }

@@ -7,10 +7,10 @@ use bench::plan::{Arm, Plan};
 use bench::store::{
     ArmIdentity, Batch, DraftCounts, FORMAT, Manifest, Outcome, Read, Record, Reply, Usage, WorkloadIdentity,
 };
-use bench::workload::CaseInfo;
+use bench::workload::{CaseInfo, Expect};
 use serde_json::{Value, json};
 
-use crate::support::Sandbox;
+use crate::support::{Sandbox, in_repository};
 
 const HOSTILE: &str = "</pre></text><script>alert(1)</script><img src=x onerror=alert(1)>&amp;\"]]>";
 
@@ -184,11 +184,46 @@ fn a_claim_without_a_clear_interval_is_withheld_everywhere_and_says_why() {
 fn a_looping_reply_is_left_out_only_when_an_arm_drafts() {
     let looping = "again and again and on ".repeat(60);
     let cases = [case("plain", 1.5), Case { outputs: [looping.clone(), looping], ..case("loop", 3.0) }];
-    let drafting = claim(&Fixture { draft: Some("lookup".to_owned()), ..Fixture::of(cases.clone()) }.saved(), "decode");
+    let dir = Fixture { draft: Some("lookup".to_owned()), ..Fixture::of(cases.clone()) }.saved();
+    holds(
+        &report(&dir, "markdown"),
+        &["geomean 2.12×", "without the 1 case that looped, the geomean of ours is 1.50×"],
+    );
+    let drafting = claim(&dir, "decode");
     assert_eq!([&drafting["figures"]["best"]["case"], &drafting["left_out"][0]["case"]], ["plain", "loop"]);
-    let plain = claim(&Fixture::of(cases).saved(), "decode");
+    let dir = Fixture::of(cases).saved();
+    assert!(!report(&dir, "markdown").contains("Loops flatter"));
+    let plain = claim(&dir, "decode");
     assert_eq!(plain["figures"]["n"], 2);
     holds(plain["sentence"].as_str().unwrap(), &["(looped, in 1 counted case)"]);
+}
+
+#[test]
+fn an_answer_that_the_token_cap_cut_is_not_called_wrong() {
+    let mut cut = case("only", 2.0);
+    cut.info.expect = Some(Expect { contains: vec!["w99".to_owned()], ..Default::default() });
+    let dir = Fixture::of([cut]).saved();
+    holds(&report(&dir, "markdown"), &["ours 0/1 (1 cut at the token cap)"]);
+    assert!(report(&dir, "html").contains("1 cut at the token cap") && !report(&dir, "html").contains("wrong answer"));
+
+    dir.write("run/records.jsonl", dir.read("run/records.jsonl").replace(r#""length""#, r#""stop""#));
+    holds(&report(&dir, "markdown"), &["ours 0/1."]);
+    holds(&report(&dir, "html"), &["wrong answer"]);
+}
+
+#[test]
+fn the_clients_machine_is_not_passed_off_as_a_remote_servers() {
+    let dir = Fixture::of([case("only", 2.0)]).saved();
+    let mut manifest = dir.json("run/manifest.json");
+    manifest["host"]["chip"] = "Laptop".into();
+    manifest["arms"][1]["url"] = "https://api.example.com/v1".into();
+    dir.write("run/manifest.json", manifest.to_string());
+    for format in ["table", "markdown", "html", "svg", "sentences"] {
+        holds(&report(&dir, format), &["client on Laptop; unknown for ours"]);
+    }
+    for (format, field) in [("tasks", "/machine_short"), ("tasks", "/machine_inline"), ("single", "/system/chip")] {
+        assert_eq!(serde_json::from_str::<Value>(&report(&dir, format)).unwrap().pointer(field), Some(&Value::Null));
+    }
 }
 
 #[test]
@@ -331,7 +366,7 @@ fn check_in_browser(dir: &Sandbox, inputs: &str, text: &str) {
 }
 
 fn check_pages(files: &[PathBuf], text: &str) -> (bool, String) {
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/check_pages.py");
+    let script = in_repository("scripts/check_pages.py");
     let output = Command::new(script).args(files).args(["--text", text]).output().unwrap();
     (output.status.success(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned())
 }

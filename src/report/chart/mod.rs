@@ -135,8 +135,7 @@ fn credit(view: &View) -> Vec<String> {
             super::view::listed(&versions),
         ),
     };
-    let conditions =
-        join([model, view.machine(&arms.iter().collect::<Vec<_>>()), versions, view.date(), origin], " · ");
+    let conditions = join([model, view.machine(arms), versions, view.date(), origin], " · ");
     view.summary.warnings.iter().map(|warning| format!("Warning: {}", warning.message)).chain([conditions]).collect()
 }
 

@@ -16,12 +16,7 @@ pub(super) struct Basis<'a> {
 
 impl<'a> Basis<'a> {
     pub fn new(view: &'a View<'a>, comparison: &'a Comparison, metric: Metric) -> Self {
-        let mut basis = Self { view, comparison, metric, drafts: false };
-        basis.drafts = basis.arms().into_iter().any(|arm| {
-            view.arm(arm).is_some_and(|arm| arm.drafting.is_some())
-                || basis.cells(arm).any(|cell| cell.figures.drafted_tokens > Some(0))
-        });
-        basis
+        Self { view, comparison, metric, drafts: view.summary.drafts(comparison) }
     }
 
     fn arms(&self) -> [&'a str; 2] {
@@ -72,13 +67,16 @@ impl<'a> Basis<'a> {
         count(self.cells(arm).map(|cell| cell.correct))
     }
 
+    pub fn cut_short(&self, arm: &str) -> usize {
+        self.cells(arm).filter(|cell| cell.was_cut_short()).count()
+    }
+
     pub fn conditions(&self) -> Conditions {
         let view = self.view;
         let [baseline, candidate] = self.arms();
-        let arms: Vec<_> = self.arms().into_iter().filter_map(|arm| view.arm(arm)).collect();
         Conditions {
             model: join(distinct([view.model(candidate), view.model(baseline)]), " against "),
-            machine: view.machine(&arms),
+            machine: view.machine(self.arms().into_iter().filter_map(|arm| view.arm(arm))),
             baseline_version: view.version(baseline),
             candidate_version: view.version(candidate),
             date: view.date(),

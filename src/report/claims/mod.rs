@@ -34,6 +34,9 @@ pub struct Claim {
     pub identical: Option<Count>,
     pub baseline_correct: Option<Count>,
     pub candidate_correct: Option<Count>,
+    /// The candidate's answers that are not correct, but were cut at the token cap.
+    #[serde(skip)]
+    pub cut_short: usize,
     pub conditions: Conditions,
     pub warnings: Vec<String>,
 }
@@ -182,6 +185,7 @@ impl Claim {
             identical: count(comparison.rows.iter().map(|row| row.identical)),
             baseline_correct: basis.correct(&comparison.baseline),
             candidate_correct: basis.correct(&comparison.candidate),
+            cut_short: basis.cut_short(&comparison.candidate),
             conditions: basis.conditions(),
             warnings: basis.warnings(),
         };

@@ -8,7 +8,7 @@ mod verdict;
 use super::document::{Block, Document, Field, Table, Tone};
 use super::{Input, machine, number};
 use crate::analysis::{ArmSummary, Cell, Comparison, Metric, Row, Summary, stats};
-use crate::lists::distinct;
+use crate::lists::{distinct, join};
 use crate::text::{count, shorten};
 use notes::Marks;
 
@@ -27,9 +27,9 @@ pub(super) fn of_run(summary: &Summary) -> Document {
     let mut document = Document::default();
     let run = &summary.run;
     let day = run.started.split('T').next().unwrap_or_default();
-    let facts = [run.name.clone(), Some(count(run.rounds as usize, "round")), machine::short(&run.host)];
-    let facts: Vec<String> = facts.into_iter().flatten().chain([day.to_owned()]).collect();
-    document.push(Block::Title(facts.join(" · ")));
+    let facts =
+        [run.name.clone(), Some(count(run.rounds as usize, "round")), machine::of_arms(&run.host, &summary.arms)];
+    document.push(Block::Title(join(facts.iter().flatten().map(String::as_str).chain([day]), " · ")));
     document.table(arms(summary));
 
     let marks = Marks::of(summary);
@@ -53,8 +53,7 @@ fn arms(summary: &Summary) -> Table<'_, ArmSummary> {
         _ => name(&arm.label),
     };
     let engine = |arm: &ArmSummary| {
-        let words = [Some(arm.engine_and_version()), arm.identity.server.backend.clone()];
-        name(&words.into_iter().flatten().collect::<Vec<_>>().join(" "))
+        name(&join([&arm.engine_and_version()].into_iter().chain(&arm.identity.server.backend), " "))
     };
     Table::of(&summary.arms)
         .text("Arm", |arm| name(&arm.name))
@@ -67,6 +66,7 @@ fn arms(summary: &Summary) -> Table<'_, ArmSummary> {
 
 /// One workload's cells, arranged for tables.
 struct Workload<'a> {
+    summary: &'a Summary,
     kind: Kind,
     arms: Vec<&'a str>,
     /// For each case, a line for each arm.
@@ -106,6 +106,7 @@ impl<'a> Workload<'a> {
             _ => Kind::Tasks,
         };
         Self {
+            summary,
             kind,
             arms: distinct(cells.iter().map(|cell| cell.arm.as_str())),
             cases: cells.chunk_by(|a, b| a.case == b.case).map(|case| case.iter().map(line).collect()).collect(),
@@ -128,10 +129,15 @@ impl<'a> Workload<'a> {
         self.cases.iter().flatten().map(|line| line.cell).filter(move |cell| cell.arm == arm)
     }
 
-    /// `14/16`: the arm's right answers, of those that have a check.
-    fn correct(&self, arm: &str) -> String {
+    /// `ours 14/16`: the arm's right answers, of those that have a check.
+    fn correct(&self, arm: &str) -> Option<String> {
         let checks: Vec<bool> = self.cells_of(arm).filter_map(|cell| cell.correct).collect();
-        share(checks.iter().filter(|&&correct| correct).count(), checks.len())
+        let right = share(checks.iter().filter(|&&correct| correct).count(), checks.len());
+        let cut = match self.cells_of(arm).filter(|cell| cell.was_cut_short()).count() {
+            0 => String::new(),
+            cut => format!(" ({cut} cut at the token cap)"),
+        };
+        (!checks.is_empty()).then(|| format!("{} {right}{cut}", name(arm)))
     }
 }
 

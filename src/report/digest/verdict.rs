@@ -1,7 +1,7 @@
 //! A workload's ratios across cases, and who won, if anyone did.
 
 use super::{Workload, name, share, tone};
-use crate::analysis::{Comparison, Metric, Ratios};
+use crate::analysis::{Comparison, Flag, Metric, Ratios, Row, ratios_over};
 use crate::lists::distinct;
 use crate::report::document::{Block, Document, Field, Table, Tone};
 use crate::report::number::{self, MISSING};
@@ -15,7 +15,7 @@ pub(super) fn add(document: &mut Document, workload: &Workload) {
         [comparison] => one_candidate(document, comparison, workload.metric()),
         _ => document.table(many_candidates(workload)),
     }
-    let mut sentences = Vec::new();
+    let mut sentences: Vec<String> = workload.comparisons.iter().filter_map(|it| without_loops(workload, it)).collect();
     if workload.comparisons.len() > 1
         && workload.comparisons.iter().all(|it| it.ratios(workload.metric()).low.is_none())
     {
@@ -27,8 +27,7 @@ pub(super) fn add(document: &mut Document, workload: &Workload) {
         let compared = count(comparison.compared as usize, "case");
         sentences.push(format!("Identical output on {} of {compared}.", comparison.identical));
     }
-    let correct = workload.arms.iter().map(|arm| (name(arm), workload.correct(arm))).filter(|(_, it)| it != MISSING);
-    let correct: Vec<String> = correct.map(|(arm, share)| format!("{arm} {share}")).collect();
+    let correct: Vec<String> = workload.arms.iter().filter_map(|arm| workload.correct(arm)).collect();
     if !correct.is_empty() {
         sentences.push(format!("Correct: {}.", correct.join(", ")));
     }
@@ -40,6 +39,23 @@ pub(super) fn add(document: &mut Document, workload: &Workload) {
     if !sentences.is_empty() {
         document.push(Block::Text(sentences.join(" ")));
     }
+}
+
+/// The tables count every case, and a claim leaves out those that flatter a drafter.
+fn without_loops(workload: &Workload, comparison: &Comparison) -> Option<String> {
+    let (summary, metric) = (workload.summary, workload.metric());
+    let loops = |row: &Row| row.flags.contains(&Flag::Looped) && row.ratio(metric).is_some();
+    let looped = comparison.rows.iter().filter(|row| loops(row)).count();
+    if looped == 0 || !summary.drafts(comparison) {
+        return None;
+    }
+    let Ratios { geomean, low, high, n, .. } = ratios_over(summary, comparison, metric, |row| !loops(row));
+    let interval = low.map(|_| format!(" (95% interval {})", number::interval(low, high))).unwrap_or_default();
+    let rest = match n {
+        0 => "no case is left".to_owned(),
+        _ => format!("the geomean of {} is {}{interval}", name(&comparison.candidate), number::ratio(geomean)),
+    };
+    Some(format!("Loops flatter drafting: without the {} that looped, {rest}.", count(looped, "case")))
 }
 
 fn one_candidate(document: &mut Document, comparison: &Comparison, headline: Metric) {

@@ -67,6 +67,9 @@ fn system(Series { summary, arm, .. }: &Series) -> System {
         (format!("{}_version", slug(&arm.engine)), arm.identity.server.version.clone().into()),
         ("bench_version".to_owned(), summary.run.bench_version.clone().into()),
     ];
+    if machine::is_remote(arm) {
+        return System { versions: Map::from_iter(versions), ..System::default() };
+    }
     System {
         platform: host.os.clone(),
         processor: Some(host.arch.clone()),

@@ -170,13 +170,14 @@ fn describe(series: &[&Series]) -> Tasks {
         let all = distinct(namesakes.filter_map(|other| other.arm.identity.server.version.clone()));
         versions.insert(arm.name.clone(), all.into_iter().reduce(|all, version| format!("{all}, {version}")));
     }
+    let is_local = !series.iter().any(|series| machine::is_remote(series.arm));
     let benches = distinct(series.iter().map(|series| series.summary.run.bench_version.as_str()));
     Tasks {
         date: started.map(|time| time.strftime("%Y-%m-%d").to_string()),
         measured: started.map(|time| time.strftime("%b %-d, %Y").to_string()),
         machine: each(&|series, host| Some(machine::full(host)? + &protocol(series))),
-        machine_inline: each(&|_, host| machine::inline(host)),
-        machine_short: each(&|_, host| machine::short(host)),
+        machine_inline: each(&|_, host| machine::inline(host)).filter(|_| is_local),
+        machine_short: each(&|_, host| machine::short(host)).filter(|_| is_local),
         versions,
         source: Some(format!(
             "measured by bench {}, and derived from the records under provenance",

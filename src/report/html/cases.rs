@@ -221,11 +221,12 @@ fn ratios(row: &Row) -> String {
 /// An arm's figures on the case, and what went wrong. A server's message may quote the prompt.
 fn side(view: &View, cell: &Cell, private: bool) -> Markup {
     let figures = &cell.figures;
+    let wrong = if cell.was_cut_short() { "cut at the token cap, with no right answer yet" } else { "wrong answer" };
     let parts = [
         figures.decode_tok_s.map(|rate| format!("{} tok/s", number::rate(rate))),
         figures.ttft_s.map(|time| format!("first token after {}", number::seconds(time))),
         figures.output_tokens.map(|tokens| format!("{} tokens", number::integer(tokens))),
-        cell.correct.map(|correct| if correct { "correct" } else { "wrong answer" }.to_owned()),
+        cell.correct.map(|correct| if correct { "correct" } else { wrong }.to_owned()),
         (cell.failed > 0).then(|| format!("{} of {} requests failed", cell.failed, cell.requests)),
         cell.skipped.as_ref().map(|reason| format!("skipped: {}", text::shorten(reason, 300))),
     ];

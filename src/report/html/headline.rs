@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use crate::analysis::{Cell, stats};
-use crate::lists::distinct;
+use crate::lists::{distinct, join};
 use crate::report::claims::{Claim, Count, Withheld};
 use crate::report::number;
 use crate::report::view::{Origin, View};
@@ -89,6 +89,10 @@ fn of(count: Count) -> String {
     format!("{} of {}", count.count, count.of)
 }
 
+fn cut_short(answers: usize) -> Option<String> {
+    (answers > 0).then(|| format!("{answers} cut at the token cap"))
+}
+
 fn claim_tiles(claim: &Claim) -> Vec<Tile> {
     let mut tiles = Vec::new();
     if let Some(figures) = &claim.measured {
@@ -106,7 +110,8 @@ fn claim_tiles(claim: &Claim) -> Vec<Tile> {
     }
     tiles.extend(claim.identical.map(|count| Tile("Identical".into(), of(count), "outputs".into())));
     let theirs = claim.baseline_correct.map(|count| format!("{}: {}", claim.baseline, of(count)));
-    tiles.extend(claim.candidate_correct.map(|count| Tile("Correct".into(), of(count), theirs.unwrap_or_default())));
+    let detail = join([cut_short(claim.cut_short), theirs].into_iter().flatten(), "\n");
+    tiles.extend(claim.candidate_correct.map(|count| Tile("Correct".into(), of(count), detail)));
     tiles
 }
 
@@ -121,12 +126,13 @@ fn plain_tiles(view: &View) -> Vec<Tile> {
     let loaded = cells.iter().any(|cell| cell.concurrency > 1);
     let checked: Vec<bool> = cells.iter().filter_map(|cell| cell.correct).collect();
     let correct = Count { count: checked.iter().filter(|&&correct| correct).count(), of: checked.len() };
+    let cut = cut_short(cells.iter().filter(|cell| cell.was_cut_short()).count());
     let tiles = [
         tile("Median total tok/s", |cell| cell.figures.total_tok_s, number::rate).filter(|_| loaded),
         tile("Median decode tok/s", |cell| cell.figures.decode_tok_s, number::rate),
         tile("Median prefill tok/s", |cell| cell.figures.prefill_tok_s, number::rate),
         tile("Median time to first token", |cell| cell.figures.ttft_s, number::seconds),
-        (correct.of > 0).then(|| Tile("Correct".into(), of(correct), "checked answers".into())),
+        (correct.of > 0).then(|| Tile("Correct".into(), of(correct), cut.unwrap_or("checked answers".into()))),
     ];
     tiles.into_iter().flatten().collect()
 }

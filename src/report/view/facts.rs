@@ -3,7 +3,7 @@
 use super::{View, short};
 use crate::analysis::ArmSummary;
 use crate::lists::{distinct, first_few, join};
-use crate::report::number;
+use crate::report::machine;
 use crate::text;
 
 const LISTED: usize = 8;
@@ -17,10 +17,8 @@ impl View<'_> {
         if self.is_imported() {
             facts.extend(self.appendix.facts.iter().map(|(name, fact)| (short(name), text::shorten(fact, 600))));
         } else {
-            facts.push((
-                "Machine".to_owned(),
-                join([self.machine(&arms.iter().collect::<Vec<_>>()), self.system()], "; "),
-            ));
+            let details = short(&machine::details(&self.summary.run.host).unwrap_or_default());
+            facts.push(("Machine".to_owned(), join([self.machine(arms), details], "; ")));
             let model = |arm: &ArmSummary| if models.len() > 1 { self.model(&arm.name) } else { String::new() };
             let fact =
                 |arm: &ArmSummary| (format!("Arm {}", short(&arm.name)), join([configuration(arm), model(arm)], " · "));
@@ -40,20 +38,8 @@ impl View<'_> {
         self.summary.run.started.chars().take(10).collect()
     }
 
-    /// The host's facts are the client's, so they say nothing of an arm that was reached over a network.
-    pub fn machine(&self, arms: &[&ArmSummary]) -> String {
-        let host = &self.summary.run.host;
-        let memory = host.memory_mib.map(|mib| format!("{} GB", number::fixed(mib as f64 / 1024.0, 0)));
-        let gpus = distinct(host.gpus.iter().filter(|&gpu| Some(gpu) != host.chip.as_ref()).cloned());
-        let machine = short(&join(host.chip.iter().chain(&gpus).chain(&memory), ", "));
-        let remote: Vec<String> = arms.iter().filter(|arm| is_remote(arm)).map(|arm| short(&arm.name)).collect();
-        if remote.is_empty() { machine } else { format!("client on {machine}; unknown for {}", listed(&remote)) }
-    }
-
-    fn system(&self) -> String {
-        let host = &self.summary.run.host;
-        let cores = host.cores.map(|cores| text::count(cores as usize, "core"));
-        short(&join([cores, host.model.clone(), host.os.clone()].into_iter().flatten(), ", "))
+    pub fn machine<'a>(&self, arms: impl IntoIterator<Item = &'a ArmSummary>) -> String {
+        short(&machine::of_arms(&self.summary.run.host, arms).unwrap_or_default())
     }
 
     /// `llama.cpp b7100`.
@@ -70,15 +56,6 @@ fn configuration(arm: &ArmSummary) -> String {
     let drafting = arm.drafting.as_ref().map(|drafting| format!("drafting: {drafting}"));
     let details = [arm.identity.server.backend.clone(), arm.weights.clone(), drafting];
     join([engine(arm)].into_iter().chain(details.iter().flatten().map(|detail| short(detail))), " · ")
-}
-
-fn is_remote(arm: &ArmSummary) -> bool {
-    let url =
-        arm.identity.url.as_deref().filter(|_| !arm.identity.started).and_then(|url| reqwest::Url::parse(url).ok());
-    url.as_ref().and_then(reqwest::Url::host_str).is_some_and(|host| {
-        let address = host.trim_matches(['[', ']']).parse::<std::net::IpAddr>();
-        host != "localhost" && !address.is_ok_and(|address| address.is_loopback() || address.is_unspecified())
-    })
 }
 
 /// The first few names, and how many more there are.
