@@ -41,6 +41,10 @@ impl Findings {
         self.mismatches.is_empty()
     }
 
+    fn note(&mut self, remark: &str) {
+        self.remarks.push((remark.to_owned(), Vec::new()));
+    }
+
     fn remark(&mut self, heading: &str, lines: impl IntoIterator<Item = impl Into<String>>) {
         self.remarks.push((heading.to_owned(), lines.into_iter().map(Into::into).collect()));
     }

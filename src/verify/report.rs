@@ -27,7 +27,10 @@ pub fn report(path: &Path, inputs: &[Input]) -> Result<Findings> {
     if slots.is_empty() {
         match whole {
             Ok(format) => findings.confirmed = format!("every figure of this {format} report follows from the run"),
-            Err(mismatches) => findings.mismatches = mismatches,
+            Err(mismatches) => {
+                findings.mismatches = mismatches;
+                findings.note("wording is compared too, so check a report with the version of bench that wrote it");
+            }
         }
         return Ok(findings);
     }
@@ -39,7 +42,7 @@ pub fn report(path: &Path, inputs: &[Input]) -> Result<Findings> {
     }
     findings.confirmed =
         format!("every figure of {} between markers follows from the run", count(slots.len(), "report"));
-    findings.remark("the text outside the markers was not checked", [""; 0]);
+    findings.note("the text outside the markers was not checked");
     Ok(findings)
 }
 

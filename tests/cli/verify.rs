@@ -39,6 +39,15 @@ fn a_run_of_format_1_always_opens_and_verifies_wherever_it_is_moved() {
     dir.bench("report run").exits(0).prints("greet");
 }
 
+/// Published reports are checked with later releases too, so only a corrected result may change their bytes.
+#[test]
+fn reports_of_the_first_release_still_verify() {
+    let dir = with_fixture();
+    dir.copy("tests/fixtures/reports-v1", "reports");
+    let verified = dir.shell("bench verify run reports/*").exits(0).stdout;
+    assert_eq!(verified.matches("follows from the run").count(), 6);
+}
+
 #[test]
 fn a_changed_byte_or_a_missing_file_is_named() {
     for name in FILES {

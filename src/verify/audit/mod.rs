@@ -49,7 +49,7 @@ pub fn audit(path: &Path) -> Result<Findings> {
         findings.remark("not checked, because the file declares an exception:", excused);
     }
     if file.provenance().is_some() {
-        findings.remark(&format!("with its run, every figure can be: bench verify {} RUN", path.display()), [""; 0]);
+        findings.note(&format!("with its run, every figure can be: bench verify {} RUN", path.display()));
     }
     Ok(findings)
 }
