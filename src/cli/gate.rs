@@ -1,6 +1,6 @@
 //! `bench gate`, and the end of `bench run --gate`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::ValueEnum;
@@ -9,6 +9,7 @@ use super::{Exit, emit, note};
 use crate::analysis::gate::{self, Against, Design, Judgement, OnInconclusive, Policy, Tolerance, Verdict};
 use crate::analysis::{Metric, Summarizer, Summary};
 use crate::report::gate::{Format, render};
+use crate::report::output;
 use crate::store::Run;
 use crate::text;
 
@@ -94,6 +95,13 @@ impl Options {
         policy.validate()
     }
 
+    /// Refuses a file that could not be written, before any time is spent. `run` may not exist yet.
+    pub(super) fn check_places(&self, run: Option<&Path>) -> Result<()> {
+        self.destinations.iter().try_for_each(|(_, file)| {
+            run.map_or(Ok(()), |run| output::check_outside(file, run)).and(output::check_place(file, &[]))
+        })
+    }
+
     /// A run that was gated keeps its policy.
     fn policy_for(&self, run: &Run) -> Result<Policy> {
         let mut policy = run.manifest.plan.gate.clone().unwrap_or_default();
@@ -108,6 +116,8 @@ pub fn run(args: &Args) -> Result<Exit> {
         options.max_rounds.is_none(),
         "`bench gate` judges the rounds that a run has\n  help: give --max-rounds to `bench run --gate`"
     );
+    args.output.iter().try_for_each(|file| output::check_place(file, &[]))?;
+    options.check_places(None)?;
     let run = open(&args.runs)?;
     let policy = options.policy_for(&run)?;
     let summary = run.summarize()?;
@@ -165,10 +175,6 @@ fn announce(
     let inconclusive_fails = policy.inconclusive == OnInconclusive::Fail;
     let others = options.destinations.iter().map(|(format, file)| (*format, Some(file)));
     for (format, file) in std::iter::once(first).chain(others) {
-        if let Some((file, dir)) = file.zip(file.and_then(|file| file.parent())) {
-            crate::report::output::check_place(file, &[])?;
-            std::fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
-        }
         emit(&render(format, judgement, summary, inconclusive_fails), file.map(PathBuf::as_path))?;
     }
     if first != (Format::Table, None) {

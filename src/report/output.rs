@@ -5,7 +5,7 @@ use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{self, Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::input::is_run;
 
@@ -13,14 +13,19 @@ use super::input::is_run;
 pub fn check_place(file: &Path, inputs: &[PathBuf]) -> Result<()> {
     let (place, real) = (file.display(), resolve(file)?);
     ensure!(!real.is_dir() && !file.to_string_lossy().ends_with('/'), "{place} is a directory\n  help: name a file");
-    if let Some(run) = real.ancestors().skip(1).find(|dir| is_run(dir)) {
-        bail!(
-            "{place} is inside the run {}, which would no longer verify\n  help: write the report beside the run",
-            run.display()
-        );
-    }
+    real.ancestors().skip(1).filter(|dir| is_run(dir)).try_for_each(|run| check_outside(file, run))?;
     let is_input = inputs.iter().any(|input| input.canonicalize().is_ok_and(|input| input == real));
     ensure!(!is_input, "{place} is an input of this report\n  help: write the report to another file");
+    Ok(())
+}
+
+pub(crate) fn check_outside(file: &Path, run: &Path) -> Result<()> {
+    ensure!(
+        !resolve(file)?.starts_with(resolve(run)?),
+        "{} is inside the run {}, which would no longer verify\n  help: write the report beside the run",
+        file.display(),
+        run.display()
+    );
     Ok(())
 }
 

@@ -69,6 +69,8 @@ fn each_verdict_has_its_exit_code() {
     let noisy = run_with(|round| reply(if round % 2 == 0 { 90.0 } else { 110.0 }));
     noisy.bench("gate run").exits(4).prints("INCONCLUSIVE").prints("rounds would resolve the tolerance");
     noisy.bench("gate run --inconclusive pass").exits(0).prints("INCONCLUSIVE");
+    store(&noisy, "brief", &manifest(&["base", "new"], 2), |_| reply(150.0));
+    noisy.bench("gate brief").exits(4).prints("Two rounds can agree by chance");
 }
 
 #[test]
@@ -187,4 +189,13 @@ fn a_gated_run_fails_on_a_slower_server_and_is_judged_alike_later() {
     ran.exits(1).prints("new against old, on gate");
     dir.bench("gate run --format json -o now.json").exits(1);
     assert_eq!(dir.read("now.json"), dir.read("then.json"));
+}
+
+#[test]
+fn a_file_that_cannot_be_written_is_refused_before_any_request() {
+    let (dir, server) = (Sandbox::new(), Script::default().start());
+    let run = format!("run --arm {} --arm {} --gate --out run", server.arm("old"), server.arm("new"));
+    dir.bench(&format!("{run} --write markdown=run/gate.md")).exits(2).says("inside the run");
+    dir.bench(&format!("{run} --write junit=reports/")).exits(2).says("is a directory");
+    assert!(server.completions().is_empty() && !dir.path("run").exists());
 }

@@ -13,7 +13,7 @@ const EXAMPLES: &str = "\
 Examples:
   bench run
   bench run --arm base=http://127.0.0.1:8080 --arm ours=builtin,model=model.gguf,draft=lookup
-  bench run --arm old=llama.cpp,bin=old/llama-server,model=m.gguf --arm new=llama.cpp,model=m.gguf --gate
+  bench run --gate --arm old=builtin,bin=old/bench,model=m.gguf --arm new=builtin,model=m.gguf
   bench run plan.toml --workload context --context 1K,8K,32K --dry-run
   bench run --resume results/my-run
 

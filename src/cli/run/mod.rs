@@ -15,6 +15,7 @@ use crate::runner::{self, Finished, Runner};
 use crate::store::Run;
 
 const AFTER_THE_TOUR: &str = "\
+Drafting can change an output: checking several tokens at once rounds differently, which tips a near tie.
 That model is a toy. To compare engines on all 20 tasks, with a model of real size:
   bench run --arm llama=llama.cpp,model=Qwen/Qwen3-4B-GGUF:Q4_K_M --arm builtin=builtin,model=Qwen/Qwen3-4B-GGUF:Q4_K_M";
 
@@ -36,6 +37,7 @@ pub fn run(args: Args) -> Result<Exit> {
 
 async fn measure(resolved: Resolved, args: &Args) -> Result<Exit> {
     let dir = args.resume.clone().or(args.out.clone()).unwrap_or_else(|| default_dir(&resolved.plan));
+    args.gate_options.check_places(Some(&dir))?;
     let place = shlex::try_quote(&dir.to_string_lossy())?.into_owned();
     let runner = match &args.resume {
         Some(_) => Runner::resume(resolved, &dir).await?,

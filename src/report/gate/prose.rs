@@ -127,6 +127,7 @@ fn advice(judgement: &Judgement) -> String {
     let undecided = || judgement.tests.iter().filter(|test| test.verdict == Some(Verdict::Inconclusive));
     let short = undecided().filter_map(|test| test.rounds_needed.filter(|&needed| needed > test.rounds)).max();
     match short {
+        _ if undecided().any(|test| test.rounds == 2) => "Two rounds can agree by chance: run 6.".to_owned(),
         Some(rounds) => format!("About {rounds} rounds would resolve the tolerance on a machine this noisy."),
         None if undecided().any(|test| test.low.is_none()) => "One round says nothing of the noise: run 6.".to_owned(),
         None if undecided().any(|test| test.rounds_needed.is_none()) => {
