@@ -92,10 +92,13 @@ fn find_program(arm: &Arm, resolved: &Resolved) -> Result<(Ready, ArmIdentity)> 
         "this bench was built without its engine\n  help: build it with the default features, or name a URL or a preset"
     );
     let name = launcher.launch(0, Path::new(""))?.argv.swap_remove(0);
-    let how = launcher.preset.install.as_ref().map(|command| format!(" ({command})")).unwrap_or_default();
-    let program = host::find_program(&name).with_context(|| {
-        format!("cannot find the program `{name}`\n  help: install it{how}, or give its path as `bin`")
-    })?;
+    let help = match &launcher.preset.install {
+        _ if name.contains('/') => "check that this path leads to an executable file".to_owned(),
+        Some(command) => format!("install it ({command}), or give its path as `bin`"),
+        None => "install it, or give its path".to_owned(),
+    };
+    let program =
+        host::find_program(&name).with_context(|| format!("cannot find the program `{name}`\n  help: {help}"))?;
     let identity = ArmIdentity {
         name: arm.name.clone(),
         started: true,
@@ -182,7 +185,7 @@ impl Launcher {
             let is_path = name.starts_with(['/', '.']) || name.ends_with(".gguf");
             ensure!(
                 !is_path || !self.command.is_empty() || Path::new(&name).exists(),
-                "the model `{name}` does not exist"
+                "the model `{name}` does not exist\n  help: check the path"
             );
             let folder = Path::new(&name).file_name().filter(|_| is_path);
             identity.server.weights = Some(folder.map_or(name.clone(), |folder| folder.to_string_lossy().into_owned()));

@@ -7,6 +7,7 @@ mod writer;
 
 pub use manifest::*;
 pub use record::*;
+pub(crate) use run::not_a_run;
 pub use run::{Part, Run, Source};
 pub use writer::{Writer, summary_json};
 

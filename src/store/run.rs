@@ -131,10 +131,7 @@ impl Part {
         let file = dir.join(MANIFEST);
         let place = dir.display();
         ensure!(dir.exists(), "{place} does not exist\n  help: name a directory that `bench run` wrote");
-        ensure!(
-            file.exists(),
-            "{place} is not a run: it has no {MANIFEST}\n  help: name a directory that `bench run` wrote"
-        );
+        ensure!(file.exists(), not_a_run(dir));
         let json = text::read_file(&file, MANIFEST_LIMIT_MIB)?;
         let damaged = || format!("{} is damaged", file.display());
         let Version { format } = serde_json::from_str(&json).with_context(damaged)?;
@@ -153,6 +150,16 @@ impl Part {
             && (ours.plan.baseline(), ours.plan.rounds()) == (theirs.plan.baseline(), theirs.plan.rounds())
             && ours.arms.iter().map(|arm| &arm.name).eq(theirs.arms.iter().map(|arm| &arm.name))
     }
+}
+
+/// The message for a directory without a manifest. It is often the folder that holds the runs.
+pub(crate) fn not_a_run(dir: &Path) -> String {
+    let inside = dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let help = match inside.filter_map(|run| Some((run.join(MANIFEST).metadata().ok()?.modified().ok()?, run))).max() {
+        Some((_, latest)) => format!("name one of the runs in it; the latest is {}", latest.display()),
+        None => "name a directory that `bench run` wrote".to_owned(),
+    };
+    format!("{} is not a run: it has no {MANIFEST}\n  help: {help}", dir.display())
 }
 
 /// Visits each record with its bytes. A last line with no line end was torn by a crash, and is passed over.

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::difference::{self, Difference};
 use super::{Findings, hashes};
 use crate::report::FILE_LIMIT_MIB;
-use crate::store::{FORMAT, MANIFEST, RECORDS, Run, SUMMARY, SUMS};
+use crate::store::{FORMAT, MANIFEST, RECORDS, Run, SUMMARY, SUMS, not_a_run};
 use crate::text::{self, count};
 
 /// The `derivation_sha256` of every release whose definitions differ from today's. A summary that names one of these
@@ -23,7 +23,7 @@ fn check(dir: &Path, released: &[&str]) -> Result<Findings> {
     let place = dir.display();
     ensure!(
         [MANIFEST, RECORDS, SUMMARY, SUMS].iter().any(|name| dir.join(name).symlink_metadata().is_ok()),
-        "{place} is not a run: it has no {MANIFEST}\n  help: name a directory that `bench run` wrote"
+        not_a_run(dir)
     );
     let mut findings = Findings::about(dir);
     let files = hashes::check(dir, &mut findings.mismatches);
@@ -71,12 +71,12 @@ fn derive_again(dir: &Path, released: &[&str], findings: &mut Findings) -> Resul
     if derivation != summary.derivation_sha256 {
         let advice =
             "no release up to this one had that derivation_sha256; if a newer bench wrote the run, upgrade bench";
-        findings.remark(advice, [""; 0]);
+        findings.note(advice);
     }
     let requests = summary.cells.iter().map(|cell| cell.requests as usize).sum();
     findings.confirmed += &format!(", and the records of {} reproduce {SUMMARY}", count(requests, "request"));
     if summary.run.ended.is_none() {
-        findings.remark("the run was interrupted, so it holds only part of its plan", [""; 0]);
+        findings.note("the run was interrupted, so it holds only part of its plan");
     }
     Ok(())
 }

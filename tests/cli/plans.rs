@@ -14,6 +14,7 @@ fn a_wrong_flag_names_the_nearest_right_one() {
         ("--arm b=builtin,modle=x", "did you mean `model`?"),
         ("--arm Base=builtin", "two arms are named"),
         ("--arm b=command,command=server", "{port}"),
+        ("--arm b=llama.cpp,bin=old/llama-server,model=m", "check that this path leads to an executable"),
         ("--arm 'b=command,command=no-such-program {port}'", "cannot find the program"),
         ("--rounds 0", "`rounds` must be from 1"),
         ("--timeout NaN", "`timeout` must be"),

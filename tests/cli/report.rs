@@ -48,6 +48,7 @@ fn json_is_the_summary_and_any_file_of_a_run_stands_for_it() {
     }
     dir.write("copy.json", dir.read("run/summary.json"));
     dir.bench("report copy.json").exits(2).says("a summary without its run");
+    dir.bench("report .").exits(2).says("the latest is ./run");
     dir.bench("report nowhere").exits(2).says("nowhere does not exist");
 }
 

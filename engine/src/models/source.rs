@@ -67,9 +67,12 @@ pub(super) fn parse(name: &str) -> Result<(Source, Option<&str>)> {
     match RepoName::parse(base).filter(|_| !names_a_file) {
         Some(repo) if !Path::new(&repo.owner).is_dir() => Ok((Source::Repo(repo), tag)),
         Some(_) => bail!("the model {base} does not exist{hint} (for the Hugging Face repository, write hf.co/{name})"),
-        None if names_a_file || base.contains('/') || !hint.is_empty() => {
-            bail!("the model {} does not exist{hint}", path.display())
-        }
+        None if !hint.is_empty() => bail!("the model {} does not exist{hint}", path.display()),
+        None if names_a_file || base.contains('/') => bail!(
+            "the model {} does not exist\n  help: check the path, or name a Hugging Face repository, such as \
+             HuggingFaceTB/SmolLM2-135M-Instruct",
+            path.display()
+        ),
         None => Err(not_a_name(name)),
     }
 }
