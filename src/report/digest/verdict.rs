@@ -50,12 +50,16 @@ fn without_loops(workload: &Workload, comparison: &Comparison) -> Option<String>
         return None;
     }
     let Ratios { geomean, low, high, n, .. } = ratios_over(summary, comparison, metric, |row| !loops(row));
+    let candidate = name(&comparison.candidate);
+    if n == 0 {
+        return Some(format!("Loops flatter drafting, and every case behind the ratio of {candidate} looped."));
+    }
     let interval = low.map(|_| format!(" (95% interval {})", number::interval(low, high))).unwrap_or_default();
-    let rest = match n {
-        0 => "no case is left".to_owned(),
-        _ => format!("the geomean of {} is {}{interval}", name(&comparison.candidate), number::ratio(geomean)),
-    };
-    Some(format!("Loops flatter drafting: without the {} that looped, {rest}.", count(looped, "case")))
+    Some(format!(
+        "Loops flatter drafting: without the {} that looped, the geomean of {candidate} is {}{interval}.",
+        count(looped, "case"),
+        number::ratio(geomean)
+    ))
 }
 
 fn one_candidate(document: &mut Document, comparison: &Comparison, headline: Metric) {
