@@ -175,6 +175,10 @@ fn announce(
     let inconclusive_fails = policy.inconclusive == OnInconclusive::Fail;
     let others = options.destinations.iter().map(|(format, file)| (*format, Some(file)));
     for (format, file) in std::iter::once(first).chain(others) {
+        if let Some(dir) = file.and_then(|file| file.parent()) {
+            std::fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
+        }
+        // Written in place: a CI service may hand over a file in a folder that is not ours.
         emit(&render(format, judgement, summary, inconclusive_fails), file.map(PathBuf::as_path))?;
     }
     if first != (Format::Table, None) {

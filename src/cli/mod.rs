@@ -96,7 +96,7 @@ fn complain(error: &anyhow::Error) {
 /// Writes a result to `file`, or to stdout. A reader that has left (`| head`) is no error.
 pub fn emit(result: &str, file: Option<&Path>) -> Result<()> {
     match file {
-        Some(file) => crate::report::output::write(file, result.as_bytes()),
+        Some(file) => std::fs::write(file, result).with_context(|| format!("cannot write {}", file.display())),
         None => match std::io::stdout().write_all(result.as_bytes()) {
             Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot write to stdout"),
             _ => Ok(()),

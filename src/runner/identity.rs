@@ -14,15 +14,15 @@ use crate::store::{ArmIdentity, ServerIdentity, Source};
 
 /// Notes what an arm's server says of itself. What bench knows of the model's file stands.
 pub fn observe(identity: &mut ArmIdentity, told: &ServerIdentity, redactor: &Redactor) -> Result<()> {
-    let known = &identity.server;
+    let noted = &identity.server;
     let ours_or =
         |ours: &Option<String>, theirs: &Option<String>| ours.clone().filter(|_| identity.started).or(theirs.clone());
     let server = ServerIdentity {
         model: redactor.without_home(&told.model),
-        weights: ours_or(&known.weights, &told.weights).map(|name| redactor.without_home(&name)),
-        model_sha256: ours_or(&known.model_sha256, &told.model_sha256),
+        weights: ours_or(&noted.weights, &told.weights).map(|name| redactor.without_home(&name)),
+        model_sha256: ours_or(&noted.model_sha256, &told.model_sha256),
         drafting: told.drafting.as_deref().map(|name| redactor.without_home(name)),
-        context_tokens: told.context_tokens.or(known.context_tokens),
+        context_tokens: told.context_tokens.or(noted.context_tokens),
         ..told.clone()
     };
     check_unchanged(identity, &ArmIdentity { server: server.clone(), ..Default::default() })?;
