@@ -61,13 +61,19 @@ fn gpu_cores(host: &HostFacts) -> Option<String> {
     Some(format!("{cores} GPU cores"))
 }
 
-/// [`short`], for the machine that these arms ran on.
-pub fn of_arms<'a>(host: &HostFacts, arms: impl IntoIterator<Item = &'a ArmSummary>) -> Option<String> {
-    let remote: Vec<&String> = arms.into_iter().filter(|arm| is_remote(arm)).map(|arm| &arm.name).collect();
+/// [`short`], for the machine that these arms ran on. `fit` trims each name, so that it cannot cut the caveat.
+pub fn of_arms<'a>(
+    host: &HostFacts,
+    arms: impl IntoIterator<Item = &'a ArmSummary>,
+    fit: fn(&str) -> String,
+) -> Option<String> {
+    let machine = short(host).map(|machine| fit(&machine));
+    let remote: Vec<String> = arms.into_iter().filter(|arm| is_remote(arm)).map(|arm| fit(&arm.name)).collect();
     if remote.is_empty() {
-        return short(host);
+        return machine;
     }
-    Some(format!("client on {}; unknown for {}", short(host)?, first_few(&remote, MOST_ARMS)))
+    let client = machine.map_or("machine ".to_owned(), |machine| format!("client on {machine}; "));
+    Some(format!("{client}unknown for {}", first_few(&remote, MOST_ARMS)))
 }
 
 /// The host's facts are the client's, so they say nothing of an arm that was reached over a network.

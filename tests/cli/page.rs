@@ -224,6 +224,13 @@ fn the_clients_machine_is_not_passed_off_as_a_remote_servers() {
     for (format, field) in [("tasks", "/machine_short"), ("tasks", "/machine_inline"), ("single", "/system/chip")] {
         assert_eq!(serde_json::from_str::<Value>(&report(&dir, format)).unwrap().pointer(field), Some(&Value::Null));
     }
+    for chip in [json!("Laptop ".repeat(40)), Value::Null] {
+        manifest["host"]["chip"] = chip;
+        dir.write("run/manifest.json", manifest.to_string());
+        for format in ["table", "markdown", "html", "sentences"] {
+            holds(&report(&dir, format), &["unknown for ours"]);
+        }
+    }
 }
 
 #[test]

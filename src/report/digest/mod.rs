@@ -27,8 +27,8 @@ pub(super) fn of_run(summary: &Summary) -> Document {
     let mut document = Document::default();
     let run = &summary.run;
     let day = run.started.split('T').next().unwrap_or_default();
-    let facts =
-        [run.name.clone(), Some(count(run.rounds as usize, "round")), machine::of_arms(&run.host, &summary.arms)];
+    let machine = machine::of_arms(&run.host, &summary.arms, str::to_owned);
+    let facts = [run.name.clone(), Some(count(run.rounds as usize, "round")), machine];
     document.push(Block::Title(join(facts.iter().flatten().map(String::as_str).chain([day]), " · ")));
     document.table(arms(summary));
 

@@ -39,7 +39,7 @@ impl View<'_> {
     }
 
     pub fn machine<'a>(&self, arms: impl IntoIterator<Item = &'a ArmSummary>) -> String {
-        short(&machine::of_arms(&self.summary.run.host, arms).unwrap_or_default())
+        machine::of_arms(&self.summary.run.host, arms, short).unwrap_or_default()
     }
 
     /// `llama.cpp b7100`.
