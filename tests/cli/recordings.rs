@@ -7,10 +7,10 @@ use bench::wire::Client;
 use bench::workload::Prompt;
 use serde_json::{Map, Value, json};
 
-use crate::support::{Server, connect};
+use crate::support::{Server, connect, in_repository};
 
 fn copies() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cli/recordings")
+    in_repository("tests/cli/recordings")
 }
 
 /// Answers each route with its recording and hangs up.
