@@ -5,9 +5,11 @@
 
 pub mod analysis;
 pub mod cli;
+mod file;
 pub mod hash;
 pub mod host;
 mod lists;
+pub mod model;
 pub mod plan;
 pub mod preset;
 pub mod report;

@@ -84,6 +84,12 @@ pub(crate) fn json(value: &impl serde::Serialize) -> String {
     serde_json::to_string_pretty(value).expect("our types have string keys") + "\n"
 }
 
+/// [`json`], written piece by piece.
+pub(crate) fn write_json(out: &mut dyn Write, value: &impl serde::Serialize) -> Result<()> {
+    serde_json::to_writer_pretty(&mut *out, value)?;
+    Ok(writeln!(out)?)
+}
+
 /// Replaces `word` wherever no character of `joins` touches it.
 pub(crate) fn replace_word(text: &str, word: &str, with: &str, joins: fn(char) -> bool) -> String {
     let (mut result, mut copied) = (String::with_capacity(text.len()), 0);
@@ -99,10 +105,12 @@ pub(crate) fn replace_word(text: &str, word: &str, with: &str, joins: fn(char) -
 
 /// Parses TOML. An error names `place`, the line and, for an unknown key or value, the nearest valid one.
 pub fn parse_toml<T: serde::de::DeserializeOwned>(text: &str, place: &str) -> Result<T> {
-    toml::from_str(text).map_err(|error| {
-        let line = line_at(text, error.span().map_or(0, |span| span.start));
-        anyhow::anyhow!("{place}, line {line}: {}", with_suggestion(error.message().trim()))
-    })
+    toml::from_str(text).map_err(|error| toml_error(&error, text, place))
+}
+
+pub(crate) fn toml_error(error: &toml::de::Error, text: &str, place: &str) -> anyhow::Error {
+    let line = line_at(text, error.span().map_or(0, |span| span.start));
+    anyhow::anyhow!("{place}, line {line}: {}", with_suggestion(error.message().trim()))
 }
 
 /// Rewrites serde's "unknown field `x`, expected one of `a`, `b`" to name the nearest.

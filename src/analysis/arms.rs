@@ -1,9 +1,8 @@
 //! The arms of a run: their labels, and which is compared with which.
 
+use super::stats;
 use super::weights::Weights;
-use super::{ArmSummary, stats};
-use crate::plan::Arm;
-use crate::store::{ArmIdentity, Manifest};
+use crate::model::{Arm, ArmIdentity, ArmSummary, Manifest};
 
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Drafting {

@@ -6,10 +6,8 @@ use super::arms::Drafting;
 use super::drafts::Drafts;
 use super::request::{Measured, Observed};
 use super::stream::seconds;
-use super::{Cell, Figures, Flag, LoadFigures, RoundFigures, flag, stats};
-use crate::plan::Limits;
-use crate::store::Batch;
-use crate::workload::CaseInfo;
+use super::{flag, stats};
+use crate::model::{Batch, CaseInfo, Cell, Figures, Flag, Limits, LoadFigures, RoundFigures};
 
 /// Messages that hold a request's id are all distinct, and a reader needs only a few.
 const ERRORS_KEPT: usize = 10;

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use super::output::Difference;
 use super::request::TEMPLATE_TOKENS;
 use super::stats::{self, Estimate};
-use super::{Cell, CellIndex, Comparison, Flag, Metric, Pair, Ratios, RoundFigures, Row, Summary, flag};
+use super::{CellIndex, Pair, flag};
+use crate::model::{Cell, Comparison, Flag, Metric, Ratios, RoundFigures, Row, Summary};
 
 /// Each side of a 95% interval.
 const TAIL: f64 = 0.025;

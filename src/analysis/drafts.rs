@@ -2,8 +2,8 @@
 
 use super::arms::Drafting;
 use super::request::Observed;
-use super::{Figures, Flag, flag, stats};
-use crate::store::DraftCounts;
+use super::{flag, stats};
+use crate::model::{DraftCounts, Figures, Flag};
 
 /// Counts over the requests that have them.
 #[derive(Debug, Clone, Copy, Default)]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::compare::means_by_round;
 use super::stats::{self, Estimate};
-use super::{Cell, Metric, Summary};
+use crate::model::{Cell, Metric, Summary};
 
 /// A smaller change from the first round to the last is not worth a warning.
 const SMALLEST: f64 = 0.04;

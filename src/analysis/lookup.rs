@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{ArmSummary, Cell, Comparison, RoundFigures, Row, Summary};
+use crate::model::{ArmSummary, Cell, Comparison, RoundFigures, Row, Summary};
 
 /// Finds cells in constant time.
 #[derive(Debug)]

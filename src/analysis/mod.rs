@@ -6,8 +6,10 @@
 mod arms;
 mod cell;
 mod compare;
+mod derivation;
 mod drafts;
 mod drift;
+pub(crate) mod fidelity;
 mod flag;
 pub mod gate;
 mod lookup;
@@ -17,27 +19,26 @@ mod request;
 pub mod stats;
 mod stream;
 mod summarizer;
-mod summary;
+
 #[cfg(test)]
 mod tests;
 mod warnings;
 mod weights;
 
 pub use compare::ratios_over;
+pub(crate) use derivation::Derivation;
 pub use lookup::{CellIndex, Pair};
-pub use metric::{Better, Definition, Metric};
 pub use output::comparable_output;
 pub use stream::token_timeline;
 pub use summarizer::Summarizer;
-pub use summary::*;
 
-/// The shape of `summary.json`.
-pub const SCHEMA: u32 = 1;
-
-/// Raise this with any change that can alter a figure or flag derived from the same records.
-const DEFINITIONS: u32 = 1;
+use crate::model::Definitions;
+pub use crate::model::{
+    ArmSummary, Better, Cell, Comparison, Definition, Figures, Flag, LoadFigures, Metric, Ratios, RoundFigures, Row,
+    RunFacts, SCHEMA, Summary, Warning, WarningKind,
+};
 
 /// Names today's metric definitions. The options that shape a summary (baselines, limits) are part of the plan.
 pub fn derivation_sha256() -> String {
-    crate::hash::of_bytes(format!("bench summary schema {SCHEMA}, metric definitions {DEFINITIONS}"))
+    Definitions::TODAY.sha256()
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::store::Reply;
+use crate::model::Reply;
 
 /// The text that two arms are compared on, and that `first_diff_char` indexes: the reply's text, then a line for each
 /// tool call with its arguments in one spelling. A reply that never got past its reasoning is compared on that.

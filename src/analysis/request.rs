@@ -2,9 +2,8 @@
 
 use super::output::{Parts, ends_in_a_cycle};
 use super::stream::{Stream, estimate_tokens, first_visible_ns, seconds};
-use super::{Flag, flag, stats};
-use crate::store::{DraftCounts, Outcome, Record, Request};
-use crate::workload::{Cache, CaseInfo};
+use super::{flag, stats};
+use crate::model::{Cache, CaseInfo, DraftCounts, Flag, Outcome, Record, Request};
 
 /// Differences in a prompt's count below this come from chat templates.
 pub(super) const TEMPLATE_TOKENS: u64 = 64;

@@ -2,7 +2,7 @@
 
 use super::output::Parts;
 use super::stats;
-use crate::store::{Outcome, Read, Record, Reply};
+use crate::model::{Outcome, Read, Record, Reply};
 
 /// The usual length of a token of English or code.
 const BYTES_PER_TOKEN: f64 = 4.0;

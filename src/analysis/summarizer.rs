@@ -2,19 +2,23 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use super::CellIndex;
 use super::arms::Arms;
 use super::cell::{self, Round};
 use super::compare::{self, Agreement, Output};
 use super::request::Observed;
 use super::warnings::{self, Conditions, Gaps};
-use super::{Cell, CellIndex, Comparison, Flag, Row, RunFacts, SCHEMA, Summary};
-use super::{comparable_output, derivation_sha256, flag};
-use crate::store::{Batch, Manifest, Outcome, Record, Source};
-use crate::workload::CaseInfo;
+use super::{comparable_output, flag};
+use crate::model::{
+    Batch, CaseInfo, Cell, CellAnnex, Comparison, ComparisonAnnex, Definitions, Flag, FullSummary, Manifest,
+    ManifestAnnex, Outcome, Record, Row, RunFacts, SCHEMA, Source, Summary, SummaryAnnex,
+};
 
 #[derive(Debug)]
 pub struct Summarizer<'a> {
     manifest: &'a Manifest,
+    annex: ManifestAnnex,
+    definitions: Definitions,
     arms: Arms,
     /// Places in the manifest's cases, by workload and id. A shard has only its own.
     places: HashMap<[&'a str; 2], usize>,
@@ -48,6 +52,10 @@ struct CaseRecords {
 
 impl<'a> Summarizer<'a> {
     pub fn new(manifest: &'a Manifest) -> Self {
+        Self::under(manifest, &ManifestAnnex::default(), Definitions::TODAY)
+    }
+
+    pub(super) fn under(manifest: &'a Manifest, annex: &ManifestAnnex, definitions: Definitions) -> Self {
         let arms = Arms::of(manifest);
         let agreements = vec![Agreement::default(); arms.matches.len()];
         let empty = |_| CaseRecords { agreements: agreements.clone(), ..CaseRecords::default() };
@@ -59,6 +67,8 @@ impl<'a> Summarizer<'a> {
         }
         Self {
             manifest,
+            annex: annex.clone(),
+            definitions,
             arms,
             places,
             cases: manifest.cases.iter().map(empty).collect(),
@@ -138,7 +148,11 @@ impl<'a> Summarizer<'a> {
         }
     }
 
-    pub fn finish(mut self, sources: Vec<Source>) -> Summary {
+    pub fn finish(self, sources: Vec<Source>) -> Summary {
+        self.finish_full(sources).summary
+    }
+
+    pub(super) fn finish_full(mut self, sources: Vec<Source>) -> FullSummary {
         let manifest = self.manifest;
         self.gaps.interrupted_records = self.open.drain().map(|(_, entries)| entries.len()).sum();
         self.waiting.clear();
@@ -170,7 +184,7 @@ impl<'a> Summarizer<'a> {
         let mut summary = Summary {
             schema: SCHEMA,
             plan_sha256: manifest.plan_sha256.clone(),
-            derivation_sha256: derivation_sha256(),
+            derivation_sha256: self.definitions.sha256(),
             sources,
             run: facts(manifest),
             arms: self.arms.summaries,
@@ -179,7 +193,14 @@ impl<'a> Summarizer<'a> {
             warnings: Vec::new(),
         };
         summary.warnings = warnings::about(&summary, &self.conditions, &self.gaps);
-        summary
+        let blank =
+            |it: &Comparison| ComparisonAnnex { row_doubts: vec![Vec::new(); it.rows.len()], ..Default::default() };
+        let annex = SummaryAnnex {
+            kinds: self.annex.workloads.iter().map(|(name, workload)| (name.clone(), workload.kind)).collect(),
+            cells: vec![CellAnnex::default(); summary.cells.len()],
+            comparisons: summary.comparisons.iter().map(blank).collect(),
+        };
+        FullSummary { summary, annex }
     }
 
     fn empty_comparisons(&self, workload: &str) -> impl Iterator<Item = Comparison> {

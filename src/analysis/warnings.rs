@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{ArmSummary, Cell, Flag, Pair, Summary, Warning, WarningKind, drift};
+use super::{Pair, drift};
 use crate::lists::distinct;
-use crate::store::{HostSample, Manifest};
+use crate::model::{ArmSummary, Cell, Flag, HostSample, Manifest, Summary, Warning, WarningKind};
 use crate::text::{count, shorten};
 
 /// Less than this is the system's housekeeping.

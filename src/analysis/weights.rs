@@ -1,7 +1,6 @@
 //! Whether two arms are known to run different weights. Names are spelt in many ways, so doubt counts as "not known".
 
-use crate::plan::Arm;
-use crate::store::ServerIdentity;
+use crate::model::{Arm, ServerIdentity};
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Weights {

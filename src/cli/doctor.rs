@@ -10,8 +10,8 @@ use anyhow::Result;
 use super::{Exit, emit};
 use crate::host::{self, Load};
 use crate::lists::known;
+use crate::model::HostFacts;
 use crate::preset::Presets;
-use crate::store::HostFacts;
 use crate::text;
 use crate::wire::Endpoint;
 

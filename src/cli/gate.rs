@@ -6,8 +6,9 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::ValueEnum;
 
 use super::{Exit, emit, note};
+use crate::analysis::Summarizer;
 use crate::analysis::gate::{self, Against, Design, Judgement, OnInconclusive, Policy, Tolerance, Verdict};
-use crate::analysis::{Metric, Summarizer, Summary};
+use crate::model::{Metric, Summary};
 use crate::report::gate::{Format, render};
 use crate::report::output;
 use crate::store::Run;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::os;
 use super::reading::{Devices, Level, MIB, Memory, Power, either, merge};
-use crate::store::HostSample;
+use crate::model::HostSample;
 
 pub struct Batch {
     pub engine: Option<u32>,

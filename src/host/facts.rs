@@ -5,7 +5,7 @@ use std::thread;
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, Product, RefreshKind, System};
 
 use super::os;
-use crate::store::HostFacts;
+use crate::model::HostFacts;
 
 pub fn facts() -> HostFacts {
     // On a Mac these two each wait for other programs.

@@ -12,7 +12,7 @@ use super::batch::{Batch, Counters};
 use super::os;
 use super::reading::{MIB, Memory, Power};
 use super::tree::Tree;
-use crate::store::HostSample;
+use crate::model::HostSample;
 
 const TICK: Duration = Duration::from_millis(250);
 const POWER_EVERY: Duration = Duration::from_secs(5);

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::{Map, Value, json};
 
-use super::Arm;
+use crate::model::Arm;
 use crate::text;
 
 /// Labels that need no `labels.` in front. `model` does, being an arm's own key too.

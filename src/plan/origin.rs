@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Error, Result};
 
-use super::Plan;
+use crate::model::{Plan, PlanAnnex};
 use crate::text;
 
 const LIMIT_MIB: u64 = 4;
@@ -14,15 +14,21 @@ const LIMIT_MIB: u64 = 4;
 pub struct Origin {
     file: String,
     text: String,
+    annex: PlanAnnex,
 }
 
 impl Origin {
     pub fn read(file: &Path) -> Result<(Plan, Self)> {
-        let origin = Self { file: file.display().to_string(), text: text::read_file(file, LIMIT_MIB)? };
-        let mut plan: Plan = text::parse_toml(&origin.text, &origin.file)?;
+        let (place, text) = (file.display().to_string(), text::read_file(file, LIMIT_MIB)?);
+        let (mut plan, annex) = super::file::parse(&text, &place)?;
         plan.name = plan.name.or(file.file_stem().map(|stem| stem.to_string_lossy().into_owned()));
         plan.anchor_paths(file.parent().unwrap_or(Path::new(".")));
-        Ok((plan, origin))
+        Ok((plan, Self { file: place, text, annex }))
+    }
+
+    /// The file's keys that a [`Plan`] has no field for.
+    pub fn annex(&self) -> &PlanAnnex {
+        &self.annex
     }
 
     /// Adds the line that gives `key` this value, unless the value came from a flag.

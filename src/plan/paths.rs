@@ -2,7 +2,7 @@
 
 use std::path::{self, Path};
 
-use super::{Arm, Plan};
+use crate::model::{Arm, Plan};
 use crate::workload;
 
 impl Plan {

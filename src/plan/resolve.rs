@@ -1,17 +1,17 @@
 //! Checks a whole plan and loads what it names. Nothing is contacted or started.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt::Display;
 use std::ops::RangeInclusive;
-use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::{Arm, Origin, Plan, Redactor, Schedule, Shard};
+use super::{Origin, Redactor, Schedule, cases};
+use crate::model::{Arm, CaseInfo, Plan, PlanAnnex, Shard, WorkloadAnnex, WorkloadIdentity};
 use crate::preset::Presets;
-use crate::store::WorkloadIdentity;
+
 use crate::wire::Endpoint;
-use crate::workload::{self, Case, CaseInfo, Overrides};
+use crate::workload::Case;
 use crate::{hash, text};
 
 const COMMAND: &str = "command";
@@ -20,11 +20,15 @@ const DAYS_30: f64 = 30.0 * 86_400.0;
 /// A plan that is known to be sound, with its cases.
 pub struct Resolved {
     pub plan: Plan,
+    pub annex: PlanAnnex,
     origin: Origin,
     pub presets: Presets,
     pub redactor: Redactor,
     pub workloads: Vec<WorkloadIdentity>,
+    pub workload_annexes: BTreeMap<String, WorkloadAnnex>,
     pub cases: Vec<Case>,
+    /// The command line that asked for this plan, for the manifest. Empty unless the caller sets it.
+    pub command: Vec<String>,
 }
 
 /// How an arm is reached.
@@ -51,11 +55,26 @@ impl Arm {
 
 impl Resolved {
     pub fn new(plan: Plan, origin: Origin) -> Result<Self> {
+        Self::with_annex(plan, origin.annex().clone(), origin)
+    }
+
+    /// [`Self::new`], with `annex` in place of the one that the plan's file gave.
+    pub fn with_annex(plan: Plan, annex: PlanAnnex, origin: Origin) -> Result<Self> {
         check_numbers(&plan, &origin)?;
         let presets = Presets::load(&toml::Table::try_from(&plan.preset)?)?;
         check_arms(&plan, &presets, &origin)?;
-        let (workloads, cases) = load_cases(&plan, &origin)?;
-        Ok(Self { redactor: Redactor::new(&plan), plan, origin, presets, workloads, cases })
+        let cases::Loaded { workloads, annexes: workload_annexes, cases } = cases::load(&plan, &annex, &origin)?;
+        Ok(Self {
+            redactor: Redactor::new(&plan),
+            plan,
+            annex,
+            origin,
+            presets,
+            workloads,
+            workload_annexes,
+            cases,
+            command: Vec::new(),
+        })
     }
 
     /// Names the arm that an error is about, and its place in the plan.
@@ -68,7 +87,9 @@ impl Resolved {
     }
 
     pub fn sha256(&self) -> String {
-        hash::of_json(&(Plan { seed: None, ..self.redactor.plan(&self.plan) }, &self.workloads))
+        let work = (Plan { seed: None, ..self.redactor.plan(&self.plan) }, &self.workloads);
+        // A plan of the first release keeps its hash.
+        if self.annex == PlanAnnex::default() { hash::of_json(&work) } else { hash::of_json(&(work, &self.annex)) }
     }
 
     pub fn schedule(&self, shard: Option<Shard>) -> Result<Schedule> {
@@ -188,52 +209,4 @@ fn check_arm(arm: &Arm, presets: &Presets) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn load_cases(plan: &Plan, origin: &Origin) -> Result<(Vec<WorkloadIdentity>, Vec<Case>)> {
-    let overrides = Overrides {
-        contexts: plan.context.iter().map(|length| length.0).collect(),
-        concurrency: plan.concurrency.clone(),
-        rate: plan.rate,
-        max_tokens: plan.max_tokens,
-        corpus: plan.corpus.as_ref().map(PathBuf::from),
-    };
-    let (mut identities, mut cases) = (Vec::<WorkloadIdentity>::new(), Vec::new());
-    for source in &plan.workloads {
-        let workload = workload::load(source, &overrides).map_err(|error| origin.blame("workload", source, error))?;
-        ensure!(
-            identities.iter().all(|other| other.name != workload.name),
-            "two workloads are named `{}`\n  help: give each once, or rename a file",
-            workload.name
-        );
-        workload.warnings.iter().for_each(|warning| text::note(&format!("warning: {warning}")));
-        identities.push(WorkloadIdentity { name: workload.name, sha256: workload.sha256 });
-        cases.extend(workload.cases);
-    }
-    Ok((identities, select(cases, &plan.only, origin)?))
-}
-
-/// A turn keeps the turns before it, without which it would not be warm.
-fn select(cases: Vec<Case>, only: &[String], origin: &Origin) -> Result<Vec<Case>> {
-    if only.is_empty() {
-        return Ok(cases);
-    }
-    let names = |case: &Case, name: &String| [&case.info.id, &case.info.task].contains(&name);
-    if let Some(unknown) = only.iter().find(|name| !cases.iter().any(|case| names(case, name))) {
-        let ids = cases.iter().map(|case| &case.info.id);
-        return Err(origin.blame(
-            "only",
-            unknown,
-            anyhow!("no case is named `{unknown}`; {}", text::suggest(unknown, ids)),
-        ));
-    }
-    let mut kept: Vec<Case> = Vec::new();
-    for case in cases.into_iter().rev() {
-        let leads_to_kept = kept.last().is_some_and(|next| super::order::same_conversation(&case.info, &next.info));
-        if leads_to_kept || only.iter().any(|name| names(&case, name)) {
-            kept.push(case);
-        }
-    }
-    kept.reverse();
-    Ok(kept)
 }

@@ -6,7 +6,8 @@ use anyhow::{Result, bail};
 use reqwest::Url;
 use serde_json::Value;
 
-use super::{Plan, paths};
+use super::paths;
+use crate::model::Plan;
 use crate::text;
 
 const HIDDEN: &str = "[secret]";

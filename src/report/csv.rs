@@ -8,8 +8,8 @@ use serde_json::{Map, Value, json};
 
 use super::Input;
 use super::published::Published;
-use crate::analysis::{Cell, Row, Summary};
 use crate::lists::distinct;
+use crate::model::{Cell, Row, Summary};
 use crate::text::printable;
 
 type Fields = Map<String, Value>;

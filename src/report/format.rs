@@ -9,7 +9,7 @@ use clap::ValueEnum;
 
 use super::export::{self, Selection};
 use super::{Input, badge, chart, claims, csv, digest, html, markdown, table};
-use crate::analysis::Summary;
+use crate::model::Summary;
 use crate::{store, text};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::published::Published;
-use crate::analysis::{Summary, WarningKind};
+use crate::model::{Summary, WarningKind};
 use crate::store::{MANIFEST, RECORDS, Run, SUMMARY, SUMS};
 use crate::{hash, text};
 

@@ -1,8 +1,7 @@
 //! A host in words.
 
-use crate::analysis::ArmSummary;
 use crate::lists::{first_few, group_by, join};
-use crate::store::HostFacts;
+use crate::model::{ArmSummary, HostFacts};
 use crate::text::count;
 use crate::wire::Endpoint;
 

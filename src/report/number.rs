@@ -1,6 +1,6 @@
 //! Figures as people read them. A missing figure is [`MISSING`], never 0.
 
-use crate::analysis::Metric;
+use crate::model::Metric;
 
 pub const MISSING: &str = "–";
 

@@ -1,8 +1,7 @@
 //! Writing a report to a file without harm to a run, or to what was there.
 
 use std::fs;
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
+
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -41,14 +40,7 @@ pub fn write(file: &Path, bytes: &[u8]) -> Result<()> {
         let real = resolve(file)?;
         let dir = real.parent().context("it has no directory")?;
         fs::create_dir_all(dir)?;
-        let mut draft = tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o666)).tempfile_in(dir)?;
-        draft.write_all(bytes)?;
-        if let Some(old) = old {
-            draft.as_file().set_permissions(old.permissions())?;
-        }
-        draft.as_file().sync_all()?;
-        draft.persist(&real)?;
-        Ok(())
+        crate::file::replace(&real, |out| Ok(out.write_all(bytes)?))
     };
     attempt().with_context(|| format!("cannot write {}", file.display()))
 }

@@ -4,7 +4,7 @@ use comfy_table::{Cell, CellAlignment, Color, LineStyle, Table, TableStyle};
 
 use super::digest;
 use super::document::{self, Block, Column, Document, Field, Tone};
-use crate::analysis::Summary;
+use crate::model::Summary;
 use crate::text::{printable, printable_lines};
 
 const TEXT_WIDTH: usize = 100;

@@ -8,9 +8,9 @@ use serde_json::{Map, Value};
 
 use super::identity::observe;
 use super::request::Sender;
-use crate::plan::{self, Arm, Resolved, Target};
+use crate::model::{Arm, ArmIdentity};
+use crate::plan::{self, Resolved, Target};
 use crate::preset::{self, GENERIC, Launch, LaunchValues, ModelKind, Preset};
-use crate::store::ArmIdentity;
 use crate::wire::{Client, Endpoint};
 use crate::{hash, host};
 

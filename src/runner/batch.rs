@@ -8,7 +8,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, sleep_until};
 
 use crate::host::Sampler;
-use crate::store::{Batch, Failure, Outcome, Record, nanoseconds};
+use crate::model::{Batch, Failure, Outcome, Record, nanoseconds};
 use crate::wire::Client;
 
 const GAUGE_INTERVAL: Duration = Duration::from_millis(200);

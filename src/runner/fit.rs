@@ -7,11 +7,10 @@ use anyhow::{Context, Result, anyhow};
 
 use super::request::Sender;
 use super::seed;
-use crate::plan::Arm;
-use crate::store::Manifest;
+use crate::model::{Arm, Manifest, Prompt};
 use crate::wire::Client;
 use crate::workload::sizing::{self, Calibration};
-use crate::workload::{Case, Padding, Prompt};
+use crate::workload::{Case, Padding};
 
 /// Arms with the same key get the same text.
 pub fn model_key(arm: &Arm) -> &str {

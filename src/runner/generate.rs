@@ -10,9 +10,9 @@ use super::arm::Ready;
 use super::progress::Progress;
 use super::{Runner, rest, seed};
 use crate::host::Process;
-use crate::plan::{Arm, Resolved};
+use crate::model::{Arm, Generated};
+use crate::plan::Resolved;
 use crate::preset::{self, LaunchValues};
-use crate::store::Generated;
 use crate::workload::{Case, Padding};
 
 /// Runs an arm's command on the cases that ask for it. A failure leaves the figure out; it is no fault of the server.

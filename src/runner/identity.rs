@@ -8,9 +8,9 @@ use anyhow::{Result, bail};
 use super::server::Server;
 use crate::hash;
 use crate::lists::known;
+use crate::model::{ArmIdentity, ServerIdentity, Source};
 use crate::plan::Redactor;
 use crate::preset::Preset;
-use crate::store::{ArmIdentity, ServerIdentity, Source};
 
 /// Notes what an arm's server says of itself. What bench knows of the model's file stands.
 pub fn observe(identity: &mut ArmIdentity, told: &ServerIdentity, redactor: &Redactor) -> Result<()> {

@@ -4,8 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
 
-use crate::plan::{Schedule, Unit};
-use crate::store::{Manifest, Record, Run};
+use crate::model::{Manifest, Record, Unit};
+use crate::plan::Schedule;
+use crate::store::Run;
 
 /// Round, arm and position of the case.
 type Key = (u32, usize, usize);

@@ -6,10 +6,12 @@ mod fit;
 mod generate;
 mod identity;
 mod ledger;
+mod marker;
 mod progress;
 mod request;
 mod rest;
 mod rounds;
+pub(crate) mod score;
 pub mod seed;
 mod server;
 
@@ -20,10 +22,10 @@ use tokio::signal::unix::{SignalKind, signal};
 
 pub use arm::check_launches;
 
-use crate::analysis::Summary;
 use crate::host;
-use crate::plan::{Resolved, Schedule, Shard};
-use crate::store::{FORMAT, Manifest, Run, Writer};
+use crate::model::{FORMAT, FullSummary, Manifest, ManifestAnnex, Shard, Summary};
+use crate::plan::{Resolved, Schedule};
+use crate::store::{Run, Writer};
 use arm::Ready;
 use ledger::Ledger;
 use rounds::Rounds;
@@ -36,6 +38,7 @@ pub struct Runner {
     manifest: Manifest,
     writer: Writer,
     ledger: Ledger,
+    scorer: score::Scorer,
 }
 
 pub struct Finished {
@@ -48,8 +51,9 @@ impl Runner {
     pub async fn create(resolved: Resolved, dir: &Path, shard: Option<Shard>) -> Result<Self> {
         Writer::check_free(dir)?;
         let schedule = resolved.schedule(shard)?;
-        let (arms, identities) = arm::prepare(&resolved).await?.into_iter().unzip();
-        let command = std::env::args_os().skip(1).map(|word| resolved.redactor.text(&word.to_string_lossy()));
+        let (arms, identities): (Vec<_>, Vec<_>) = arm::prepare(&resolved).await?.into_iter().unzip();
+        let scorer = score::Scorer::prepare(&resolved, &arms).await?;
+
         let manifest = Manifest {
             format: FORMAT,
             bench_version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -59,7 +63,7 @@ impl Runner {
             seed: resolved.plan.seed.unwrap_or_else(seed::random),
             shard,
             rounds: resolved.plan.rounds(),
-            command: ["bench".to_owned()].into_iter().chain(command).collect(),
+            command: resolved.redactor.list(&resolved.command),
             host: host::facts(),
             arms: identities,
             workloads: resolved.workloads.clone(),
@@ -67,8 +71,13 @@ impl Runner {
             started: now(),
             ..Default::default()
         };
-        let writer = Writer::create(dir, &manifest)?;
-        Ok(Self { resolved, schedule, arms, manifest, writer, ledger: Ledger::default() })
+        let annex = ManifestAnnex {
+            plan: resolved.annex.clone(),
+            marker: marker::choose(&resolved, &arms)?,
+            workloads: resolved.workload_annexes.clone(),
+        };
+        let writer = Writer::create_with(dir, &manifest, annex)?;
+        Ok(Self { resolved, schedule, arms, manifest, writer, ledger: Ledger::default(), scorer })
     }
 
     /// Takes up a run, if its plan, its machine and its engines are still the same. Null if nothing is left to do.
@@ -94,15 +103,22 @@ impl Runner {
             identity::check_unchanged(before, &now).with_context(|| format!("cannot resume arm `{}`", now.name))?;
             before.errors.clear();
         }
+        let scorer = score::Scorer::prepare(&resolved, &arms).await?;
         manifest.resumed.push(now());
         manifest.ended = None;
         writer.unseal(|record| ledger.keeps(record))?;
         writer.save(&manifest)?;
-        Ok(Some(Self { resolved, schedule, arms, manifest, writer, ledger }))
+        Ok(Some(Self { resolved, schedule, arms, manifest, writer, ledger, scorer }))
     }
 
     /// Measures until the plan is done or a signal comes. Either way every server is stopped and the run is sealed.
-    pub async fn run(mut self) -> Result<Finished> {
+    pub async fn run(self) -> Result<Finished> {
+        let (run, FullSummary { summary, .. }) = self.measure().await?;
+        Ok(Finished { interrupted: run.manifest.ended.is_none(), run, summary })
+    }
+
+    /// [`Self::run`], with everything that is derived. A run that was interrupted has no `ended`.
+    pub(crate) async fn measure(mut self) -> Result<(Run, FullSummary)> {
         let _awake = host::KeepAwake::start();
         // A file-size limit should be a write error, like a full disk, and not the end of the process.
         let _oversize = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
@@ -115,8 +131,7 @@ impl Runner {
         };
         self.manifest.ended = (!interrupted).then(now);
         self.writer.save(&self.manifest)?;
-        let (run, summary) = self.writer.seal()?;
-        Ok(Finished { run, summary, interrupted })
+        self.writer.seal_full()
     }
 }
 

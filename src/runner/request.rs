@@ -3,10 +3,10 @@
 use serde_json::{Map, Value};
 
 use crate::hash;
+use crate::model::{Cache, Outcome, Prompt, Reply, Request};
 use crate::plan::Redactor;
-use crate::store::{Outcome, Reply, Request};
 use crate::wire::{BodyOptions, Client};
-use crate::workload::{Cache, Case, Prompt};
+use crate::workload::Case;
 
 const LONGEST_KEPT_STRING: usize = 64 << 10;
 const KEPT_AT_EACH_END: usize = 4 << 10;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::progress::Progress;
 use crate::host;
-use crate::plan::Plan;
+use crate::model::Plan;
 
 /// Ends the wait if the run is interrupted.
 struct StopOnDrop(Arc<AtomicBool>);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 
-use crate::workload::CaseInfo;
+use crate::model::CaseInfo;
 
 /// Seeds stay below 2^53, which a JSON reader in any language holds exactly.
 pub fn random() -> u64 {

@@ -14,10 +14,10 @@ use super::arm::Launcher;
 use super::request::Sender;
 use super::seed;
 use crate::host::{self, Process};
+use crate::model::Prompt;
 use crate::plan::{Redactor, Resolved};
 use crate::preset::Launch;
 use crate::wire::{self, Client, Endpoint};
-use crate::workload::Prompt;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
 const LOG_LINES_SHOWN: usize = 12;

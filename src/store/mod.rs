@@ -1,15 +1,18 @@
 //! The run directory and its hashes.
 
-mod manifest;
-mod record;
+mod annex;
+mod derive;
 mod run;
 mod writer;
 
-pub use manifest::*;
-pub use record::*;
 pub(crate) use run::not_a_run;
-pub use run::{Part, Run, Source};
+pub use run::{Part, Run};
 pub use writer::{Writer, summary_json};
+
+pub use crate::model::{
+    ArmIdentity, Batch, DraftCounts, FORMAT, Failure, Generated, HostFacts, HostSample, Manifest, Outcome, Read,
+    Record, Reply, Request, ServerFigures, ServerIdentity, Source, Start, ToolCall, Usage, WorkloadIdentity,
+};
 
 pub const MANIFEST: &str = "manifest.json";
 pub const RECORDS: &str = "records.jsonl";

@@ -5,21 +5,14 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use super::{FORMAT, MANIFEST, Manifest, RECORDS, Record};
+use super::{MANIFEST, RECORDS};
+use crate::model::{FORMAT, Manifest, Record, Source};
 use crate::{hash, text};
 
-const MANIFEST_LIMIT_MIB: u64 = 1024;
+pub(super) const MANIFEST_LIMIT_MIB: u64 = 1024;
 const RECORD_LIMIT_MIB: u64 = 512;
-
-/// A file that figures were derived from.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Source {
-    pub path: String,
-    pub sha256: String,
-}
 
 #[derive(Debug, Clone)]
 pub struct Run {

@@ -1,14 +1,16 @@
 //! Writing a run so that a crash at any point loses no finished record.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{BufWriter, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use serde::Serialize;
 
 use super::run::each_line;
-use super::{LOGS, MANIFEST, Manifest, RECORDS, Record, Run, SUMMARY, SUMS};
-use crate::analysis::{Summarizer, Summary};
+use super::{LOGS, MANIFEST, RECORDS, Run, SUMMARY, SUMS};
+use crate::file::replace;
+use crate::model::{Definitions, FullSummary, Manifest, ManifestAnnex, Record, Summary};
 use crate::{hash, text};
 
 /// Under `logs/`: records of batches that were cut short, and so were measured again.
@@ -19,6 +21,8 @@ const INTERRUPTED: &str = "interrupted.jsonl";
 pub struct Writer {
     dir: PathBuf,
     records: File,
+    /// It is saved with the manifest.
+    pub annex: ManifestAnnex,
     /// The directory itself, because its files are replaced. The system releases it if bench is killed.
     _lock: File,
 }
@@ -37,11 +41,15 @@ impl Writer {
     }
 
     pub fn create(dir: &Path, manifest: &Manifest) -> Result<Self> {
+        Self::create_with(dir, manifest, ManifestAnnex::default())
+    }
+
+    pub fn create_with(dir: &Path, manifest: &Manifest, annex: ManifestAnnex) -> Result<Self> {
         fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
         let lock = lock(dir)?;
         Self::check_free(dir)?;
         fs::create_dir(dir.join(LOGS)).with_context(|| format!("cannot write in {}", dir.display()))?;
-        let writer = Self { dir: dir.to_owned(), records: append_to(&dir.join(RECORDS))?, _lock: lock };
+        let writer = Self { dir: dir.to_owned(), annex, records: append_to(&dir.join(RECORDS))?, _lock: lock };
         writer.save(manifest)?;
         Ok(writer)
     }
@@ -49,7 +57,8 @@ impl Writer {
     /// Takes over an existing run, changing nothing yet.
     pub fn reopen(dir: &Path) -> Result<Self> {
         let lock = lock(dir)?;
-        Ok(Self { dir: dir.to_owned(), records: append_to(&dir.join(RECORDS))?, _lock: lock })
+        let annex = Run::open(dir)?.annex()?;
+        Ok(Self { dir: dir.to_owned(), annex, records: append_to(&dir.join(RECORDS))?, _lock: lock })
     }
 
     pub fn dir(&self) -> &Path {
@@ -89,17 +98,27 @@ impl Writer {
     }
 
     pub fn save(&self, manifest: &Manifest) -> Result<()> {
-        replace(&self.dir.join(MANIFEST), |file| Ok(file.write_all(text::json(manifest).as_bytes())?))
+        #[derive(Serialize)]
+        struct Stored<'a> {
+            #[serde(flatten)]
+            manifest: &'a Manifest,
+            annex: &'a ManifestAnnex,
+        }
+        replace(&self.dir.join(MANIFEST), |file| text::write_json(file, &Stored { manifest, annex: &self.annex }))
     }
 
     /// Writes the summary and the hashes.
     pub fn seal(&self) -> Result<(Run, Summary)> {
+        self.seal_full().map(|(run, full)| (run, full.summary))
+    }
+
+    pub(crate) fn seal_full(&self) -> Result<(Run, FullSummary)> {
         self.records.sync_all().with_context(|| format!("cannot write {}", self.dir.join(RECORDS).display()))?;
         let run = Run::open(&self.dir)?;
-        let summary = run.summarize()?;
-        replace(&self.dir.join(SUMMARY), |file| Ok(file.write_all(summary_json(&summary).as_bytes())?))?;
-
-        let mut names = [MANIFEST, RECORDS, SUMMARY].map(str::to_owned).to_vec();
+        let full = run.derive(Definitions::TODAY)?;
+        replace(&self.dir.join(SUMMARY), |file| text::write_json(file, &full))?;
+        let mut names: Vec<String> = full.summary.sources.iter().map(|source| source.path.clone()).collect();
+        names.push(SUMMARY.to_owned());
         for log in fs::read_dir(self.dir.join(LOGS))? {
             names.push(format!("{LOGS}/{}", log?.file_name().to_string_lossy()));
         }
@@ -107,19 +126,11 @@ impl Writer {
         replace(&self.dir.join(SUMS), |file| {
             names.iter().try_for_each(|name| Ok(writeln!(file, "{}  {name}", hash::of_file(&self.dir.join(name))?)?))
         })?;
-        Ok((run, summary))
+        Ok((run, full))
     }
 }
 
-impl Run {
-    pub fn summarize(&self) -> Result<Summary> {
-        let mut summarizer = Summarizer::new(&self.manifest);
-        self.each_record(|record| summarizer.add(record))?;
-        Ok(summarizer.finish(self.sources()?))
-    }
-}
-
-/// The bytes of `summary.json`.
+/// The fields of `summary.json` that a [`Summary`] holds.
 pub fn summary_json(summary: &Summary) -> String {
     text::json(summary)
 }
@@ -136,16 +147,4 @@ fn lock(dir: &Path) -> Result<File> {
 
 fn append_to(path: &Path) -> Result<File> {
     File::options().create(true).append(true).open(path).with_context(|| format!("cannot write {}", path.display()))
-}
-
-/// Puts new content in place whole, or not at all.
-fn replace(path: &Path, fill: impl FnOnce(&mut BufWriter<File>) -> Result<()>) -> Result<()> {
-    let draft = path.with_added_extension("part");
-    let attempt = || -> Result<()> {
-        let mut file = BufWriter::new(File::create(&draft)?);
-        fill(&mut file)?;
-        file.into_inner()?.sync_all()?;
-        Ok(fs::rename(&draft, path)?)
-    };
-    attempt().inspect_err(|_| drop(fs::remove_file(&draft))).with_context(|| format!("cannot write {}", path.display()))
 }

@@ -7,8 +7,9 @@ use serde_json::Value;
 
 use super::difference::{self, Difference};
 use super::{Findings, hashes};
+use crate::model::FORMAT;
 use crate::report::FILE_LIMIT_MIB;
-use crate::store::{FORMAT, MANIFEST, RECORDS, Run, SUMMARY, SUMS, not_a_run};
+use crate::store::{MANIFEST, RECORDS, Run, SUMMARY, SUMS, not_a_run};
 use crate::text::{self, count};
 
 /// The `derivation_sha256` of every release whose definitions differ from today's. A summary that names one of these
@@ -52,8 +53,10 @@ fn derive_again(dir: &Path, released: &[&str], findings: &mut Findings) -> Resul
     let json = text::read_file(&dir.join(SUMMARY), 4 * FILE_LIMIT_MIB)?;
     let stated: Value = serde_json::from_str(&json).with_context(|| format!("{SUMMARY} is damaged"))?;
     ensure!(!difference::repeats_a_key(&json, &stated), "{SUMMARY} repeats a key, which can hide an edit");
-    let summary = Run::open(dir)?.summarize()?;
-    let differences = difference::between(&stated, &serde_json::to_value(&summary)?);
+    let sealed_under = stated["derivation_sha256"].as_str().and_then(crate::model::Definitions::named);
+    let full = Run::open(dir)?.derive(sealed_under.unwrap_or(crate::model::Definitions::TODAY))?;
+    let differences = difference::between(&stated, &serde_json::to_value(&full)?);
+    let summary = full.summary;
     let against_records = |difference: &Difference| format!("{SUMMARY}: {}", difference.against("the records give"));
 
     let derivation = stated["derivation_sha256"].as_str().unwrap_or_default();

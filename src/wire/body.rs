@@ -2,8 +2,8 @@
 
 use serde_json::{Map, Value, json};
 
+use crate::model::Prompt;
 use crate::preset::RequestFields;
-use crate::workload::Prompt;
 
 /// In a preset's field, stands for a value that no earlier request had.
 const RANDOM: &str = "{random}";

@@ -16,9 +16,8 @@ use super::http::{self, Exchange};
 use super::pages::{PATIENCE, Page, Pages};
 use super::reply::{ReplyReader, whole};
 use super::{Endpoint, fault, identify};
+use crate::model::{DraftCounts, Failure, Outcome, Prompt, Reply, ServerIdentity, nanoseconds};
 use crate::preset::{Preset, Presets, Tokenize};
-use crate::store::{DraftCounts, Failure, Outcome, Reply, ServerIdentity, nanoseconds};
-use crate::workload::Prompt;
 
 const ERROR_BODY_LIMIT: usize = 64 << 10;
 /// Keep-alives end a silence, but may stand in for output only for this many timeouts.

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::store::{Failure, Outcome};
+use crate::model::{Failure, Outcome};
 
 /// How the servers word a prompt that does not fit. A shared pool that fills mid-answer is another fault.
 const OVERFLOW: [&str; 13] = [

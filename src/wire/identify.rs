@@ -5,8 +5,8 @@ use anyhow::{Context, Result, anyhow, bail};
 use super::pages::Pages;
 use super::reply::whole;
 use super::{Endpoint, fault};
+use crate::model::{Outcome, ServerIdentity};
 use crate::preset::{GENERIC, Preset, Presets};
-use crate::store::{Outcome, ServerIdentity};
 use crate::text;
 
 pub const MODELS: &str = "/v1/models";

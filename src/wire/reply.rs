@@ -8,8 +8,8 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::{fault, sse};
+use crate::model::{DraftCounts, Failure, Outcome, Read, Reply, ServerFigures, ToolCall, Usage};
 use crate::preset::ReplyPointers;
-use crate::store::{DraftCounts, Failure, Outcome, Read, Reply, ServerFigures, ToolCall, Usage};
 
 const STREAM_LIMIT_MIB: usize = 256;
 const OUTPUT_LIMIT_MIB: usize = 16;

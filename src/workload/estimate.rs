@@ -3,7 +3,7 @@
 
 use serde_json::json;
 
-use super::case::Prompt;
+use crate::model::Prompt;
 
 /// The marker, and the system message that some templates add.
 const PER_PROMPT: u64 = 48;

@@ -6,8 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 
-use super::case::{Case, CaseInfo, Sweep};
-use super::length::{MAX_LENGTH, format_length};
+use super::case::{Case, Sweep};
 use super::padding::Filler;
 use super::read::{MAX_CASES, Source};
 use super::spec::WorkloadFile;
@@ -15,6 +14,7 @@ use super::task::{self, Task};
 use super::{Overrides, Workload, estimate, folder};
 use crate::hash;
 use crate::lists::distinct;
+use crate::model::{CaseInfo, MAX_LENGTH, format_length};
 
 const MAX_CONCURRENCY: u32 = 4096;
 const MAX_REQUESTS: u32 = 100_000;

@@ -6,9 +6,9 @@
 mod case;
 mod estimate;
 mod expand;
-mod expect;
+
 mod folder;
-mod length;
+
 mod padding;
 mod read;
 pub mod sizing;
@@ -21,12 +21,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-pub use case::{Cache, Case, CaseInfo, Prompt};
-pub use expect::Expect;
-pub use length::{format_length, parse_length};
+pub use case::Case;
 pub use padding::Padding;
 pub use spec::WorkloadFile;
 
+pub use crate::model::{Cache, CaseInfo, Expect, Prompt, format_length, parse_length};
+use crate::model::{PlanAnnex, WorkloadAnnex};
 use crate::text;
 use read::Source;
 
@@ -58,6 +58,11 @@ pub struct Overrides {
 
 /// Loads a built-in workload by name, or a user's file by path.
 pub fn load(name_or_path: &str, overrides: &Overrides) -> Result<Workload> {
+    load_with(name_or_path, overrides, &PlanAnnex::default()).map(|(workload, _)| workload)
+}
+
+/// [`load`], under the plan's further keys, and with what the manifest keeps of the workload.
+pub(crate) fn load_with(name_or_path: &str, overrides: &Overrides, _: &PlanAnnex) -> Result<(Workload, WorkloadAnnex)> {
     let path = Path::new(name_or_path);
     let source = if BUILTINS.contains(&name_or_path) {
         Source::builtin(name_or_path)?
@@ -66,7 +71,7 @@ pub fn load(name_or_path: &str, overrides: &Overrides) -> Result<Workload> {
     } else {
         bail!("unknown workload `{}`; {}", text::printable(name_or_path), text::suggest(name_or_path, BUILTINS));
     };
-    expand::workload(&source, overrides)
+    Ok((expand::workload(&source, overrides)?, WorkloadAnnex { kind: source.file.kind }))
 }
 
 /// The name and description of each built-in workload.

@@ -10,15 +10,15 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 use toml::Spanned;
 
-use super::case::Cache;
-use super::expect::Expect;
-use super::length::parse_length;
+use crate::model::{Cache, Expect, Kind, Texts, parse_length};
 
 /// A workload file in TOML. A line of JSON Lines, or a row of CSV, is one `case` of it.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct WorkloadFile {
     pub(super) description: Option<String>,
+    /// What the workload is for, which decides the figure that leads its reports.
+    pub(super) kind: Kind,
     /// Lengths in tokens to pad every case to: `["short", "8K", 32768]`.
     #[serde(alias = "context")]
     #[schemars(with = "Option<Vec<Word>>")]
@@ -126,29 +126,6 @@ impl TryFrom<Word> for Length {
 
     fn try_from(word: Word) -> anyhow::Result<Self> {
         parse_length(&word.to_string()).map(Self)
-    }
-}
-
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "expected a text or a list of texts")]
-pub(super) enum Texts {
-    One(String),
-    Many(Vec<String>),
-}
-
-impl Texts {
-    pub fn into_vec(self) -> Vec<String> {
-        match self {
-            Self::One(text) => vec![text],
-            Self::Many(texts) => texts,
-        }
-    }
-
-    pub fn as_slice(&self) -> &[String] {
-        match self {
-            Self::One(text) => std::slice::from_ref(text),
-            Self::Many(texts) => texts,
-        }
     }
 }
 

@@ -7,12 +7,11 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::case::{Cache, CaseInfo, Prompt, prepend};
-use super::expect::Expect;
 use super::folder::Image;
 use super::read::Source;
 use super::spec::{CaseSpec, JsonList};
 use super::{BUILTINS, estimate};
+use crate::model::{Cache, CaseInfo, Expect, Prompt, prepend};
 use crate::text;
 
 const DEFAULT_MAX_TOKENS: u32 = 1024;

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::{Compared, Design, Finding, FindingKind, Policy};
-use crate::analysis::{Better, Cell, Metric, Pair, Summary, WarningKind};
+use crate::analysis::Pair;
+use crate::model::{Better, Cell, Metric, Summary, WarningKind};
 use crate::text::{count, shorten};
 
 /// Whatever makes the data unfit to judge.

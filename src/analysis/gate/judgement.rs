@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{Design, Tolerance};
-use crate::analysis::{Cell, Flag, Metric, Warning};
+use crate::model::{Cell, Flag, Metric, Warning};
 
 /// The later outranks the earlier.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]

@@ -2,7 +2,7 @@
 
 mod checks;
 mod judgement;
-mod policy;
+
 mod series;
 #[cfg(test)]
 mod simulation;
@@ -11,12 +11,11 @@ mod stored;
 mod tests;
 mod trial;
 
+pub use crate::model::{OnInconclusive, Policy, Tolerance};
 pub use judgement::{Finding, FindingKind, Judgement, Test, Verdict};
-pub use policy::{OnInconclusive, Policy, Tolerance};
 pub use stored::Against;
 
 use super::{Comparison, Pair, Summary};
-use crate::store::Run;
 
 /// How a run was made, as far as the statistics must know.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,14 +29,6 @@ pub struct Design {
 }
 
 impl Design {
-    pub fn of(run: &Run) -> Self {
-        let plan = &run.manifest.plan;
-        // A shard cannot judge the whole, so it never adds rounds.
-        let sequential = plan.gate.as_ref().filter(|_| run.parts.iter().all(|part| part.manifest.shard.is_none()));
-        let looks = sequential.map_or(1, |policy| policy.looks(plan.rounds()));
-        Self { rounds: run.manifest.rounds, stored_rounds: None, looks }
-    }
-
     fn baseline_rounds(self) -> u32 {
         self.stored_rounds.unwrap_or(self.rounds)
     }

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::Design;
+use crate::analysis::Pair;
 use crate::analysis::stats::{self, Estimate};
-use crate::analysis::{Cell, Flag, Metric, Pair, RoundFigures};
+use crate::model::{Cell, Flag, Metric, RoundFigures};
 
 /// An acceptance of nothing has no logarithm, and must still count as a fall.
 const LEAST_ACCEPTANCE: f64 = 0.01;

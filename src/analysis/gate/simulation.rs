@@ -5,7 +5,7 @@ use rand_chacha::ChaCha8Rng;
 
 use super::{Design, Policy, Verdict, judge, next_rounds};
 use crate::analysis::tests::fixture::{manifest, summarize};
-use crate::analysis::{Figures, RoundFigures, Summary};
+use crate::model::{Figures, RoundFigures, Summary};
 
 const RUNS: u32 = 1000;
 const DRIFT: f64 = 0.1;

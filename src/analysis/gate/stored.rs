@@ -2,8 +2,7 @@
 
 use super::{Design, Finding, FindingKind, Judgement};
 use crate::analysis::weights::Weights;
-use crate::plan::Arm;
-use crate::store::{ArmIdentity, HostFacts, Manifest, Record};
+use crate::model::{Arm, ArmIdentity, HostFacts, Manifest, Record};
 
 #[derive(Debug)]
 pub struct Against {

@@ -1,8 +1,6 @@
 use super::*;
-use crate::analysis::Metric;
 use crate::analysis::tests::fixture::*;
-use crate::store::{Manifest, Record};
-use crate::workload::Expect;
+use crate::model::{Expect, Manifest, Metric, Record};
 
 const CASES: [&str; 4] = ["c1", "c2", "c3", "c4"];
 

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use super::series::{Lacking, LogRatio, Series};
 use super::{Compared, Design, Finding, FindingKind, Policy, Test, Tolerance, Verdict};
 use crate::analysis::stats::{self, Estimate};
-use crate::analysis::{Better, Comparison, Flag, Metric, Pair, flag};
+use crate::analysis::{Pair, flag};
+use crate::model::{Better, Comparison, Flag, Metric};
 use crate::text::count;
 
 /// The most that all tests of geomeans together, over all looks, may cry wolf, however noisy the machine.

@@ -1,7 +1,7 @@
 //! Labels, baselines and weights.
 
 use super::fixture::*;
-use crate::analysis::{Flag, Summary};
+use crate::model::{Flag, Summary};
 
 /// Each arm as its model, hash and stated quantisation; empty where unknown.
 fn two_arms(arms: [[&str; 3]; 2]) -> Summary {

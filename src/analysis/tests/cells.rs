@@ -1,10 +1,7 @@
 //! Requests folded into rounds and cells.
 
 use super::fixture::*;
-use crate::analysis::{Figures, Flag, WarningKind};
-use crate::plan::Limits;
-use crate::store::{DraftCounts, Record};
-use crate::workload::Expect;
+use crate::model::{DraftCounts, Expect, Figures, Flag, Limits, Record, WarningKind};
 
 fn rounds(records: impl IntoIterator<Item = Record>) -> Vec<Record> {
     (1..).zip(records).map(|(round, record)| record.at("a", "x", round)).collect()

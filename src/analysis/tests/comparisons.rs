@@ -1,8 +1,8 @@
 //! One arm against another.
 
 use super::fixture::*;
-use crate::analysis::{Flag, Metric, Row, Summary, comparable_output, ratios_over};
-use crate::store::Record;
+use crate::analysis::{comparable_output, ratios_over};
+use crate::model::{Flag, Metric, Record, Row, Summary};
 
 /// Arm `b` against `a` on one case, a pair a round.
 fn compare<const N: usize>(rounds: [(Record, Record); N]) -> Summary {

@@ -1,9 +1,9 @@
 //! Records and manifests to order.
 
-use crate::analysis::{Cell, Summarizer, Summary};
-use crate::plan::Arm;
-use crate::store::{ArmIdentity, Batch, Failure, Manifest, Outcome, Read, Record, ToolCall};
-use crate::workload::CaseInfo;
+use crate::analysis::Summarizer;
+use crate::model::{
+    Arm, ArmIdentity, Batch, CaseInfo, Cell, Failure, Manifest, Outcome, Read, Record, Summary, ToolCall,
+};
 
 pub const MS: u64 = 1_000_000;
 

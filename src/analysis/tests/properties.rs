@@ -8,7 +8,8 @@ use proptest::test_runner::RngSeed;
 
 use super::fixture::*;
 use crate::analysis::gate::{Design, Policy, judge};
-use crate::analysis::{Metric, Summary, token_timeline};
+use crate::analysis::token_timeline;
+use crate::model::{Metric, Summary};
 use crate::store::*;
 
 fn count() -> impl Strategy<Value = u64> {

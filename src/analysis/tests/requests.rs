@@ -1,9 +1,8 @@
 //! One request at a time.
 
 use super::fixture::*;
-use crate::analysis::{Figures, Flag, token_timeline};
-use crate::store::{Read, Record};
-use crate::workload::Cache;
+use crate::analysis::token_timeline;
+use crate::model::{Cache, Figures, Flag, Read, Record};
 
 fn figures(record: Record) -> Figures {
     cell([record]).figures

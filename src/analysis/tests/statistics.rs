@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use super::fixture::assert_near;
-use crate::analysis::Ratios;
 use crate::analysis::stats::*;
+use crate::model::Ratios;
 
 #[test]
 fn deviations_of_nanoseconds_do_not_overflow() {

@@ -4,8 +4,7 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::fixture::*;
-use crate::analysis::{Summary, WarningKind};
-use crate::store::{Batch, HostSample};
+use crate::model::{Batch, HostSample, Summary, WarningKind};
 
 fn kinds(summary: &Summary) -> Vec<WarningKind> {
     summary.warnings.iter().map(|warning| warning.kind).collect()

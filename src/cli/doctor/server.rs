@@ -8,10 +8,9 @@ use serde_json::{Map, json};
 use super::{Row, print, row};
 use crate::cli::{Exit, note};
 use crate::lists::known;
+use crate::model::{DraftCounts, Outcome, Prompt, Reply, ServerIdentity};
 use crate::preset::Presets;
-use crate::store::{DraftCounts, Outcome, Reply, ServerIdentity};
 use crate::wire::{BodyOptions, Client, Endpoint};
-use crate::workload::Prompt;
 
 /// Enough for a drafter to start copying.
 const REPLY_TOKENS: u32 = 24;

@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use crate::cli::{gate, init};
-use crate::plan::{Arm, Length, Origin, Plan, Shard};
-use crate::store::{Manifest, Run};
+use crate::model::{Arm, Length, Manifest, Marker, Plan, PlanAnnex, Shard};
+use crate::plan::Origin;
+use crate::store::Run;
 use crate::text;
 
 const EXAMPLES: &str = "\
@@ -57,9 +58,27 @@ pub struct Args {
     /// Prompt lengths in tokens, such as 1K,8K,32768; each is a case of its own
     #[arg(long, value_name = "N,...", value_delimiter = ',')]
     context: Vec<Length>,
-    /// Send this many requests a second, as seeded Poisson arrivals, however many are in flight
+    /// Send this many requests a second, as seeded Poisson arrivals; each value is a case of its own
+    #[arg(long, value_name = "N,...", value_delimiter = ',')]
+    rate: Vec<f64>,
+    /// Send a workload's different prompts together, and give one result for each level of load
+    #[arg(long)]
+    mix: bool,
+    /// Replay the arrival times and lengths in this file
+    #[arg(long, value_name = "FILE")]
+    trace: Option<String>,
+    /// Take this many prompts of each workload file, at random
     #[arg(long, value_name = "N")]
-    rate: Option<f64>,
+    sample: Option<u32>,
+    /// The column or key of a workload file that holds the prompt
+    #[arg(long, value_name = "NAME")]
+    prompt_column: Option<String>,
+    /// What judges the arms' text: a model, `baseline` or `none` [default: the best that the baseline allows]
+    #[arg(long, value_name = "MODEL")]
+    reference: Option<String>,
+    /// How prompts are kept out of the servers' caches
+    #[arg(long, value_enum, ignore_case = true)]
+    marker: Option<Marker>,
     /// Report the share of requests whose first token came within this time of when they were due
     #[arg(long, value_name = "SECONDS")]
     limit_ttft: Option<f64>,
@@ -110,26 +129,30 @@ impl Args {
     }
 
     /// The plan file, the resumed run's plan or the tour, with the flags on top.
-    pub fn plan(&self) -> Result<(Plan, Origin)> {
-        let resumed = self.resume.as_deref().map(Run::open).transpose()?.map(|run| run.manifest);
+    pub fn plan(&self) -> Result<(Plan, PlanAnnex, Origin)> {
+        let resumed = self.resume.as_deref().map(Run::open).transpose()?;
         let (mut plan, origin) = match (&self.plan, &resumed) {
             (Some(file), _) => Origin::read(file)?,
-            (None, Some(manifest)) => (manifest.plan.clone(), Origin::default()),
+            (None, Some(run)) => (run.manifest.plan.clone(), Origin::default()),
             (None, None) if self.is_tour() => {
                 (text::parse_toml(init::example("tour")?, "the tour")?, Origin::default())
             }
             (None, None) => Default::default(),
         };
         ensure!(!(self.gate && self.is_tour()), "--gate needs two arms\n  help: name them with --arm, or in a plan");
-        self.apply(&mut plan)?;
+        let mut annex = match (&self.plan, &resumed) {
+            (None, Some(run)) => run.annex()?.plan,
+            _ => origin.annex().clone(),
+        };
+        self.apply(&mut plan, &mut annex)?;
         plan.anchor_paths(Path::new("."));
-        if let Some(manifest) = &resumed {
-            self.check_resumable(&plan, manifest)?;
+        if let Some(run) = &resumed {
+            self.check_resumable(&plan, &run.manifest)?;
         }
-        Ok((plan, origin))
+        Ok((plan, annex, origin))
     }
 
-    fn apply(&self, plan: &mut Plan) -> Result<()> {
+    fn apply(&self, plan: &mut Plan, annex: &mut PlanAnnex) -> Result<()> {
         fn replace<T: Clone>(list: &mut Vec<T>, given: &[T]) {
             if !given.is_empty() {
                 *list = given.to_vec();
@@ -145,7 +168,17 @@ impl Args {
         plan.corpus = self.corpus.clone().or(plan.corpus.take());
         plan.rounds = self.rounds.or(plan.rounds);
         plan.max_tokens = self.max_tokens.or(plan.max_tokens);
-        plan.rate = self.rate.or(plan.rate);
+        match self.rate[..] {
+            [] => {}
+            [rate] => (plan.rate, annex.rates) = (Some(rate), Vec::new()),
+            _ => (plan.rate, annex.rates) = (None, self.rate.clone()),
+        }
+        annex.mix |= self.mix;
+        annex.trace = self.trace.clone().or(annex.trace.take());
+        annex.sample = self.sample.or(annex.sample);
+        annex.prompt_column = self.prompt_column.clone().or(annex.prompt_column.take());
+        annex.reference = self.reference.clone().or(annex.reference.take());
+        annex.marker = self.marker.or(annex.marker);
         plan.seed = self.seed.or(plan.seed);
         plan.limits.ttft_s = self.limit_ttft.or(plan.limits.ttft_s);
         plan.limits.decode_tok_s = self.limit_decode.or(plan.limits.decode_tok_s);

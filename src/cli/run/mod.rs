@@ -10,7 +10,8 @@ use anyhow::{Result, anyhow};
 pub use args::Args;
 
 use super::{Exit, complain, emit, gate, note};
-use crate::plan::{Plan, Redactor, Resolved};
+use crate::model::Plan;
+use crate::plan::{Redactor, Resolved};
 use crate::runner::{self, Finished, Runner};
 use crate::store::Run;
 
@@ -20,10 +21,12 @@ That model is a toy. To compare engines on all 20 tasks, with a model of real si
   bench run --arm llama=llama.cpp,model=Qwen/Qwen3-4B-GGUF:Q4_K_M --arm builtin=builtin,model=Qwen/Qwen3-4B-GGUF:Q4_K_M";
 
 pub fn run(args: Args) -> Result<Exit> {
-    let (plan, origin) = args.plan()?;
+    let (plan, annex, origin) = args.plan()?;
     let redactor = Redactor::new(&plan);
     let attempt = || {
-        let resolved = Resolved::new(plan, origin)?;
+        let mut resolved = Resolved::with_annex(plan, annex, origin)?;
+        let words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
+        resolved.command = ["bench".to_owned()].into_iter().chain(words).collect();
         runner::check_launches(&resolved)?;
         if args.dry_run {
             return emit(&preview::render(&resolved, args.shard)?, None).map(|()| Exit::Done);

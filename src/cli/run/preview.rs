@@ -5,7 +5,8 @@ use std::fmt::Write;
 use anyhow::Result;
 use comfy_table::{CellAlignment, Table, presets};
 
-use crate::plan::{Resolved, Schedule, Shard};
+use crate::model::Shard;
+use crate::plan::{Resolved, Schedule};
 use crate::text::{count, printable, shorten};
 use crate::workload::Case;
 

@@ -5,8 +5,8 @@ use super::notes::Notes;
 use super::plot::dots::{Dots, Key, Mark, Row};
 use super::plot::{Colour, Plot, Shape};
 use super::{Chart, colour};
-use crate::analysis::Cell;
 use crate::lists::{distinct, group_by};
+use crate::model::Cell;
 use crate::report::view::{View, case_title};
 
 const ROWS: usize = 40;

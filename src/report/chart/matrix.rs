@@ -5,8 +5,9 @@ use super::measure::{DECODE, Measure, PREFILL, TTFT};
 use super::notes::Notes;
 use super::plot::Plot;
 use super::plot::heat::{self, Column, Heat, Row};
-use crate::analysis::{Cell, stats};
+use crate::analysis::stats;
 use crate::lists::{distinct, group_by, join};
+use crate::model::Cell;
 use crate::report::number;
 use crate::report::view::{View, load_name};
 

@@ -1,7 +1,7 @@
 //! The figures that charts draw, each with its words and its axis.
 
 use super::plot::{Axis, Spacing};
-use crate::analysis::Cell;
+use crate::model::Cell;
 use crate::report::number;
 use crate::report::view::{Sheet, View, case_title, flag_names};
 

@@ -1,7 +1,7 @@
 //! A chart's footnotes. A doubt is marked with a letter where it applies, and explained in words below.
 
 use super::plot::Label;
-use crate::analysis::{Cell, Flag};
+use crate::model::{Cell, Flag};
 use crate::report::view::{flag_meaning, flag_name};
 
 #[derive(Debug, Default)]

@@ -5,8 +5,8 @@ use super::notes::Notes;
 use super::plot::lines::{Lines, Panel, Point, SERIES_PER_PANEL, Series};
 use super::plot::{Axis, Plot, Shape, Spacing};
 use super::{Chart, colour};
-use crate::analysis::Cell;
 use crate::lists::{distinct, group_by, join};
+use crate::model::Cell;
 use crate::report::number;
 use crate::report::view::{Sheet, View, case_title, flag_names};
 

@@ -1,8 +1,8 @@
 //! Which rows of a comparison count towards a claim, and the doubts that come with them.
 
 use super::{Conditions, Count, Extreme, count, round_down};
-use crate::analysis::{Cell, Comparison, Flag, Metric, Row};
 use crate::lists::{distinct, join};
+use crate::model::{Cell, Comparison, Flag, Metric, Row};
 use crate::report::view::{View, flag_meaning, flag_name, listed};
 use crate::text;
 

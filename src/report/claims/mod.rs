@@ -8,8 +8,9 @@ use serde::Serialize;
 use self::basis::Basis;
 use super::view::View;
 use super::{Input, number};
-use crate::analysis::{Comparison, Metric, Row, ratios_over};
+use crate::analysis::ratios_over;
 use crate::lists::{distinct, group_by, join};
+use crate::model::{Comparison, Metric, Row};
 use crate::text;
 
 #[derive(Debug, Clone, Serialize)]

@@ -2,7 +2,8 @@
 
 use super::notes::Marks;
 use super::{Kind, Line, Workload, name, spread, tone};
-use crate::analysis::{Cell, Figures, Metric, stats};
+use crate::analysis::stats;
+use crate::model::{Cell, Figures, Metric};
 use crate::report::document::{Block, Document, Field, Table, Tone};
 use crate::report::number::{self, MISSING, yes_or_no};
 use crate::report::published::Extras;

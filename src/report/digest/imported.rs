@@ -2,8 +2,8 @@
 
 use super::verdict::across_cases;
 use super::{name, share, spread};
-use crate::analysis::Ratios;
 use crate::lists::distinct;
+use crate::model::Ratios;
 use crate::report::document::{Block, Document, Table};
 use crate::report::number;
 use crate::report::published::{Context, Extras, Load, Matrix, Published, Single, Tasks, context, matrix, tasks};

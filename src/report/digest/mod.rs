@@ -7,8 +7,9 @@ mod verdict;
 
 use super::document::{Block, Document, Field, Table, Tone};
 use super::{Input, machine, number};
-use crate::analysis::{ArmSummary, Cell, Comparison, Metric, Row, Summary, stats};
+use crate::analysis::stats;
 use crate::lists::{distinct, join};
+use crate::model::{ArmSummary, Cell, Comparison, Metric, Row, Summary};
 use crate::text::{count, shorten};
 use notes::Marks;
 

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Line, name};
-use crate::analysis::{Cell, Flag, Summary};
 use crate::lists::{distinct, first_few};
+use crate::model::{Cell, Flag, Summary};
 use crate::report::document::{Document, Field, Tone};
 use crate::text::{count, shorten};
 

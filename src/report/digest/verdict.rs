@@ -1,8 +1,9 @@
 //! A workload's ratios across cases, and who won, if anyone did.
 
 use super::{Workload, name, share, tone};
-use crate::analysis::{Comparison, Flag, Metric, Ratios, Row, ratios_over};
+use crate::analysis::ratios_over;
 use crate::lists::distinct;
+use crate::model::{Comparison, Flag, Metric, Ratios, Row};
 use crate::report::document::{Block, Document, Field, Table, Tone};
 use crate::report::number::{self, MISSING};
 use crate::text::count;

@@ -2,8 +2,9 @@
 
 use super::provenance::{self, Exceptions};
 use super::{Series, free_name, prefill, round, slug, tiebreaks};
-use crate::analysis::{ArmSummary, Cell, Flag, stats};
+use crate::analysis::stats;
 use crate::lists::distinct;
+use crate::model::{ArmSummary, Cell, Flag};
 use crate::report::published::context::{self as published, Accept, Context, Point, Row, Side};
 use crate::report::{Options, number};
 

@@ -4,7 +4,7 @@ use std::slice;
 
 use super::Series;
 use super::provenance::{self, Exceptions};
-use crate::analysis::Cell;
+use crate::model::Cell;
 use crate::report::Options;
 use crate::report::published::load::{FEW_REQUESTS, Load, Row};
 

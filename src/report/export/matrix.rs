@@ -1,7 +1,7 @@
 //! `matrix`: a row for each cell that was measured.
 
 use super::{Series, prefill, round, tiebreaks};
-use crate::analysis::ArmSummary;
+use crate::model::ArmSummary;
 use crate::report::number;
 use crate::report::published::matrix::{Matrix, Row};
 

@@ -12,8 +12,9 @@ use serde::{Deserialize, Serialize};
 
 use super::published::Published;
 use super::{Format, Input, Options, number};
-use crate::analysis::{ArmSummary, Cell, Summary, stats};
+use crate::analysis::stats;
 use crate::lists::distinct;
+use crate::model::{ArmSummary, Cell, Summary};
 use crate::store::Run;
 use crate::text;
 

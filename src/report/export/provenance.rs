@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::Series;
-use crate::analysis::Flag;
 use crate::lists::{distinct, first_few, group_by};
+use crate::model::Flag;
 use crate::report::Options;
 
 const MOST_NAMES: usize = 24;

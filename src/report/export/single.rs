@@ -7,7 +7,8 @@ use serde_json::{Map, Value};
 
 use super::provenance::{self, Exceptions};
 use super::{Series, slug};
-use crate::analysis::{Cell, Flag, RoundFigures, stats};
+use crate::analysis::stats;
+use crate::model::{Cell, Flag, RoundFigures};
 use crate::report::published::single::{Run, Single, System};
 use crate::report::{Options, machine};
 

@@ -7,11 +7,11 @@ use serde_json::json;
 
 use super::provenance::{self, Exceptions};
 use super::{Series, free_name, rounds};
-use crate::analysis::{ArmSummary, Cell, Comparison, Pair, Ratios, stats};
+use crate::analysis::{Pair, stats};
 use crate::lists::distinct;
+use crate::model::{ArmSummary, Cell, Comparison, HostFacts, Ratios};
 use crate::report::published::tasks::{Claims, Extras, Generate, Rounds, Row, Set, Side, Spread, Tasks};
 use crate::report::{Options, machine, number};
-use crate::store::HostFacts;
 
 pub(super) fn is_of_agent(cell: &Cell) -> bool {
     cell.workload == "agent" && (cell.task.starts_with("turn_") || ["restart", "streams"].contains(&cell.task.as_str()))

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use crate::analysis::gate::Judgement;
-use crate::analysis::{Better, Cell, Metric, Summary, stats};
+use crate::analysis::stats;
+use crate::model::{Better, Cell, Metric, Summary};
 
 /// A cell's figure, between its lowest and highest round.
 #[derive(Debug, Serialize)]

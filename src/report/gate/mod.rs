@@ -5,7 +5,7 @@ mod junit;
 mod prose;
 
 use crate::analysis::gate::Judgement;
-use crate::analysis::{Better, Summary};
+use crate::model::{Better, Summary};
 use crate::text::json;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]

@@ -3,7 +3,7 @@
 use comfy_table::{CellAlignment, Table, presets};
 
 use crate::analysis::gate::{Judgement, Test, Verdict};
-use crate::analysis::{Flag, Metric};
+use crate::model::{Flag, Metric};
 use crate::report::markdown::escape;
 use crate::report::number::{self, MISSING};
 use crate::text::{count, printable};

@@ -6,12 +6,13 @@ use anyhow::Result;
 use maud::{Markup, html};
 
 use super::excerpt::{self, Excerpt};
-use crate::analysis::{Cell, Metric, Row, comparable_output};
+use crate::analysis::comparable_output;
 use crate::lists::group_by;
+use crate::model::{Cell, Metric, Record, Row};
 use crate::report::claims::{self, ratio_text};
 use crate::report::number;
 use crate::report::view::{Origin, View, case_title, flag_name};
-use crate::store::{Record, Run};
+use crate::store::Run;
 use crate::text;
 
 const CASES: usize = 120;

@@ -2,8 +2,8 @@
 
 use maud::{Markup, html};
 
-use crate::analysis::Cell;
 use crate::lists::distinct;
+use crate::model::Cell;
 use crate::report::number::{self, MISSING};
 use crate::report::view::{Sheet, View, case_title, flag_names};
 use crate::text;

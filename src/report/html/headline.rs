@@ -2,8 +2,9 @@
 
 use maud::{Markup, html};
 
-use crate::analysis::{Cell, stats};
+use crate::analysis::stats;
 use crate::lists::{distinct, join};
+use crate::model::Cell;
 use crate::report::claims::{Claim, Count, Withheld};
 use crate::report::number;
 use crate::report::view::{Origin, View};

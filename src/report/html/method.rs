@@ -3,8 +3,8 @@
 use maud::{Markup, html};
 
 use super::headline::facts;
-use crate::analysis::ArmSummary;
 use crate::lists::{join, known};
+use crate::model::ArmSummary;
 use crate::report::number;
 use crate::report::view::{Origin, View};
 use crate::store::Run;

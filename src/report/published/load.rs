@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::store::Source;
+use crate::model::Source;
 
 /// With fewer requests than this, the 95th percentile by nearest rank is the maximum.
 pub const FEW_REQUESTS: u32 = 20;

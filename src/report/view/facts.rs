@@ -1,8 +1,8 @@
 //! The conditions under which figures hold.
 
 use super::{View, short};
-use crate::analysis::ArmSummary;
 use crate::lists::{distinct, first_few, join};
+use crate::model::ArmSummary;
 use crate::report::machine;
 use crate::text;
 

@@ -1,7 +1,7 @@
 //! Flags as readers of a page see them.
 
-use crate::analysis::Flag;
 use crate::lists::join;
+use crate::model::Flag;
 
 /// `unequal work`.
 pub fn flag_name(flag: Flag) -> String {

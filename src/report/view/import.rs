@@ -1,8 +1,8 @@
 //! The five published formats as summaries. They hold no rounds, so nothing here has an interval.
 
 use super::{Appendix, Sheet};
-use crate::analysis::{ArmSummary, Cell, Comparison, Figures, Flag, LoadFigures, Row, Summary};
 use crate::lists::{distinct, distinct_by, group_by, join, known};
+use crate::model::{ArmSummary, Cell, Comparison, Figures, Flag, LoadFigures, Row, Summary};
 use crate::report::number;
 use crate::report::published::{Context, Load, Matrix, Published, Single, Tasks, context, tasks};
 

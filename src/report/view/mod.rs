@@ -12,8 +12,8 @@ pub use facts::listed;
 pub use flags::{flag_meaning, flag_name, flag_names};
 
 use super::{Input, number};
-use crate::analysis::{ArmSummary, Cell, Comparison, Summary};
 use crate::lists::join;
+use crate::model::{ArmSummary, Cell, Comparison, Summary};
 use crate::store::Run;
 use crate::text;
 

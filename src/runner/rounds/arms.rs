@@ -7,10 +7,10 @@ use tempfile::TempDir;
 
 use super::{Live, Rounds};
 use crate::host;
+use crate::model::Start;
 use crate::runner::arm::{Launcher, Ready};
 use crate::runner::server::Server;
 use crate::runner::{Runner, identity, rest, seed};
-use crate::store::Start;
 use crate::workload::{self, Padding};
 
 impl Rounds<'_> {

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::{Live, Rounds};
-use crate::plan::{Block, Plan};
+use crate::model::{Batch, Outcome, Plan, Record, Reply};
+use crate::plan::Block;
 use crate::runner::batch::{self, Pace, Pending};
+use crate::runner::marker::{self, Slot};
 use crate::runner::request::Sender;
 use crate::runner::server::Server;
 use crate::runner::{Runner, fit, seed};
-use crate::store::{Batch, Outcome, Record, Reply};
 use crate::workload::{Case, Padding};
 
 impl Rounds<'_> {
@@ -59,12 +60,15 @@ impl Rounds<'_> {
         let model = fit::model_key(&resolved.plan.arms[arm]);
         let bytes = fit::padding(manifest, model, case);
         let (run_seed, padding) = (manifest.seed, Padding { seed: manifest.seed, bytes: bytes.unwrap_or(0) });
-        let prompt = |index| case.prompt(&seed::marker(run_seed, round, info, index, attempt), padding);
+        let prompt = |runner: &Runner, index| marker::prompt(runner, case, Slot { round, index, attempt }, padding);
 
         let obstacle = match &live.server {
             None if info.restart => Some("bench restarts only servers that it started".to_owned()),
             _ if let Some(reason) = self.sizer.refusal(case, model) => Some(reason.clone()),
-            _ => fit::exceeds(case, || prompt(0), &live.sender.client, context(&resolved.plan, arm, live)).await,
+            _ => {
+                fit::exceeds(case, || prompt(self.runner, 0), &live.sender.client, context(&resolved.plan, arm, live))
+                    .await
+            }
         };
         if let Some(reason) = obstacle {
             let reply = Reply { outcome: Outcome::Skipped { reason }, ..Default::default() };
@@ -83,7 +87,7 @@ impl Rounds<'_> {
 
         let Some(live) = self.live.get(&arm) else { return Ok(()) };
         let request = |index| {
-            let (body, request) = live.sender.build(case, &prompt(index), &self.runner.resolved.redactor);
+            let (body, request) = live.sender.build(case, &prompt(self.runner, index), &self.runner.resolved.redactor);
             Pending { body, record: Record { index, request, ..blank.clone() } }
         };
         let requests = (0..info.requests).map(request).collect();

@@ -14,7 +14,8 @@ use super::server::Server;
 use super::{Runner, generate};
 use crate::analysis::gate;
 use crate::host::Sampler;
-use crate::plan::{Block, Plan, Unit};
+use crate::model::{Plan, Unit};
+use crate::plan::Block;
 use crate::store::Run;
 
 /// Dropping it stops every server.

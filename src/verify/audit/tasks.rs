@@ -4,7 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use super::range::Range;
 use super::{Audit, Unchecked};
-use crate::analysis::{Ratios, stats};
+use crate::analysis::stats;
+use crate::model::Ratios;
 use crate::report::published::tasks::{Claims, Row, Set, Side, Spread, Tasks};
 
 pub(super) fn check(file: &Tasks, audit: &mut Audit) -> Unchecked {

@@ -8,8 +8,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
-use crate::analysis::gate::Policy;
-use crate::workload;
+use super::{Policy, parse_length};
 
 /// What `bench run` measures. Flags override these keys.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -187,7 +186,7 @@ impl FromStr for Length {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> anyhow::Result<Self> {
-        workload::parse_length(text).map(Self)
+        parse_length(text).map(Self)
     }
 }
 

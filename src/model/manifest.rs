@@ -5,9 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Source;
-use crate::plan::{Plan, Shard};
-use crate::workload::CaseInfo;
+use super::{CaseInfo, Plan, Shard};
 
 /// The version of the run directory that this build writes.
 pub const FORMAT: u32 = 1;
@@ -135,4 +133,11 @@ pub struct Generated {
     pub case: String,
     pub tokens: u64,
     pub tok_s: f64,
+}
+
+/// A file that figures were derived from.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Source {
+    pub path: String,
+    pub sha256: String,
 }

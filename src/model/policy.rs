@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::analysis::{Better, Metric};
+use super::{Better, Metric};
 
 /// The rounds before the first look, and between looks.
 const ROUNDS_A_LOOK: u32 = 6;
@@ -91,12 +91,12 @@ impl Policy {
         ROUNDS_A_LOOK.min(self.max_rounds)
     }
 
-    pub(super) fn look_after(&self, rounds: u32) -> Option<u32> {
+    pub(crate) fn look_after(&self, rounds: u32) -> Option<u32> {
         (rounds < self.max_rounds).then(|| rounds.saturating_add(ROUNDS_A_LOOK).min(self.max_rounds))
     }
 
     /// How many looks a run that starts with `first_rounds` can have.
-    pub(super) fn looks(&self, first_rounds: u32) -> u32 {
+    pub(crate) fn looks(&self, first_rounds: u32) -> u32 {
         1 + self.max_rounds.saturating_sub(first_rounds).div_ceil(ROUNDS_A_LOOK)
     }
 }

@@ -6,7 +6,7 @@ use crate::text;
 
 const K: u64 = 1024;
 const M: u64 = K * K;
-pub(super) const MAX_LENGTH: u64 = 16 * M;
+pub(crate) const MAX_LENGTH: u64 = 16 * M;
 
 /// Reads `8192`, `8K` or `1M`, where K is 1,024. `short` and `0` mean no padding.
 pub fn parse_length(written: &str) -> Result<u64> {

@@ -3,7 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::store::{ArmIdentity, HostFacts, Source, WorkloadIdentity};
+use super::flag::released_flags;
+use super::{ArmIdentity, Flag, HostFacts, Source, WorkloadIdentity};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Summary {
@@ -78,6 +79,7 @@ pub struct Cell {
     pub correct: Option<bool>,
     /// Over the complete requests of all rounds; percentiles by nearest rank.
     pub load: LoadFigures,
+    #[serde(deserialize_with = "released_flags")]
     pub flags: Vec<Flag>,
     pub rounds: Vec<RoundFigures>,
 }
@@ -117,6 +119,7 @@ pub struct RoundFigures {
     pub correct: Option<bool>,
     /// Of the batch's first request.
     pub finish_reason: Option<String>,
+    #[serde(deserialize_with = "released_flags")]
     pub flags: Vec<Flag>,
 }
 
@@ -152,6 +155,7 @@ pub struct Comparison {
     pub e2e: Ratios,
     pub ttft: Ratios,
     pub total: Ratios,
+    #[serde(deserialize_with = "released_flags")]
     pub flags: Vec<Flag>,
     pub rows: Vec<Row>,
 }
@@ -187,29 +191,8 @@ pub struct Row {
     /// The text around that place: the baseline's, then the candidate's.
     pub first_diff: Option<[String; 2]>,
     /// Both cells' flags, and those of the pair.
+    #[serde(deserialize_with = "released_flags")]
     pub flags: Vec<Flag>,
-}
-
-/// A doubt about a figure. It travels to every table that shows the figure.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Flag {
-    Buffered,
-    Short,
-    EstimatedTokens,
-    Cached,
-    MaybeCached,
-    TruncatedPrompt,
-    ToolsIgnored,
-    Thinking,
-    DifferentWeights,
-    Looped,
-    UnequalWork,
-    NoDrafts,
-    /// The acceptance length was inferred from accepted tokens.
-    Derived,
-    /// The client fell behind, so its times include its own delay.
-    ClientBehind,
 }
 
 /// Something about the whole run or one arm that a reader should know.

@@ -1,0 +1,19 @@
+//! What `manifest.json` has gained since the first release. Each default describes a run of that release.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Marker, PlanAnnex, WorkloadAnnex};
+
+/// It stands under the manifest's key `annex`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ManifestAnnex {
+    pub plan: PlanAnnex,
+    /// The marker that the run's prompts carry.
+    pub marker: Marker,
+    /// By name.
+    pub workloads: BTreeMap<String, WorkloadAnnex>,
+}

@@ -1,0 +1,1 @@
+//! Mixed prompts, sweeps of the arrival rate, and traces.

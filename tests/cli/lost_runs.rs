@@ -1,0 +1,1 @@
+//! No run is lost, and none is laundered.

@@ -1,0 +1,1 @@
+//! The marker that keeps prompts cold.

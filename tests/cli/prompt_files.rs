@@ -1,0 +1,1 @@
+//! The prompt files that people have.

@@ -1,0 +1,1 @@
+//! No figure or ratio stands where the work was not the same.

@@ -1,0 +1,1 @@
+//! No secret is stored or shown.

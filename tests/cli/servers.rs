@@ -1,0 +1,1 @@
+//! Servers that frame, secure or name things in their own way.
