@@ -26,6 +26,8 @@ pub struct CellAnnex {
     /// The time between two tokens of a reply. Null unless the server sends a token a chunk.
     pub token_gap_p50_s: Option<f64>,
     pub token_gap_p95_s: Option<f64>,
+    /// The token cap cut a checked answer before it was right, so `correct` leaves that answer out.
+    pub cut_short: bool,
     /// The file lists these among the cell's `flags`.
     #[serde(skip)]
     pub doubts: Vec<Doubt>,
