@@ -8,6 +8,7 @@ pub mod cli;
 mod file;
 pub mod hash;
 pub mod host;
+pub mod jobs;
 mod lists;
 pub mod model;
 pub mod plan;

@@ -9,6 +9,7 @@ mod list;
 mod pull;
 mod report;
 mod run;
+mod score;
 #[cfg(feature = "engine")]
 mod serve;
 mod verify;
@@ -40,6 +41,7 @@ enum Command {
     Run(Box<run::Args>),
     Report(report::Args),
     Gate(gate::Args),
+    Score(score::Args),
     Verify(verify::Args),
     #[cfg(feature = "engine")]
     Serve(Box<serve::Args>),
@@ -77,6 +79,7 @@ fn dispatch(command: Command) -> Result<Exit> {
         Command::Run(args) => run::run(*args),
         Command::Report(args) => report::run(args),
         Command::Gate(args) => gate::run(&args),
+        Command::Score(args) => score::run(args),
         Command::Verify(args) => verify::run(args),
         #[cfg(feature = "engine")]
         Command::Serve(args) => serve::run(*args),

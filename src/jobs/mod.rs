@@ -1,0 +1,4 @@
+//! What the commands do, as functions from values to values. A job prints no result, so another job can call it in
+//! a loop.
+
+pub mod score;
