@@ -1,7 +1,7 @@
 //! A loaded model and its scheduler thread, without the HTTP.
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::thread::JoinHandle;
 
 use anyhow::{Context as _, Result, ensure};
@@ -17,9 +17,10 @@ use crate::llama::{
 use crate::metrics::Metrics;
 use crate::models::{self, LocalModel};
 use crate::prompt::Prompt;
-use crate::request::Request;
+use crate::request::{Input, Request, ScoreRequest};
 use crate::sampling::Sampler;
-use crate::scheduler::{Command, Event, Job, Scheduler};
+use crate::scheduler::{Command, Event, Job, Scheduler, Task, Writer};
+use crate::score::{Scorer, Split, Vocabulary};
 use crate::settings::{Draft, Settings};
 use crate::transcript::Transcript;
 
@@ -36,6 +37,8 @@ pub enum Refusal {
         "the prompt has {tokens} tokens, which leaves no room for a reply in the context of {context}; shorten it or raise --context"
     )]
     OverContext { tokens: usize, context: usize },
+    #[error("the prompt and `replies[{index}]` have {tokens} tokens, over the context of {context}; raise --context")]
+    ReplyOverContext { index: usize, tokens: usize, context: usize },
     #[error("the text is {bytes} bytes, over the limit of {limit}; shorten it or raise --context")]
     TooLarge { bytes: usize, limit: usize },
     #[error("every stream is busy and the queue is full; try again, or raise --parallel or --queue")]
@@ -53,6 +56,8 @@ pub struct Engine {
     templates: Templates,
     projector: Option<Arc<Projector>>,
     end_tokens: Vec<Token>,
+    /// Made by the first request to score.
+    vocabulary: OnceLock<Arc<Vocabulary>>,
     places: Arc<Semaphore>,
     commands: mpsc::Sender<Command>,
     thread: Mutex<Option<JoinHandle<()>>>,
@@ -64,7 +69,8 @@ pub struct Engine {
 pub struct Prepared {
     pub job: Job,
     pub events: UnboundedReceiver<Event>,
-    pub rendered: Rendered,
+    /// `None` for a raw prompt.
+    pub rendered: Option<Rendered>,
 }
 
 impl Engine {
@@ -103,6 +109,7 @@ impl Engine {
             context: options.tokens_per_sequence,
             properties: properties(&file, &model, &options, &draft, projector.is_some()),
             end_tokens: (0..model.vocabulary_size() as Token).filter(|&token| model.ends_turn(token)).collect(),
+            vocabulary: OnceLock::new(),
             places: Arc::new(Semaphore::new(settings.parallel + settings.queue)),
             thread: Mutex::new(Some(thread)),
             model,
@@ -125,36 +132,72 @@ impl Engine {
         if bytes > limit { Err(Refusal::TooLarge { bytes, limit }) } else { Ok(()) }
     }
 
-    pub fn render(&self, request: &Request) -> Result<(Rendered, Prompt), Refusal> {
-        let chat = &request.chat;
+    /// The prompt, and for a conversation what its template knows about the reply.
+    pub fn render(&self, input: &Input) -> Result<(Option<Rendered>, Prompt), Refusal> {
+        let (chat, attachments) = match input {
+            Input::Chat(chat, attachments) => (chat, attachments),
+            Input::Raw(text) => {
+                self.check_size(text.len())?;
+                return Ok((None, Prompt::raw(text, &self.model)?));
+            }
+        };
         self.check_size(chat.messages.iter().chain(&chat.tools).map(|value| value.to_string().len()).sum())?;
         let rendered = self.templates.render(chat).context("the chat template refused the request")?;
         self.check_size(rendered.spans.iter().map(|span| span.text.len()).sum())?;
-        let prompt = Prompt::new(&rendered.spans, &request.attachments, &self.model, self.projector.as_deref())?;
-        Ok((rendered, prompt))
+        let prompt = Prompt::new(&rendered.spans, attachments, &self.model, self.projector.as_deref())?;
+        Ok((Some(rendered), prompt))
+    }
+
+    /// How many tokens the context has for a reply, which is at least one.
+    fn room_after(&self, prompt: &Prompt) -> Result<usize, Refusal> {
+        let (tokens, context) = (prompt.tokens.len(), self.context);
+        if tokens < context { Ok(context - tokens) } else { Err(Refusal::OverContext { tokens, context }) }
     }
 
     pub fn prepare(&self, mut request: Request, place: OwnedSemaphorePermit) -> Result<Prepared, Refusal> {
-        let (rendered, prompt) = self.render(&request)?;
-        let (tokens, context) = (prompt.tokens.len(), self.context);
-        if tokens >= context {
-            return Err(Refusal::OverContext { tokens, context });
-        }
+        let (rendered, prompt) = self.render(&request.input)?;
+        let room = self.room_after(&prompt)?;
         if request.ignore_eos {
             request.sampling.bias.extend(self.end_tokens.iter().map(|&token| (token, LAST_RESORT)));
         }
-        request.stops.extend(rendered.stops.iter().cloned());
-        let (sender, events) = unbounded_channel();
-        let job = Job {
-            prompt,
-            sampler: Sampler::new(request.sampling, Grammar::of(&rendered, &self.model)?),
+        let (mut grammar, mut visible) = (None, Vec::new());
+        if let Some(rendered) = &rendered {
+            request.stops.extend(rendered.stops.iter().cloned());
+            grammar = Grammar::of(rendered, &self.model)?;
+            visible.extend(rendered.visible_tokens.iter().flat_map(|text| self.model.tokenize(text, true)));
+        }
+        let task = Task::Write(Box::new(Writer {
+            sampler: Sampler::new(request.sampling, grammar),
             transcript: Transcript::new(request.stops),
-            visible: rendered.visible_tokens.iter().flat_map(|text| self.model.tokenize(text, true)).collect(),
-            max_tokens: request.max_tokens.unwrap_or(usize::MAX).min(context - tokens),
-            use_cache: request.use_cache,
-            events: sender,
-            place,
-        };
+            visible,
+            max_tokens: request.max_tokens.unwrap_or(usize::MAX).min(room),
+            top_logprobs: request.delivery.logprobs,
+            unsent_logprobs: Vec::new(),
+        }));
+        let (sender, events) = unbounded_channel();
+        let job = Job { prompt, task, use_cache: request.use_cache, events: sender, place };
+        Ok(Prepared { job, events, rendered })
+    }
+
+    pub fn prepare_scoring(&self, request: ScoreRequest, place: OwnedSemaphorePermit) -> Result<Prepared, Refusal> {
+        let (rendered, prompt) = self.render(&request.input)?;
+        let room = self.room_after(&prompt)?;
+        let vocabulary = self.vocabulary.get_or_init(|| Arc::new(Vocabulary::new(&self.model, &self.end_tokens)));
+        let mut splits = Vec::new();
+        for (index, reply) in request.replies.iter().enumerate() {
+            self.check_size(reply.chunks.iter().map(String::len).sum())?;
+            let split =
+                Split::guess(reply, vocabulary).with_context(|| format!("`replies[{index}]` cannot be scored"))?;
+            if split.pieces.len() > room {
+                let (tokens, context) = (prompt.tokens.len() + split.pieces.len(), self.context);
+                return Err(Refusal::ReplyOverContext { index, tokens, context });
+            }
+            splits.push(split);
+        }
+        let task = Task::Score(Scorer::new(vocabulary.clone(), splits, request.ignore_eos, room));
+        let (sender, events) = unbounded_channel();
+        // A cached prefix rounds as the passes that made it did, so a score would depend on earlier requests.
+        let job = Job { prompt, task, use_cache: false, events: sender, place };
         Ok(Prepared { job, events, rendered })
     }
 

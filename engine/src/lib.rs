@@ -1,7 +1,7 @@
 //! The inference engine built into `bench`: an OpenAI-compatible server on llama.cpp's kernels.
 //!
-//! A request goes from `http` through `request` and `prompt` to the `scheduler`, which consults `cache`, `draft` and
-//! `sampling`. Only `llama` calls llama.cpp.
+//! A request goes from `http` through `request` and `prompt` to the `scheduler`, which consults `cache`, `draft`,
+//! `sampling` and `score`. Only `llama` calls llama.cpp.
 
 /// Writes one line to stderr. A closed stderr is no reason to stop.
 macro_rules! note {
@@ -16,6 +16,7 @@ mod draft;
 mod engine;
 mod http;
 mod llama;
+mod logprobs;
 pub mod measure;
 mod metrics;
 pub mod models;
@@ -23,6 +24,7 @@ mod prompt;
 mod request;
 mod sampling;
 mod scheduler;
+mod score;
 mod settings;
 mod transcript;
 

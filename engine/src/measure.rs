@@ -7,10 +7,10 @@ use serde_json::Value;
 
 use crate::engine::{Engine, Prepared, context_options, load_model};
 use crate::llama::{Batch, Context, Token};
-use crate::request::Request;
+use crate::request::{Input, Request};
 use crate::sampling::most_likely;
-use crate::scheduler::Event;
 pub use crate::scheduler::Tally;
+use crate::scheduler::{Event, Task};
 use crate::settings::Settings;
 
 /// Forward passes and nothing else.
@@ -88,16 +88,18 @@ impl Replay {
     /// `request` is the body of a chat completion.
     pub fn run(&self, request: &Value, answer: &str) -> Result<Tally> {
         let engine = &self.0;
-        let mut request = Request::parse(request.to_string().as_bytes(), engine.model.vocabulary_size())?;
+        let mut request = Request::parse(request.to_string().as_bytes(), engine.model.vocabulary_size(), Input::chat)?;
         let mut script = engine.model.tokenize(answer, false);
         script.truncate(request.max_tokens.unwrap_or(usize::MAX));
         request.max_tokens = Some(script.len().max(1));
         let Prepared { mut job, mut events, .. } = engine.prepare(request, engine.reserve()?)?;
-        job.sampler.replay(script);
+        if let Task::Write(writer) = &mut job.task {
+            writer.sampler.replay(script);
+        }
         engine.submit(job)?;
         loop {
             match events.blocking_recv().context("the engine has stopped")? {
-                Event::Text(..) => {}
+                Event::Text(..) | Event::Logprobs(_) | Event::Scored(_) => {}
                 Event::Finished(_, tally) => return Ok(tally),
                 Event::Failed(message) => bail!(message),
             }

@@ -36,12 +36,25 @@ impl Prompt {
                 prompt.push_image(file, projector).with_context(|| format!("image {} cannot be read", index + 1))?;
             }
         }
-        if let Some(opening) = model.opening_token().filter(|token| prompt.tokens.first() != Some(token)) {
-            prompt.tokens.insert(0, opening);
-            prompt.images.0.iter_mut().for_each(|(range, _)| *range = range.start + 1..range.end + 1);
-        }
+        prompt.open(model);
         ensure!(prompt.tokens.last().is_some_and(|&last| last >= 0), "the chat template left no text to reply to");
         Ok(prompt)
+    }
+
+    /// The text as it is, with any control tokens that it spells.
+    pub fn raw(text: &str, model: &Model) -> Result<Self> {
+        let mut prompt = Self { tokens: model.tokenize(text, true), ..Self::default() };
+        ensure!(!prompt.tokens.is_empty(), "`prompt` has no text that this model can read");
+        prompt.open(model);
+        Ok(prompt)
+    }
+
+    /// Puts the model's opening token first, unless it is there.
+    fn open(&mut self, model: &Model) {
+        if let Some(opening) = model.opening_token().filter(|token| self.tokens.first() != Some(token)) {
+            self.tokens.insert(0, opening);
+            self.images.0.iter_mut().for_each(|(range, _)| *range = range.start + 1..range.end + 1);
+        }
     }
 
     fn push_image(&mut self, file: &[u8], projector: &Projector) -> Result<()> {

@@ -5,7 +5,10 @@ mod file;
 
 use std::sync::Arc;
 
-use crate::llama::Token;
+use anyhow::{Context as _, Result};
+
+use crate::llama::{Context, Extent, Token};
+use crate::prompt::Images;
 pub use disk::Disk;
 
 /// A checkpoint of a large hybrid model is over 100 MB.
@@ -44,9 +47,18 @@ impl Prefix {
         self.checkpoints.iter().map(|checkpoint| checkpoint.length).rfind(|&length| length <= shared).unwrap_or(0)
     }
 
-    pub fn truncate(&mut self, length: usize) {
+    /// Takes the sequence's memory back to `length` tokens, a length that `reusable` gave.
+    pub fn cut_back(&mut self, context: &mut Context, sequence: usize, length: usize, images: &Images) -> Result<()> {
+        if length == self.tokens.len() {
+            return Ok(());
+        }
         self.tokens.truncate(length);
         self.checkpoints.retain(|checkpoint| checkpoint.length <= length);
+        if length > 0 && context.model().needs_checkpoints() {
+            let checkpoint = self.checkpoints.last().filter(|checkpoint| checkpoint.length == length);
+            context.restore(sequence, Extent::Checkpoint, &checkpoint.context("no checkpoint")?.state)?;
+        }
+        context.truncate(sequence, images.position(length))
     }
 
     /// Adds a checkpoint at the current end. The first is never dropped: it follows the system prompt.

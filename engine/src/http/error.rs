@@ -34,12 +34,14 @@ impl ApiError {
 impl From<Refusal> for ApiError {
     fn from(refusal: Refusal) -> Self {
         let status = match refusal {
-            Refusal::Invalid(_) | Refusal::OverContext { .. } => StatusCode::BAD_REQUEST,
+            Refusal::Invalid(_) | Refusal::OverContext { .. } | Refusal::ReplyOverContext { .. } => {
+                StatusCode::BAD_REQUEST
+            }
             Refusal::TooLarge { .. } => StatusCode::PAYLOAD_TOO_LARGE,
             Refusal::Busy | Refusal::Stopped => StatusCode::SERVICE_UNAVAILABLE,
         };
         let mut error = Self::new(status, &refusal);
-        if let Refusal::OverContext { tokens, context } = refusal {
+        if let Refusal::OverContext { tokens, context } | Refusal::ReplyOverContext { tokens, context, .. } = refusal {
             error.body["error"]["type"] = "exceed_context_size_error".into();
             error.body["error"]["n_prompt_tokens"] = tokens.into();
             error.body["error"]["n_ctx"] = context.into();

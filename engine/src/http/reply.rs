@@ -1,4 +1,4 @@
-//! The scheduler's events as a chat completion, whole or streamed.
+//! The scheduler's events as a chat completion or a text completion, whole or streamed.
 
 use std::convert::Infallible;
 use std::time::SystemTime;
@@ -13,29 +13,55 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use super::error::ApiError;
 use super::message::Told;
 use crate::llama::Rendered;
+use crate::logprobs::{self, TokenLogprobs};
 use crate::request::Delivery;
 use crate::scheduler::{Event, Finish, Tally};
 
 pub struct Reply {
     events: UnboundedReceiver<Event>,
-    rendered: Rendered,
+    /// Whether the shape is that of a chat completion, and not of a text completion.
+    is_chat: bool,
+    /// `None` when the whole reply is content.
+    parser: Option<Rendered>,
     delivery: Delivery,
     /// The fields that every chunk repeats.
     envelope: Value,
     text: String,
     told: Told,
     opened: bool,
+    /// They wait here for the next chunk, since a step may have no text to send.
+    logprobs: Vec<TokenLogprobs>,
+    /// How many characters the tokens of earlier chunks had.
+    text_offset: usize,
 }
 
 impl Reply {
-    pub fn new(events: UnboundedReceiver<Event>, rendered: Rendered, delivery: Delivery, model: &str) -> Self {
+    /// `rendered` is `None` for a raw prompt.
+    pub fn new(events: UnboundedReceiver<Event>, rendered: Option<Rendered>, delivery: Delivery, model: &str) -> Self {
+        let is_chat = rendered.is_some();
+        let (id, object) = match (is_chat, delivery.stream) {
+            (true, true) => ("chatcmpl", "chat.completion.chunk"),
+            (true, false) => ("chatcmpl", "chat.completion"),
+            (false, _) => ("cmpl", "text_completion"),
+        };
         let envelope = json!({
-            "id": format!("chatcmpl-{:032x}", rand::random::<u128>()),
-            "object": if delivery.stream { "chat.completion.chunk" } else { "chat.completion" },
+            "id": format!("{id}-{:032x}", rand::random::<u128>()),
+            "object": object,
             "created": SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
             "model": model,
         });
-        Self { events, rendered, delivery, envelope, text: String::new(), told: Told::default(), opened: false }
+        Self {
+            events,
+            is_chat,
+            parser: rendered.filter(|rendered| rendered.needs_parsing),
+            delivery,
+            envelope,
+            text: String::new(),
+            told: Told::default(),
+            opened: false,
+            logprobs: Vec::new(),
+            text_offset: 0,
+        }
     }
 
     pub async fn respond(self) -> Result<Response, ApiError> {
@@ -49,13 +75,14 @@ impl Reply {
     async fn whole(mut self) -> Result<Response, ApiError> {
         loop {
             match self.next().await {
-                Event::Text(text, _) if self.rendered.needs_parsing => self.text += &text,
+                Event::Logprobs(tokens) => self.logprobs.extend(tokens),
+                Event::Scored(_) => {}
+                Event::Text(text, _) if self.parser.is_some() => self.text += &text,
                 Event::Text(text, _) => _ = self.told.append(&text),
                 Event::Failed(message) => return Err(ApiError::internal(message)),
                 Event::Finished(finish, tally) => {
                     self.last_delta(finish);
-                    let choice =
-                        json!({"index": 0, "message": self.told.whole(), "finish_reason": self.reason(finish)});
+                    let choice = self.choice("message", self.told.whole(), Some(self.reason(finish)));
                     let mut body = self.wrap([choice], Some(&tally));
                     body["timings"] = tally.timings();
                     return Ok(Json(body).into_response());
@@ -69,6 +96,11 @@ impl Reply {
             let mut reply = reply?;
             loop {
                 let (chunks, is_last) = match reply.next().await {
+                    Event::Logprobs(tokens) => {
+                        reply.logprobs.extend(tokens);
+                        continue;
+                    }
+                    Event::Scored(_) => continue,
                     Event::Text(text, tally) => (Vec::from_iter(reply.text_chunk(&text, &tally)), false),
                     Event::Finished(finish, tally) => (reply.last_chunks(finish, &tally), true),
                     Event::Failed(message) => (vec![ApiError::internal(message).body], true),
@@ -85,9 +117,9 @@ impl Reply {
     }
 
     fn text_chunk(&mut self, text: &str, tally: &Tally) -> Option<Value> {
-        let delta = if self.rendered.needs_parsing {
+        let delta = if let Some(parser) = &self.parser {
             self.text += text;
-            self.told.advance(self.rendered.parse(&self.text, true).ok()?)
+            self.told.advance(parser.parse(&self.text, true).ok()?)
         } else {
             self.told.append(text)
         };
@@ -111,10 +143,11 @@ impl Reply {
 
     /// What the parser held back. A reply that does not fit the template's format is given as plain content.
     fn last_delta(&mut self, finish: Finish) -> Map<String, Value> {
+        let Some(parser) = &self.parser else { return Map::new() };
         if self.text.is_empty() {
             return Map::new();
         }
-        let parsed = self.rendered.parse(&self.text, false).or_else(|_| self.rendered.parse(&self.text, true));
+        let parsed = parser.parse(&self.text, false).or_else(|_| parser.parse(&self.text, true));
         let mut message = parsed.unwrap_or_default();
         for call in message.tool_calls.iter_mut().filter(|call| call.function.arguments.is_empty()) {
             call.function.arguments = if finish == Finish::Length { "" } else { "{}" }.into();
@@ -135,8 +168,27 @@ impl Reply {
         if !std::mem::replace(&mut self.opened, true) {
             delta.insert("role".into(), "assistant".into());
         }
-        let choice = json!({"index": 0, "delta": delta, "finish_reason": reason});
+        let choice = self.choice("delta", delta.into(), reason);
         self.wrap([choice], self.delivery.running_usage.then_some(tally))
+    }
+
+    /// A chat completion holds `message` under `key`. A text completion holds only its content.
+    fn choice(&mut self, key: &str, message: Value, reason: Option<&str>) -> Value {
+        let mut choice = if self.is_chat {
+            json!({"index": 0, key: message, "finish_reason": reason})
+        } else {
+            let text = message["content"].as_str().unwrap_or_default();
+            json!({"index": 0, "text": text, "logprobs": null, "finish_reason": reason})
+        };
+        if self.delivery.logprobs.is_some() {
+            let tokens = std::mem::take(&mut self.logprobs);
+            choice["logprobs"] = if self.is_chat {
+                logprobs::chat_shape(&tokens)
+            } else {
+                logprobs::text_shape(&tokens, &mut self.text_offset)
+            };
+        }
+        choice
     }
 
     fn wrap(&self, choices: impl IntoIterator<Item = Value>, usage: Option<&Tally>) -> Value {

@@ -17,7 +17,8 @@ use sha2::{Digest, Sha256};
 use super::error::ApiError;
 use super::reply::Reply;
 use crate::engine::{Engine, Prepared, Refusal};
-use crate::request::{Fields, Request};
+use crate::request::{Fields, Input, Request, ScoreRequest};
+use crate::scheduler::Event;
 
 pub const MAX_BODY_BYTES: usize = 32 << 20;
 
@@ -26,8 +27,11 @@ type Upload = Result<Bytes, BytesRejection>;
 
 pub fn router(engine: Arc<Engine>, api_key: Option<String>) -> Router {
     Router::new()
-        .route("/v1/chat/completions", post(complete))
-        .route("/chat/completions", post(complete))
+        .route("/v1/chat/completions", post(chat))
+        .route("/chat/completions", post(chat))
+        .route("/v1/completions", post(continue_text))
+        .route("/completions", post(continue_text))
+        .route("/v1/chat/completions/score", post(score))
         .route("/v1/chat/completions/input_tokens", post(count_tokens))
         .route("/v1/models", get(models))
         .route("/models", get(models))
@@ -67,10 +71,22 @@ async fn off_thread<T: Send + 'static>(
     Ok(tokio::task::spawn_blocking(work).await.map_err(ApiError::internal)??)
 }
 
-async fn complete(State(engine): Shared, body: Upload) -> Result<Response, ApiError> {
+async fn chat(State(engine): Shared, body: Upload) -> Result<Response, ApiError> {
+    complete(engine, body, Input::chat).await
+}
+
+async fn continue_text(State(engine): Shared, body: Upload) -> Result<Response, ApiError> {
+    complete(engine, body, Input::raw).await
+}
+
+async fn complete(
+    engine: Arc<Engine>,
+    body: Upload,
+    input: fn(&mut Fields) -> anyhow::Result<Input>,
+) -> Result<Response, ApiError> {
     let (body, place) = (body?, engine.reserve()?);
     let start = move || {
-        let request = Request::parse(&body, engine.model.vocabulary_size())?;
+        let request = Request::parse(&body, engine.model.vocabulary_size(), input)?;
         let delivery = request.delivery;
         let Prepared { job, events, rendered } = engine.prepare(request, place)?;
         engine.submit(job)?;
@@ -79,10 +95,30 @@ async fn complete(State(engine): Shared, body: Upload) -> Result<Response, ApiEr
     off_thread(start).await?.respond().await
 }
 
+async fn score(State(engine): Shared, body: Upload) -> Result<Json<Value>, ApiError> {
+    let (body, place) = (body?, engine.reserve()?);
+    let start = move || {
+        let Prepared { job, events, .. } = engine.prepare_scoring(ScoreRequest::parse(&body)?, place)?;
+        let prompt_tokens = job.prompt.tokens.len();
+        engine.submit(job)?;
+        Ok((prompt_tokens, events))
+    };
+    let (prompt_tokens, mut events) = off_thread(start).await?;
+    match events.recv().await {
+        Some(Event::Scored(replies)) => {
+            let replies: Vec<_> = replies.iter().map(|tokens| json!({"tokens": tokens})).collect();
+            Ok(Json(json!({"prompt_tokens": prompt_tokens, "replies": replies})))
+        }
+        Some(Event::Failed(message)) => Err(ApiError::internal(message)),
+        _ => Err(ApiError::internal("the engine has stopped")),
+    }
+}
+
 async fn count_tokens(State(engine): Shared, body: Upload) -> Result<Json<Value>, ApiError> {
     let body = body?;
     off_thread(move || {
-        let (_, prompt) = engine.render(&Request::parse(&body, engine.model.vocabulary_size())?)?;
+        let request = Request::parse(&body, engine.model.vocabulary_size(), Input::chat_or_raw)?;
+        let (_, prompt) = engine.render(&request.input)?;
         Ok(Json(json!({"object": "response.input_tokens", "input_tokens": prompt.tokens.len()})))
     })
     .await

@@ -187,6 +187,11 @@ impl Model {
         }
     }
 
+    /// A token's bytes as a client is shown them: none for an end token, and its name for another control token.
+    pub fn spelling(&self, token: Token) -> Vec<u8> {
+        if self.ends_turn(token) { Vec::new() } else { self.piece(token, true) }
+    }
+
     /// A token's bytes, which may be part of a character. A control token has none unless `special`.
     pub fn piece(&self, token: Token, special: bool) -> Vec<u8> {
         let mut bytes = vec![0u8; 32];

@@ -1,10 +1,11 @@
 //! Continuous batching, on the one thread that owns the model's context.
 //!
 //! Each turn of the loop admits waiting requests, takes one step for all streams that are writing, and reads one chunk
-//! of one prompt.
+//! of one prompt, or of a reply that is being scored.
 
 mod passes;
 mod reuse;
+mod scoring;
 mod stream;
 
 use std::collections::VecDeque;
@@ -17,7 +18,7 @@ use crate::draft::Drafter;
 use crate::llama::{Context, Model, Projector};
 use crate::metrics::Metrics;
 use stream::Stream;
-pub use stream::{Event, Finish, Job, Tally};
+pub use stream::{Event, Finish, Job, Tally, Task, Writer};
 
 /// How long the engine must be idle before it copies its streams to the cache folder.
 const IDLE_BEFORE_SAVING: Duration = Duration::from_secs(1);

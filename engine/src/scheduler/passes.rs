@@ -23,7 +23,8 @@ impl Scheduler {
             if shared { (in_a_turn / SMALLEST_CHUNK * SMALLEST_CHUNK).clamp(SMALLEST_CHUNK, batch) } else { batch };
         let unread = self.slots.iter().enumerate().filter_map(|(sequence, slot)| {
             let stream = slot.stream.as_ref().filter(|stream| !stream.is_generating())?;
-            Some((stream.text().len() - slot.prefix.tokens.len() > chunk, stream.started, sequence))
+            let is_long = stream.is_scoring() || stream.text().len() - slot.prefix.tokens.len() > chunk;
+            Some((is_long, stream.started, sequence))
         });
         let Some((_, _, sequence)) = unread.min() else { return };
         match self.read_chunk(sequence, chunk) {
@@ -35,6 +36,11 @@ impl Scheduler {
     fn read_chunk(&mut self, sequence: usize, chunk: usize) -> Result<()> {
         let (stream, prefix) = self.slots[sequence].busy();
         let (prompt, start) = (&stream.job.prompt, prefix.tokens.len());
+        // Scoring reads the prompt's last token again with each reply, for its logits.
+        let to_read = prompt.tokens.len() - usize::from(stream.is_scoring());
+        if start >= to_read {
+            return self.score(sequence);
+        }
         let position = prompt.images.position(start);
         let next_image = prompt.images.next(start);
         if let Some((_, image)) = next_image.filter(|&(at, _)| at == start) {
@@ -50,7 +56,7 @@ impl Scheduler {
 
         let checkpoint = stream.checkpoint_places.iter().copied().find(|&place| place > start);
         let breaks = next_image.map(|(at, _)| at).into_iter().chain(checkpoint);
-        let end = breaks.fold(prompt.tokens.len().min(start + chunk), usize::min);
+        let end = breaks.fold(to_read.min(start + chunk), usize::min);
         let is_last = end == prompt.tokens.len();
         let batch = Batch::of(sequence, position, &prompt.tokens[start..end], is_last.into());
         let started = Instant::now();
@@ -63,7 +69,9 @@ impl Scheduler {
         if checkpoint == Some(end) {
             prefix.checkpoint(self.context.save(sequence, Extent::Checkpoint));
         }
-        self.drafter.prefilled(sequence, &batch, &prefix.tokens)?;
+        if !stream.is_scoring() {
+            self.drafter.prefilled(sequence, &batch, &prefix.tokens)?;
+        }
         if is_last {
             stream.generate(self.context.logits(batch.len() - 1), &self.model)?;
             self.metrics.generated_tokens.add(1);

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 
 use super::{Job, Scheduler, Slot, Stream, Tally};
 use crate::cache::{Snapshot, checkpoint_places, common_prefix};
@@ -85,16 +85,10 @@ impl Scheduler {
     /// Cuts the slot back to what it shares with `wanted`, and returns that length.
     fn rewind(&mut self, sequence: usize, prompt: &Prompt, wanted: &[Token]) -> Result<usize> {
         let length = prompt.images.round_down(self.reusable(sequence, wanted));
-        let prefix = &mut self.slots[sequence].prefix;
         if length == 0 {
             self.forget(sequence);
-        } else if length < prefix.tokens.len() {
-            prefix.truncate(length);
-            if self.model.needs_checkpoints() {
-                let checkpoint = prefix.checkpoints.last().filter(|checkpoint| checkpoint.length == length);
-                self.context.restore(sequence, Extent::Checkpoint, &checkpoint.context("no checkpoint")?.state)?;
-            }
-            self.context.truncate(sequence, prompt.images.position(length))?;
+        } else {
+            self.slots[sequence].prefix.cut_back(&mut self.context, sequence, length, &prompt.images)?;
         }
         Ok(length)
     }

@@ -2,24 +2,22 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, mpsc::UnboundedSender};
 
 use crate::draft::Lookup;
 use crate::llama::{Model, Token};
+use crate::logprobs::TokenLogprobs;
 use crate::prompt::Prompt;
 use crate::sampling::Sampler;
+use crate::score::{ScoredToken, Scorer};
 use crate::transcript::Transcript;
 
 pub struct Job {
     /// The scheduler appends the reply to its tokens.
     pub prompt: Prompt,
-    pub sampler: Sampler,
-    pub transcript: Transcript,
-    /// Control tokens that appear in the text.
-    pub visible: Vec<Token>,
-    pub max_tokens: usize,
+    pub task: Task,
     pub use_cache: bool,
     /// Dropping the receiver cancels the job.
     pub events: UnboundedSender<Event>,
@@ -27,10 +25,31 @@ pub struct Job {
     pub place: OwnedSemaphorePermit,
 }
 
+/// What follows the reading of the prompt.
+pub enum Task {
+    Write(Box<Writer>),
+    Score(Scorer),
+}
+
+pub struct Writer {
+    pub sampler: Sampler,
+    pub transcript: Transcript,
+    /// Control tokens that appear in the text.
+    pub visible: Vec<Token>,
+    pub max_tokens: usize,
+    /// `None` when no log probabilities are wanted.
+    pub top_logprobs: Option<usize>,
+    pub unsent_logprobs: Vec<TokenLogprobs>,
+}
+
 pub enum Event {
+    /// The tokens of one step, ahead of its text.
+    Logprobs(Vec<TokenLogprobs>),
     /// The text of one step, with the tally up to its last token.
     Text(String, Tally),
     Finished(Finish, Tally),
+    /// The last event of a scoring job: the tokens of each reply.
+    Scored(Vec<Vec<ScoredToken>>),
     Failed(String),
 }
 
@@ -106,20 +125,34 @@ impl Stream {
         self.tally.generated > 0
     }
 
+    pub fn is_scoring(&self) -> bool {
+        matches!(self.job.task, Task::Score(_))
+    }
+
     /// The position of the last token, which the model has yet to read.
     pub fn position(&self) -> usize {
         self.job.prompt.images.position(self.text().len() - 1)
     }
 
     pub fn tokens_left(&self) -> usize {
-        self.job.max_tokens - self.tally.generated
+        match &self.job.task {
+            Task::Write(writer) => writer.max_tokens - self.tally.generated,
+            Task::Score(_) => 0,
+        }
     }
 
     /// Chooses the next token and adds it to the reply, which it may finish.
     pub fn generate(&mut self, logits: &mut [f32], model: &Model) -> Result<Token> {
-        let job = &mut self.job;
-        let token = job.sampler.next(logits, &job.prompt.tokens)?;
-        job.prompt.tokens.push(token);
+        let Job { prompt, task: Task::Write(writer), .. } = &mut self.job else {
+            bail!("a scoring job writes nothing")
+        };
+        // The sampler overwrites the logits.
+        let raw = writer.top_logprobs.map(|top| (logits.to_vec(), top));
+        let token = writer.sampler.next(logits, &prompt.tokens)?;
+        if let Some((logits, top)) = raw {
+            writer.unsent_logprobs.push(TokenLogprobs::new(&logits, token, top, model));
+        }
+        prompt.tokens.push(token);
         if let Some(lookup) = &mut self.lookup {
             lookup.push(token);
         }
@@ -131,17 +164,21 @@ impl Stream {
         self.tally.generated += 1;
         self.finish = if model.ends_turn(token) {
             Some(Finish::EndToken)
-        } else if job.transcript.push(&model.piece(token, job.visible.contains(&token))) {
+        } else if writer.transcript.push(&model.piece(token, writer.visible.contains(&token))) {
             Some(Finish::StopString)
         } else {
-            (self.tally.generated == job.max_tokens).then_some(Finish::Length)
+            (self.tally.generated == writer.max_tokens).then_some(Finish::Length)
         };
         Ok(token)
     }
 
     /// Sends the text that is ready.
     pub fn flush(&mut self) {
-        let transcript = &mut self.job.transcript;
+        let Task::Write(writer) = &mut self.job.task else { return };
+        if !writer.unsent_logprobs.is_empty() {
+            let _ = self.job.events.send(Event::Logprobs(std::mem::take(&mut writer.unsent_logprobs)));
+        }
+        let transcript = &mut writer.transcript;
         let text = if self.finish.is_some() { transcript.take_rest() } else { transcript.take() };
         if !text.is_empty() {
             let _ = self.job.events.send(Event::Text(text, self.tally.up_to_last_text(self.finish)));

@@ -13,6 +13,8 @@ use crate::tiny::Tiny;
 /// Reached only when a test has failed.
 const PATIENCE: Duration = Duration::from_secs(120);
 pub const CHAT: &str = "/v1/chat/completions";
+pub const TEXT: &str = "/v1/completions";
+pub const SCORE: &str = "/v1/chat/completions/score";
 /// With these flags, [`endless`] would take a tiny model minutes.
 pub const ROOMY: [&str; 4] = ["--context", "65536", "--draft", "none"];
 
@@ -35,6 +37,14 @@ pub struct Reply {
     pub drafted: usize,
     pub accepted: usize,
     pub steps: usize,
+}
+
+#[derive(Debug, PartialEq, serde::Deserialize)]
+pub struct Scored {
+    pub at: usize,
+    pub text: String,
+    pub margin: f64,
+    pub best: String,
 }
 
 impl Served {
@@ -69,6 +79,31 @@ impl Served {
 
     pub fn ask(&self, request: &Value) -> Response {
         self.post(CHAT).json(request).send().unwrap()
+    }
+
+    /// The JSON of a request that must succeed.
+    #[track_caller]
+    pub fn call(&self, path: &str, request: &Value) -> Value {
+        let response = self.post(path).json(request).send().unwrap();
+        assert_eq!(response.status(), 200, "{}", response.text().unwrap());
+        response.json().unwrap()
+    }
+
+    /// The text of each event of the streamed reply, and whether the reply stopped by itself.
+    pub fn chunks(&self, request: &Value) -> (Vec<String>, bool) {
+        let choices: Vec<_> = events(self.ask(&merged(request, json!({"stream": true}))))
+            .map(|event| event["choices"][0].clone())
+            .collect();
+        let texts = choices.iter().filter_map(|choice| choice["delta"]["content"].as_str().map(str::to_owned));
+        (texts.collect(), choices.iter().any(|choice| choice["finish_reason"] == "stop"))
+    }
+
+    /// The scored tokens of each of `replies`.
+    #[track_caller]
+    pub fn score(&self, request: &Value, replies: Value) -> Vec<Vec<Scored>> {
+        let body = self.call(SCORE, &merged(request, json!({"replies": replies})));
+        let tokens = |reply: &Value| serde_json::from_value(reply["tokens"].clone()).unwrap();
+        body["replies"].as_array().unwrap().iter().map(tokens).collect()
     }
 
     pub fn chat(&self, request: &Value) -> Reply {
@@ -158,6 +193,13 @@ impl Reply {
                 ["draft_n", "draft_n_accepted", "decode_steps"].map(|key| count(&timings[key]));
         }
     }
+}
+
+/// `request`, with `more` fields added or replaced.
+pub fn merged(request: &Value, more: Value) -> Value {
+    let mut request = request.clone();
+    request.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    request
 }
 
 pub fn endless(stream: bool) -> Value {

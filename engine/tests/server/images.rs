@@ -60,6 +60,17 @@ fn the_reply_depends_on_the_picture_and_not_on_the_cache_or_the_drafter() {
 }
 
 #[test]
+fn a_reply_is_scored_against_its_picture() {
+    for (model, projector) in [(Tiny::Llama, Tiny::Projector), (Tiny::Hybrid, Tiny::GridProjector)] {
+        let server = serve(model, projector, &[]);
+        let replies = [RED, CYAN].map(|colour| json!({"chunks": [server.chat(&showing(&[colour])).text]}));
+        let scores = server.score(&showing(&[CYAN]), json!(replies));
+        let largest = |reply: usize| scores[reply].iter().map(|token| token.margin).fold(0.0, f64::max);
+        assert!(largest(0) > 0.01 && largest(1) < 0.01, "{model:?}: {scores:?}");
+    }
+}
+
+#[test]
 fn a_broken_picture_is_refused_and_the_server_goes_on() {
     let server = serve(Tiny::Llama, Tiny::Projector, &[]);
     let mut vast = bitmap(RED);

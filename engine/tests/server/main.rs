@@ -10,13 +10,16 @@ mod tiny;
 // Behaviours.
 mod bad_input;
 mod batching;
+mod completions;
 mod drafting;
 mod hub;
 mod images;
 mod import;
+mod logprobs;
 mod prefix_cache;
 mod real;
 mod replies;
+mod scoring;
 
 use std::path::Path;
 

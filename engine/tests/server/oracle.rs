@@ -5,6 +5,7 @@ use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, json};
 
 use crate::bare::Bare;
+use crate::client::merged;
 use crate::tiny::Tiny;
 
 /// Batched and single-token kernels, and an F16 cache, move these models' logits by about 0.01.
@@ -27,11 +28,14 @@ impl Case {
         json!({"messages": messages, "temperature": 0, "max_tokens": self.answer.len()})
     }
 
+    /// The conversation as the tiny models' template writes it.
+    pub fn raw_prompt(&self) -> String {
+        render(&self.turns)
+    }
+
     /// The request, with `more` fields added or replaced.
     pub fn with(&self, more: Value) -> Value {
-        let mut request = self.request();
-        request.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
-        request
+        merged(&self.request(), more)
     }
 }
 
@@ -83,9 +87,7 @@ impl Oracle {
     }
 
     fn prompt(&self, turns: &[(&str, String)]) -> Vec<i32> {
-        let turns: String =
-            turns.iter().map(|(role, text)| format!("<|im_start|>{role}\n{text}<|im_end|>\n")).collect();
-        self.0.tokenize(&format!("{turns}<|im_start|>assistant\n"))
+        self.0.tokenize(&render(turns))
     }
 
     fn greedy(&mut self, rest_of_prompt: &[i32], length: usize) -> Option<String> {
@@ -101,6 +103,11 @@ impl Oracle {
         }
         Some(answer)
     }
+}
+
+fn render(turns: &[(&str, String)]) -> String {
+    let turns: String = turns.iter().map(|(role, text)| format!("<|im_start|>{role}\n{text}<|im_end|>\n")).collect();
+    turns + "<|im_start|>assistant\n"
 }
 
 fn best(logits: &[f32]) -> u8 {

@@ -1,4 +1,5 @@
-//! SmolLM2-135M-Instruct, imported as F16, against what llama-server (build 9222) answered with the same weights.
+//! SmolLM2-135M-Instruct, imported as F16, against what llama-server (build 9222) answered with the same weights,
+//! and as Q8_0 against itself.
 //! These download 270 MB once: `cargo test --workspace --test server -- --ignored real`.
 
 use serde_json::{Value, json};
@@ -45,5 +46,44 @@ fn real_tool_calls_and_reasoning_match_llama_server() {
         let server = serve(&["--chat-template", TOOLS_TEMPLATE, "--draft", draft, "--draft-fixed", "--draft-max", "4"]);
         assert_as_recorded(&server, "tool_call");
         assert_as_recorded(&server, "reasoning");
+    }
+}
+
+#[test]
+#[ignore = "downloads a real model"]
+fn real_greedy_replies_score_as_their_own_however_they_are_chunked() {
+    let prompts = [
+        "Explain why the sky is blue.",
+        "Write a Python function that merges two sorted lists.",
+        "Translate into French, German and Japanese: Good morning, my friend!",
+        "Repeat this exactly: naïve café 😊 日本語 🎉 Ωmega",
+        "Make a Markdown table of three planets and their moons.",
+        "Invent five names for dragons, and say what each means.",
+        "Give me a JSON object that describes a book.",
+        "Write a short poem about rain.",
+        "What is 17 times 23? Show your steps.",
+        "Fix the spelling: Teh quikc brwon fox jumsp ovre teh lazzy dog.",
+        "Write an email that asks a landlord to mend a heater.",
+        "Write a bash script that counts the lines of each file in a folder.",
+    ];
+    let model = bench_engine::models::resolve("HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0", None).unwrap();
+    let start = |flags: &[&str]| Served::try_start(model.path.to_str().unwrap(), flags).unwrap();
+    let (plain, drafting) =
+        (start(&["--draft", "none"]), start(&["--draft", "lookup", "--draft-fixed", "--draft-max", "3"]));
+    let mut margins = [const { Vec::new() }; 3];
+    for prompt in prompts {
+        let request = json!({"messages": [{"role": "user", "content": prompt}], "temperature": 0, "max_tokens": 110});
+        let (single, drafted) = (plain.chunks(&request), drafting.chunks(&request));
+        let whole = (vec![single.0.concat()], single.1);
+        let replies = [single, drafted, whole].map(|(chunks, stopped)| json!({"chunks": chunks, "stopped": stopped}));
+        for (margins, tokens) in margins.iter_mut().zip(plain.score(&request, json!(replies))) {
+            margins.extend(tokens);
+        }
+    }
+    for (name, tokens) in ["plain", "drafted", "one chunk"].into_iter().zip(margins) {
+        let agreement = tokens.iter().filter(|token| token.margin == 0.0).count() as f64 / tokens.len() as f64;
+        let worst = tokens.iter().max_by(|a, b| a.margin.total_cmp(&b.margin)).unwrap();
+        println!("{name}: {} tokens, {:.1}% first choices, worst {worst:?}", tokens.len(), 100.0 * agreement);
+        assert!(agreement > 0.96 && worst.margin < 0.5, "{name}: {agreement} {worst:?}");
     }
 }

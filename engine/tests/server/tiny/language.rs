@@ -1,6 +1,6 @@
 //! The models that answer: plain Llama, and the hybrid.
 
-use super::{Builder, CONSTANT, HEAD, HEADS, INNER, LETTERS, MASK, NOISE, TOKENS, advance, when};
+use super::{Builder, CONSTANT, HEAD, HEADS, INNER, LETTERS, MASK, NOISE, TOKENS, TURN_END, advance, when};
 
 /// How strongly the output prefers the next letter, against the noise. It sets the share of drafts accepted.
 const ORDER: f32 = 1.1;
@@ -57,10 +57,11 @@ impl Builder {
             when(channel == CONSTANT || (channel == letter(token) && token != MASK), SIGNAL)
         });
         self.norm("output_norm", self.width);
+        let end_weight = self.end_weight;
         self.matrix("output", self.width, TOKENS, |channel, token, noise| match u8::try_from(token) {
             Ok(b'a'..=b'z') if channel >= NOISE => 2.0 * noise,
             Ok(b'a'..=b'z') => ORDER * advance(1, channel, letter(token)),
-            _ => when(channel == CONSTANT, -20.0),
+            _ => when(channel == CONSTANT, if token == TURN_END { end_weight } else { -20.0 }),
         });
     }
 

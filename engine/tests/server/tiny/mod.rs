@@ -54,6 +54,13 @@ pub enum Tiny {
     Projector,
     /// Qwen's kind of projector, whose images take fewer positions than tokens.
     GridProjector,
+    /// A Llama that seldom writes the tokens that its tokeniser would choose. See `Builder::merged_vocabulary`.
+    Merged,
+    MergedHybrid,
+    /// A Llama with no chat template.
+    Base,
+    /// A Llama whose first choice is always to end the reply.
+    Curt,
 }
 
 impl Tiny {
@@ -78,6 +85,10 @@ impl Tiny {
             Self::Llama | Self::Sibling => new("llama", WIDTH).vocabulary(0).llama(3, 1.0),
             Self::Wide => new("llama", WIDTH + 32).vocabulary(0).llama(3, 1.0),
             Self::Hybrid => new("qwen35", WIDTH).vocabulary(0).hybrid(),
+            Self::Merged => new("llama", WIDTH).merged_vocabulary().llama(3, 1.0),
+            Self::MergedHybrid => new("qwen35", WIDTH).merged_vocabulary().hybrid(),
+            Self::Base => new("llama", WIDTH).tokens((0..=255).map(spelling).collect(), &[]).llama(3, 1.0),
+            Self::Curt => Builder { end_weight: 20.0, ..new("llama", WIDTH) }.vocabulary(0).llama(3, 1.0),
             Self::Draft => new("llama", WIDTH).vocabulary(0).llama(1, 0.2),
             Self::Foreign => new("llama", WIDTH).vocabulary(1).llama(3, 1.0),
             Self::Dflash => new("dflash", WIDTH).vocabulary(0).dflash(),
@@ -100,31 +111,56 @@ struct Builder {
     architecture: &'static str,
     width: u64,
     random: ChaCha8Rng,
+    /// How much the output likes the end token.
+    end_weight: f32,
 }
 
 impl Builder {
     fn new(architecture: &'static str, width: u64, seed: u64) -> Self {
         let mut gguf = Gguf::default();
         gguf.set("general.architecture", architecture);
-        Self { gguf, architecture, width, random: ChaCha8Rng::seed_from_u64(seed) }
+        Self { gguf, architecture, width, random: ChaCha8Rng::seed_from_u64(seed), end_weight: -20.0 }
     }
 
     /// Token `id` is the byte `id + rotation`.
-    fn vocabulary(mut self, rotation: u8) -> Self {
-        let bytes: Vec<String> = (0..=255u8).map(|id| spelling(id.wrapping_add(rotation))).collect();
+    fn vocabulary(self, rotation: u8) -> Self {
+        self.tokens((0..=255u8).map(|id| spelling(id.wrapping_add(rotation))).collect(), &[]).chat_template()
+    }
+
+    /// The tokeniser joins "ab", "cd" and "efg", which the model writes a letter at a time. In the place of "q" the
+    /// model writes the token "pZ". In the place of "xy" it writes " 日", split inside the character.
+    fn merged_vocabulary(self) -> Self {
+        let mut pieces: Vec<_> = (0..=255).map(spelling).collect();
+        let mut spare_ids = 14..32;
+        for joined in ["ab", "cd", "ef", "efg"] {
+            pieces[spare_ids.next().unwrap()] = joined.into();
+        }
+        for (letter, bytes) in [(b'q', &b"pZ"[..]), (b'x', b" \xe6"), (b'y', b"\x97\xa5")] {
+            pieces[spare_ids.next().unwrap()] = spelling(letter);
+            pieces[usize::from(letter)] = bytes.iter().copied().map(spelling).collect();
+        }
+        self.tokens(pieces, &["a b", "c d", "e f", "ef g", "p Z"]).chat_template()
+    }
+
+    fn chat_template(mut self) -> Self {
+        self.gguf.set("tokenizer.chat_template", TEMPLATE);
+        self
+    }
+
+    /// The 256 `pieces`, and then the control tokens.
+    fn tokens(mut self, pieces: Vec<String>, merges: &[&str]) -> Self {
         let tokens: Vec<&str> =
-            bytes.iter().map(String::as_str).chain(["<|im_start|>", "<|im_end|>", "<|mask|>"]).collect();
+            pieces.iter().map(String::as_str).chain(["<|im_start|>", "<|im_end|>", "<|mask|>"]).collect();
         let gguf = &mut self.gguf;
         gguf.set("tokenizer.ggml.model", "gpt2");
         gguf.set("tokenizer.ggml.pre", "qwen2");
         gguf.set("tokenizer.ggml.tokens", tokens);
         gguf.set("tokenizer.ggml.token_type", (0..TOKENS).map(|id| if id < 256 { 1 } else { 3 }).collect::<Vec<i32>>());
-        gguf.set("tokenizer.ggml.merges", Vec::<&str>::new());
+        gguf.set("tokenizer.ggml.merges", merges.to_vec());
         gguf.set("tokenizer.ggml.add_bos_token", false);
         for (role, id) in [("bos", TURN_START), ("eos", TURN_END), ("mask", MASK)] {
             gguf.set(&format!("tokenizer.ggml.{role}_token_id"), id as u32);
         }
-        gguf.set("tokenizer.chat_template", TEMPLATE);
         self
     }
 

@@ -1,22 +1,23 @@
-//! A chat completion request: from JSON to checked values.
+//! Requests: from JSON to checked values.
+
+mod input;
 
 use anyhow::{Context, Result, bail, ensure};
-use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
-use crate::llama::{Chat, Token, ToolChoice};
-use crate::prompt::Attachments;
+use crate::llama::Token;
 use crate::sampling::Sampling;
+pub use input::Input;
 
-const MAX_IMAGES: usize = 32;
 const MAX_STOPS: usize = 64;
 const MAX_STOP_BYTES: usize = 1024;
-const ROLES: [&str; 5] = ["system", "developer", "user", "assistant", "tool"];
+const MAX_TOP_LOGPROBS: usize = 20;
 
+/// A request for a reply.
 pub struct Request {
-    pub chat: Chat,
-    pub attachments: Attachments,
+    pub input: Input,
     pub sampling: Sampling,
     pub stops: Vec<String>,
     pub max_tokens: Option<usize>,
@@ -25,11 +26,29 @@ pub struct Request {
     pub delivery: Delivery,
 }
 
+/// A request to score replies that some engine has written.
+pub struct ScoreRequest {
+    pub input: Input,
+    pub replies: Vec<WrittenReply>,
+    pub ignore_eos: bool,
+}
+
+#[derive(Deserialize)]
+pub struct WrittenReply {
+    /// The text as it arrived. Each chunk is one token or several.
+    pub chunks: Vec<String>,
+    /// Whether an end token followed the text.
+    #[serde(default)]
+    pub stopped: bool,
+}
+
 #[derive(Clone, Copy)]
 pub struct Delivery {
     pub stream: bool,
     pub final_usage: bool,
     pub running_usage: bool,
+    /// How many alternatives to list beside each token's log probability, if those are wanted at all.
+    pub logprobs: Option<usize>,
 }
 
 /// A JSON object whose errors name the field. Null counts as absent, and unknown fields are ignored.
@@ -44,6 +63,10 @@ impl Fields {
     pub fn take<T: DeserializeOwned>(&mut self, name: &str) -> Result<Option<T>> {
         serde_json::from_value(self.0.remove(name).unwrap_or_default())
             .with_context(|| format!("`{name}` is not valid"))
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.0.get(name).is_some_and(|value| !value.is_null())
     }
 
     fn number(&mut self, name: &str, default: f32, least: f32, most: f32) -> Result<f32> {
@@ -63,17 +86,14 @@ impl Fields {
 }
 
 impl Request {
-    pub fn parse(body: &[u8], vocabulary_size: usize) -> Result<Self> {
+    pub fn parse(body: &[u8], vocabulary_size: usize, input: fn(&mut Fields) -> Result<Input>) -> Result<Self> {
         let mut fields = Fields::parse(body)?;
         ensure!(fields.take::<u64>("n")?.is_none_or(|n| n == 1), "`n` must be 1; send one request for each reply");
-        ensure!(fields.take("logprobs")? != Some(true), "`logprobs` is not supported");
         let max_tokens = fields.limit("max_completion_tokens")?.or(fields.limit("max_tokens")?);
         ensure!(max_tokens != Some(0), "`max_tokens` must be at least 1");
         let mut options = Fields(fields.take("stream_options")?.unwrap_or_default());
-        let mut attachments = Attachments { marker: format!("<image-{:032x}>", rand::random::<u128>()), files: vec![] };
         Ok(Self {
-            chat: chat(&mut fields, &mut attachments)?,
-            attachments,
+            input: input(&mut fields)?,
             sampling: sampling(&mut fields, vocabulary_size)?,
             stops: stops(fields.take("stop")?)?,
             max_tokens,
@@ -83,95 +103,38 @@ impl Request {
                 stream: fields.take("stream")?.unwrap_or(false),
                 final_usage: options.take("include_usage")?.unwrap_or(false),
                 running_usage: options.take("continuous_usage_stats")?.unwrap_or(false),
+                logprobs: logprobs(&mut fields)?,
             },
         })
     }
 }
 
-fn chat(fields: &mut Fields, attachments: &mut Attachments) -> Result<Chat> {
-    let mut messages: Vec<Value> = fields.take("messages")?.unwrap_or_default();
-    ensure!(!messages.is_empty(), "`messages` must hold at least one message");
-    for (index, message) in messages.iter_mut().enumerate() {
-        check_message(message, attachments).with_context(|| format!("`messages[{index}]` is not valid"))?;
+impl ScoreRequest {
+    pub fn parse(body: &[u8]) -> Result<Self> {
+        let mut fields = Fields::parse(body)?;
+        let replies: Vec<Value> = fields.take("replies")?.unwrap_or_default();
+        ensure!(!replies.is_empty(), "`replies` must hold at least one {{\"chunks\": [TEXT, ...], \"stopped\": BOOL}}");
+        let reply =
+            |(index, reply)| serde_json::from_value(reply).with_context(|| format!("`replies[{index}]` is not valid"));
+        Ok(Self {
+            replies: replies.into_iter().enumerate().map(reply).collect::<Result<_>>()?,
+            input: Input::chat_or_raw(&mut fields)?,
+            ignore_eos: fields.take("ignore_eos")?.unwrap_or(false),
+        })
     }
-    let mut tools: Vec<Value> = fields.take("tools")?.unwrap_or_default();
-    if let Some(index) = tools.iter().position(|tool| !tool["function"]["name"].is_string()) {
-        bail!("`tools[{index}]` has no `function.name`");
-    }
-    let tool_choice = match fields.take("tool_choice")?.unwrap_or(json!("auto")) {
-        choice if choice == "auto" => ToolChoice::Auto,
-        choice if choice == "none" => ToolChoice::None,
-        choice if choice == "required" => ToolChoice::Required,
-        choice => {
-            let name = choice["function"]["name"].as_str();
-            let name = name.context("`tool_choice` must be \"auto\", \"none\", \"required\" or name a function")?;
-            tools.retain(|tool| tool["function"]["name"] == name);
-            ToolChoice::Required
-        }
+}
+
+/// Chat asks with `logprobs: true` and a count in `top_logprobs`. Text completions put the count in `logprobs`.
+fn logprobs(fields: &mut Fields) -> Result<Option<usize>> {
+    let top = fields.take::<usize>("top_logprobs")?.unwrap_or(0);
+    let (name, count) = match fields.take("logprobs")?.unwrap_or(Value::Bool(false)) {
+        Value::Bool(false) if top == 0 => return Ok(None),
+        Value::Bool(false) => bail!("`top_logprobs` needs `logprobs` to be true"),
+        Value::Bool(true) => ("top_logprobs", top),
+        count => ("logprobs", count.as_u64().context("`logprobs` must be true, false or a count")? as usize),
     };
-    ensure!(
-        tool_choice != ToolChoice::Required || !tools.is_empty(),
-        "`tool_choice` asks for a tool that `tools` lacks"
-    );
-    let mut variables: Map<String, Value> = fields.take("chat_template_kwargs")?.unwrap_or_default();
-    if let Some(effort) = fields.take::<String>("reasoning_effort")? {
-        variables.entry("enable_thinking").or_insert((effort != "none").into());
-        if effort != "none" {
-            variables.entry("reasoning_effort").or_insert(effort.into());
-        }
-    }
-    let thinking = variables.get("enable_thinking");
-    ensure!(thinking.is_none_or(Value::is_boolean), "`chat_template_kwargs.enable_thinking` must be true or false");
-    Ok(Chat {
-        messages,
-        tools,
-        tool_choice,
-        parallel_tool_calls: fields.take("parallel_tool_calls")?.unwrap_or(true),
-        json_schema: fields.take("response_format")?.map(schema).transpose()?.flatten(),
-        variables,
-    })
-}
-
-/// Checks the role, and puts a marker in the place of each image.
-fn check_message(message: &mut Value, attachments: &mut Attachments) -> Result<()> {
-    let role = message["role"].as_str().unwrap_or_default();
-    ensure!(ROLES.contains(&role), "`role` must be one of {}", ROLES.join(", "));
-    ensure!(role == "assistant" || !message["content"].is_null(), "it has no `content`");
-    let Some(parts) = message.get("content").and_then(Value::as_array) else { return Ok(()) };
-    let mut text = String::new();
-    let mut after_text = false;
-    for part in parts {
-        match (part["type"].as_str(), part["text"].as_str()) {
-            (Some("text"), Some(more)) => text.extend([if after_text { "\n" } else { "" }, more]),
-            (Some("image_url"), _) => {
-                ensure!(attachments.files.len() < MAX_IMAGES, "a request may hold at most {MAX_IMAGES} images");
-                let url = part["image_url"]["url"].as_str().or(part["image_url"].as_str());
-                let file = from_data_url(url.context("an image has no `image_url.url`")?);
-                attachments.files.push(file.context("its image cannot be read")?);
-                text += &attachments.marker;
-            }
-            _ => bail!("each part of `content` must be a `text` or an `image_url`"),
-        }
-        after_text = part["type"] == "text";
-    }
-    message["content"] = text.into();
-    Ok(())
-}
-
-fn from_data_url(url: &str) -> Result<Vec<u8>> {
-    let data = url.split_once(";base64,").filter(|(head, _)| head.to_ascii_lowercase().starts_with("data:"));
-    let (_, data) = data.context("this server fetches no URL; send the image as data:image/png;base64,...")?;
-    let data: Vec<u8> = data.bytes().filter(|&byte| !byte.is_ascii_whitespace() && byte != b'=').collect();
-    BASE64_STANDARD_NO_PAD.decode(data).context("it is not valid base64")
-}
-
-fn schema(format: Value) -> Result<Option<Value>> {
-    match (format["type"].as_str(), &format["json_schema"]["schema"]) {
-        (Some("text"), _) => Ok(None),
-        (Some("json_object"), _) => Ok(Some(json!({"type": "object"}))),
-        (Some("json_schema"), schema @ Value::Object(_)) => Ok(Some(schema.clone())),
-        _ => bail!("`response_format` must have the type text, json_object, or json_schema with `json_schema.schema`"),
-    }
+    ensure!(count <= MAX_TOP_LOGPROBS, "`{name}` is {count}; it must be from 0 to {MAX_TOP_LOGPROBS}");
+    Ok(Some(count))
 }
 
 fn sampling(fields: &mut Fields, vocabulary_size: usize) -> Result<Sampling> {
@@ -214,11 +177,13 @@ fn stops(stop: Option<Value>) -> Result<Vec<String>> {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     fn parse(mut body: Value) -> Result<Request> {
         body.as_object_mut().unwrap().entry("messages").or_insert(json!([{"role": "user", "content": "Hi"}]));
-        Request::parse(body.to_string().as_bytes(), 100)
+        Request::parse(body.to_string().as_bytes(), 100, Input::chat)
     }
 
     #[test]
@@ -233,6 +198,10 @@ mod tests {
             ("max_tokens", json!(-5)),
             ("seed", json!(0.5)),
             ("n", json!(2)),
+            ("logprobs", json!("yes")),
+            ("logprobs", json!(21)),
+            ("top_logprobs", json!(3)),
+            ("top_logprobs", json!(-1)),
             ("stop", json!([1])),
             ("logit_bias", json!({"100": 1})),
             ("tools", json!([7])),
