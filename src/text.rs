@@ -1,10 +1,17 @@
 //! Text on its way in from a user's file, or out to a terminal.
 
+mod json;
+mod toml;
+
 use std::fs::File;
 use std::io::{Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+
+pub(crate) use self::json::{json, json_line, write_json};
+pub use self::toml::parse_toml;
+pub(crate) use self::toml::toml_error;
 
 /// Reads a text file of at most `limit_mib` MiB: UTF-8, or whatever its byte-order mark names.
 pub fn read_file(path: &Path, limit_mib: u64) -> Result<String> {
@@ -18,6 +25,10 @@ pub fn read_file(path: &Path, limit_mib: u64) -> Result<String> {
     file.take(limit + 1).read_to_end(&mut bytes).with_context(|| format!("cannot read {place}"))?;
     ensure!(bytes.len() as u64 <= limit, too_large());
 
+    ensure!(
+        !matches!(bytes[..], [1..=127, 0, 1..=127, 0, ..] | [0, 1..=127, 0, 1..=127, ..]),
+        "{place} looks like UTF-16 with no byte-order mark\n  help: save the file as UTF-8"
+    );
     let (text, _, damaged) = encoding_rs::UTF_8.decode(&bytes);
     if damaged {
         let line = line_at(&text, text.find(char::REPLACEMENT_CHARACTER).unwrap_or(0));
@@ -31,12 +42,16 @@ pub fn line_at(text: &str, offset: usize) -> usize {
     1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
 }
 
+/// Whether a terminal takes the character as a command, or reorders the text around it.
+fn steers(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// One line that cannot steer a terminal: control characters are spelt out.
 pub fn printable(text: &str) -> String {
-    let reorders = |c: char| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut line = String::with_capacity(text.len());
     for c in text.chars() {
-        if c.is_control() || reorders(c) { line.extend(c.escape_default()) } else { line.push(c) }
+        if steers(c) { line.extend(c.escape_default()) } else { line.push(c) }
     }
     line
 }
@@ -46,9 +61,25 @@ pub fn printable_lines(text: &str) -> String {
     text.lines().map(printable).collect::<Vec<_>>().join("\n")
 }
 
+/// Text that a CI runner will not obey. GitHub takes a line that starts with `::` as a command, even after blanks, and
+/// several runners take `##[` and its like as one anywhere in a line.
+pub(crate) fn without_ci_commands(text: &str) -> String {
+    let mut inert = String::with_capacity(text.len());
+    for line in text.split_inclusive('\n') {
+        if line.trim_start().starts_with("::") {
+            inert += &line.replacen("::", "\\::", 1);
+        } else {
+            inert += line;
+        }
+    }
+    ["[", "vso[", "teamcity["]
+        .iter()
+        .fold(inert, |text, name| text.replace(&format!("##{name}"), &format!("##\\{name}")))
+}
+
 /// Writes a diagnostic to stderr. A closed stderr is no reason to stop.
 pub fn note(message: &str) {
-    let _ = writeln!(std::io::stderr(), "{}", printable_lines(message));
+    let _ = writeln!(std::io::stderr(), "{}", without_ci_commands(&printable_lines(message)));
 }
 
 /// At most `limit` characters, with an ellipsis where some were cut.
@@ -64,30 +95,32 @@ pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }
 
+/// The valid name that `wrong` was most likely meant to be, if any is near.
+pub(crate) fn nearest<S: AsRef<str>>(wrong: &str, valid: impl IntoIterator<Item = S>) -> Option<S> {
+    const NEAR: f64 = 0.8;
+    let wrong = wrong.to_lowercase();
+    let rated = valid.into_iter().map(|name| (strsim::jaro_winkler(&wrong, &name.as_ref().to_lowercase()), name));
+    rated.filter(|(likeness, _)| *likeness > NEAR).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
+}
+
+/// [`nearest`], for a place that allows names of the user's own: only one slip of the finger counts as a mistake.
+pub(crate) fn mistyped<S: AsRef<str>>(written: &str, valid: impl IntoIterator<Item = S>) -> Option<S> {
+    nearest(written, valid.into_iter().filter(|name| strsim::damerau_levenshtein(written, name.as_ref()) == 1))
+}
+
 /// The end of an "unknown name" message: the nearest valid name if one is near, else some of them.
 pub fn suggest<S: AsRef<str>>(wrong: &str, valid: impl IntoIterator<Item = S>) -> String {
     const LISTED: usize = 24;
     let valid: Vec<S> = valid.into_iter().collect();
-    let likeness = |name: &str| strsim::jaro_winkler(&wrong.to_lowercase(), &name.to_lowercase());
-    match valid.iter().map(S::as_ref).max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
-        None => "there are none".to_owned(),
-        Some(nearest) if likeness(nearest) > 0.8 => format!("did you mean `{nearest}`?"),
-        Some(_) => {
-            let names: Vec<&str> = valid.iter().take(LISTED).map(S::as_ref).collect();
-            format!("choose from {}{}", names.join(", "), if valid.len() > LISTED { ", …" } else { "" })
-        }
+    if let Some(nearest) = nearest(wrong, &valid) {
+        return format!("did you mean `{}`?", nearest.as_ref());
     }
-}
-
-/// Indented JSON, with a line end.
-pub(crate) fn json(value: &impl serde::Serialize) -> String {
-    serde_json::to_string_pretty(value).expect("our types have string keys") + "\n"
-}
-
-/// [`json`], written piece by piece.
-pub(crate) fn write_json(out: &mut dyn Write, value: &impl serde::Serialize) -> Result<()> {
-    serde_json::to_writer_pretty(&mut *out, value)?;
-    Ok(writeln!(out)?)
+    let names: Vec<&str> = valid.iter().take(LISTED).map(S::as_ref).collect();
+    match valid.len() {
+        0 => "there are none".to_owned(),
+        1..=LISTED => format!("choose from {}", names.join(", ")),
+        _ => format!("choose from {}, …", names.join(", ")),
+    }
 }
 
 /// Replaces `word` wherever no character of `joins` touches it.
@@ -101,16 +134,6 @@ pub(crate) fn replace_word(text: &str, word: &str, with: &str, joins: fn(char) -
         }
     }
     result + &text[copied..]
-}
-
-/// Parses TOML. An error names `place`, the line and, for an unknown key or value, the nearest valid one.
-pub fn parse_toml<T: serde::de::DeserializeOwned>(text: &str, place: &str) -> Result<T> {
-    toml::from_str(text).map_err(|error| toml_error(&error, text, place))
-}
-
-pub(crate) fn toml_error(error: &toml::de::Error, text: &str, place: &str) -> anyhow::Error {
-    let line = line_at(text, error.span().map_or(0, |span| span.start));
-    anyhow::anyhow!("{place}, line {line}: {}", with_suggestion(error.message().trim()))
 }
 
 /// Rewrites serde's "unknown field `x`, expected one of `a`, `b`" to name the nearest.
@@ -137,6 +160,19 @@ mod tests {
         }
         std::fs::write(&file, b"a\ncaf\xe9").unwrap();
         assert!(read_file(file.path(), 1).unwrap_err().to_string().contains("line 2: this is not UTF-8"));
+    }
+
+    #[test]
+    fn utf_16_with_no_mark_is_named() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, b"i\0d\0").unwrap();
+        assert!(read_file(file.path(), 1).unwrap_err().to_string().contains("UTF-16"));
+    }
+
+    #[test]
+    fn no_line_is_a_command_to_a_ci_runner() {
+        let inert = without_ci_commands("::error::x\n  ::stop-commands::y\nstd::fs ##[error]z\n");
+        assert_eq!(inert, "\\::error::x\n  \\::stop-commands::y\nstd::fs ##\\[error]z\n");
     }
 
     #[test]

@@ -74,7 +74,7 @@ fn print(title: &str, rows: Vec<Row>) -> Result<()> {
         let finding = text::printable_lines(&finding).replace('\n', &format!("\n{:17}", ""));
         section += &format!("  {:<15}  {finding}\n", text::printable(&label));
     }
-    emit(&section, None)
+    emit(&text::without_ci_commands(&section), None)
 }
 
 fn machine(facts: &HostFacts) -> Vec<Row> {
@@ -112,8 +112,8 @@ fn state(facts: &HostFacts, load: Option<Load>) -> Vec<Row> {
 fn engines(presets: &Presets) -> Vec<Row> {
     let mut rows = vec![row("builtin", builtin::describe())];
     let mut missing = Vec::new();
-    for (preset, bin) in presets.iter().filter_map(|preset| Some((preset, preset.default_bin()?))) {
-        match host::find_program(bin) {
+    for preset in presets.iter().filter(|preset| preset.default_bin().is_some()) {
+        match preset.installed_at() {
             Some(path) => rows.push(row(&preset.name, path.display())),
             None => missing.push(preset.name.as_str()),
         }

@@ -6,7 +6,7 @@ use comfy_table::{Table, presets::NOTHING};
 use super::{Exit, emit};
 use crate::preset::{Preset, Presets};
 use crate::text::printable;
-use crate::{host, workload};
+use crate::workload;
 
 /// Show the engine presets and the built-in workloads
 #[derive(Debug, clap::Args)]
@@ -30,7 +30,7 @@ pub fn run(_: &Args) -> Result<Exit> {
 fn row(preset: &Preset) -> [String; 4] {
     let installed = match preset.default_bin() {
         _ if !preset.can_start() => "attach only",
-        Some(bin) if host::find_program(bin).is_some() => "yes",
+        Some(_) if preset.installed_at().is_some() => "yes",
         None if preset.name == "builtin" && cfg!(feature = "engine") => "yes",
         _ => "no",
     };

@@ -1,26 +1,17 @@
 //! What a run needs from the machine: programs, a port, file descriptors, and no sleep.
 
+use std::io;
 use std::net::{Ipv4Addr, TcpListener};
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::{env, io};
 
 use anyhow::{Context, Result, ensure};
 use rlimit::Resource;
 
 /// The executable that a shell would run for this name. Links stay unresolved: a virtual environment depends on it.
 pub fn find_program(name_or_path: impl AsRef<Path>) -> Option<PathBuf> {
-    let name = name_or_path.as_ref();
-    let executable =
-        |path: &PathBuf| path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0);
-    let found = if name.as_os_str().as_encoded_bytes().contains(&b'/') {
-        Some(name.to_owned()).filter(executable)
-    } else {
-        env::split_paths(&env::var_os("PATH")?).map(|folder| folder.join(name)).find(executable)
-    };
-    std::path::absolute(found?).ok()
+    std::path::absolute(which::which(name_or_path.as_ref()).ok()?).ok()
 }
 
 /// A loopback port that is free now. Another program may still take it: see [`super::Process::owns_port`].

@@ -9,6 +9,7 @@ mod template;
 mod tests;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -18,6 +19,8 @@ pub use load::Presets;
 pub use pointers::ReplyPointers;
 pub use probe::{Probe, Selector};
 pub use template::{expand, expand_generate};
+
+use crate::host;
 
 /// The dialect of a server that no preset recognises, and what every other preset extends.
 pub const GENERIC: &str = "generic";
@@ -141,6 +144,11 @@ impl Preset {
     /// The program that starts this engine. `None` for a dialect that can only be attached to, and for `builtin`.
     pub fn default_bin(&self) -> Option<&str> {
         self.bin.as_deref()
+    }
+
+    /// Where that program is installed.
+    pub(crate) fn installed_at(&self) -> Option<PathBuf> {
+        host::find_program(self.bin.as_ref()?)
     }
 }
 

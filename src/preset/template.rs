@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 
 use super::LaunchValues;
+use crate::text;
 
 /// Each placeholder, with its value if the arm gives one.
 pub(super) struct Placeholders(Vec<(&'static str, Option<String>)>);
@@ -56,8 +57,8 @@ impl Placeholders {
             let missing = || format!("the command needs a {key}\n  help: add {key}=... to the arm");
             return value.as_deref().map(Some).with_context(missing);
         }
-        match self.0.iter().find(|(known, _)| strsim::damerau_levenshtein(known, name) == 1) {
-            Some((nearest, _)) => bail!("unknown placeholder `{{{name}}}`; did you mean `{{{nearest}}}`?"),
+        match text::mistyped(name, self.0.iter().map(|(known, _)| known)) {
+            Some(nearest) => bail!("unknown placeholder `{{{name}}}`; did you mean `{{{nearest}}}`?"),
             None => Ok(None),
         }
     }

@@ -1,5 +1,7 @@
 //! Reading a manifest's annex, and making one for a run of the first release.
 
+use std::path::Path;
+
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
@@ -41,7 +43,9 @@ impl Part {
 fn of_first_release(manifest: &Manifest) -> ManifestAnnex {
     let mut annex = ManifestAnnex::default();
     for workload in &manifest.workloads {
-        let is_builtin = manifest.plan.workloads.contains(&workload.name);
+        let is_its_file =
+            |source: &String| *source != workload.name && Path::new(source).file_stem() == Some(workload.name.as_ref());
+        let is_builtin = !manifest.plan.workloads.iter().any(is_its_file);
         let known = FIRST_KINDS.iter().find(|(name, _)| is_builtin && *name == workload.name);
         let kind = known.map_or(Kind::Tasks, |&(_, kind)| kind);
         annex.workloads.insert(workload.name.clone(), WorkloadAnnex { kind, ..Default::default() });

@@ -3,6 +3,7 @@
 mod annex;
 mod derive;
 mod run;
+pub(crate) mod sums;
 mod writer;
 
 pub(crate) use run::not_a_run;

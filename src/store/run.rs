@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
-use super::{MANIFEST, RECORDS};
+use super::{MANIFEST, RECORDS, sums};
 use crate::model::{FORMAT, Manifest, Record, Source};
 use crate::{hash, text};
 
@@ -101,6 +101,15 @@ impl Run {
             }
         }
         Ok(sources)
+    }
+
+    /// How its files have changed since they were sealed, each as a sentence that starts with the directory.
+    pub fn changes_since_sealed(&self) -> Vec<String> {
+        let mut changes = Vec::new();
+        for Part { dir, .. } in &self.parts {
+            changes.extend(sums::changes(dir).iter().map(|change| format!("{}: {change}", dir.display())));
+        }
+        changes
     }
 
     /// Visits every record in order, holding one at a time.

@@ -8,10 +8,10 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 
 use super::run::each_line;
-use super::{LOGS, MANIFEST, RECORDS, Run, SUMMARY, SUMS};
+use super::{LOGS, MANIFEST, RECORDS, Run, SUMMARY, SUMS, sums};
 use crate::file::replace;
 use crate::model::{Definitions, FullSummary, Manifest, ManifestAnnex, Record, Summary};
-use crate::{hash, text};
+use crate::text;
 
 /// Under `logs/`: records of batches that were cut short, and so were measured again.
 const INTERRUPTED: &str = "interrupted.jsonl";
@@ -28,15 +28,17 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// Fails unless `dir` is new or empty.
+    /// Fails unless `dir` is new, empty, or holds only what a run leaves that could not write its first manifest.
     pub fn check_free(dir: &Path) -> Result<()> {
         let place = dir.display();
         ensure!(
             !dir.join(MANIFEST).exists(),
             "{place} already holds a run\n  help: choose another --out, or complete it with --resume {place}"
         );
-        let empty = || fs::read_dir(dir).is_ok_and(|mut entries| entries.next().is_none());
-        ensure!(!dir.exists() || empty(), "{place} is not an empty directory\n  help: choose a new one for --out");
+        ensure!(
+            !dir.exists() || holds_nothing(dir),
+            "{place} is not an empty directory\n  help: choose a new one for --out"
+        );
         Ok(())
     }
 
@@ -48,7 +50,7 @@ impl Writer {
         fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
         let lock = lock(dir)?;
         Self::check_free(dir)?;
-        fs::create_dir(dir.join(LOGS)).with_context(|| format!("cannot write in {}", dir.display()))?;
+        fs::create_dir_all(dir.join(LOGS)).with_context(|| format!("cannot write in {}", dir.display()))?;
         let writer = Self { dir: dir.to_owned(), annex, records: append_to(&dir.join(RECORDS))?, _lock: lock };
         writer.save(manifest)?;
         Ok(writer)
@@ -92,9 +94,10 @@ impl Writer {
     }
 
     pub fn append(&mut self, record: &Record) -> Result<()> {
-        let mut line = serde_json::to_vec(record)?;
-        line.push(b'\n');
-        self.records.write_all(&line).with_context(|| format!("cannot write {}", self.dir.join(RECORDS).display()))
+        let line = text::json_line(record);
+        self.records
+            .write_all(line.as_bytes())
+            .with_context(|| format!("cannot write {}", self.dir.join(RECORDS).display()))
     }
 
     pub fn save(&self, manifest: &Manifest) -> Result<()> {
@@ -117,15 +120,8 @@ impl Writer {
         let run = Run::open(&self.dir)?;
         let full = run.derive(Definitions::TODAY)?;
         replace(&self.dir.join(SUMMARY), |file| text::write_json(file, &full))?;
-        let mut names: Vec<String> = full.summary.sources.iter().map(|source| source.path.clone()).collect();
-        names.push(SUMMARY.to_owned());
-        for log in fs::read_dir(self.dir.join(LOGS))? {
-            names.push(format!("{LOGS}/{}", log?.file_name().to_string_lossy()));
-        }
-        names.sort();
-        replace(&self.dir.join(SUMS), |file| {
-            names.iter().try_for_each(|name| Ok(writeln!(file, "{}  {name}", hash::of_file(&self.dir.join(name))?)?))
-        })?;
+        let sources = full.summary.sources.iter().map(|source| source.path.clone());
+        sums::write(&self.dir, sources.chain([SUMMARY.to_owned()]))?;
         Ok((run, full))
     }
 }
@@ -133,6 +129,16 @@ impl Writer {
 /// The fields of `summary.json` that a [`Summary`] holds.
 pub fn summary_json(summary: &Summary) -> String {
     text::json(summary)
+}
+
+fn holds_nothing(dir: &Path) -> bool {
+    let is_leftover = |entry: fs::DirEntry| match entry.file_name().to_str() {
+        Some(LOGS) => holds_nothing(&entry.path()),
+        Some(RECORDS) => entry.metadata().is_ok_and(|file| file.is_file() && file.len() == 0),
+        Some(name) => name.strip_suffix(".part") == Some(MANIFEST) || sums::is_litter(Path::new(name)),
+        None => false,
+    };
+    fs::read_dir(dir).is_ok_and(|mut entries| entries.all(|entry| entry.is_ok_and(is_leftover)))
 }
 
 fn lock(dir: &Path) -> Result<File> {

@@ -1,0 +1,197 @@
+//! A run's `SHA256SUMS`: writing it, and holding the run's files against it.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::Result;
+use serde::Deserialize;
+use sha2::{Digest, Sha256};
+
+use super::{LOGS, MANIFEST, RECORDS, SUMMARY, SUMS};
+use crate::file::replace;
+use crate::model::Source;
+use crate::{hash, text};
+
+const SUMS_LIMIT_MIB: u64 = 16;
+
+/// What file managers, archivers and file servers leave in a folder that they show or copy.
+const LITTER: [&str; 11] = [
+    ".DS_Store",
+    ".AppleDouble",
+    ".localized",
+    "__MACOSX",
+    "Icon\r",
+    "Thumbs.db",
+    "ehthumbs.db",
+    "desktop.ini",
+    ".directory",
+    "@eaDir",
+    ".gitattributes",
+];
+
+/// Lists these files and the logs, each with its hash.
+pub(super) fn write(dir: &Path, names: impl IntoIterator<Item = String>) -> Result<()> {
+    let mut names: BTreeSet<PathBuf> = names.into_iter().map(PathBuf::from).collect();
+    if dir.join(LOGS).exists() {
+        list_files(dir, Path::new(LOGS), &mut names)?;
+    }
+    replace(&dir.join(SUMS), |file| {
+        for name in &names {
+            writeln!(file, "{}  {}", hash::of_file(&dir.join(name))?, name.display())?;
+        }
+        Ok(())
+    })
+}
+
+/// Returns how many files match, and adds what is wrong to `mismatches`. Every file in the folder must be listed.
+pub(crate) fn check(dir: &Path, mismatches: &mut Vec<String>) -> usize {
+    check_files(dir, |_| true, mismatches)
+}
+
+/// How a run has changed since it was sealed. A run that was never sealed has nothing to be held against, and a file
+/// that sealing would not take in, such as a report, is no change.
+pub(crate) fn changes(dir: &Path) -> Vec<String> {
+    let mut mismatches = Vec::new();
+    if dir.join(SUMS).symlink_metadata().is_ok() {
+        let is_data = |name: &Path| name.starts_with(LOGS) || name.extension().is_some_and(|ending| ending == "jsonl");
+        check_files(dir, is_data, &mut mismatches);
+        return mismatches;
+    }
+    // The summary, which is written just before the list, names the hashes of its sources too.
+    for source in sources_of_summary(dir).unwrap_or_default() {
+        mismatches.extend(check_file(dir, Path::new(&source.path), &source.sha256, SUMMARY).err());
+    }
+    mismatches
+}
+
+fn sources_of_summary(dir: &Path) -> Option<Vec<Source>> {
+    #[derive(Deserialize)]
+    struct Stated {
+        sources: Vec<Source>,
+    }
+    let file = File::open(plain_file(dir, Path::new(SUMMARY)).ok()?).ok()?;
+    serde_json::from_reader(BufReader::new(file)).map(|stated: Stated| stated.sources).ok()
+}
+
+fn check_files(dir: &Path, must_be_listed: impl Fn(&Path) -> bool, mismatches: &mut Vec<String>) -> usize {
+    let sums = plain_file(dir, Path::new(SUMS))
+        .and_then(|file| text::read_file(&file, SUMS_LIMIT_MIB).map_err(|error| format!("is damaged: {error:#}")));
+    let sums = match sums {
+        Ok(sums) => sums,
+        Err(why) => {
+            mismatches.push(format!("{SUMS} {why}; if the run was killed, `bench run --resume` completes it"));
+            return 0;
+        }
+    };
+    let (mut listed, mut matching) = (BTreeSet::from([PathBuf::from(SUMS)]), 0);
+    for (number, line) in (1..).zip(sums.lines()) {
+        match entry(line) {
+            None => mismatches.push(format!("{SUMS}, line {number}, is not a hash and a file's name")),
+            // The first release listed whatever lay among the logs.
+            Some((_, name)) if is_litter(name) => {}
+            Some((_, name)) if !listed.insert(name.to_owned()) => {
+                mismatches.push(format!("{SUMS} lists {} twice", name.display()));
+            }
+            Some((stated, name)) => match check_file(dir, name, stated, SUMS) {
+                Ok(()) => matching += 1,
+                Err(mismatch) => mismatches.push(mismatch),
+            },
+        }
+    }
+    let mut expected = BTreeSet::new();
+    if let Err(error) = list_files(dir, Path::new(""), &mut expected) {
+        mismatches.push(format!("{} cannot be listed: {error}", dir.display()));
+    }
+    expected.retain(|name| must_be_listed(name));
+    expected.extend([MANIFEST, RECORDS, SUMMARY].map(PathBuf::from));
+    for name in expected.difference(&listed) {
+        let exists = dir.join(name).symlink_metadata().is_ok();
+        let fault = if exists { "is not listed in" } else { "is missing, also from" };
+        mismatches.push(format!("{} {fault} {SUMS}", name.display()));
+    }
+    matching
+}
+
+/// Says what is wrong unless the file has the hash that `list` states.
+fn check_file(dir: &Path, name: &Path, stated: &str, list: &str) -> Result<(), String> {
+    let place = name.display();
+    let file = plain_file(dir, name).map_err(|why| format!("{place} {why}"))?;
+    if hash::of_file(&file).map_err(|error| format!("{place} cannot be read: {error}"))? == stated {
+        return Ok(());
+    }
+    if hash_with_line_feeds(&file).is_ok_and(|sha256| sha256 == stated) {
+        return Err(format!(
+            "{place} has changed only in its line ends, from LF to CRLF, as Git's core.autocrlf does; \
+             put `* -text` in a .gitattributes beside it, and check it out again"
+        ));
+    }
+    Err(format!("{place} has changed: its hash is not the one in {list}"))
+}
+
+/// The hash that the file would have if its lines ended in LF, and not in CRLF.
+fn hash_with_line_feeds(file: &Path) -> io::Result<String> {
+    const LONGEST_PIECE: u64 = 64 << 20;
+    let (mut file, mut hasher, mut line) = (BufReader::new(File::open(file)?), Sha256::new(), Vec::new());
+    while file.by_ref().take(LONGEST_PIECE).read_until(b'\n', &mut line)? > 0 {
+        if line.ends_with(b"\r\n") {
+            line.remove(line.len() - 2);
+        }
+        hasher.update(&line);
+        line.clear();
+    }
+    Ok(hex::encode(hasher.finalize()))
+}
+
+/// A line as `sha256sum` writes it.
+fn entry(line: &str) -> Option<(&str, &Path)> {
+    let (hash, rest) = line.split_at_checked(64).filter(|(hash, _)| is_sha256(hash))?;
+    let name = rest.strip_prefix("  ").or_else(|| rest.strip_prefix(" *")).filter(|name| !name.is_empty())?;
+    Some((hash, Path::new(name.strip_prefix("./").unwrap_or(name))))
+}
+
+pub(crate) fn is_sha256(text: &str) -> bool {
+    text.len() == 64 && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+}
+
+/// The path of an ordinary file inside the run, or why `name` is none. No link is followed, and no pipe opened.
+pub(crate) fn plain_file(dir: &Path, name: &Path) -> Result<PathBuf, String> {
+    if !name.components().all(|part| matches!(part, Component::Normal(_))) {
+        return Err("leads outside the run, and was not read".to_owned());
+    }
+    let mut path = dir.to_owned();
+    for part in name {
+        path.push(part);
+        if path.symlink_metadata().map_err(|_| "is missing")?.is_symlink() {
+            return Err("is reached by a symbolic link, and was not read".to_owned());
+        }
+    }
+    if path.is_file() { Ok(path) } else { Err("is not an ordinary file, and was not read".to_owned()) }
+}
+
+/// Whether a path inside a run names something that the system put there. No figure is read from such a file.
+pub(super) fn is_litter(name: &Path) -> bool {
+    name.iter().map(|part| part.to_string_lossy()).any(|part| {
+        LITTER.iter().any(|known| part.eq_ignore_ascii_case(known))
+            || ["._", ".nfs", ".fuse_hidden"].iter().any(|start| part.starts_with(start))
+            || part.ends_with("Zone.Identifier")
+    })
+}
+
+/// Adds every file under `inner` that is no litter, by its path inside `dir`.
+fn list_files(dir: &Path, inner: &Path, names: &mut BTreeSet<PathBuf>) -> io::Result<()> {
+    for entry in fs::read_dir(dir.join(inner))? {
+        let entry = entry?;
+        let name = inner.join(entry.file_name());
+        if is_litter(&name) {
+            continue;
+        }
+        if entry.file_type()?.is_dir() {
+            list_files(dir, &name, names)?;
+        } else {
+            names.insert(name);
+        }
+    }
+    Ok(())
+}
