@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail};
 use include_dir::{Dir, include_dir};
 
 use super::Exit;
+use crate::plan::typed_path;
 use crate::text;
 
 static PLANS: Dir = include_dir!("$CARGO_MANIFEST_DIR/workloads/plans");
@@ -17,7 +18,7 @@ static PLANS: Dir = include_dir!("$CARGO_MANIFEST_DIR/workloads/plans");
 #[command(after_help = "Examples:\n  bench init\n  bench init sweep.toml --example context")]
 pub struct Args {
     /// Where to write it; an existing file is never replaced
-    #[arg(default_value = "bench.toml")]
+    #[arg(default_value = "bench.toml", value_parser = typed_path())]
     file: PathBuf,
     /// The plan to copy: starter, or that of a published comparison (tasks, matrix, context, load, single)
     #[arg(long, value_name = "NAME", default_value = "starter")]

@@ -33,4 +33,37 @@ pub struct PlanAnnex {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
-pub struct ArmAnnex {}
+pub struct ArmAnnex {
+    /// Where prompts are sent. By default to `chat`, unless the arm's URL ends in `/completions` with no `/chat`.
+    pub route: Option<Route>,
+    /// Sent with every request. `${NAME}` in a value stands for an environment variable, which is never stored.
+    pub headers: BTreeMap<String, String>,
+    /// A PEM file with the server's own certificate, or that of an authority to trust for it.
+    pub certificate: Option<String>,
+    /// Ask for `model` although the server does not list it, and nothing shows that it serves it.
+    pub unlisted: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Route {
+    /// `/v1/chat/completions`: messages, which the server puts into the model's template.
+    #[default]
+    Chat,
+    /// `/v1/completions`: the prompt's text as it is, for base models.
+    Completions,
+}
+
+impl PlanAnnex {
+    /// An arm that sets none of these keys has no entry, so that a plan of the first release keeps its hash.
+    pub fn set_arm(&mut self, name: &str, annex: ArmAnnex) {
+        if annex != ArmAnnex::default() {
+            self.arms.insert(name.to_owned(), annex);
+        }
+    }
+
+    pub fn arm(&self, name: &str) -> ArmAnnex {
+        self.arms.get(name).cloned().unwrap_or_default()
+    }
+}

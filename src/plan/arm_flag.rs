@@ -1,11 +1,13 @@
 //! `--arm NAME=TARGET[,key=value]...`, read into the same table as a plan's `[[arm]]`.
 
+use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{Map, Value, json};
 
-use crate::model::Arm;
+use super::file::is_annex_key;
+use crate::model::{Arm, ArmAnnex};
 use crate::text;
 
 /// Labels that need no `labels.` in front. `model` does, being an arm's own key too.
@@ -14,19 +16,28 @@ const LABELS: [&str; 7] = ["engine", "weights", "drafting", "label", "set", "key
 impl FromStr for Arm {
     type Err = anyhow::Error;
 
-    /// No message quotes a value, which may hold a secret.
     fn from_str(flag: &str) -> Result<Self> {
-        let mut pairs = pairs(flag).into_iter();
-        let Some((name, target)) = pairs.next() else {
-            bail!("--arm needs NAME=TARGET\n  help: for example, --arm base=http://127.0.0.1:8080");
-        };
-        let mut table = json!({"name": name, "target": target});
-        for (key, value) in pairs {
-            set(&mut table, key, value).with_context(|| format!("--arm {name}, key `{key}`"))?;
-        }
-        serde_json::from_value(table)
-            .map_err(|error| anyhow!("--arm {name}: {}", text::with_suggestion(&error.to_string())))
+        let (arm, annex) = parse_arm(flag)?;
+        ensure!(annex == ArmAnnex::default(), "--arm {}: it has keys that only `plan::parse_arm` reads", arm.name);
+        Ok(arm)
     }
+}
+
+/// Reads the value of `--arm`. No message quotes a value, which may hold a secret.
+pub fn parse_arm(flag: &str) -> Result<(Arm, ArmAnnex)> {
+    let mut pairs = pairs(flag).into_iter();
+    let Some((name, target)) = pairs.next() else {
+        bail!("--arm needs NAME=TARGET\n  help: for example, --arm base=http://127.0.0.1:8080");
+    };
+    let (mut arm, mut annex) = (json!({"name": name, "target": target}), json!({}));
+    for (key, value) in pairs {
+        let outermost = key.split('.').next().unwrap_or(key);
+        let in_annex = !LABELS.contains(&key) && is_annex_key::<Arm, ArmAnnex>(outermost);
+        set(if in_annex { &mut annex } else { &mut arm }, key, value)
+            .with_context(|| format!("--arm {name}, key `{key}`"))?;
+    }
+    let explain = |error: serde_json::Error| anyhow!("--arm {name}: {}", text::with_suggestion(&error.to_string()));
+    Ok((serde_json::from_value(arm).map_err(explain)?, serde_json::from_value(annex).map_err(explain)?))
 }
 
 /// Splits at each comma that stands before a `key=`, outside brackets and double quotes.
@@ -70,7 +81,13 @@ fn set(table: &mut Value, key: &str, text: &str) -> Result<()> {
             let help = "expected a JSON object, such as {\"top_k\":1}; or set one field, as in request.top_k=1";
             serde_json::from_str::<Map<String, Value>>(text).context(help)?.into()
         }
-        ["request", ..] | ["parallel"] | ["labels", "featured"] => serde_json::from_str(text).unwrap_or(text.into()),
+        ["headers"] => {
+            let help = "expected a JSON object; or set one header, as in headers.X-Tenant=blue";
+            serde_json::from_str::<BTreeMap<String, String>>(text).ok().context(help)?.into_iter().collect()
+        }
+        ["request", ..] | ["parallel" | "unlisted"] | ["labels", "featured"] => {
+            serde_json::from_str(text).unwrap_or(text.into())
+        }
         _ => text.into(),
     };
     let mut slot = table;

@@ -1,8 +1,10 @@
 //! Makes a plan's paths mean the same from any working directory.
 
-use std::path::{self, Path};
+use std::path::{self, Path, PathBuf};
 
-use crate::model::{Arm, Plan};
+use clap::builder::{PathBufValueParser, TypedValueParser};
+
+use crate::model::{Arm, Plan, PlanAnnex};
 use crate::workload;
 
 impl Plan {
@@ -14,6 +16,25 @@ impl Plan {
         }
         self.arms.iter_mut().for_each(|arm| arm.anchor_paths(dir));
     }
+}
+
+impl PlanAnnex {
+    /// As [`Plan::anchor_paths`].
+    pub fn anchor_paths(&mut self, dir: &Path) {
+        let reference = self.reference.iter_mut().filter(|name| !matches!(name.as_str(), "baseline" | "none"));
+        let certificates = self.arms.values_mut().flat_map(|arm| &mut arm.certificate);
+        for file in reference.chain(&mut self.trace).chain(certificates) {
+            anchor(file, dir);
+        }
+    }
+}
+
+/// Reads a flag's path. A shell leaves the `~` of `--out=~/run` alone, which would make a folder of that name.
+pub(crate) fn typed_path() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().map(|path| match (path.strip_prefix("~"), home()) {
+        (Ok(rest), Some(home)) => Path::new(&home).join(rest),
+        _ => path,
+    })
 }
 
 impl Arm {

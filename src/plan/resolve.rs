@@ -7,9 +7,8 @@ use std::ops::RangeInclusive;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::{Origin, Redactor, Schedule, cases};
-use crate::model::{Arm, CaseInfo, Plan, PlanAnnex, Shard, WorkloadAnnex, WorkloadIdentity};
+use crate::model::{Arm, CaseInfo, Plan, PlanAnnex, Route, Shard, WorkloadAnnex, WorkloadIdentity};
 use crate::preset::Presets;
-
 use crate::wire::Endpoint;
 use crate::workload::Case;
 use crate::{hash, text};
@@ -53,6 +52,14 @@ impl Arm {
     }
 }
 
+impl PlanAnnex {
+    /// The route that an arm's prompts are sent to.
+    pub fn route(&self, arm: &Arm) -> Route {
+        let of_url = || Endpoint::parse(&arm.target, None).ok().filter(|_| arm.is_attached()).map(|url| url.route());
+        self.arms.get(&arm.name).and_then(|annex| annex.route).or_else(of_url).unwrap_or_default()
+    }
+}
+
 impl Resolved {
     pub fn new(plan: Plan, origin: Origin) -> Result<Self> {
         Self::with_annex(plan, origin.annex().clone(), origin)
@@ -60,7 +67,7 @@ impl Resolved {
 
     /// [`Self::new`], with `annex` in place of the one that the plan's file gave.
     pub fn with_annex(plan: Plan, annex: PlanAnnex, origin: Origin) -> Result<Self> {
-        check_numbers(&plan, &origin)?;
+        check_numbers(&plan, &annex, &origin)?;
         let presets = Presets::load(&toml::Table::try_from(&plan.preset)?)?;
         check_arms(&plan, &presets, &origin)?;
         let cases::Loaded { workloads, annexes: workload_annexes, cases } = cases::load(&plan, &annex, &origin)?;
@@ -100,7 +107,7 @@ impl Resolved {
     }
 }
 
-fn check_numbers(plan: &Plan, origin: &Origin) -> Result<()> {
+fn check_numbers(plan: &Plan, annex: &PlanAnnex, origin: &Origin) -> Result<()> {
     fn within<T: PartialOrd + Display>(
         origin: &Origin,
         key: &str,
@@ -117,7 +124,9 @@ fn check_numbers(plan: &Plan, origin: &Origin) -> Result<()> {
     within(origin, "max_tokens", plan.max_tokens, 1..=1_000_000)?;
     within(origin, "concurrency", plan.concurrency.iter().copied(), 1..=4096)?;
     within(origin, "parallel", plan.arms.iter().filter_map(|arm| arm.parallel), 1..=4096)?;
-    within(origin, "rate", plan.rate, 0.001..=20_000.0)?;
+    within(origin, "rate", plan.rate.iter().chain(&annex.rates).copied(), 0.001..=10_000.0)?;
+    ensure!(plan.rate.is_none() || annex.rates.is_empty(), "give `rate` or `rates`, not both");
+    within(origin, "sample", annex.sample, 1..=u32::MAX)?;
     within(origin, "timeout", [plan.timeout], 0.001..=DAYS_30)?;
     within(origin, "start_timeout", plan.start_timeout, 0.001..=DAYS_30)?;
     within(origin, "rest", [plan.rest], 0.0..=3600.0)?;

@@ -10,6 +10,7 @@ use percent_encoding::percent_decode_str;
 use reqwest::Url;
 
 use super::fault::HELP;
+use crate::model::Route;
 use crate::text;
 
 const HIDDEN: &str = "[hidden]";
@@ -19,6 +20,7 @@ pub struct Endpoint {
     /// The API's base, such as `/v1`, without credentials or query.
     api: Url,
     query: Option<String>,
+    route: Route,
     authorization: Option<HeaderValue>,
     /// Longest first, so that none leaves a piece of another behind.
     secrets: Vec<String>,
@@ -72,8 +74,16 @@ impl Endpoint {
         let _ = (api.set_username(""), api.set_password(None));
         api.set_query(None);
         api.set_fragment(None);
+        let path = api.path().trim_end_matches('/');
+        let is_raw = path.ends_with("/completions") && !path.ends_with("/chat/completions");
+        let route = if is_raw { Route::Completions } else { Route::Chat };
         api.set_path(&api_path(api.path()));
-        Ok(Self { api, query, authorization, secrets })
+        Ok(Self { api, query, route, authorization, secrets })
+    }
+
+    /// Where prompts are sent.
+    pub fn route(&self) -> Route {
+        self.route
     }
 
     /// The API's base, without credentials or query.

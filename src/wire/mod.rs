@@ -14,4 +14,5 @@ pub mod sse;
 pub use body::BodyOptions;
 pub use client::{Client, Counters, is_ready};
 pub use endpoint::Endpoint;
+pub(crate) use pages::Page;
 pub use reply::ReplyReader;

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use crate::cli::{gate, init};
-use crate::model::{Arm, Length, Manifest, Marker, Plan, PlanAnnex, Shard};
-use crate::plan::Origin;
+use crate::model::{Length, Manifest, Marker, Plan, PlanAnnex, Shard};
+use crate::plan::{self, Origin, typed_path};
 use crate::store::Run;
 use crate::text;
 
@@ -25,19 +25,19 @@ Exit codes: 0 done, 1 regressed, 2 bad input, 3 requests or an engine failed, 4 
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// A plan, as `bench init` writes; flags override it
-    #[arg(value_name = "PLAN.toml")]
+    #[arg(value_name = "PLAN.toml", value_parser = typed_path())]
     plan: Option<PathBuf>,
     /// An engine to measure; the first is the baseline
     ///
     /// TARGET is the URL of a running server, `builtin`, a preset (see `bench list`) or `command`. Keys: model, draft,
-    /// api_key_env, request, dialect, context, baseline, labels.NAME, and for a started arm bin, args, env, parallel,
-    /// command and generate.
+    /// api_key_env, headers.NAME, certificate, route, unlisted, request, dialect, context, baseline, labels.NAME, and
+    /// for a started arm bin, args, env, parallel, command and generate.
     #[arg(long = "arm", value_name = "NAME=TARGET[,key=value]...")]
     arms: Vec<String>,
     /// The arm that the others are compared with
     #[arg(long, value_name = "NAME")]
     baseline: Option<String>,
-    /// A built-in workload, or a TOML, JSON Lines or CSV file of prompts [default: tasks]
+    /// A built-in workload, or a file of prompts: TOML, JSON, JSON Lines, CSV or text, gzipped or not [default: tasks]
     #[arg(long = "workload", value_name = "NAME|FILE")]
     workloads: Vec<String>,
     /// Run these cases alone
@@ -67,7 +67,7 @@ pub struct Args {
     /// Replay the arrival times and lengths in this file
     #[arg(long, value_name = "FILE")]
     trace: Option<String>,
-    /// Take this many prompts of each workload file, at random
+    /// Take this many rows of each workload at random, or the first of a trace
     #[arg(long, value_name = "N")]
     sample: Option<u32>,
     /// The column or key of a workload file that holds the prompt
@@ -104,10 +104,10 @@ pub struct Args {
     #[arg(long)]
     resident: bool,
     /// The run directory [default: results/<UTC time>-<name>]
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = typed_path())]
     pub out: Option<PathBuf>,
     /// Complete an interrupted run
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = typed_path())]
     pub resume: Option<PathBuf>,
     /// Run part I of N of the cases; `report` and `gate` take the parts together
     #[arg(long, value_name = "I/N", conflicts_with = "gate")]
@@ -146,6 +146,7 @@ impl Args {
         };
         self.apply(&mut plan, &mut annex)?;
         plan.anchor_paths(Path::new("."));
+        annex.anchor_paths(Path::new("."));
         if let Some(run) = &resumed {
             self.check_resumable(&plan, &run.manifest)?;
         }
@@ -159,7 +160,14 @@ impl Args {
             }
         }
 
-        replace(&mut plan.arms, &self.arms.iter().map(|flag| flag.parse()).collect::<Result<Vec<Arm>>>()?);
+        if !self.arms.is_empty() {
+            (plan.arms, annex.arms) = Default::default();
+        }
+        for flag in &self.arms {
+            let (arm, of_arm) = plan::parse_arm(flag)?;
+            annex.set_arm(&arm.name, of_arm);
+            plan.arms.push(arm);
+        }
         replace(&mut plan.workloads, &self.workloads);
         replace(&mut plan.only, &self.only);
         replace(&mut plan.concurrency, &self.concurrency);
@@ -195,8 +203,11 @@ impl Args {
             Some(policy) => self.gate_options.apply(policy)?,
             None => ensure!(self.gate_options == Default::default(), "the gate's options need --gate"),
         }
-        // The tour's own selection would hide most tasks from --only.
-        if plan.workloads.is_empty() || (self.is_tour() && self.workloads.is_empty() && !self.only.is_empty()) {
+        // The tour's own selection would hide most tasks from --only, and a trace needs none.
+        if self.is_tour() && self.workloads.is_empty() && (!self.only.is_empty() || annex.trace.is_some()) {
+            plan.workloads.clear();
+        }
+        if plan.workloads.is_empty() && annex.trace.is_none() {
             plan.workloads = vec![if plan.gate.is_some() { "gate" } else { "tasks" }.to_owned()];
         }
         Ok(())
