@@ -1,5 +1,7 @@
 //! What a run keeps of each workload, beside its name and hash.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +12,8 @@ use serde::{Deserialize, Serialize};
 pub enum Kind {
     /// Separate prompts. The decode rate leads.
     #[default]
+    Prompts,
+    /// A suite of tasks, which the `tasks` format prefers.
     Tasks,
     /// One prompt at growing lengths, drawn as lines.
     Context,
@@ -23,9 +27,36 @@ pub enum Kind {
     Vision,
 }
 
+/// What a case's `context` counts.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Measure {
+    /// The whole prompt, as the server counts it.
+    #[default]
+    Prompt,
+    /// The padding alone.
+    Padding,
+}
+
+impl Measure {
+    /// The length of the whole prompt, for a task that has `unpadded` tokens of its own.
+    pub(crate) fn target(self, context: u64, unpadded: u64) -> u64 {
+        match self {
+            Self::Prompt => context,
+            Self::Padding => context + unpadded,
+        }
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct WorkloadAnnex {
     pub kind: Kind,
+    pub measure: Measure,
+    /// How a file of prompts or a trace was understood, in one line.
+    pub reading: Option<String>,
+    /// By task, the replies that were recorded for later turns to follow. Each shard holds those that it needed.
+    pub replies: BTreeMap<String, String>,
 }

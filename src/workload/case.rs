@@ -5,9 +5,8 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use super::padding::{Filler, Padding};
-use super::spec::Measure;
 use super::task::Task;
-use crate::model::{CaseInfo, Prompt};
+use crate::model::{CaseInfo, ManifestAnnex, Measure, Prompt};
 
 /// A case that can build its prompt. Cheap to clone: the text is shared, and padding is made on demand.
 #[derive(Debug, Clone)]
@@ -33,6 +32,11 @@ impl Case {
     /// The prompt of one request. The same arguments always give the same prompt.
     pub fn prompt(&self, marker: &str, padding: Padding) -> Prompt {
         self.task.prompt(marker, &self.sweep.filler.text(padding))
+    }
+
+    /// The case that request `index` of a batch sends.
+    pub(crate) fn of_request(&self, _index: u32, _annex: &ManifestAnnex) -> Case {
+        self.clone()
     }
 
     /// Whether it takes padding, whose size [`super::sizing`] must find.

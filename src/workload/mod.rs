@@ -71,7 +71,10 @@ pub(crate) fn load_with(name_or_path: &str, overrides: &Overrides, _: &PlanAnnex
     } else {
         bail!("unknown workload `{}`; {}", text::printable(name_or_path), text::suggest(name_or_path, BUILTINS));
     };
-    Ok((expand::workload(&source, overrides)?, WorkloadAnnex { kind: source.file.kind }))
+    Ok((
+        expand::workload(&source, overrides)?,
+        WorkloadAnnex { kind: source.file.kind, measure: source.file.measure, ..Default::default() },
+    ))
 }
 
 /// The name and description of each built-in workload.

@@ -5,9 +5,8 @@ use serde_json::json;
 
 use super::case::Case;
 use super::padding::{PERIOD_BYTES, Padding};
-use super::spec::Measure;
 use crate::hash;
-use crate::model::{Prompt, format_length};
+use crate::model::{Measure, Prompt, format_length};
 
 /// A first guess, on the low side so that no early prompt is longer than the case.
 const FIRST_BYTES_PER_TOKEN: f64 = 2.75;

@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 use toml::Spanned;
 
-use crate::model::{Cache, Expect, Kind, Texts, parse_length};
+use crate::model::{Cache, Expect, Kind, Measure, Texts, parse_length};
 
 /// A workload file in TOML. A line of JSON Lines, or a row of CSV, is one `case` of it.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -40,26 +40,6 @@ pub struct WorkloadFile {
     #[serde(rename = "case", alias = "cases")]
     #[schemars(with = "Option<Vec<CaseSpec>>")]
     pub(super) cases: Vec<Spanned<CaseSpec>>,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, serde::Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Measure {
-    /// The whole prompt, as the server counts it.
-    #[default]
-    Prompt,
-    /// The padding alone.
-    Padding,
-}
-
-impl Measure {
-    /// The length of the whole prompt, for a task that has `unpadded` tokens of its own.
-    pub fn target(self, context: u64, unpadded: u64) -> u64 {
-        match self {
-            Self::Prompt => context,
-            Self::Padding => context + unpadded,
-        }
-    }
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]

@@ -60,7 +60,14 @@ impl Rounds<'_> {
         let model = fit::model_key(&resolved.plan.arms[arm]);
         let bytes = fit::padding(manifest, model, case);
         let (run_seed, padding) = (manifest.seed, Padding { seed: manifest.seed, bytes: bytes.unwrap_or(0) });
-        let prompt = |runner: &Runner, index| marker::prompt(runner, case, Slot { round, index, attempt }, padding);
+        let prompt = |runner: &Runner, index| {
+            marker::prompt(
+                runner,
+                &case.of_request(index, &runner.writer.annex),
+                Slot { round, index, attempt },
+                padding,
+            )
+        };
 
         let obstacle = match &live.server {
             None if info.restart => Some("bench restarts only servers that it started".to_owned()),
