@@ -7,7 +7,7 @@ use super::drafts::Drafts;
 use super::request::{Measured, Observed};
 use super::stream::seconds;
 use super::{flag, stats};
-use crate::model::{Batch, CaseInfo, Cell, Figures, Flag, Limits, LoadFigures, RoundFigures};
+use crate::model::{Batch, CaseInfo, Cell, CellAnnex, Doubt, Figures, Flag, Limits, LoadFigures, RoundFigures};
 
 /// Messages that hold a request's id are all distinct, and a reader needs only a few.
 const ERRORS_KEPT: usize = 10;
@@ -51,10 +51,21 @@ pub(super) fn fold(case: &CaseInfo, arm: &str, rounds: &[Round], drafting: Draft
         errors: errors.take(ERRORS_KEPT).cloned().collect(),
         skipped: None,
         figures,
-        correct: all_correct(folded.iter().map(|round| round.correct)),
+        correct: all_correct(requests().filter_map(Observed::measured)),
         load: load(rounds, limits),
         flags: flag::distinct(of_rounds.chain(drafts.flags(drafting))),
         rounds: folded,
+    }
+}
+
+pub(super) fn annex(rounds: &[Round], token_gaps_s: Option<(f64, f64)>) -> CellAnnex {
+    let replies = || rounds.iter().flat_map(|round| &round.requests).filter_map(Observed::measured);
+    let (token_gap_p50_s, token_gap_p95_s) = token_gaps_s.unzip();
+    CellAnnex {
+        token_gap_p50_s,
+        token_gap_p95_s,
+        cut_short: replies().any(|reply| reply.cut_short),
+        doubts: flag::added(replies().flat_map(|reply| &reply.doubts)),
     }
 }
 
@@ -64,13 +75,13 @@ impl Round {
         let mut figures = if replies.is_empty() { Figures::default() } else { self.figures(&replies) };
         drafts.fill(&mut figures);
         let behind = flag::raised([(Flag::ClientBehind, self.client_fell_behind(figures.ttft_s))]);
-        let of_replies = replies.iter().flat_map(|reply| &reply.flags).copied();
+        let of_replies = flag::released(replies.iter().flat_map(|reply| &reply.doubts));
         RoundFigures {
             round: self.number,
             requests: self.requests.len() as u32,
             failed: (self.requests.len() - replies.len()) as u32,
             figures,
-            correct: all_correct(replies.iter().map(|reply| reply.correct)),
+            correct: all_correct(replies.iter().copied()),
             finish_reason: self.requests.first().and_then(Observed::measured).map(|it| it.finish_reason.clone()),
             flags: flag::distinct(of_replies.chain(drafts.flags(drafting)).chain(behind)),
         }
@@ -78,7 +89,7 @@ impl Round {
 
     fn figures(&self, replies: &[&Measured]) -> Figures {
         let median = |figure: fn(&Measured) -> Option<f64>| stats::median(&values(replies, |reply| figure(reply)));
-        let tokens = Some(replies.iter().map(|reply| reply.output_tokens as f64).sum());
+        let tokens = trusted_tokens(replies);
         let host = &self.batch.host;
         // The energy of a failed request cannot be taken out of the batch's.
         let energy_j = host.energy_j.filter(|_| replies.len() == self.requests.len());
@@ -88,7 +99,7 @@ impl Round {
             cached_tokens: median_count(replies, |reply| reply.cached_tokens),
             ttft_s: median(|reply| reply.ttft_s),
             first_visible_s: median(|reply| reply.first_visible_s),
-            e2e_s: median(|reply| Some(seconds(reply.e2e_ns))),
+            e2e_s: median(|reply| (!reply.has(Doubt::EmptyReply)).then_some(seconds(reply.e2e_ns))),
             prefill_tok_s: median(|reply| reply.prefill_tok_s),
             decode_tok_s: median(|reply| reply.decode_tok_s),
             engine_decode_tok_s: median(|reply| reply.engine_decode_tok_s),
@@ -125,6 +136,14 @@ impl Round {
         });
         in_flight.fold(1, i64::max) as u32
     }
+}
+
+/// A batch's output tokens. `None` if the stream did not bear out over a twentieth of them.
+fn trusted_tokens(replies: &[&Measured]) -> Option<f64> {
+    let is_doubtful = |reply: &Measured| reply.has(Doubt::MiscountedTokens) || reply.has(Doubt::EmptyReply);
+    let all: f64 = replies.iter().map(|reply| reply.output_tokens as f64).sum();
+    let doubtful: f64 = replies.iter().filter(|reply| is_doubtful(reply)).map(|reply| reply.output_tokens as f64).sum();
+    (doubtful <= all / 20.0).then_some(all)
 }
 
 fn across_rounds(rounds: &[RoundFigures]) -> Figures {
@@ -176,9 +195,9 @@ fn load(rounds: &[Round], limits: Limits) -> LoadFigures {
 /// A request counts only where it is known to meet the limits, but a reply too short for a rate needs none.
 fn within_limits(requests: &[&Observed], limits: Limits) -> Option<f64> {
     let meets = |request: &Observed| {
-        let Some(reply) = request.measured() else { return false };
+        let Some(reply) = request.measured().filter(|reply| !reply.has(Doubt::EmptyReply)) else { return false };
         let soon = |limit| request.since_due(|reply| reply.ttft_s).is_some_and(|ttft_s| ttft_s <= limit);
-        let fast = |limit| reply.flags.contains(&Flag::Short) || reply.decode_tok_s >= Some(limit);
+        let fast = |limit| reply.has(Flag::Short) || reply.decode_tok_s >= Some(limit);
         limits.ttft_s.is_none_or(soon) && limits.decode_tok_s.is_none_or(fast)
     };
     let good = requests.iter().filter(|request| meets(request)).count();
@@ -193,6 +212,8 @@ fn median_count<T>(items: &[T], count: impl Fn(&T) -> Option<u64>) -> Option<u64
     stats::median(&values(items, |item| Some(count(item)? as f64))).map(|median| median.round() as u64)
 }
 
-fn all_correct(checks: impl Iterator<Item = Option<bool>>) -> Option<bool> {
-    checks.flatten().reduce(|a, b| a && b)
+/// One wrong answer decides it. Otherwise one that was not judged leaves it open.
+fn all_correct<'a>(replies: impl Iterator<Item = &'a Measured> + Clone) -> Option<bool> {
+    let all = replies.clone().filter_map(|reply| reply.correct).reduce(|a, b| a && b);
+    if all == Some(true) && replies.into_iter().any(|reply| reply.cut_short) { None } else { all }
 }

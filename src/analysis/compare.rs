@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use super::output::Difference;
 use super::request::TEMPLATE_TOKENS;
 use super::stats::{self, Estimate};
+use super::work::{Work, WorkTally, differ};
 use super::{CellIndex, Pair, flag};
-use crate::model::{Cell, Comparison, Flag, Metric, Ratios, RoundFigures, Row, Summary};
+use crate::model::{Cell, Comparison, Definitions, Doubt, Flag, Metric, Ratios, RoundFigures, Row, Summary};
 
 /// Each side of a 95% interval.
 const TAIL: f64 = 0.025;
@@ -17,6 +18,8 @@ pub(super) struct Output {
     pub index: u32,
     pub prompt_sha256: String,
     pub text: Box<str>,
+    /// Null under the first definitions, which compared the cells' medians alone.
+    pub work: Option<Work>,
 }
 
 /// How two arms' outputs on one case agree so far.
@@ -24,16 +27,22 @@ pub(super) struct Output {
 pub(super) struct Agreement {
     compared: bool,
     first_difference: Option<(u32, Difference)>,
+    work: WorkTally,
 }
 
 impl Agreement {
     /// Both sides are in the order of their index.
-    pub fn add(&mut self, round: u32, baseline: &[Output], candidate: &[Output]) {
+    pub fn add(&mut self, round: u32, baseline: &[Output], candidate: &[Output], different_weights: bool) {
         for ours in baseline {
-            let theirs = candidate.binary_search_by_key(&ours.index, |output| output.index).map(|at| &candidate[at]);
-            let Some(theirs) = theirs.ok().filter(|theirs| theirs.prompt_sha256 == ours.prompt_sha256) else {
+            let Ok(at) = candidate.binary_search_by_key(&ours.index, |output| output.index) else { continue };
+            let theirs = &candidate[at];
+            // A stored run had other markers, and still had the same work to do.
+            if let (Some(our_work), Some(their_work)) = (&ours.work, &theirs.work) {
+                self.work.add([(our_work, &ours.text), (their_work, &theirs.text)], different_weights);
+            }
+            if theirs.prompt_sha256 != ours.prompt_sha256 {
                 continue;
-            };
+            }
             self.compared = true;
             if self.first_difference.as_ref().is_none_or(|(known, _)| round < *known)
                 && let Some(difference) = Difference::between(&ours.text, &theirs.text)
@@ -61,10 +70,20 @@ pub(super) fn missing_from_prompt(cell: &Cell, other: &Cell, tool_bytes: u64) ->
     flag::distinct(shortfalls.flatten())
 }
 
-/// `pair_flags` are those that only the two arms together show.
-pub(super) fn row(baseline: &Cell, candidate: &Cell, agreement: Agreement, pair_flags: &[Flag]) -> Row {
+/// A row, and the doubts that the two arms raise together. `pair_flags` are others of that kind.
+pub(super) fn row(
+    [baseline, candidate]: [&Cell; 2],
+    agreement: Agreement,
+    pair_flags: &[Flag],
+    definitions: Definitions,
+) -> (Row, Vec<Doubt>) {
     let identical = agreement.compared.then_some(agreement.first_difference.is_none());
-    let unequal = flag::raised([(Flag::UnequalWork, does_unequal_work(baseline, candidate, identical))]);
+    let doubts: Vec<Doubt> = if agreement.work.is_empty() {
+        flag::raised([(Flag::UnequalWork.into(), medians_differ(baseline, candidate, identical))]).collect()
+    } else {
+        agreement.work.obstacles(baseline.figures.output_tokens.zip(candidate.figures.output_tokens))
+    };
+    let of_cells = baseline.flags.iter().chain(&candidate.flags).chain(pair_flags).copied();
     let (first_diff_round, difference) = agreement.first_difference.unzip();
     let mut row = Row {
         case: baseline.case.clone(),
@@ -73,20 +92,24 @@ pub(super) fn row(baseline: &Cell, candidate: &Cell, agreement: Agreement, pair_
         first_diff_char: difference.as_ref().map(|difference| difference.at_char),
         first_diff_round,
         first_diff: difference.map(|difference| difference.excerpts),
-        flags: flag::distinct(baseline.flags.iter().chain(&candidate.flags).chain(pair_flags).copied().chain(unequal)),
+        flags: flag::distinct(of_cells.chain(flag::released(&doubts))),
         ..Row::default()
     };
     let pair = Pair { row: &row, baseline, candidate };
+    // Only an arm that was asked not to reason is flagged for it, though the other may reason too.
+    let comparable = pair.is_comparable() || agreement.work.both_reasoned() && !pair.is_truncated();
     let [decode_x, e2e_x, ttft_x, total_x] = [Metric::Decode, Metric::E2e, Metric::Ttft, Metric::Total].map(|metric| {
+        let obstructed = definitions > Definitions::First && doubts.iter().any(|doubt| doubt.obstructs(metric));
         let figure = |cell: &Cell| metric.comparable(&cell.figures, &cell.flags);
-        metric.ratio(figure(baseline), figure(candidate)).filter(|_| pair.is_comparable())
+        metric.ratio(figure(baseline), figure(candidate)).filter(|_| comparable && !obstructed)
     });
     (row.decode_low, row.decode_high) = interval(decode_x, &[pair], Metric::Decode).unzip();
-    Row { decode_x, e2e_x, ttft_x, total_x, ..row }
+    (Row { decode_x, e2e_x, ttft_x, total_x, ..row }, doubts)
 }
 
-fn does_unequal_work(baseline: &Cell, candidate: &Cell, identical: Option<bool>) -> bool {
-    let differ = |a: Option<u64>, b: Option<u64>| a.zip(b).is_some_and(|(a, b)| a.abs_diff(b) > a.min(b) / 10);
+/// For arms whose requests cannot be set side by side.
+fn medians_differ(baseline: &Cell, candidate: &Cell, identical: Option<bool>) -> bool {
+    let differ = |a: Option<u64>, b: Option<u64>| a.zip(b).is_some_and(|(a, b)| differ(a, b));
     let (ours, theirs) = (&baseline.figures, &candidate.figures);
     // An estimate can miss a true count by more than a tenth.
     let estimated = [baseline, candidate].iter().any(|cell| cell.flags.contains(&Flag::EstimatedTokens));
@@ -98,7 +121,23 @@ impl Pair<'_> {
     /// Whether the two arms did work alike enough for ratios.
     pub fn is_comparable(&self) -> bool {
         let thinks = |cell: &Cell| cell.flags.contains(&Flag::Thinking);
-        !self.row.flags.contains(&Flag::TruncatedPrompt) && thinks(self.baseline) == thinks(self.candidate)
+        let has_a_ratio = Metric::ALL.into_iter().any(|metric| self.row.ratio(metric).is_some());
+        has_a_ratio || !self.is_truncated() && thinks(self.baseline) == thinks(self.candidate)
+    }
+
+    fn is_truncated(&self) -> bool {
+        self.row.flags.contains(&Flag::TruncatedPrompt)
+    }
+
+    /// Whether the row gives no ratio of a figure that both arms have, because the two are not of the same thing.
+    pub(super) fn withholds(&self, metric: Metric) -> bool {
+        let cells = [self.baseline, self.candidate];
+        // A flag on one round takes away a row's TTFT ratio, and leaves the other rounds fit to compare.
+        let unflagged = cells.iter().all(|cell| metric.comparable(&cell.figures, &cell.flags).is_some());
+        matches!(metric, Metric::Decode | Metric::Ttft | Metric::E2e | Metric::Total)
+            && self.row.ratio(metric).is_none()
+            && cells.iter().all(|cell| cell.is_measured() && metric.of(&cell.figures).is_some())
+            && (unflagged || self.row.flags.contains(&Flag::UnequalWork))
     }
 }
 
@@ -126,7 +165,8 @@ pub fn ratios_over(summary: &Summary, comparison: &Comparison, metric: Metric, k
     ratios(&pairs, metric)
 }
 
-fn ratios(pairs: &[Pair], metric: Metric) -> Ratios {
+/// The ratios of the pairs that have one, with their interval.
+pub(crate) fn ratios(pairs: &[Pair], metric: Metric) -> Ratios {
     let (pairs, values): (Vec<Pair>, Vec<f64>) =
         pairs.iter().filter_map(|pair| Some((*pair, pair.row.ratio(metric)?))).unzip();
     let ratios = Ratios::of(&values);
@@ -151,15 +191,25 @@ impl Ratios {
 
 fn interval(centre: Option<f64>, pairs: &[Pair], metric: Metric) -> Option<(f64, f64)> {
     let centre = centre?;
+    let spread = Estimate::of(&mean_log_ratios(pairs, metric))?.margin(TAIL)?.exp();
+    stats::positive(centre / spread).zip(stats::positive(centre * spread))
+}
+
+/// The geomean over cases and rounds of the pairs that have a ratio. The gate estimates a change in this way.
+pub(crate) fn paired_ratio(pairs: &[Pair], metric: Metric) -> Option<f64> {
+    let pairs: Vec<Pair> = pairs.iter().copied().filter(|pair| pair.row.ratio(metric).is_some()).collect();
+    stats::positive(stats::mean(&mean_log_ratios(&pairs, metric))?.exp())
+}
+
+/// One for each round.
+fn mean_log_ratios(pairs: &[Pair], metric: Metric) -> Vec<f64> {
     let log_ratios = pairs.iter().map(|pair| {
         same_rounds(pair.baseline, pair.candidate).filter_map(|(baseline, candidate)| {
             let ratio = metric.ratio(metric.of(&baseline.figures), metric.of(&candidate.figures))?;
             Some((baseline.round, ratio.ln()))
         })
     });
-    let means: Vec<f64> = means_by_round(log_ratios).into_values().collect();
-    let spread = Estimate::of(&means)?.margin(TAIL)?.exp();
-    stats::positive(centre / spread).zip(stats::positive(centre * spread))
+    means_by_round(log_ratios).into_values().collect()
 }
 
 /// The mean over cases, for each round in which every case has a value. A round that lacks a case would differ from

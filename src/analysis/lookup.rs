@@ -39,6 +39,9 @@ impl Cell {
     }
 
     /// Every answer that failed its check had been cut at the token cap, so the model may not have been wrong.
+    /// Only the first definitions let such an answer fail; since then see [`CellAnnex::cut_short`].
+    ///
+    /// [`CellAnnex::cut_short`]: crate::model::CellAnnex::cut_short
     pub fn was_cut_short(&self) -> bool {
         let mut wrong = self.rounds.iter().filter(|round| round.correct == Some(false));
         self.correct == Some(false) && wrong.all(|round| round.finish_reason.as_deref() == Some("length"))

@@ -4,6 +4,7 @@
 //! a [`Row`]. `docs/metrics.md` defines every figure.
 
 mod arms;
+mod asked;
 mod cell;
 mod compare;
 mod derivation;
@@ -19,13 +20,17 @@ mod request;
 pub mod stats;
 mod stream;
 mod summarizer;
+mod token_bounds;
+mod token_gaps;
 
 #[cfg(test)]
 mod tests;
 mod warnings;
 mod weights;
+mod work;
 
 pub use compare::ratios_over;
+pub(crate) use compare::{paired_ratio, ratios};
 pub(crate) use derivation::Derivation;
 pub use lookup::{CellIndex, Pair};
 pub use output::comparable_output;

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::model::Reply;
+use crate::model::{REASONING_END, REASONING_START, Record, Reply, split_reasoning};
 
 /// The text that two arms are compared on, and that `first_diff_char` indexes: the reply's text, then a line for each
 /// tool call with its arguments in one spelling. A reply that never got past its reasoning is compared on that.
@@ -42,12 +42,30 @@ pub(super) struct Parts<'a> {
 }
 
 impl<'a> Parts<'a> {
-    pub fn of(text: &'a str) -> Self {
-        let opened = text.trim_start().strip_prefix("<think>");
-        match (opened, opened.unwrap_or(text).split_once("</think>")) {
+    /// `text` is that of the record's reply.
+    pub fn of(text: &'a str, record: &Record) -> Self {
+        let Record { request, reply, .. } = record;
+        let is_reasoning = |(before, after): &(&str, &str)| {
+            if text.trim_start().starts_with(REASONING_START) {
+                return true;
+            }
+            let sent_apart = reply.reads.iter().any(|read| !read.reasoning.is_empty());
+            let on_its_own_line = before.ends_with('\n') && after.starts_with('\n') && !after.trim().is_empty();
+            // Some templates reason although asked not to, so that alone does not make the tag a quotation.
+            !sent_apart && (!request.mentions(REASONING_END) || on_its_own_line && !request.thinking_off)
+        };
+        match split_reasoning(text).filter(is_reasoning) {
+            Some((reasoning, answer)) => Self { inline_reasoning: reasoning.trim(), answer: answer.trim_start() },
+            None => Self { inline_reasoning: "", answer: text },
+        }
+    }
+
+    /// As the first definitions read it: a closing tag ends reasoning even where it is quoted.
+    pub fn at_any_tag(text: &'a str) -> Self {
+        let opened = text.trim_start().strip_prefix(REASONING_START);
+        match (opened, opened.unwrap_or(text).split_once(REASONING_END)) {
             (Some(unfinished), None) => Self { inline_reasoning: unfinished.trim(), answer: "" },
-            // Where the template opens the block, only its end appears. A block in mid-text is merely quoted.
-            (_, Some((reasoning, answer))) if opened.is_some() || !reasoning.contains("<think>") => {
+            (_, Some((reasoning, answer))) if opened.is_some() || !reasoning.contains(REASONING_START) => {
                 Self { inline_reasoning: reasoning.trim(), answer: answer.trim_start() }
             }
             _ => Self { inline_reasoning: "", answer: text },

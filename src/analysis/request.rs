@@ -2,11 +2,25 @@
 
 use super::output::{Parts, ends_in_a_cycle};
 use super::stream::{Stream, estimate_tokens, first_visible_ns, seconds};
+use super::token_bounds::{UNSENT_TOKENS, exceeds};
+use super::token_gaps::TokenGaps;
+use super::work::Work;
 use super::{flag, stats};
-use crate::model::{Cache, CaseInfo, DraftCounts, Flag, Outcome, Record, Request};
+use crate::model::{
+    Cache, CaseInfo, Definitions, Doubt, DraftCounts, Expect, Flag, Outcome, REASONING_END, Record, Request,
+};
 
 /// Differences in a prompt's count below this come from chat templates.
 pub(super) const TEMPLATE_TOKENS: u64 = 64;
+
+/// What a record is read by, beside itself.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Setting<'a> {
+    pub case: &'a CaseInfo,
+    pub definitions: Definitions,
+    /// Some arm may count tokens in another way than the one that sized the prompts.
+    pub several_tokenizers: bool,
+}
 
 /// All that is kept of a record.
 #[derive(Debug)]
@@ -19,6 +33,13 @@ pub(super) struct Observed {
     /// How long after it was due it left.
     pub late_s: f64,
     pub outcome: Result<Measured, String>,
+}
+
+/// What is needed of a complete reply only until its batch has ended and been compared.
+#[derive(Debug, Default)]
+pub(super) struct Details {
+    pub work: Option<Work>,
+    pub token_gaps: TokenGaps,
 }
 
 /// A complete reply.
@@ -36,27 +57,34 @@ pub(super) struct Measured {
     pub engine_decode_tok_s: Option<f64>,
     pub engine_prefill_s: Option<f64>,
     pub draft: DraftCounts,
+    pub reasoned: bool,
     pub correct: Option<bool>,
-    pub flags: Vec<Flag>,
+    /// The cap cut its answer before that was right, so it is not judged.
+    pub cut_short: bool,
+    pub doubts: Vec<Doubt>,
 }
 
 impl Observed {
     /// `None` for a skipped case, which is no request.
-    pub fn of(record: &Record, case: &CaseInfo) -> Option<Self> {
+    pub fn of(record: &Record, setting: Setting) -> Option<(Self, Details)> {
         let reply = &record.reply;
-        let outcome = match &reply.outcome {
-            Outcome::Complete { finish_reason } => Ok(Measured::of(record, case, finish_reason)),
-            Outcome::Failed { message, .. } => Err(message.clone()),
+        let (outcome, details) = match &reply.outcome {
+            Outcome::Complete { finish_reason } => {
+                let (measured, details) = Measured::of(record, setting, finish_reason);
+                (Ok(measured), details)
+            }
+            Outcome::Failed { message, .. } => (Err(message.clone()), Details::default()),
             Outcome::Skipped { .. } => return None,
         };
-        Some(Self {
+        let observed = Self {
             index: record.index,
             attempt: record.attempt,
             sent_ns: record.sent_ns,
             ended_ns: record.sent_ns.saturating_add(reply.end_ns.max(reply.finish_ns.unwrap_or(0))),
             late_s: seconds(record.sent_ns.saturating_sub(record.due_ns)),
             outcome,
-        })
+        };
+        Some((observed, details))
     }
 
     pub fn measured(&self) -> Option<&Measured> {
@@ -70,20 +98,31 @@ impl Observed {
 }
 
 impl Measured {
-    fn of(record: &Record, case: &CaseInfo, finish_reason: &str) -> Self {
+    fn of(record: &Record, setting: Setting, finish_reason: &str) -> (Self, Details) {
         let Record { request, reply, .. } = record;
         let text = reply.text();
-        let parts = Parts::of(&text);
+        let parts = match setting.definitions {
+            Definitions::First => Parts::at_any_tag(&text),
+            _ => Parts::of(&text, record),
+        };
         let stream = Stream::of(reply, parts);
-        let flags = flags_of(record, case, &stream, parts);
-        let flagged = |flag| flags.contains(&flag);
+        let reading = Reading { record, setting, parts, stream: &stream };
+        let mut doubts: Vec<Doubt> = reading.flags().map(Doubt::Flag).collect();
+        let mut details = Details::default();
+        if !reading.is_first() {
+            doubts.extend(reading.doubts());
+        }
+        let any = |causes: &[Doubt]| causes.iter().any(|cause| doubts.contains(cause));
+        let (buffered, short, miscounted) = (Flag::Buffered.into(), Flag::Short.into(), Doubt::MiscountedTokens);
 
         let prompt_tokens = counted_prompt(record)
             .unwrap_or_else(|| estimate_tokens(request.text_bytes.saturating_add(request.tool_bytes)));
         let ttft_s = stream.first_output_ns().map(seconds);
-        let whole_prefill = case.cache != Cache::Warm && !flagged(Flag::Cached) && !flagged(Flag::Buffered);
+        let whole_prefill =
+            reading.is_cold() && !any(&[Flag::Cached.into(), buffered, miscounted, Doubt::HiddenReasoning]);
         let intervals = stream.tokens.saturating_sub(1) as f64;
-        Self {
+        let check = setting.case.expect.as_ref().map(|expect| reading.check(expect));
+        let measured = Self {
             finish_reason: finish_reason.to_owned(),
             prompt_tokens,
             output_tokens: stream.tokens,
@@ -92,42 +131,119 @@ impl Measured {
             first_visible_s: first_visible_ns(reply, text.len() - parts.answer.len()).map(seconds),
             e2e_ns: reply.finish_ns.unwrap_or(reply.end_ns),
             prefill_tok_s: stats::quotient(Some(prompt_tokens as f64), ttft_s).filter(|_| whole_prefill),
-            decode_tok_s: stream.decode_rate().filter(|_| !flagged(Flag::Buffered) && !flagged(Flag::Short)),
+            decode_tok_s: stream.decode_rate().filter(|_| !any(&[buffered, short, miscounted])),
             engine_decode_tok_s: stats::quotient(Some(intervals), reply.server.decode_s)
-                .filter(|_| !flagged(Flag::Short)),
+                .filter(|_| !any(&[short, miscounted])),
             engine_prefill_s: reply.server.prefill_s.and_then(stats::positive),
             draft: reply.server.draft,
-            correct: case.expect.as_ref().map(|expect| expect.holds(parts.answer, &reply.tool_calls())),
-            flags,
+            reasoned: reading.reasoned(),
+            correct: check.flatten(),
+            cut_short: check == Some(None),
+            doubts,
+        };
+        if !reading.is_first() {
+            details.work = Some(Work::of(record, setting.case, &stream, &measured));
+            details.token_gaps = TokenGaps::of(&stream, measured.has(Flag::Buffered));
         }
+        (measured, details)
+    }
+
+    pub fn has(&self, doubt: impl Into<Doubt>) -> bool {
+        self.doubts.contains(&doubt.into())
     }
 }
 
-fn flags_of(record: &Record, case: &CaseInfo, stream: &Stream, parts: Parts) -> Vec<Flag> {
-    let Record { request, reply, .. } = record;
-    let prompt = counted_prompt(record);
-    let cold = case.cache != Cache::Warm;
-    let cached = reply.usage.cached_tokens;
-    let reasoning = reply.reasoning();
-    let reasoned = !reasoning.trim().is_empty() || !parts.inline_reasoning.is_empty() || stream.hidden_tokens > 0;
-    let truncated = prompt.is_some_and(|tokens| tokens.saturating_add(TEMPLATE_TOKENS) <= request.text_bytes / 8);
-    let ending = match reply.tool_calls().pop() {
-        Some(call) => call.arguments,
-        None if parts.answer.is_empty() => reasoning + parts.inline_reasoning,
-        None => parts.answer.to_owned(),
-    };
-    flag::raised([
-        (Flag::Buffered, stream.is_buffered()),
-        (Flag::Short, stream.is_short()),
-        (Flag::EstimatedTokens, stream.estimated || prompt.is_none()),
-        (Flag::Cached, cold && cached.is_some_and(|cached| cached > TEMPLATE_TOKENS.max(prompt.unwrap_or(0) / 10))),
-        (Flag::MaybeCached, cold && request.marker_seen && cached.is_none()),
-        (Flag::TruncatedPrompt, truncated),
-        (Flag::ToolsIgnored, !truncated && prompt.is_some_and(|tokens| leaves_no_room_for_tools(tokens, request))),
-        (Flag::Thinking, request.thinking_off && reasoned),
-        (Flag::Looped, ends_in_a_cycle(&ending)),
-    ])
-    .collect()
+/// A complete reply, taken apart.
+struct Reading<'a> {
+    record: &'a Record,
+    setting: Setting<'a>,
+    parts: Parts<'a>,
+    stream: &'a Stream,
+}
+
+impl Reading<'_> {
+    fn is_first(&self) -> bool {
+        self.setting.definitions == Definitions::First
+    }
+
+    fn is_cold(&self) -> bool {
+        self.setting.case.cache != Cache::Warm
+    }
+
+    fn reasoned(&self) -> bool {
+        // Some servers count an empty block as reasoning.
+        let empty_block = if self.is_first() { 0 } else { UNSENT_TOKENS };
+        self.record.reply.reads.iter().any(|read| !read.reasoning.trim().is_empty())
+            || !self.parts.inline_reasoning.is_empty()
+            || self.stream.hidden_tokens > empty_block
+    }
+
+    fn flags(&self) -> impl Iterator<Item = Flag> {
+        let Self { record: Record { request, reply, .. }, parts, stream, .. } = self;
+        let (prompt, cached, cold) = (counted_prompt(self.record), reply.usage.cached_tokens, self.is_cold());
+        // On a warm turn some servers count only the tokens that are new.
+        let whole_prompt = prompt.filter(|_| cold || self.is_first());
+        let truncated = whole_prompt.is_some_and(|tokens| self.is_truncated(tokens));
+        let ending = match reply.tool_calls().pop() {
+            Some(call) => call.arguments,
+            None if parts.answer.is_empty() => reply.reasoning() + parts.inline_reasoning,
+            None => parts.answer.to_owned(),
+        };
+        flag::raised([
+            (Flag::Buffered, stream.is_buffered()),
+            (Flag::Short, stream.is_short()),
+            (Flag::EstimatedTokens, stream.estimated || prompt.is_none()),
+            (Flag::Cached, cold && cached.is_some_and(|cached| cached > TEMPLATE_TOKENS.max(prompt.unwrap_or(0) / 10))),
+            (Flag::MaybeCached, cold && request.marker_seen && cached.is_none()),
+            (Flag::TruncatedPrompt, truncated),
+            (Flag::ToolsIgnored, !truncated && whole_prompt.is_some_and(|it| leaves_no_room_for_tools(it, request))),
+            (Flag::Thinking, request.thinking_off && self.reasoned()),
+            (Flag::Looped, ends_in_a_cycle(&ending)),
+        ])
+    }
+
+    fn is_truncated(&self, prompt_tokens: u64) -> bool {
+        let text_bytes = self.record.request.text_bytes;
+        // A case's length is that of the whole prompt or of its padding, so the prompt is at least that long.
+        let sized = self.setting.case.context.filter(|&tokens| tokens <= text_bytes && !self.is_first()).unwrap_or(0);
+        let least = sized - sized / if self.setting.several_tokenizers { 5 } else { 10 };
+        let with_template = prompt_tokens.saturating_add(TEMPLATE_TOKENS);
+        with_template <= text_bytes / 8 || prompt_tokens < least && with_template <= sized
+    }
+
+    /// Holds the count against the stream, and the reply against the request.
+    fn doubts(&self) -> impl Iterator<Item = Doubt> {
+        let Self { record: Record { request, reply, .. }, parts, stream, setting } = self;
+        let cap = request.cap();
+        // Some servers leave reasoning out of the cap, and an estimate can be far too high.
+        let capped_tokens = match stream.is_counted() {
+            true => stream.tokens.saturating_sub(reply.usage.reasoning_tokens.unwrap_or(0)),
+            false => stream.tokens / 2,
+        };
+        let over_cap = cap.is_some_and(|cap| exceeds(capped_tokens, cap, UNSENT_TOKENS));
+        let miscounted = !stream.count_fits(reply, self.reasoned()) || over_cap && !stream.bears_out_its_count();
+        let fixed_length = cap.filter(|_| setting.case.full_length || request.forces_length());
+        let empty = stream.is_empty();
+        flag::raised([
+            (Doubt::EmptyReply, empty),
+            (Doubt::MiscountedTokens, miscounted && !empty),
+            (Doubt::HiddenReasoning, stream.decodes_before_its_first_output()),
+            (Doubt::UntimedToolCall, stream.is_untimed_tool_call()),
+            (Doubt::OverCap, over_cap),
+            (Doubt::ShortOfLength, !empty && fixed_length.is_some_and(|cap| stream.falls_short_of(cap))),
+            (Doubt::NoAnswer, !empty && parts.answer.trim().is_empty() && !stream.calls_tools),
+        ])
+    }
+
+    /// `None` for an answer that the cap cut while it could still have become right.
+    fn check(&self, expect: &Expect) -> Option<bool> {
+        let (answer, calls) = (self.parts.answer, self.record.reply.tool_calls());
+        if self.is_first() {
+            return Some(expect.holds_of_answer(answer.split_once(REASONING_END).map_or(answer, |it| it.1), &calls));
+        }
+        let right = expect.holds_of_answer(answer, &calls);
+        (right || !self.stream.reached_the_cap || expect.forbids(answer)).then_some(right)
+    }
 }
 
 fn counted_prompt(record: &Record) -> Option<u64> {

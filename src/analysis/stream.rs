@@ -2,6 +2,7 @@
 
 use super::output::Parts;
 use super::stats;
+use super::token_bounds::{REASONING_TAG_TOKENS, TokenBounds, UNSENT_TOKENS, exceeds};
 use crate::model::{Outcome, Read, Record, Reply};
 
 /// The usual length of a token of English or code.
@@ -11,6 +12,7 @@ const BURST_NS: u64 = 5_000_000;
 /// A silence is a gap this many times longer than the usual one.
 const SILENCE_GAPS: f64 = 5.0;
 const FEWEST_TOKENS_FOR_A_RATE: u64 = 8;
+const CAP_REASONS: [&str; 4] = ["length", "max_tokens", "max_output_tokens", "model_length"];
 
 pub(super) fn seconds(nanoseconds: u64) -> f64 {
     nanoseconds as f64 / 1e9
@@ -24,7 +26,7 @@ pub(super) fn estimate_tokens(bytes: u64) -> u64 {
 /// counts or a token a chunk; otherwise the tokens are spread over the text.
 pub fn token_timeline(record: &Record) -> Vec<(f64, f64)> {
     let text = record.reply.text();
-    let stream = Stream::of(&record.reply, Parts::of(&text));
+    let stream = Stream::of(&record.reply, Parts::at_any_tag(&text));
     stream.arrivals.iter().map(|arrival| (seconds(arrival.at_ns), stream.tokens_by(arrival))).collect()
 }
 
@@ -47,8 +49,10 @@ pub(super) struct Stream {
     /// Reasoning that was counted and not sent.
     pub hidden_tokens: u64,
     /// The tokens that the output spells out.
-    shown_tokens: u64,
-    calls_tools: bool,
+    pub shown_tokens: u64,
+    pub calls_tools: bool,
+    pub reached_the_cap: bool,
+    pub stopped_by_itself: bool,
 }
 
 impl Stream {
@@ -59,7 +63,13 @@ impl Stream {
         let counted = reply.usage.completion_tokens.filter(|&tokens| tokens > 0 || arrivals.is_empty());
         let tokens = counted.or(last.running_count).unwrap_or(estimate_tokens(last.bytes).max(last.events));
         let hidden_tokens = counted.map_or(0, |tokens| hidden_reasoning(reply, parts).min(tokens));
-        let end_token = u64::from(counted.is_some() && stopped_by_itself(&reply.outcome));
+        let finish_reason = match &reply.outcome {
+            Outcome::Complete { finish_reason } => Some(finish_reason.to_lowercase()),
+            _ => None,
+        };
+        let reached_the_cap = finish_reason.as_deref().is_some_and(|reason| CAP_REASONS.contains(&reason));
+        let stopped_by_itself = !reached_the_cap && finish_reason.is_some_and(|reason| reason != "content_filter");
+        let end_token = u64::from(counted.is_some() && stopped_by_itself);
         Self {
             arrivals,
             tokens,
@@ -67,6 +77,8 @@ impl Stream {
             hidden_tokens,
             shown_tokens: (tokens - hidden_tokens).saturating_sub(end_token),
             calls_tools: reply.reads.iter().any(|read| tool_bytes(read) > 0),
+            reached_the_cap,
+            stopped_by_itself,
         }
     }
 
@@ -80,6 +92,67 @@ impl Stream {
 
     pub fn is_buffered(&self) -> bool {
         self.starts_with_a_burst() || self.ends_with_a_burst() == Some(true)
+    }
+
+    /// The server counted the tokens, at the end or as they came.
+    pub fn is_counted(&self) -> bool {
+        !self.estimated || self.has_running_counts()
+    }
+
+    fn has_running_counts(&self) -> bool {
+        self.arrivals.last().is_some_and(|last| last.running_count.is_some())
+    }
+
+    /// Nothing came, and neither hidden reasoning nor a cap inside the first character accounts for that.
+    pub fn is_empty(&self) -> bool {
+        let accounted_for = self.tokens > 0 && self.shown_tokens <= UNSENT_TOKENS;
+        self.arrivals.is_empty() && !(self.reached_the_cap && accounted_for)
+    }
+
+    /// Whether it ended over a tenth before the cap.
+    pub fn falls_short_of(&self, cap: u64) -> bool {
+        self.tokens < cap - cap / 10 && (self.is_counted() || !self.reached_the_cap)
+    }
+
+    /// Whether the output can hold as many tokens as the server counted, and as few.
+    pub fn count_fits(&self, reply: &Reply, reasoned: bool) -> bool {
+        // Running counts say when each token came, sent or not. Nothing bounds the tokens that frame a tool call.
+        if self.estimated || self.has_running_counts() || self.calls_tools {
+            return true;
+        }
+        let slack = UNSENT_TOKENS + if reasoned { REASONING_TAG_TOKENS } else { 0 };
+        let all = TokenBounds::of(&reply.reads, |read| [&read.reasoning, &read.text]);
+        let summarised = reply.usage.reasoning_tokens.is_some_and(|tokens| {
+            let most = TokenBounds::of(&reply.reads, |read| [&read.reasoning]).most();
+            most > 0 && exceeds(tokens, most, slack)
+        });
+        !summarised
+            && !exceeds(self.shown_tokens, all.most(), slack)
+            && !exceeds(all.fewest(), self.shown_tokens, slack)
+    }
+
+    /// Whether the output is as long as its count would usually make it. A suspect count must pass this stricter test.
+    pub fn bears_out_its_count(&self) -> bool {
+        self.shown_tokens - self.shown_tokens / 5 <= estimate_tokens(self.bytes()).max(self.events())
+    }
+
+    pub fn decodes_before_its_first_output(&self) -> bool {
+        let unsent = |first: &Arrival| first.running_count.unwrap_or(0).saturating_sub(first.bytes);
+        self.hidden_tokens > UNSENT_TOKENS
+            || !self.calls_tools && self.arrivals.first().map_or(0, unsent) > UNSENT_TOKENS + REASONING_TAG_TOKENS
+    }
+
+    pub fn is_untimed_tool_call(&self) -> bool {
+        self.calls_tools && !self.has_running_counts() && !self.is_buffered()
+    }
+
+    /// For each read but the first: the time before each of its chunks, and their number. Chunks that came in one read
+    /// share the wait for it.
+    pub fn chunk_gaps_ns(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.arrivals.array_windows().map(|[before, after]| {
+            let chunks = after.events - before.events;
+            ((after.at_ns - before.at_ns) / chunks, chunks)
+        })
     }
 
     /// The tokens generated between the first output and the last, over that time.
@@ -106,16 +179,19 @@ impl Stream {
     }
 
     /// Within a tenth, because the tokens of one character share a chunk.
-    fn sends_a_token_a_chunk(&self) -> bool {
-        let events = self.arrivals.last().map_or(0, |last| last.events);
-        events.abs_diff(self.shown_tokens) <= self.shown_tokens / 10
+    pub fn sends_a_token_a_chunk(&self) -> bool {
+        self.events().abs_diff(self.shown_tokens) <= self.shown_tokens / 10
+    }
+
+    fn events(&self) -> u64 {
+        self.arrivals.last().map_or(0, |last| last.events)
     }
 
     fn share_of_tokens(&self, arrival: &Arrival) -> f64 {
         self.shown_tokens as f64 * arrival.bytes as f64 / self.bytes() as f64
     }
 
-    fn bytes(&self) -> u64 {
+    pub fn bytes(&self) -> u64 {
         self.arrivals.last().map_or(0, |last| last.bytes)
     }
 
@@ -191,9 +267,4 @@ pub(super) fn first_visible_ns(reply: &Reply, answer_start: usize) -> Option<u64
 fn hidden_reasoning(reply: &Reply, parts: Parts) -> u64 {
     let shown = !parts.inline_reasoning.is_empty() || reply.reads.iter().any(|read| !read.reasoning.is_empty());
     if shown { 0 } else { reply.usage.reasoning_tokens.unwrap_or(0) }
-}
-
-fn stopped_by_itself(outcome: &Outcome) -> bool {
-    const CUT_SHORT: [&str; 5] = ["length", "max_tokens", "max_output_tokens", "model_length", "content_filter"];
-    matches!(outcome, Outcome::Complete { finish_reason } if !CUT_SHORT.contains(&&*finish_reason.to_lowercase()))
 }

@@ -6,12 +6,13 @@ use super::CellIndex;
 use super::arms::Arms;
 use super::cell::{self, Round};
 use super::compare::{self, Agreement, Output};
-use super::request::Observed;
+use super::request::{Observed, Setting};
+use super::token_gaps::{GapsByCell, TokenGaps};
 use super::warnings::{self, Conditions, Gaps};
 use super::{comparable_output, flag};
 use crate::model::{
-    Batch, CaseInfo, Cell, CellAnnex, Comparison, ComparisonAnnex, Definitions, Flag, FullSummary, Manifest,
-    ManifestAnnex, Outcome, Record, Row, RunFacts, SCHEMA, Source, Summary, SummaryAnnex,
+    Batch, Cache, CaseInfo, Cell, CellAnnex, Comparison, ComparisonAnnex, Definitions, Doubt, Flag, FullSummary,
+    Manifest, ManifestAnnex, Outcome, Record, RequestsSent, Row, RunFacts, SCHEMA, Source, Summary, SummaryAnnex,
 };
 
 #[derive(Debug)]
@@ -24,12 +25,14 @@ pub struct Summarizer<'a> {
     places: HashMap<[&'a str; 2], usize>,
     cases: Vec<CaseRecords>,
     /// Batches whose last record has not come.
-    open: HashMap<BatchKey, Vec<(Observed, Option<Output>)>>,
+    open: HashMap<BatchKey, Vec<(Observed, Option<Output>, TokenGaps)>>,
     closed: BTreeSet<BatchKey>,
     /// The outputs of closed batches that another arm has yet to be compared with.
     waiting: HashMap<BatchKey, Vec<Output>>,
     conditions: Conditions,
     gaps: Gaps,
+    token_gaps: GapsByCell,
+    requests: RequestsSent,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -77,6 +80,8 @@ impl<'a> Summarizer<'a> {
             waiting: HashMap::new(),
             conditions: Conditions::of(manifest),
             gaps: Gaps::default(),
+            token_gaps: GapsByCell::new(manifest.cases.len() * manifest.arms.len(), manifest.rounds),
+            requests: RequestsSent::default(),
         }
     }
 
@@ -90,14 +95,21 @@ impl<'a> Summarizer<'a> {
         if let Outcome::Skipped { reason } = &record.reply.outcome {
             case.skipped.entry(key.arm).or_insert_with(|| reason.clone());
         }
-        if let Some(observed) = Observed::of(&record, &self.manifest.cases[key.case]) {
+        let setting = Setting {
+            case: &self.manifest.cases[key.case],
+            definitions: self.definitions,
+            several_tokenizers: self.arms.matches.iter().any(|it| it.different_weights),
+        };
+        if let Some((observed, details)) = Observed::of(&record, setting) {
+            self.requests.add(&record.request);
             let compared = record.reply.is_complete() && self.arms.matches_of(key.arm).next().is_some();
             let output = compared.then(|| Output {
                 index: record.index,
                 prompt_sha256: record.request.prompt_sha256,
                 text: comparable_output(&record.reply).into(),
+                work: details.work,
             });
-            self.open.entry(key).or_default().push((observed, output));
+            self.open.entry(key).or_default().push((observed, output, details.token_gaps));
         }
         if let Some(batch) = record.batch {
             self.close(key, batch);
@@ -113,12 +125,17 @@ impl<'a> Summarizer<'a> {
         })
     }
 
+    fn cell_place(&self, case: usize, arm: usize) -> usize {
+        case * self.manifest.arms.len() + arm
+    }
+
     fn close(&mut self, key: BatchKey, batch: Batch) {
         let Some(entries) = self.open.remove(&key) else { return };
         // Where an interrupted batch was sent again, the later record of each request stands.
         let latest: BTreeMap<u32, _> = entries.into_iter().map(|entry| (entry.0.index, entry)).collect();
-        let (mut requests, outputs): (Vec<Observed>, Vec<Option<Output>>) = latest.into_values().unzip();
+        let (mut requests, outputs, token_gaps): (Vec<_>, Vec<_>, Vec<_>) = latest.into_values().collect();
         requests.shrink_to_fit();
+        self.token_gaps.add_batch(self.cell_place(key.case, key.arm), token_gaps);
         self.conditions.add(&batch.host);
         let rounds = &mut self.cases[key.case].rounds;
         // Most runs with very many cases have one batch an arm, for which doubling would waste half the memory.
@@ -137,7 +154,7 @@ impl<'a> Summarizer<'a> {
         for (at, it) in self.arms.matches_of(key.arm) {
             if let [Some(baseline), Some(candidate)] = [it.baseline, it.candidate].map(|arm| self.waiting.get(&of(arm)))
             {
-                self.cases[key.case].agreements[at].add(key.round, baseline, candidate);
+                self.cases[key.case].agreements[at].add(key.round, baseline, candidate, it.different_weights);
             }
         }
         for arm in 0..self.manifest.arms.len() {
@@ -158,19 +175,31 @@ impl<'a> Summarizer<'a> {
         self.waiting.clear();
         let mut cells = Vec::with_capacity(manifest.cases.len() * manifest.arms.len());
         let mut comparisons: Vec<Comparison> = Vec::new();
+        let mut annex = SummaryAnnex {
+            kinds: self.annex.workloads.iter().map(|(name, workload)| (name.clone(), workload.kind)).collect(),
+            requests: std::mem::take(&mut self.requests),
+            cells: Vec::with_capacity(cells.capacity()),
+            comparisons: Vec::new(),
+        };
         let mut first_comparison: HashMap<&str, usize> = HashMap::new();
-        for (case, records) in manifest.cases.iter().zip(std::mem::take(&mut self.cases)) {
+        for (place, records) in std::mem::take(&mut self.cases).into_iter().enumerate() {
+            let case = &manifest.cases[place];
             if !self.places.contains_key(&[&*case.workload, &case.id]) {
                 continue;
             }
             let first = *first_comparison.entry(&case.workload).or_insert_with(|| {
                 comparisons.extend(self.empty_comparisons(&case.workload));
+                annex.comparisons.resize_with(comparisons.len(), ComparisonAnnex::default);
                 comparisons.len() - self.arms.matches.len()
             });
-            let (of_case, rows) = self.fold_case(case, records);
+            let (of_case, annexes, rows) = self.fold_case(place, records);
             self.gaps.add_case(&of_case, manifest.rounds);
             cells.extend(of_case);
-            comparisons[first..].iter_mut().zip(rows).for_each(|(comparison, row)| comparison.rows.push(row));
+            annex.cells.extend(annexes);
+            for (at, (row, doubts)) in (first..).zip(rows) {
+                comparisons[at].rows.push(row);
+                annex.comparisons[at].row_doubts.push(doubts);
+            }
         }
         let index = CellIndex::of(&cells);
         comparisons.iter_mut().for_each(|comparison| compare::complete(comparison, &index));
@@ -193,13 +222,6 @@ impl<'a> Summarizer<'a> {
             warnings: Vec::new(),
         };
         summary.warnings = warnings::about(&summary, &self.conditions, &self.gaps);
-        let blank =
-            |it: &Comparison| ComparisonAnnex { row_doubts: vec![Vec::new(); it.rows.len()], ..Default::default() };
-        let annex = SummaryAnnex {
-            kinds: self.annex.workloads.iter().map(|(name, workload)| (name.clone(), workload.kind)).collect(),
-            cells: vec![CellAnnex::default(); summary.cells.len()],
-            comparisons: summary.comparisons.iter().map(blank).collect(),
-        };
         FullSummary { summary, annex }
     }
 
@@ -213,8 +235,9 @@ impl<'a> Summarizer<'a> {
         })
     }
 
-    /// A cell for each arm, and a row for each match.
-    fn fold_case(&self, case: &CaseInfo, mut records: CaseRecords) -> (Vec<Cell>, Vec<Row>) {
+    /// A cell and its annex for each arm, and a row with its doubts for each match.
+    fn fold_case(&self, place: usize, mut records: CaseRecords) -> (Vec<Cell>, Vec<CellAnnex>, Vec<(Row, Vec<Doubt>)>) {
+        let case = &self.manifest.cases[place];
         let mut by_arm: Vec<Vec<Round>> = self.manifest.arms.iter().map(|_| Vec::new()).collect();
         records.rounds.sort_by_key(|(_, round)| round.number);
         records.rounds.into_iter().for_each(|(arm, round)| by_arm[arm].push(round));
@@ -229,23 +252,33 @@ impl<'a> Summarizer<'a> {
             )
         };
         let mut cells: Vec<Cell> = by_arm.iter().enumerate().map(fold).collect();
+        let annex = |(arm, rounds): (usize, &Vec<Round>)| {
+            cell::annex(rounds, self.token_gaps.percentiles_s(self.cell_place(place, arm)))
+        };
+        let annexes: Vec<CellAnnex> = by_arm.iter().enumerate().map(annex).collect();
+        // On a warm turn some servers count only the tokens that are new.
+        let counts_whole_prompts = case.cache != Cache::Warm || self.definitions == Definitions::First;
 
         // What one pair shows of a cell must not change the rows of other pairs, so cells learn of it last.
         let mut shown: Vec<(usize, Vec<Flag>)> = Vec::new();
         let mut rows = Vec::new();
         for (it, agreement) in self.arms.matches.iter().zip(records.agreements) {
             let mut flags: Vec<Flag> = flag::raised([(Flag::DifferentWeights, it.different_weights)]).collect();
-            for (arm, other) in [(it.baseline, it.candidate), (it.candidate, it.baseline)] {
-                let missing = compare::missing_from_prompt(&cells[arm], &cells[other], records.tool_bytes);
-                flags.extend(&missing);
-                shown.push((arm, missing));
+            if counts_whole_prompts {
+                for (arm, other) in [(it.baseline, it.candidate), (it.candidate, it.baseline)] {
+                    let missing = compare::missing_from_prompt(&cells[arm], &cells[other], records.tool_bytes);
+                    flags.extend(&missing);
+                    shown.push((arm, missing));
+                }
             }
-            rows.push(compare::row(&cells[it.baseline], &cells[it.candidate], agreement, &flags));
+            let arms = [it.baseline, it.candidate];
+            let (row, doubts) = compare::row(arms.map(|arm| &cells[arm]), agreement, &flags, self.definitions);
+            rows.push((row, flag::added(arms.iter().flat_map(|&arm| &annexes[arm].doubts).chain(&doubts))));
         }
         for (arm, flags) in shown {
             cells[arm].flags = flag::distinct(cells[arm].flags.iter().copied().chain(flags));
         }
-        (cells, rows)
+        (cells, annexes, rows)
     }
 }
 

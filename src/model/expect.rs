@@ -44,18 +44,28 @@ fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>
 }
 
 impl Expect {
+    /// Some servers leave the reasoning in the text, and what a model only considered is not its answer.
     pub fn holds(&self, text: &str, tool_calls: &[ToolCall]) -> bool {
-        // Some servers leave the reasoning in the text, and what a model only considered is not its answer.
-        let text = text.split_once("</think>").map_or(text, |(_, answer)| answer).trim();
+        self.holds_of_answer(split_reasoning(text).map_or(text, |(_, answer)| answer), tool_calls)
+    }
+
+    /// The same for a text that holds no reasoning.
+    pub(crate) fn holds_of_answer(&self, answer: &str, tool_calls: &[ToolCall]) -> bool {
+        let text = answer.trim();
         let lower = text.to_lowercase();
         let said = !text.is_empty() || !tool_calls.is_empty();
         said && self.contains.iter().all(|part| text.contains(part))
             && self.mentions.iter().all(|part| lower.contains(&part.to_lowercase()))
-            && !self.lacks.iter().any(|part| text.contains(part))
+            && !self.forbids(text)
             && [Some(text), only_fenced_block(text)].into_iter().flatten().any(|answer| self.accepts(answer))
             && self.calls.as_ref().is_none_or(|name| {
                 tool_calls.iter().any(|call| call.name == *name && has_fields(arguments_of(call), &self.arguments))
             })
+    }
+
+    /// Whether the answer is wrong however it goes on.
+    pub(crate) fn forbids(&self, answer: &str) -> bool {
+        self.lacks.iter().any(|part| answer.contains(part))
     }
 
     /// The conditions on the answer as a whole.
@@ -64,6 +74,22 @@ impl Expect {
             && (self.fields.is_empty() || has_fields(answer, &self.fields))
             && self.equals.as_deref().is_none_or(|reference| equal(answer, reference))
     }
+}
+
+pub(crate) const REASONING_START: &str = "<think>";
+pub(crate) const REASONING_END: &str = "</think>";
+
+/// The reasoning that a text opens with, and the rest. Where the template opens the block, only its end appears; but a
+/// tag that stands in quotes, in code or as a word of a sentence is part of the answer.
+pub(crate) fn split_reasoning(text: &str) -> Option<(&str, &str)> {
+    if let Some(opened) = text.trim_start().strip_prefix(REASONING_START) {
+        return Some(opened.split_once(REASONING_END).unwrap_or((opened, "")));
+    }
+    let (before, after) = text.split_once(REASONING_END)?;
+    let quoted = before.contains(REASONING_START)
+        || before.ends_with([' ', '`', '\'', '"', '“', '‘', '(', '[', '*']) && !after.starts_with("\n\n")
+        || before.matches("```").count() % 2 == 1;
+    (!quoted).then_some((before, after))
 }
 
 /// Servers send no text at all for a call that takes no arguments.
@@ -182,6 +208,15 @@ mod tests {
         for reply in ["paris, France", "Paris", "Paris or Lyon, France", "<think>Paris, France</think>No idea"] {
             assert!(!check.holds(reply, &[]), "{reply}");
         }
+    }
+
+    #[test]
+    fn a_quoted_tag_ends_no_reasoning() {
+        let check = expect(json!({"contains": ["tag", "</think>"]}));
+        for reply in ["The tag is `</think>`.", "The tag </think> ends it.", "The tag:\n```\n</think>\n```"] {
+            assert!(check.holds(reply, &[]) && check.holds(&format!("<think>Hm.</think>{reply}"), &[]), "{reply}");
+        }
+        assert!(!check.holds("Which tag?\n</think>\n\nNo idea.", &[]));
     }
 
     #[test]

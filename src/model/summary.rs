@@ -75,7 +75,8 @@ pub struct Cell {
     /// Medians over rounds; acceptance is from summed counts, and peaks are maxima.
     #[serde(flatten)]
     pub figures: Figures,
-    /// The answer passed its check in every complete reply. Null with no check or no such reply.
+    /// The answer passed its check in every complete reply. Null with no check or no such reply, and if
+    /// none was wrong but the token cap cut one.
     pub correct: Option<bool>,
     /// Over the complete requests of all rounds; percentiles by nearest rank.
     pub load: LoadFigures,

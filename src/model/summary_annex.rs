@@ -12,6 +12,7 @@ use super::{Doubt, Fidelity, Kind};
 pub struct SummaryAnnex {
     /// By workload.
     pub kinds: BTreeMap<String, Kind>,
+    pub requests: RequestsSent,
     /// One for each of the summary's cells, in their order.
     #[serde(skip)]
     pub cells: Vec<CellAnnex>,
@@ -20,13 +21,27 @@ pub struct SummaryAnnex {
     pub comparisons: Vec<ComparisonAnnex>,
 }
 
+/// How the measured requests asked for their text, counted from their records.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct RequestsSent {
+    pub count: u64,
+    /// With a temperature of 0, or a `top_k` of 1.
+    pub greedy: u64,
+    /// The distinct temperatures of the others: the lowest eight, in order.
+    pub temperatures: Vec<f64>,
+    /// Not greedy, and with no temperature, so the server chose one.
+    pub default_sampling: u64,
+    pub thinking_off: u64,
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct CellAnnex {
     /// The time between two tokens of a reply. Null unless the server sends a token a chunk.
     pub token_gap_p50_s: Option<f64>,
     pub token_gap_p95_s: Option<f64>,
-    /// The token cap cut a checked answer before it was right, so `correct` leaves that answer out.
+    /// The token cap cut a checked answer before it was right, so that answer is not judged.
     pub cut_short: bool,
     /// The file lists these among the cell's `flags`.
     #[serde(skip)]

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Compared, Design, Finding, FindingKind, Policy};
 use crate::analysis::Pair;
-use crate::model::{Better, Cell, Metric, Summary, WarningKind};
+use crate::model::{Better, Cell, Doubt, Metric, Summary, WarningKind};
 use crate::text::{count, shorten};
 
 /// Whatever makes the data unfit to judge.
@@ -59,6 +59,30 @@ fn missing_cells(lacking: &[(&Cell, u32)]) -> Option<Finding> {
     Some(Finding::of_cell(FindingKind::MissingCells, cell, &format!("{what}{more}.")))
 }
 
+/// Cases on which one arm did not do the job that the other did. The rest must not pass without them.
+pub(super) fn unlike_work(compared: &[Compared]) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for it in compared {
+        for doubt in [Doubt::EmptyReply, Doubt::CutOff, Doubt::OneArmReasoned] {
+            // A prompt that both arms answer with nothing leaves its row's ratios in place, or both without a time.
+            let is_unlike = |pair: &&Pair| {
+                it.doubts(pair).any(|raised| raised == doubt)
+                    && Metric::ALL.iter().all(|&metric| pair.row.ratio(metric).is_none())
+                    && pair.baseline.figures.e2e_s.or(pair.candidate.figures.e2e_s).is_some()
+            };
+            let mut unlike = it.pairs.iter().filter(is_unlike);
+            let (Some(first), Some(obstacle)) = (unlike.next(), doubt.obstacle()) else { continue };
+            let more = match unlike.count() {
+                0 => String::new(),
+                n => format!(", as on {}", count(n, "other case")),
+            };
+            let predicate = format!("did not do the same work as `{}`: {obstacle}{more}.", first.baseline.arm);
+            findings.push(Finding::of_cell(FindingKind::Unmeasured, first.candidate, &predicate));
+        }
+    }
+    findings
+}
+
 /// Answers, outputs and absolute limits.
 pub(super) fn exact(compared: &[Compared], policy: &Policy) -> Vec<Finding> {
     let candidates: BTreeSet<&str> = compared.iter().map(|it| it.comparison.candidate.as_str()).collect();
@@ -90,11 +114,20 @@ fn answer(pair: &Pair) -> Option<Finding> {
     let (baseline_wrong, wrong, right) =
         (rounds(pair.baseline, false), rounds(pair.candidate, false), rounds(pair.candidate, true));
     let (baseline, baseline_all) = (&pair.baseline.arm, baseline_wrong + rounds(pair.baseline, true));
-    if pair.baseline.correct == Some(true) && wrong > 0 && right == 0 {
+    // The baseline's verdict shows that the case has a check, so a round without one was cut at the cap.
+    let cut = pair.candidate.measured_rounds().filter(|round| round.correct.is_none()).count();
+    if pair.baseline.correct == Some(true) && wrong == 0 && cut > 0 {
+        let predicate = format!(
+            "reached the token cap with no right answer yet in {cut} of {} rounds, and `{baseline}` in none.",
+            cut + right
+        );
+        return Some(Finding::of_cell(FindingKind::FlippedAnswer, pair.candidate, &predicate));
+    }
+    if pair.baseline.correct == Some(true) && wrong > 0 && right + cut == 0 {
         let predicate = format!("answered wrongly in every round, and `{baseline}` in none.");
         return Some(Finding::of_cell(FindingKind::WrongAnswer, pair.candidate, &predicate));
     }
-    let all = wrong + right;
+    let all = wrong + right + cut;
     (wrong * baseline_all > baseline_wrong * all).then(|| {
         let predicate = format!("answered wrongly in {wrong} of {all} rounds, and `{baseline}` in {baseline_wrong}.");
         Finding::of_cell(FindingKind::FlippedAnswer, pair.candidate, &predicate)

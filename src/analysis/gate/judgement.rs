@@ -92,12 +92,12 @@ pub enum FindingKind {
     MissingCells,
     /// The stored run is of another model, workload or host, or a candidate ran its baseline's libraries.
     Mismatch,
-    /// Something that the gate was asked to hold has no figures.
+    /// Something that the gate was asked to hold has no figures, or none that can be compared.
     Unmeasured,
     WrongAnswer,
     ChangedOutput,
     Limit,
-    /// An answer went wrong in some rounds only.
+    /// An answer went wrong in some rounds only, or was cut at the token cap.
     FlippedAnswer,
     /// Some cases are not in a geomean.
     LeftOut,

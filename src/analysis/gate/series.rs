@@ -28,6 +28,8 @@ pub(super) enum Lacking {
     Baseline,
     /// The baseline has the figure, so the candidate lost it.
     Candidate,
+    /// Both have it, but not for the same work.
+    Ratio,
 }
 
 impl<'a> Series<'a> {
@@ -45,6 +47,9 @@ impl<'a> Series<'a> {
         if !enough(&candidate, design.rounds) || !pair.is_comparable() {
             let cut = pair.baseline.flags.contains(&Flag::TruncatedPrompt);
             return Err(if cut { Lacking::Baseline } else { Lacking::Candidate });
+        }
+        if pair.withholds(metric) {
+            return Err(Lacking::Ratio);
         }
         let level = baseline.values().sum::<f64>() / baseline.len() as f64;
         baseline.values_mut().chain(candidate.values_mut()).for_each(|log| *log -= level);

@@ -149,10 +149,14 @@ fn drafting_that_stopped_is_a_regression_of_acceptance() {
 fn an_answer_regresses_only_if_it_is_wrong_in_every_round() {
     let mut manifest = manifest(&["a", "b"], &["x"], 6);
     manifest.cases[0].expect = Some(Expect { contains: vec!["010".into()], ..Default::default() });
-    let wrong_until =
-        |last| judged(&run_of(&manifest, |_, round| if round <= last { plain().ending("oops") } else { plain() }), "");
+    let oops = || plain().ending("oops").stopped().with(|it| it.reply.usage.completion_tokens = Some(12));
+    let wrong_until = |last| judged(&run_of(&manifest, |_, round| if round <= last { oops() } else { plain() }), "");
     assert_eq!((wrong_until(6).verdict, kinds(&wrong_until(6))), (Verdict::Regressed, vec![FindingKind::WrongAnswer]));
     assert_eq!((wrong_until(5).verdict, kinds(&wrong_until(5))), (Verdict::Pass, vec![FindingKind::FlippedAnswer]));
+
+    let rambles = judged(&run_of(&manifest, |_, _| plain().ending(" and")), "");
+    assert_eq!((rambles.verdict, kinds(&rambles)), (Verdict::Pass, vec![FindingKind::FlippedAnswer]));
+    assert!(rambles.findings[0].message.contains("token cap with no right answer yet in 6 of 6 rounds"));
 }
 
 #[test]

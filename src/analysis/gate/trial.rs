@@ -6,7 +6,7 @@ use super::series::{Lacking, LogRatio, Series};
 use super::{Compared, Design, Finding, FindingKind, Policy, Test, Tolerance, Verdict};
 use crate::analysis::stats::{self, Estimate};
 use crate::analysis::{Pair, flag};
-use crate::model::{Better, Comparison, Flag, Metric};
+use crate::model::{Better, Comparison, Doubt, Metric};
 use crate::text::count;
 
 /// The most that all tests of geomeans together, over all looks, may cry wolf, however noisy the machine.
@@ -33,6 +33,8 @@ struct Subject<'a> {
     tolerance: Tolerance,
     cases: Vec<Series<'a>>,
     left_out: Vec<(Pair<'a>, Lacking)>,
+    /// The flags that may be why cases were left out.
+    obstacles: Vec<Doubt>,
 }
 
 /// The tests, and findings about what could not be tested.
@@ -61,7 +63,9 @@ impl<'a> Subject<'a> {
                 Err(lacking) => left_out.push((pair, lacking)),
             }
         }
-        Self { comparison: compared.comparison, metric, tolerance, cases, left_out }
+        let doubts = left_out.iter().flat_map(|(pair, _)| compared.doubts(pair));
+        let obstacles = flag::distinct(doubts.filter(|doubt| doubt.obstructs(metric)));
+        Self { comparison: compared.comparison, metric, tolerance, cases, left_out, obstacles }
     }
 
     fn test(&self, design: Design, geomean_tail: f64, case_tail: f64) -> Test {
@@ -144,10 +148,15 @@ impl<'a> Subject<'a> {
     fn gaps(&self, nowhere_measured: bool) -> Option<Finding> {
         let Comparison { workload, candidate, .. } = self.comparison;
         let title = self.metric.definition().title;
-        let lost = self.left_out.iter().filter(|(_, lacking)| *lacking == Lacking::Candidate).count();
+        let lacking = |what| self.left_out.iter().filter(|(_, lacking)| *lacking == what).count();
+        let lost = lacking(Lacking::Candidate) + lacking(Lacking::Ratio);
         let (kind, predicate) = if lost > 0 && 4 * lost >= lost + self.cases.len() {
             let cases = count(lost, "case");
-            (FindingKind::Unmeasured, format!("has no {title} on {cases} of `{workload}` where its baseline has one"))
+            let predicate = match lacking(Lacking::Ratio) {
+                0 => format!("has no {title} on {cases} of `{workload}` where its baseline has one"),
+                _ => format!("has no {title} that can be compared with its baseline's on {cases} of `{workload}`"),
+            };
+            (FindingKind::Unmeasured, predicate)
         } else if nowhere_measured {
             (FindingKind::Unmeasured, format!("has no {title} to compare on any case"))
         } else if self.left_out.is_empty() {
@@ -161,11 +170,7 @@ impl<'a> Subject<'a> {
     }
 
     fn causes(&self) -> String {
-        use Flag::*;
-        let flags = flag::distinct(self.left_out.iter().flat_map(|(pair, _)| &pair.row.flags).copied());
-        let removes =
-            |flag: &Flag| matches!(flag, Buffered | Short | Cached | MaybeCached | TruncatedPrompt | Thinking);
-        let mut causes: Vec<&str> = flags.into_iter().filter(removes).map(Flag::name).collect();
+        let mut causes: Vec<&str> = self.obstacles.iter().map(|doubt| doubt.name()).collect();
         if self.left_out.iter().any(|(pair, _)| pair.candidate.skipped.is_some()) {
             causes.push("skipped");
         }

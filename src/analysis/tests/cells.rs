@@ -124,7 +124,8 @@ fn an_answer_is_correct_only_if_it_always_is() {
     manifest.cases[0].expect = Some(Expect { contains: vec!["yes".into()], ..Default::default() });
     let correct = |records| summarize(&manifest, rounds(records)).cells[0].correct;
     assert_eq!(correct([plain().ending("yes"), plain().failed("no")]), Some(true));
-    assert_eq!(correct([plain().ending("yes"), plain().ending("yes</think>no")]), Some(false));
+    assert_eq!(correct([plain().ending("yes"), plain().ending("yes</think>no").stopped()]), Some(false));
+    assert_eq!(correct([plain().ending("yes"), plain().ending("cut at the cap")]), None);
     assert_eq!(correct([plain().failed("no"), plain().failed("no")]), None);
 }
 

@@ -2,7 +2,8 @@
 
 use crate::analysis::Summarizer;
 use crate::model::{
-    Arm, ArmIdentity, Batch, CaseInfo, Cell, Failure, Manifest, Outcome, Read, Record, Summary, ToolCall,
+    Arm, ArmIdentity, Batch, CaseInfo, Cell, Definitions, Failure, FullSummary, Manifest, Outcome, Read, Record,
+    Summary, ToolCall,
 };
 
 pub const MS: u64 = 1_000_000;
@@ -27,9 +28,13 @@ pub fn manifest(arms: &[&str], cases: &[&str], rounds: u32) -> Manifest {
 }
 
 pub fn summarize(manifest: &Manifest, records: impl IntoIterator<Item = Record>) -> Summary {
-    let mut summarizer = Summarizer::new(manifest);
+    derive(manifest, Definitions::TODAY, records).summary
+}
+
+pub fn derive(manifest: &Manifest, definitions: Definitions, records: impl IntoIterator<Item = Record>) -> FullSummary {
+    let mut summarizer = Summarizer::under(manifest, &Default::default(), definitions);
     records.into_iter().for_each(|record| summarizer.add(record));
-    summarizer.finish(Vec::new())
+    summarizer.finish_full(Vec::new())
 }
 
 /// The cell of arm `a` on case `x`.
@@ -53,6 +58,17 @@ pub fn call(at_ms: u64, name: &str, arguments: &str) -> Read {
 /// Distinct words of four bytes, one a read.
 pub fn words(first_ms: u64, step_ms: u64, count: u64) -> Vec<Read> {
     (0..count).map(|at| text(first_ms + at * step_ms, &format!(" {at:03}"))).collect()
+}
+
+/// The same in letters, which take fewer tokens than digits can.
+pub fn prose(first_ms: u64, step_ms: u64, count: u64) -> Vec<Read> {
+    let word = |at: u64| [at / 676, at / 26, at].map(|place| char::from(b'a' + (place % 26) as u8));
+    (0..count).map(|at| text(first_ms + at * step_ms, &format!(" {}", String::from_iter(word(at))))).collect()
+}
+
+/// The same as reasoning.
+pub fn thoughts(first_ms: u64, step_ms: u64, count: u64) -> Vec<Read> {
+    prose(first_ms, step_ms, count).iter().map(|read| reasoning(read.at_ns / MS, &read.text)).collect()
 }
 
 /// A whole batch of arm `a` on case `x` in round 1: a prompt of 100 tokens, and a reply that reached its cap.
@@ -101,6 +117,10 @@ pub trait Edit: Sized {
 
     fn prompt(self, tokens: u64) -> Record {
         self.with(|it| it.reply.usage.prompt_tokens = Some(tokens))
+    }
+
+    fn capped(self, tokens: u64) -> Record {
+        self.with(|it| it.request.body["max_tokens"] = tokens.into())
     }
 
     fn cached(self, tokens: u64) -> Record {

@@ -3,8 +3,11 @@
 mod arms;
 mod cells;
 mod comparisons;
+mod counts;
 pub(super) mod fixture;
 mod properties;
 mod requests;
+mod same_work;
 mod statistics;
+mod token_gaps;
 mod warnings;

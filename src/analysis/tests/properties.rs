@@ -64,6 +64,7 @@ prop_compose! {
             }
             (it.index, it.attempt, it.due_ns, it.sent_ns) = (index, attempt, due_ns, sent_ns);
             (it.request.text_bytes, it.request.tool_bytes) = (text_bytes, tool_bytes);
+            it.request.body = serde_json::json!({"max_tokens": cached_tokens, "ignore_eos": sorted});
             (it.reply.finish_ns, it.reply.end_ns) = (finish_ns, end_ns);
             it.reply.usage = Usage { prompt_tokens, completion_tokens, cached_tokens, reasoning_tokens };
             it.reply.server = ServerFigures { prefill_s, decode_s, draft };
