@@ -110,7 +110,7 @@ impl Measured {
         let mut doubts: Vec<Doubt> = reading.flags().map(Doubt::Flag).collect();
         let mut details = Details::default();
         if !reading.is_first() {
-            doubts.extend(reading.doubts());
+            doubts.extend(reading.doubts(finish_reason));
         }
         let any = |causes: &[Doubt]| causes.iter().any(|cause| doubts.contains(cause));
         let (buffered, short, miscounted) = (Flag::Buffered.into(), Flag::Short.into(), Doubt::MiscountedTokens);
@@ -212,7 +212,7 @@ impl Reading<'_> {
     }
 
     /// Holds the count against the stream, and the reply against the request.
-    fn doubts(&self) -> impl Iterator<Item = Doubt> {
+    fn doubts(&self, finish_reason: &str) -> impl Iterator<Item = Doubt> {
         let Self { record: Record { request, reply, .. }, parts, stream, setting } = self;
         let cap = request.cap();
         // Some servers leave reasoning out of the cap, and an estimate can be far too high.
@@ -232,6 +232,7 @@ impl Reading<'_> {
             (Doubt::OverCap, over_cap),
             (Doubt::ShortOfLength, !empty && fixed_length.is_some_and(|cap| stream.falls_short_of(cap))),
             (Doubt::NoAnswer, !empty && parts.answer.trim().is_empty() && !stream.calls_tools),
+            (Doubt::NoFinishReason, finish_reason == "unreported"),
         ])
     }
 

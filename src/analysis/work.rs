@@ -61,6 +61,7 @@ pub(super) struct WorkTally {
     one_estimated: bool,
     cut_off: u32,
     miscounted: u32,
+    counted_differently: u32,
     hidden_reasoning: u32,
     unequal_prompts: u32,
 }
@@ -81,11 +82,11 @@ impl WorkTally {
         }
         self.one_empty |= ours.empty != theirs.empty;
         self.one_estimated |= ours.tokens.is_some() != theirs.tokens.is_some();
+        self.miscounted += u32::from(ours.miscounted || theirs.miscounted);
         self.hidden_reasoning += u32::from(ours.hidden_reasoning || theirs.hidden_reasoning);
 
         let same_output = !different_weights && ours.bytes == theirs.bytes && our_text == their_text;
-        self.miscounted +=
-            u32::from(ours.miscounted || theirs.miscounted || same_output && counts_differ(ours, theirs));
+        self.counted_differently += u32::from(same_output && counts_differ(ours, theirs));
         if let Some((ours, theirs)) = ours.prompt_tokens.zip(theirs.prompt_tokens) {
             self.unequal_prompts += u32::from(differ(ours, theirs) && ours.abs_diff(theirs) > UNSENT_TOKENS);
         }
@@ -114,7 +115,8 @@ impl WorkTally {
             (Doubt::EmptyReply, self.one_empty),
             (Doubt::CutOff, common(self.cut_off)),
             (Doubt::OneArmReasoned, fewer < more - fewer && common(more - fewer)),
-            (Doubt::MiscountedTokens, common(self.miscounted)),
+            // A reply that shows its own miscount gives no rate, so the others can still be compared.
+            (Doubt::MiscountedTokens, self.miscounted >= self.requests.div_ceil(2) || common(self.counted_differently)),
             (Doubt::EstimateAgainstCount, self.one_estimated),
             (Doubt::HiddenReasoning, common(self.hidden_reasoning)),
             (Doubt::UnequalPrompts, common(self.unequal_prompts)),

@@ -21,6 +21,7 @@ pub enum Doubt {
     OverCap,
     ShortOfLength,
     NoAnswer,
+    NoFinishReason,
     MarkerEchoed,
     #[serde(untagged)]
     Flag(Flag),
@@ -107,6 +108,9 @@ impl Doubt {
             Self::OverCap => ("over_cap", "The server counted more tokens than the request's cap allowed."),
             Self::ShortOfLength => ("short_of_length", "A reply that was to run to its cap ended over 10% before it."),
             Self::NoAnswer => ("no_answer", "A reply ended before any answer began, as when reasoning fills the cap."),
+            Self::NoFinishReason => {
+                ("no_finish_reason", "The server ended a reply with its usage, and did not say why.")
+            }
             Self::MarkerEchoed => {
                 ("marker_echoed", "A reply repeats the marker that kept its prompt cold, so bench changed the answer.")
             }
