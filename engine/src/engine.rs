@@ -20,6 +20,7 @@ use crate::prompt::Prompt;
 use crate::request::{Input, Request, ScoreRequest};
 use crate::sampling::Sampler;
 use crate::scheduler::{Command, Event, Job, Scheduler, Task, Writer};
+use crate::schema::render_constrained;
 use crate::score::{Scorer, Split, Vocabulary};
 use crate::settings::{Draft, Settings};
 use crate::transcript::Transcript;
@@ -142,7 +143,7 @@ impl Engine {
             }
         };
         self.check_size(chat.messages.iter().chain(&chat.tools).map(|value| value.to_string().len()).sum())?;
-        let rendered = self.templates.render(chat).context("the chat template refused the request")?;
+        let rendered = render_constrained(&self.templates, chat)?;
         self.check_size(rendered.spans.iter().map(|span| span.text.len()).sum())?;
         let prompt = Prompt::new(&rendered.spans, attachments, &self.model, self.projector.as_deref())?;
         Ok((Some(rendered), prompt))
@@ -170,6 +171,7 @@ impl Engine {
             sampler: Sampler::new(request.sampling, grammar),
             transcript: Transcript::new(request.stops),
             visible,
+            shows_all: rendered.as_ref().is_some_and(Rendered::always_constrains),
             max_tokens: request.max_tokens.unwrap_or(usize::MAX).min(room),
             top_logprobs: request.delivery.logprobs,
             unsent_logprobs: Vec::new(),

@@ -24,6 +24,7 @@ mod prompt;
 mod request;
 mod sampling;
 mod scheduler;
+mod schema;
 mod score;
 mod settings;
 mod transcript;

@@ -23,6 +23,7 @@ pub enum ToolChoice {
 }
 
 /// A conversation in OpenAI's shapes.
+#[derive(Clone)]
 pub struct Chat {
     pub messages: Vec<Value>,
     pub tools: Vec<Value>,
@@ -62,6 +63,8 @@ pub struct Rendered {
     pub(super) thinking_start: String,
     pub(super) thinking_ends: Vec<String>,
     format: i32,
+    /// Some templates' grammars allow a second call even where one was asked for.
+    most_calls: usize,
     parser: Parser,
 }
 
@@ -135,12 +138,13 @@ impl Templates {
         let packed = shim_output(guess, |buffer, room, needed| unsafe {
             sys::chat_shim_templates_apply(self.0.as_ptr(), &params, &mut result, buffer, room, needed)
         })?;
-        Rendered::unpack(&packed, &result, !chat.tools.is_empty() || chat.json_schema.is_some())
+        Rendered::unpack(&packed, &result, chat)
     }
 }
 
 impl Rendered {
-    fn unpack(packed: &[u8], result: &sys::chat_shim_apply_result, asked_for_structure: bool) -> Result<Self> {
+    fn unpack(packed: &[u8], result: &sys::chat_shim_apply_result, chat: &Chat) -> Result<Self> {
+        let asked_for_structure = !chat.tools.is_empty() || chat.json_schema.is_some();
         let parser = Parser(result.parser);
         let at = |offset: usize| CStr::from_bytes_until_nul(&packed[offset..]).map(CStr::to_string_lossy);
         let visible_tokens: Vec<String> = serde_json::from_str(&at(result.preserved_tokens_off)?)?;
@@ -156,8 +160,19 @@ impl Rendered {
             needs_parsing: asked_for_structure || result.supports_thinking || !visible_tokens.is_empty(),
             visible_tokens,
             format: result.format,
+            most_calls: if chat.parallel_tool_calls { usize::MAX } else { 1 },
             parser,
         })
+    }
+
+    /// The rules for the reply, in GBNF. Empty when it is free.
+    pub fn grammar(&self) -> &str {
+        &self.grammar
+    }
+
+    /// Whether the grammar holds from the reply's first token.
+    pub fn always_constrains(&self) -> bool {
+        !self.grammar.is_empty() && self.triggers.is_empty()
     }
 
     /// Splits generated text into reasoning, content and tool calls. `partial` text may stop anywhere.
@@ -174,7 +189,9 @@ impl Rendered {
         let json = shim_output(2 * text.count_bytes() + 1024, |buffer, room, needed| unsafe {
             sys::chat_shim_parse(&params, buffer, room, needed)
         })?;
-        Ok(serde_json::from_slice(CStr::from_bytes_until_nul(&json)?.to_bytes())?)
+        let mut message: Message = serde_json::from_slice(CStr::from_bytes_until_nul(&json)?.to_bytes())?;
+        message.tool_calls.truncate(self.most_calls);
+        Ok(message)
     }
 }
 

@@ -124,6 +124,8 @@ fn from_data_url(url: &str) -> Result<Vec<u8>> {
 fn schema(format: Value) -> Result<Option<Value>> {
     match (format["type"].as_str(), &format["json_schema"]["schema"]) {
         (Some("text"), _) => Ok(None),
+        // llama-server's way to give a schema.
+        (Some("json_object"), _) if format["schema"].is_object() => Ok(Some(format["schema"].clone())),
         (Some("json_object"), _) => Ok(Some(json!({"type": "object"}))),
         (Some("json_schema"), schema @ Value::Object(_)) => Ok(Some(schema.clone())),
         _ => bail!("`response_format` must have the type text, json_object, or json_schema with `json_schema.schema`"),

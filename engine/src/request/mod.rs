@@ -14,6 +14,18 @@ pub use input::Input;
 const MAX_STOPS: usize = 64;
 const MAX_STOP_BYTES: usize = 1024;
 const MAX_TOP_LOGPROBS: usize = 20;
+/// How other servers are asked to constrain a reply. To ignore these would be to answer another question.
+const FOREIGN_CONSTRAINTS: [&str; 9] = [
+    "grammar",
+    "json_schema",
+    "guided_json",
+    "guided_regex",
+    "guided_choice",
+    "guided_grammar",
+    "structured_outputs",
+    "regex",
+    "ebnf",
+];
 
 /// A request for a reply.
 pub struct Request {
@@ -89,6 +101,10 @@ impl Request {
     pub fn parse(body: &[u8], vocabulary_size: usize, input: fn(&mut Fields) -> Result<Input>) -> Result<Self> {
         let mut fields = Fields::parse(body)?;
         ensure!(fields.take::<u64>("n")?.is_none_or(|n| n == 1), "`n` must be 1; send one request for each reply");
+        for name in FOREIGN_CONSTRAINTS {
+            let is_unset = fields.take::<Value>(name)?.is_none_or(|value| value == "");
+            ensure!(is_unset, "`{name}` is not supported; constrain the reply with `response_format` or `tool_choice`");
+        }
         let max_tokens = fields.limit("max_completion_tokens")?.or(fields.limit("max_tokens")?);
         ensure!(max_tokens != Some(0), "`max_tokens` must be at least 1");
         let mut options = Fields(fields.take("stream_options")?.unwrap_or_default());

@@ -36,6 +36,8 @@ pub struct Writer {
     pub transcript: Transcript,
     /// Control tokens that appear in the text.
     pub visible: Vec<Token>,
+    /// A grammar reads a control token as its name. Hiding one would leave text that the grammar never allowed.
+    pub shows_all: bool,
     pub max_tokens: usize,
     /// `None` when no log probabilities are wanted.
     pub top_logprobs: Option<usize>,
@@ -164,7 +166,7 @@ impl Stream {
         self.tally.generated += 1;
         self.finish = if model.ends_turn(token) {
             Some(Finish::EndToken)
-        } else if writer.transcript.push(&model.piece(token, writer.visible.contains(&token))) {
+        } else if writer.transcript.push(&model.piece(token, writer.shows_all || writer.visible.contains(&token))) {
             Some(Finish::StopString)
         } else {
             (self.tally.generated == writer.max_tokens).then_some(Finish::Length)

@@ -11,6 +11,7 @@ mod tiny;
 mod bad_input;
 mod batching;
 mod completions;
+mod constraints;
 mod drafting;
 mod hub;
 mod images;
