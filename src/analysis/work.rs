@@ -21,8 +21,15 @@ pub(super) struct Work {
     hidden_reasoning: bool,
     short_of_length: bool,
     length_forced: bool,
-    /// The server ended it before the model did, and not at the cap.
-    stopped_by_server: bool,
+    ended_by: EndedBy,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum EndedBy {
+    Model,
+    Cap,
+    /// A filter, a full context, or a cap of the server's own.
+    Server,
 }
 
 impl Work {
@@ -31,6 +38,13 @@ impl Work {
         // Some servers count only what their cache lacked.
         let may_be_partial = |tokens| case.cache == Cache::Warm && tokens <= request.most_new_tokens();
         let counted = stream.is_counted();
+        let ended_by = if stream.stopped_by_itself {
+            EndedBy::Model
+        } else if stream.reached_the_cap && !request.cap().is_some_and(|cap| stream.falls_short_of(cap)) {
+            EndedBy::Cap
+        } else {
+            EndedBy::Server
+        };
         Self {
             prompt_tokens: record.reply.usage.prompt_tokens.filter(|&tokens| tokens > 0 && !may_be_partial(tokens)),
             tokens: counted.then_some(stream.tokens),
@@ -42,7 +56,7 @@ impl Work {
             hidden_reasoning: reply.has(Doubt::HiddenReasoning),
             short_of_length: reply.has(Doubt::ShortOfLength),
             length_forced: request.forces_length(),
-            stopped_by_server: !stream.stopped_by_itself && request.cap().is_none_or(|cap| stream.falls_short_of(cap)),
+            ended_by,
         }
     }
 }
@@ -140,10 +154,14 @@ fn counts_differ(ours: &Work, theirs: &Work) -> bool {
 /// must have disobeyed its request, or be unfinished and show two further signs.
 fn is_cut_off((shorter, text): Side, (longer, longer_text): Side, under_half: bool) -> bool {
     let missed_its_length = shorter.short_of_length && !longer.short_of_length;
-    let unfinished = shorter.stopped_by_server || text.trim_end_matches(' ').ends_with(char::is_alphanumeric);
+    let unfinished = match shorter.ended_by {
+        EndedBy::Model => text.trim_end_matches(' ').ends_with(char::is_alphanumeric),
+        EndedBy::Cap => false,
+        EndedBy::Server => true,
+    };
     let sentence_goes_on = longer_text
         .strip_prefix(text)
         .is_some_and(|rest| rest.trim_start_matches(' ').starts_with(char::is_alphanumeric));
-    let signs = [missed_its_length, shorter.stopped_by_server || sentence_goes_on, under_half];
+    let signs = [missed_its_length, shorter.ended_by == EndedBy::Server || sentence_goes_on, under_half];
     missed_its_length && shorter.length_forced || unfinished && signs.into_iter().filter(|&sign| sign).count() >= 2
 }

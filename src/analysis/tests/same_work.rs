@@ -60,7 +60,7 @@ fn stops_after(tokens: u64) -> Record {
 fn honest_replies_of_different_lengths_keep_decode_and_ttft() {
     let mut fixed_length = one_case();
     fixed_length.cases[0].full_length = true;
-    for candidate in [stops_after(12).ending("."), stops_after(50).ending(" elsewhere")] {
+    for candidate in [stops_after(12).ending("."), stops_after(50).ending(" elsewhere"), capped(12)] {
         for manifest in [&one_case(), &fixed_length] {
             let full = run_of(manifest, &capped(64), |_, _| candidate.clone());
             assert_stands(&full, &[UNEQUAL_WORK], &[Metric::Decode, Metric::Ttft]);
