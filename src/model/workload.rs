@@ -55,6 +55,8 @@ impl Measure {
 pub struct WorkloadAnnex {
     pub kind: Kind,
     pub measure: Measure,
+    /// Its prompts are raw text, for the completions route.
+    pub raw_prompts: bool,
     /// How a file of prompts or a trace was understood, in one line.
     pub reading: Option<String>,
     /// By task, the replies that were recorded for later turns to follow. Each shard holds those that it needed.

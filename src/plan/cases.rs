@@ -1,14 +1,14 @@
 //! The cases of a plan's workloads.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 
 use super::Origin;
-use crate::model::{Plan, PlanAnnex, WorkloadAnnex, WorkloadIdentity, same_conversation};
+use crate::model::{Plan, PlanAnnex, Route, WorkloadAnnex, WorkloadIdentity, same_conversation};
 use crate::text;
-use crate::workload::{self, Case, Overrides};
+use crate::workload::{self, Case, Overrides, Workload};
 
 #[derive(Default)]
 pub(super) struct Loaded {
@@ -27,18 +27,45 @@ pub(super) fn load(plan: &Plan, annex: &PlanAnnex, origin: &Origin) -> Result<Lo
     };
     let mut loaded = Loaded::default();
     for source in &plan.workloads {
-        let (workload, annex) =
-            workload::load_with(source, &overrides, annex).map_err(|error| origin.blame("workload", source, error))?;
-        ensure!(
-            loaded.annexes.insert(workload.name.clone(), annex).is_none(),
-            "two workloads are named `{}`\n  help: give each once, or rename a file",
-            workload.name
-        );
-        workload.warnings.iter().for_each(|warning| text::note(&format!("warning: {warning}")));
-        loaded.workloads.push(WorkloadIdentity { name: workload.name, sha256: workload.sha256 });
-        loaded.cases.extend(workload.cases);
+        let blame = |error| origin.blame("workload", source, error);
+        let (workload, workload_annex) = workload::load_with(source, &overrides, annex, plan.seed).map_err(blame)?;
+        if workload_annex.raw_prompts {
+            check_raw_route(plan, annex, &workload.name).map_err(blame)?;
+        }
+        loaded.add(workload, workload_annex)?;
     }
-    Ok(Loaded { cases: select(loaded.cases, &plan.only, origin)?, ..loaded })
+    if let Some(file) = &annex.trace {
+        let trace = workload::load_trace(Path::new(file), &overrides, annex);
+        let (workload, workload_annex) = trace.map_err(|error| origin.blame("trace", file, error))?;
+        loaded.add(workload, workload_annex)?;
+    }
+    let cases = select(loaded.cases, &plan.only, origin)?;
+    Ok(Loaded { cases: if annex.mix { workload::mix(cases)? } else { cases }, ..loaded })
+}
+
+impl Loaded {
+    fn add(&mut self, workload: Workload, annex: WorkloadAnnex) -> Result<()> {
+        let Workload { name, sha256, cases, warnings } = workload;
+        annex.reading.iter().for_each(|reading| text::note(&format!("{name}: {reading}.")));
+        warnings.iter().for_each(|warning| text::note(&format!("warning: {warning}")));
+        ensure!(
+            self.annexes.insert(name.clone(), annex).is_none(),
+            "two workloads are named `{name}`\n  help: give each once, or rename a file"
+        );
+        self.workloads.push(WorkloadIdentity { name, sha256 });
+        self.cases.extend(cases);
+        Ok(())
+    }
+}
+
+/// A chat template would wrap a raw prompt, and so change the work.
+fn check_raw_route(plan: &Plan, annex: &PlanAnnex, workload: &str) -> Result<()> {
+    let Some(arm) = plan.arms.iter().find(|arm| annex.route(arm) != Route::Completions) else { return Ok(()) };
+    bail!(
+        "`{workload}` holds requests for /v1/completions, and arm `{}` would send them as chat\n  \
+         help: add route=completions to each arm",
+        arm.name
+    )
 }
 
 /// A turn keeps the turns before it, without which it would not be warm.

@@ -1,6 +1,8 @@
 //! Sends one arm's requests for one case, and watches the server and the client meanwhile.
 
 use std::cell::Cell;
+use std::collections::VecDeque;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -14,10 +16,57 @@ use crate::wire::Client;
 const GAUGE_INTERVAL: Duration = Duration::from_millis(200);
 const LAG_INTERVAL: Duration = Duration::from_millis(50);
 
+/// Requests are built before their batch starts, so that building delays no read, until their bodies come to this.
+const READY_BYTES: usize = 256 << 20;
+/// With this much sent and unanswered, the next request waits. Its wait counts from when it was due.
+const IN_FLIGHT_BYTES: usize = 1 << 30;
+
 /// A request that is ready to leave, and its record so far.
 pub struct Pending {
     pub body: Vec<u8>,
     pub record: Record,
+    /// The cap to try next, should the server have no room for this one.
+    pub lower_cap: Option<u32>,
+}
+
+/// The requests that have yet to leave.
+pub struct Queue<Build> {
+    /// Takes a request's index, and a cap in place of its own.
+    build: Build,
+    unbuilt: Range<u32>,
+    ready: VecDeque<Pending>,
+}
+
+impl<Build: FnMut(u32, Option<u32>) -> Pending> Queue<Build> {
+    pub fn new(requests: u32, build: Build) -> Self {
+        let mut queue = Self { build, unbuilt: 0..requests, ready: VecDeque::new() };
+        let mut bytes = 0;
+        while bytes < READY_BYTES
+            && let Some(built) = queue.build_next()
+        {
+            bytes += built;
+        }
+        queue
+    }
+
+    fn len(&self) -> usize {
+        self.ready.len() + self.unbuilt.len()
+    }
+
+    /// Returns the size of the body.
+    fn build_next(&mut self) -> Option<usize> {
+        let request = (self.build)(self.unbuilt.next()?, None);
+        let bytes = request.body.len();
+        self.ready.push_back(request);
+        Some(bytes)
+    }
+}
+
+/// A request that has ended.
+struct Ended {
+    record: Record,
+    body_bytes: usize,
+    lower_cap: Option<u32>,
 }
 
 pub enum Pace {
@@ -30,7 +79,7 @@ pub enum Pace {
 /// Hands each record to `save` as its request ends. The last one carries what was seen of the whole batch.
 pub async fn run(
     client: &Client,
-    requests: Vec<Pending>,
+    requests: Queue<impl FnMut(u32, Option<u32>) -> Pending>,
     pace: &Pace,
     (sampler, engine): (&Sampler, Option<u32>),
     mut save: impl FnMut(Record) -> Result<()>,
@@ -65,20 +114,24 @@ pub async fn run(
 /// Saves all records but the last, which it returns.
 async fn send(
     client: &Client,
-    requests: Vec<Pending>,
+    mut queue: Queue<impl FnMut(u32, Option<u32>) -> Pending>,
     pace: &Pace,
     save: &mut impl FnMut(Record) -> Result<()>,
 ) -> Result<Option<Record>> {
-    let mut unfinished = requests.len();
-    let mut waiting = requests.into_iter().enumerate().peekable();
-    let mut in_flight = JoinSet::new();
+    let (mut in_flight, mut bytes_in_flight) = (JoinSet::new(), 0);
     let (started_ms, start) = (jiff::Timestamp::now().as_millisecond(), Instant::now());
-    while unfinished > 0 {
-        let next = waiting.peek().map(|(index, _)| *index);
-        let (due, may_leave) = match pace {
-            Pace::Closed(limit) => (None, next.is_some() && in_flight.len() < *limit),
-            Pace::Open(times) => (next.map(|index| times[index]), next.is_some()),
+    while queue.len() + in_flight.len() > 0 {
+        if queue.ready.is_empty() && !queue.unbuilt.is_empty() {
+            // Whatever has arrived is read first.
+            tokio::task::yield_now().await;
+            queue.build_next();
+        }
+        let next = queue.ready.front().map(|request| request.record.index as usize);
+        let (due, has_turn) = match pace {
+            Pace::Closed(limit) => (None, in_flight.len() < *limit),
+            Pace::Open(times) => (next.map(|index| times[index]), true),
         };
+        let may_leave = next.is_some() && has_turn && bytes_in_flight < IN_FLIGHT_BYTES;
         let time_comes = async {
             if let Some(due) = due.filter(|due| *due > start.elapsed()) {
                 sleep_until((start + due).into()).await;
@@ -87,16 +140,21 @@ async fn send(
         tokio::select! {
             biased;
             () = time_comes, if may_leave => {
-                if let Some((_, mut request)) = waiting.next() {
+                if let Some(mut request) = queue.ready.pop_front() {
                     request.record.batch_started_ms = started_ms;
+                    bytes_in_flight += request.body.len();
                     in_flight.spawn(exchange(client.clone(), request, start, due));
                 }
             }
-            Some(record) = in_flight.join_next() => {
-                unfinished -= 1;
-                match unfinished {
-                    0 => return Ok(Some(record?)),
-                    _ => save(record?)?,
+            Some(ended) = in_flight.join_next() => {
+                let Ended { record, body_bytes, lower_cap } = ended?;
+                bytes_in_flight -= body_bytes;
+                if lower_cap.is_some() && refused_as_too_long(&record).is_some() {
+                    queue.ready.push_front((queue.build)(record.index, lower_cap));
+                } else if queue.len() + in_flight.len() == 0 {
+                    return Ok(Some(record));
+                } else {
+                    save(record)?;
                 }
             }
         }
@@ -104,14 +162,21 @@ async fn send(
     Ok(None)
 }
 
-async fn exchange(client: Client, Pending { body, record }: Pending, start: Instant, due: Option<Duration>) -> Record {
-    let (sent, mut reply) = client.complete(body).await;
-    // Refused at the door, the prompt is too long. Running out of room later is a failure.
-    if let Outcome::Failed { kind: Failure::ContextOverflow, http_status: Some(400..), message } = &reply.outcome {
-        reply.outcome = Outcome::Skipped { reason: format!("too long for the context: {message}") };
-    }
+async fn exchange(client: Client, request: Pending, start: Instant, due: Option<Duration>) -> Ended {
+    let Pending { body, record, lower_cap } = request;
+    let body_bytes = body.len();
+    let (sent, reply) = client.complete(body).await;
     let sent = sent.saturating_duration_since(start);
-    Record { due_ns: nanoseconds(due.unwrap_or(sent)), sent_ns: nanoseconds(sent), reply, ..record }
+    let record = Record { due_ns: nanoseconds(due.unwrap_or(sent)), sent_ns: nanoseconds(sent), reply, ..record };
+    Ended { record, body_bytes, lower_cap }
+}
+
+/// The server's message, if it had no room for the request at the door. Running out of room later is a failure.
+pub fn refused_as_too_long(record: &Record) -> Option<&str> {
+    match &record.reply.outcome {
+        Outcome::Failed { kind: Failure::ContextOverflow, http_status: Some(400..), message } => Some(message),
+        _ => None,
+    }
 }
 
 async fn watch_gauges(client: &Client, peaks: &Cell<(Option<f64>, Option<f64>)>) {
@@ -131,5 +196,17 @@ async fn watch_lag(lag: &Cell<Duration>) {
         let due = Instant::now() + LAG_INTERVAL;
         sleep_until(due.into()).await;
         lag.set(lag.get().max(due.elapsed()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_batch_is_not_built_all_at_once() {
+        let build = |_, _| Pending { body: vec![0; 1 << 20], record: Record::default(), lower_cap: None };
+        let queue = Queue::new(3000, build);
+        assert_eq!((queue.ready.len(), queue.len()), (256, 3000));
     }
 }

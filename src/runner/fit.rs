@@ -55,27 +55,43 @@ impl Sizer {
     }
 
     async fn find(&mut self, case: &Case, model: &str, seed: u64, senders: &[&Sender]) -> Result<usize> {
-        let marker = seed::marker(seed, 0, &case.info, 0, 0);
-        let bare = case.prompt(&marker, Padding { seed, bytes: 0 });
-        for Sender { client, .. } in senders {
-            if client.count_tokens(&bare).await.is_some() {
-                let failed = || ProbeFailed(anyhow!("the tokenize route failed"));
-                let count = async |prompt: &Prompt| Ok(client.count_tokens(prompt).await.ok_or_else(failed)?);
-                return sizing::by_counting(case, seed, &marker, count).await;
-            }
-        }
-        let sender = senders.first().context("no arm is up")?;
-        let probe = async |prompt: &Prompt| {
-            let count = sender.ask(prompt, 1).await.map_err(|refused| ProbeFailed(refused.into()))?.usage.prompt_tokens;
-            count.context("the server reports no token counts, so no prompt can be brought to a length")
-        };
         let key = [model, &case.info.workload, &case.info.task].map(str::to_owned);
+        // A trace has too many lengths to count each, so it is calibrated once.
+        if let Some(calibration) = self.calibrations.get(&key).filter(|_| case.is_traced()) {
+            return calibration.bytes_for(case);
+        }
+        let marker = seed::marker(seed, 0, &case.info, 0, 0);
+        let counter = first_that_counts(senders, &case.prompt(&marker, Padding { seed, bytes: 0 })).await;
+        let sender = senders.first().context("no arm is up")?;
+        let count = async |prompt: &Prompt| match counter {
+            Some(client) => Ok(client
+                .count_tokens(prompt)
+                .await
+                .ok_or_else(|| ProbeFailed(anyhow!("the tokenize route failed")))?),
+            None => {
+                let reply = sender.ask(prompt, 1).await.map_err(|refused| ProbeFailed(refused.into()))?;
+                let count = reply.usage.prompt_tokens;
+                count.context("the server reports no token counts, so no prompt can be brought to a length")
+            }
+        };
+        if counter.is_some() && !case.is_traced() {
+            return sizing::by_counting(case, seed, &marker, count).await;
+        }
         let calibration = match self.calibrations.entry(key) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(slot) => slot.insert(Calibration::measure(case, seed, probe).await?),
+            Entry::Vacant(slot) => slot.insert(Calibration::measure(case, seed, count).await?),
         };
         calibration.bytes_for(case)
     }
+}
+
+async fn first_that_counts<'a>(senders: &[&'a Sender], prompt: &Prompt) -> Option<&'a Client> {
+    for Sender { client, .. } in senders {
+        if client.count_tokens(prompt).await.is_some() {
+            return Some(client);
+        }
+    }
+    None
 }
 
 /// Why a context cannot hold a case, judging by its nominal length alone.

@@ -26,7 +26,7 @@ pub async fn add_rates(runner: &mut Runner, arm: usize, progress: &Progress) {
         }
         rest::before(name, &resolved.plan, progress).await;
         progress.doing(format!("{name}, {} with no server", case.info.id));
-        match generator.run(case, &writer.log(name), resolved).await {
+        match generator.run(&case.with_replies(&writer.annex), &writer.log(name), resolved).await {
             Ok(rate) => rates.push(rate),
             Err(error) => {
                 progress.note(&format!("warning: arm `{name}`: its `generate` command gave no rate: {error:#}"))

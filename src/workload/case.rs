@@ -1,12 +1,16 @@
 //! A case that can build the prompt of each of its requests.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::{Map, Value};
 
 use super::padding::{Filler, Padding};
 use super::task::Task;
 use crate::model::{CaseInfo, ManifestAnnex, Measure, Prompt};
+
+/// The least room for a reply whose cap nobody stated.
+const UNSTATED_REPLY: u32 = 64;
 
 /// A case that can build its prompt. Cheap to clone: the text is shared, and padding is made on demand.
 #[derive(Debug, Clone)]
@@ -16,6 +20,15 @@ pub struct Case {
     /// The first turn of its conversation, if this is a later one.
     pub(super) opening: Option<Arc<Case>>,
     pub(super) sweep: Arc<Sweep>,
+    members: Option<Arc<Members>>,
+}
+
+/// The different requests of a mix or a trace.
+#[derive(Debug)]
+struct Members {
+    cases: Vec<Case>,
+    /// When each request of a trace is due.
+    arrivals: Option<Vec<Duration>>,
 }
 
 /// How the cases of one workload are padded.
@@ -26,17 +39,79 @@ pub(super) struct Sweep {
     /// The least and the greatest of the lengths that are padded to.
     pub shortest: u64,
     pub longest: u64,
+    /// The lengths are a trace's: there are thousands, and some are shorter than the task.
+    pub traced: bool,
 }
 
 impl Case {
+    pub(super) fn new(info: CaseInfo, task: Arc<Task>, sweep: Arc<Sweep>) -> Self {
+        Self { info, task, opening: None, sweep, members: None }
+    }
+
+    /// One case whose requests are `cases`, in turn. Its cap is the largest of theirs.
+    pub(super) fn of_members(info: CaseInfo, cases: Vec<Case>, arrivals: Option<Vec<Duration>>) -> Self {
+        let max_tokens = cases.iter().map(|case| case.info.max_tokens).max().unwrap_or_default();
+        let info = CaseInfo { max_tokens, full_length: cases.iter().all(|case| case.info.full_length), ..info };
+        let whole = Self::new(info, cases[0].task.clone(), cases[0].sweep.clone());
+        Self { members: Some(Arc::new(Members { cases, arrivals })), ..whole }
+    }
+
     /// The prompt of one request. The same arguments always give the same prompt.
     pub fn prompt(&self, marker: &str, padding: Padding) -> Prompt {
         self.task.prompt(marker, &self.sweep.filler.text(padding))
     }
 
+    /// Whether its requests differ, as in a mix or a trace.
+    pub(crate) fn has_members(&self) -> bool {
+        self.members.is_some()
+    }
+
+    /// The members of a mix or a trace, or else the case itself.
+    pub(crate) fn parts(&self) -> &[Case] {
+        self.members.as_ref().map_or(std::slice::from_ref(self), |members| &members.cases)
+    }
+
+    /// When each request is due, if the case is a trace.
+    pub(crate) fn arrivals(&self) -> Option<&[Duration]> {
+        self.members.as_ref()?.arrivals.as_deref()
+    }
+
     /// The case that request `index` of a batch sends.
-    pub(crate) fn of_request(&self, _index: u32, _annex: &ManifestAnnex) -> Case {
-        self.clone()
+    pub(crate) fn of_request(&self, index: u32, annex: &ManifestAnnex) -> Case {
+        let parts = self.parts();
+        parts[index as usize % parts.len()].with_replies(annex)
+    }
+
+    /// The case with the recorded replies in their places.
+    pub(crate) fn with_replies(&self, annex: &ManifestAnnex) -> Case {
+        let mut case = self.clone();
+        for gap in &self.task.gaps {
+            if let Some(reply) = self.reply_to(&gap.turn, annex) {
+                Arc::make_mut(&mut case.task).unmarked.messages[gap.message]["content"] = reply.into();
+            }
+        }
+        case
+    }
+
+    /// The first of its earlier turns to which no reply has been recorded, ready to be asked.
+    pub(crate) fn unanswered_turn(&self, annex: &ManifestAnnex) -> Option<Case> {
+        let turn = &self.task.gaps.iter().find(|gap| self.reply_to(&gap.turn, annex).is_none())?.turn;
+        let info =
+            CaseInfo { workload: self.info.workload.clone(), max_tokens: self.info.max_tokens, ..turn.info.clone() };
+        Some(Self::new(info, turn.clone(), self.sweep.clone()).with_replies(annex))
+    }
+
+    fn reply_to<'a>(&self, turn: &Task, annex: &'a ManifestAnnex) -> Option<&'a str> {
+        annex.workloads.get(&self.info.workload)?.replies.get(&turn.info.task).map(String::as_str)
+    }
+
+    pub(crate) fn is_traced(&self) -> bool {
+        self.sweep.traced
+    }
+
+    /// The cap to try when a server has no room for `refused`. Only bench's own default gives way.
+    pub(crate) fn lower_cap(&self, refused: u32) -> Option<u32> {
+        (!self.task.cap_stated && refused > UNSTATED_REPLY).then_some((refused / 2).max(UNSTATED_REPLY))
     }
 
     /// Whether it takes padding, whose size [`super::sizing`] must find.
@@ -54,8 +129,11 @@ impl Case {
         format!("{}/{}", self.info.workload, self.sizing_case().info.id)
     }
 
-    /// The prompt's length with no tokenizer at hand. It errs a little high.
+    /// The prompt's length with no tokenizer at hand. It errs a little high. A mix or a trace gives its longest.
     pub fn estimated_prompt_tokens(&self) -> u64 {
+        if let Some(members) = &self.members {
+            return members.cases.iter().map(Self::estimated_prompt_tokens).max().unwrap_or_default();
+        }
         let own = self.task.estimated_tokens;
         let Some(context) = self.info.context else { return own };
         let unpadded = self.sizing_case().task.estimated_tokens;
@@ -67,8 +145,7 @@ impl Case {
     /// The tokens that a context must leave for the reply. A default cap says nothing of the reply's length, so it
     /// does not keep a case from running.
     pub fn reply_room(&self) -> u64 {
-        const UNSTATED: u32 = 64;
-        if self.task.cap_stated { self.info.max_tokens } else { self.info.max_tokens.min(UNSTATED) }.into()
+        if self.task.cap_stated { self.info.max_tokens } else { self.info.max_tokens.min(UNSTATED_REPLY) }.into()
     }
 
     /// Extra fields for the request's body.

@@ -1,36 +1,47 @@
-//! Crosses a file's tasks with lengths and concurrencies.
+//! Crosses a file's tasks with lengths and levels of load.
 
 use std::collections::HashSet;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
+use itertools::Itertools;
 use serde_json::json;
 
 use super::case::{Case, Sweep};
 use super::padding::Filler;
 use super::read::{MAX_CASES, Source};
+use super::sample::{Sample, Sampling};
 use super::spec::WorkloadFile;
 use super::task::{self, Task};
 use super::{Overrides, Workload, estimate, folder};
 use crate::hash;
 use crate::lists::distinct;
-use crate::model::{CaseInfo, MAX_LENGTH, format_length};
+use crate::model::{Cache, CaseInfo, MAX_LENGTH, PlanAnnex, format_length, same_conversation};
 
 const MAX_CONCURRENCY: u32 = 4096;
-const MAX_REQUESTS: u32 = 100_000;
+pub(super) const MAX_REQUESTS: u32 = 100_000;
+const RATES: RangeInclusive<f64> = 0.001..=10_000.0;
+/// A started server's slots under a sweep of rates, a mix at a rate or a trace, where no concurrency is stated.
+pub(super) const DEFAULT_SLOTS: u32 = 8;
 /// With a stated concurrency, a batch has at least this many requests.
 const MIN_REQUESTS: u32 = 4;
 /// An open-loop batch has enough arrivals to last this long, and no fewer than `MIN_ARRIVALS`.
 const ARRIVAL_SECONDS: f64 = 10.0;
 const MIN_ARRIVALS: u32 = 8;
 
-pub(super) fn workload(source: &Source, overrides: &Overrides) -> Result<Workload> {
-    let tasks = task::tasks(source)?;
+pub(super) fn workload(source: &Source, overrides: &Overrides, plan: &PlanAnnex) -> Result<Workload> {
+    let mut tasks = sample(task::tasks(source)?, source.sampling);
+    if plan.mix {
+        // A turn after a restart only repeats an earlier one.
+        tasks.retain(|task| !task.info.restart);
+        ensure!(!tasks.is_empty(), "{} has no prompts to mix", source.place);
+    }
     let in_workload = || format!("workload {}", source.place);
-    let grid = Grid::new(&source.file, overrides).with_context(in_workload)?;
-    let most = tasks.len().saturating_mul(grid.contexts.len()).saturating_mul(grid.concurrency.len());
+    let grid = Grid::new(&source.file, overrides, plan).with_context(in_workload)?;
+    let most = tasks.len().saturating_mul(grid.contexts.len()).saturating_mul(grid.levels.len());
     ensure!(most <= MAX_CASES, "{} comes to {most} cases, over the limit of {MAX_CASES}", source.place);
-    let sweep = Arc::new(sweep(source, overrides, &grid, &tasks).with_context(in_workload)?);
+    let sweep = Arc::new(sweep(source, overrides, &grid.contexts, &tasks).with_context(in_workload)?);
     let mut cases = grid.cases(&tasks, &sweep);
 
     let mut ids = HashSet::new();
@@ -46,17 +57,44 @@ pub(super) fn workload(source: &Source, overrides: &Overrides) -> Result<Workloa
         case.info.workload.clone_from(&source.name);
     }
     link_conversations(&mut cases);
-    Ok(Workload { name: source.name.clone(), sha256, cases, warnings: source.warnings.clone() })
+    let mut warnings = source.warnings.clone();
+    let is_prefilled =
+        |task: &&Arc<Task>| task.unmarked.messages.last().is_some_and(|last| last["role"] == "assistant");
+    warnings.extend(tasks.iter().find(is_prefilled).map(|task| {
+        format!("{}: `{}` ends with an assistant's message, which is sent as it stands", source.place, task.info.id)
+    }));
+    Ok(Workload { name: source.name.clone(), sha256, cases, warnings })
 }
 
-fn sweep(source: &Source, overrides: &Overrides, grid: &Grid, tasks: &[Arc<Task>]) -> Result<Sweep> {
+/// A conversation is taken whole, or not at all.
+fn sample(tasks: Vec<Arc<Task>>, sampling: Option<Sampling>) -> Vec<Arc<Task>> {
+    let mut sample = Sample::new(sampling);
+    for turns in tasks.chunk_by(|a, b| same_conversation(&a.info, &b.info)) {
+        sample.offer(turns);
+    }
+    sample.in_order().concat()
+}
+
+/// The rates that the plan asks for, each once.
+pub(super) fn rates(overrides: &Overrides, plan: &PlanAnnex) -> Result<Vec<f64>> {
+    let given = if plan.rates.is_empty() { overrides.rate.as_slice() } else { &plan.rates };
+    given.iter().unique_by(|rate| rate.to_bits()).copied().map(checked_rate).collect()
+}
+
+fn checked_rate(rate: f64) -> Result<f64> {
+    ensure!(RATES.contains(&rate), "`rate` must be from {} to {}, not {rate}", RATES.start(), RATES.end());
+    Ok(rate)
+}
+
+pub(super) fn sweep(source: &Source, overrides: &Overrides, contexts: &[u64], tasks: &[Arc<Task>]) -> Result<Sweep> {
     let measure = source.file.measure;
-    let longest = grid.contexts.iter().copied().max().unwrap_or(0);
-    let shortest = grid.contexts.iter().copied().filter(|&context| context > 0).min().unwrap_or(0);
+    let longest = contexts.iter().copied().max().unwrap_or(0);
+    let shortest = contexts.iter().copied().filter(|&context| context > 0).min().unwrap_or(0);
+    let sweep = Sweep { filler: Filler::Generated, measure, shortest, longest, traced: false };
     let corpus = match (&overrides.corpus, &source.file.corpus) {
         (Some(path), _) => folder::read_text(path)?,
         (None, Some(name)) => source.folder.text(name)?,
-        (None, None) => return Ok(Sweep { filler: Filler::Generated, measure, shortest, longest }),
+        (None, None) => return Ok(sweep),
     };
     // The estimate errs high, so a corpus that falls short by it is short. Sizing makes the exact check.
     let held = estimate::text_tokens(&corpus);
@@ -68,21 +106,52 @@ fn sweep(source: &Source, overrides: &Overrides, grid: &Grid, tasks: &[Arc<Task>
          flatter a drafter; give a longer text or a shorter context",
         format_length(longest)
     );
-    Ok(Sweep { filler: Filler::Corpus(corpus), measure, shortest, longest })
+    Ok(Sweep { filler: Filler::Corpus(corpus), ..sweep })
 }
 
 /// The dimensions of a workload, after the overrides. Neither list is empty.
 struct Grid {
     contexts: Vec<u64>,
-    /// Null where none was stated.
-    concurrency: Vec<Option<u32>>,
-    rate: Option<f64>,
+    levels: Vec<Level>,
     requests: Option<u32>,
     max_tokens: u32,
+    /// The cases will be mixed, so the turns of a conversation become prompts like any other.
+    mix: bool,
+}
+
+/// A level of load. With neither value, a case has one request.
+#[derive(Clone, Copy, Default)]
+struct Level {
+    /// Under a rate it limits nothing, but still tells a started server how many slots to have.
+    concurrency: Option<u32>,
+    rate: Option<f64>,
+}
+
+fn levels(file: &WorkloadFile, overrides: &Overrides, plan: &PlanAnnex) -> Result<Vec<Level>> {
+    let concurrency = overridden(&overrides.concurrency, &file.concurrency);
+    if let Some(wrong) = concurrency.iter().find(|n| !(1..=MAX_CONCURRENCY).contains(n)) {
+        bail!("a concurrency must be from 1 to {MAX_CONCURRENCY}, not {wrong}");
+    }
+    let mut rates = rates(overrides, plan)?;
+    if rates.is_empty() && overrides.concurrency.is_empty() {
+        rates.extend(file.rate.map(checked_rate).transpose()?);
+    }
+    if rates.is_empty() {
+        let levels: Vec<Level> = concurrency.into_iter().map(|n| Level { concurrency: Some(n), rate: None }).collect();
+        return Ok(if levels.is_empty() { vec![Level::default()] } else { levels });
+    }
+    ensure!(
+        overrides.concurrency.is_empty() || concurrency.len() == 1,
+        "arrivals at a rate wait for nothing, so several concurrencies would be the same case; give one or none"
+    );
+    // One prompt at one rate keeps the single slot that stored runs were measured with.
+    let unstated = (plan.mix || rates.len() > 1).then_some(DEFAULT_SLOTS);
+    let concurrency = concurrency.into_iter().max().or(unstated);
+    Ok(rates.into_iter().map(|rate| Level { concurrency, rate: Some(rate) }).collect())
 }
 
 impl Grid {
-    fn new(file: &WorkloadFile, overrides: &Overrides) -> Result<Self> {
+    fn new(file: &WorkloadFile, overrides: &Overrides, plan: &PlanAnnex) -> Result<Self> {
         let own_contexts: Vec<u64> = file.contexts.iter().map(|length| length.0).collect();
         let contexts = overridden(&overrides.contexts, &own_contexts);
         ensure!(
@@ -90,70 +159,61 @@ impl Grid {
             "a context is over the limit of {}",
             format_length(MAX_LENGTH)
         );
-        let mut concurrency = overridden(&overrides.concurrency, &file.concurrency);
-        if let Some(wrong) = concurrency.iter().find(|n| !(1..=MAX_CONCURRENCY).contains(n)) {
-            bail!("a concurrency must be from 1 to {MAX_CONCURRENCY}, not {wrong}");
-        }
-        let rate = overrides.rate.or(file.rate.filter(|_| overrides.concurrency.is_empty()));
-        if let Some(rate) = rate {
-            ensure!((0.001..=10_000.0).contains(&rate), "a rate must be from 0.001 to 10000 a second, not {rate}");
-            ensure!(
-                overrides.concurrency.is_empty() || concurrency.len() == 1,
-                "arrivals at a rate wait for nothing, so several concurrencies would be the same case; give one or none"
-            );
-            // It limits nothing now, but still tells a started server how many slots to have.
-            concurrency = concurrency.into_iter().max().into_iter().collect();
-        }
         let requests_fit = file.requests.is_none_or(|n| (1..=MAX_REQUESTS).contains(&n));
         ensure!(requests_fit, "`requests` must be from 1 to {MAX_REQUESTS}");
         ensure!(overrides.max_tokens != Some(0), "the token cap must be at least 1");
         Ok(Self {
             contexts: if contexts.is_empty() { vec![0] } else { contexts },
-            concurrency: if concurrency.is_empty() { vec![None] } else { concurrency.into_iter().map(Some).collect() },
-            rate,
+            levels: levels(file, overrides, plan)?,
             requests: file.requests,
             max_tokens: overrides.max_tokens.unwrap_or(u32::MAX),
+            mix: plan.mix,
         })
     }
 
-    /// By length, then task, then concurrency, which keeps the turns of a conversation together.
+    /// By length, then task, then level, which keeps the turns of a conversation together.
     fn cases(&self, tasks: &[Arc<Task>], sweep: &Arc<Sweep>) -> Vec<Case> {
         let mut cases = Vec::new();
         for context in &self.contexts {
             let last_pass = Some(context) == self.contexts.last();
             for task in tasks.iter().filter(|task| task.pad || last_pass) {
-                let levels = if task.info.conversation.is_some() { &[None][..] } else { &self.concurrency };
-                cases.extend(levels.iter().map(|&concurrency| Case {
-                    info: self.info(task, *context, concurrency),
-                    task: task.clone(),
-                    opening: None,
-                    sweep: sweep.clone(),
-                }));
+                let levels = if self.is_turn(task) { &[Level::default()][..] } else { &self.levels };
+                let case = |&level| Case::new(self.info(task, *context, level), task.clone(), sweep.clone());
+                cases.extend(levels.iter().map(case));
             }
         }
         cases
     }
 
-    fn info(&self, task: &Task, context: u64, concurrency: Option<u32>) -> CaseInfo {
+    fn is_turn(&self, task: &Task) -> bool {
+        task.info.conversation.is_some() && !self.mix
+    }
+
+    fn info(&self, task: &Task, context: u64, level: Level) -> CaseInfo {
         let length = (task.pad && self.contexts.len() > 1).then(|| format_length(context));
-        let level = concurrency.filter(|_| self.concurrency.len() > 1).map(|n| format!("c{n}"));
-        let dimensions = [length, level].into_iter().flatten().collect::<Vec<_>>().join("-");
+        let load = match level {
+            _ if self.levels.len() == 1 => None,
+            Level { rate: Some(rate), .. } => Some(format!("r{rate}")),
+            Level { concurrency, .. } => concurrency.map(|n| format!("c{n}")),
+        };
+        let dimensions = [length, load].into_iter().flatten().join("-");
         let named = |name: &String| if dimensions.is_empty() { name.clone() } else { format!("{name}@{dimensions}") };
-        let is_turn = task.info.conversation.is_some();
+        let is_turn = self.is_turn(task);
         CaseInfo {
             id: named(&task.info.id),
-            conversation: task.info.conversation.as_ref().map(named),
+            conversation: task.info.conversation.as_ref().filter(|_| is_turn).map(named),
+            cache: if self.mix { Cache::Cold } else { task.info.cache },
             context: (task.pad && context > 0).then_some(context),
-            concurrency: concurrency.unwrap_or(1),
-            requests: if is_turn { 1 } else { self.requests(concurrency) },
-            rate: self.rate.filter(|_| !is_turn),
+            concurrency: level.concurrency.unwrap_or(1),
+            requests: if is_turn { 1 } else { self.requests(level) },
+            rate: level.rate,
             max_tokens: task.info.max_tokens.min(self.max_tokens),
             ..task.info.clone()
         }
     }
 
-    fn requests(&self, concurrency: Option<u32>) -> u32 {
-        match (self.rate, self.requests, concurrency) {
+    fn requests(&self, level: Level) -> u32 {
+        match (level.rate, self.requests, level.concurrency) {
             (Some(_), Some(stated), _) => stated,
             (Some(rate), None, _) => ((rate * ARRIVAL_SECONDS).ceil() as u32).max(MIN_ARRIVALS),
             // Fewer requests than the concurrency would never reach it.
@@ -169,8 +229,7 @@ fn overridden<T: Copy + Ord>(overriding: &[T], own: &[T]) -> Vec<T> {
 }
 
 fn link_conversations(cases: &mut [Case]) {
-    let together = |a: &Case, b: &Case| a.info.conversation.is_some() && a.info.conversation == b.info.conversation;
-    for turns in cases.chunk_by_mut(together) {
+    for turns in cases.chunk_by_mut(|a, b| same_conversation(&a.info, &b.info)) {
         if let [first, later @ ..] = turns
             && !later.is_empty()
         {

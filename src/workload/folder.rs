@@ -13,7 +13,7 @@ use crate::{hash, text};
 
 static EMBEDDED: Dir = include_dir!("$CARGO_MANIFEST_DIR/workloads");
 
-const MAX_TEXT_MIB: u64 = 256;
+pub(super) const MAX_TEXT_MIB: u64 = 256;
 const MAX_IMAGE_MIB: u64 = 32;
 
 #[derive(Debug)]
@@ -64,7 +64,7 @@ pub(super) fn read_text(path: &Path) -> Result<String> {
     text::read_file(path, MAX_TEXT_MIB).map(unix_lines)
 }
 
-fn unix_lines(text: String) -> String {
+pub(super) fn unix_lines(text: String) -> String {
     if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text }
 }
 

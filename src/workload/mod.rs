@@ -1,34 +1,38 @@
 //! Cases: loading, sizing and answer checks.
 //!
 //! A file is [`read`] into its written shape ([`spec`]), each entry is checked and becomes a [`task`], and [`expand`]
-//! crosses the tasks with lengths and concurrencies into cases.
+//! crosses the tasks with lengths and concurrencies into cases. A [`mix`] or a [`trace`] is one case made of many.
 
 mod case;
 mod estimate;
 mod expand;
-
 mod folder;
-
+mod mix;
 mod padding;
 mod read;
+mod sample;
 pub mod sizing;
 mod spec;
 mod task;
 #[cfg(test)]
 mod tests;
+mod trace;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
 pub use case::Case;
+pub(crate) use mix::mix;
 pub use padding::Padding;
 pub use spec::WorkloadFile;
+pub(crate) use trace::load_trace;
 
 pub use crate::model::{Cache, CaseInfo, Expect, Prompt, format_length, parse_length};
-use crate::model::{PlanAnnex, WorkloadAnnex};
+use crate::model::{Kind, PlanAnnex, WorkloadAnnex};
 use crate::text;
 use read::Source;
+use sample::Sampling;
 
 /// In the order in which they are listed. Each is `workloads/NAME.toml`.
 pub const BUILTINS: [&str; 8] = ["tour", "tasks", "gate", "matrix", "context", "load", "agent", "vision"];
@@ -58,23 +62,30 @@ pub struct Overrides {
 
 /// Loads a built-in workload by name, or a user's file by path.
 pub fn load(name_or_path: &str, overrides: &Overrides) -> Result<Workload> {
-    load_with(name_or_path, overrides, &PlanAnnex::default()).map(|(workload, _)| workload)
+    load_with(name_or_path, overrides, &PlanAnnex::default(), None).map(|(workload, _)| workload)
 }
 
 /// [`load`], under the plan's further keys, and with what the manifest keeps of the workload.
-pub(crate) fn load_with(name_or_path: &str, overrides: &Overrides, _: &PlanAnnex) -> Result<(Workload, WorkloadAnnex)> {
+pub(crate) fn load_with(
+    name_or_path: &str,
+    overrides: &Overrides,
+    plan: &PlanAnnex,
+    seed: Option<u64>,
+) -> Result<(Workload, WorkloadAnnex)> {
+    // Without a seed in the plan the sample is still fixed, so that shards, resumed runs and later runs agree.
+    let sampling = plan.sample.map(|size| Sampling { size: size as usize, seed: seed.unwrap_or(0) });
     let path = Path::new(name_or_path);
     let source = if BUILTINS.contains(&name_or_path) {
-        Source::builtin(name_or_path)?
+        Source { sampling, ..Source::builtin(name_or_path)? }
     } else if path.extension().is_some() || name_or_path.contains('/') || path.is_file() {
-        Source::open(path)?
+        Source::open(path, plan.prompt_column.as_deref(), sampling)?
     } else {
         bail!("unknown workload `{}`; {}", text::printable(name_or_path), text::suggest(name_or_path, BUILTINS));
     };
-    Ok((
-        expand::workload(&source, overrides)?,
-        WorkloadAnnex { kind: source.file.kind, measure: source.file.measure, ..Default::default() },
-    ))
+    let workload = expand::workload(&source, overrides, plan)?;
+    let sampled = source.sampling.map(|it| format!("a sample of up to {}", text::count(it.size, "prompt")));
+    let kind = if plan.mix { Kind::Load } else { source.annex.kind };
+    Ok((workload, WorkloadAnnex { kind, reading: sampled.or(source.annex.reading), ..source.annex }))
 }
 
 /// The name and description of each built-in workload.
@@ -88,6 +99,7 @@ pub fn builtins() -> Vec<(String, String)> {
 
 /// A short and a long prompt that no workload measures.
 pub fn warmups() -> [Case; 2] {
-    let workload = Source::builtin("warmup").and_then(|source| expand::workload(&source, &Overrides::default()));
+    let workload = Source::builtin("warmup")
+        .and_then(|source| expand::workload(&source, &Overrides::default(), &PlanAnnex::default()));
     workload.ok().and_then(|workload| workload.cases.try_into().ok()).expect("the warm-ups are tested")
 }

@@ -164,10 +164,13 @@ fn bare_prompt(marker: &str, text: &str) -> Prompt {
     prompt
 }
 
-/// The length of the whole prompt. A task that is longer by itself is an error, never a wrong length.
+/// The length of the whole prompt. A task that is longer by itself is an error, never a wrong length. Only a trace's
+/// shortest requests are sent as the bare task, since to leave them out would change the arrivals.
 fn target(case: &Case, unpadded: u64) -> Result<u64> {
     let context = case.info.context.unwrap_or(0);
-    let fits = case.sweep.measure == Measure::Padding || unpadded as f64 <= context as f64 * (1.0 + TOLERANCE);
+    let fits = case.sweep.traced
+        || case.sweep.measure == Measure::Padding
+        || unpadded as f64 <= context as f64 * (1.0 + TOLERANCE);
     ensure!(fits, "{} has {unpadded} tokens of its own, more than the context of {context}", case.info.task);
     Ok(case.sweep.measure.target(context, unpadded))
 }

@@ -79,6 +79,9 @@ pub(super) struct CaseSpec {
     pub restart: bool,
     /// An arm's `generate` command runs this case too.
     pub generate: bool,
+    /// A reply to `from` is recorded during the run, and stands before this case's messages.
+    #[serde(skip)]
+    pub follows_recorded_reply: bool,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::folder::Image;
-use super::read::Source;
+use super::read::{Source, error_at};
 use super::spec::{CaseSpec, JsonList};
 use super::{BUILTINS, estimate};
 use crate::model::{Cache, CaseInfo, Expect, Prompt, prepend};
@@ -17,13 +17,17 @@ use crate::text;
 const DEFAULT_MAX_TOKENS: u32 = 1024;
 const MAX_ID_CHARS: usize = 200;
 const MAX_IMAGES_MIB: usize = 2048;
+/// Cases can share a file or an earlier turn, so their prompts may come to far more than the workload's own size.
+const MAX_PROMPTS_MIB: u64 = 512;
+/// About what a message takes in memory beside its text.
+const MESSAGE_BYTES: u64 = 400;
 const ROLES: [&str; 5] = ["system", "developer", "user", "assistant", "tool"];
 /// Body fields that bench must set itself to measure one streamed reply.
 pub(super) const RESERVED_FIELDS: [&str; 8] =
     ["model", "messages", "tools", "stream", "stream_options", "n", "max_tokens", "max_completion_tokens"];
 
 /// What a case sends, before its marker and padding.
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Clone, Default, Serialize)]
 pub(super) struct Task {
     /// What all its cases have in common.
     #[serde(skip)]
@@ -37,6 +41,16 @@ pub(super) struct Task {
     pub cap_stated: bool,
     #[serde(skip)]
     pub estimated_tokens: u64,
+    /// The messages that are empty until a reply has been recorded, in order.
+    #[serde(skip)]
+    pub gaps: Vec<Gap>,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Gap {
+    pub message: usize,
+    /// The earlier turn whose reply fills it.
+    pub turn: Arc<Task>,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -72,8 +86,16 @@ impl Task {
 /// The tasks of a file, in its order. An error names the file and the line.
 pub(super) fn tasks(source: &Source) -> Result<Vec<Arc<Task>>> {
     let mut builder = Builder::new(source)?;
-    for spec in &source.file.cases {
-        let task = builder.task(spec.get_ref()).map_err(|error| source.error_at(spec.span().start, &error))?;
+    let mut bytes = 0;
+    for (line, spec) in &source.cases {
+        let task = builder.task(spec).map_err(|error| error_at(&source.place, *line, &error))?;
+        let prompt = &task.unmarked;
+        bytes += prompt.text_bytes() + prompt.tool_bytes() + MESSAGE_BYTES * prompt.messages.len() as u64;
+        ensure!(
+            bytes >> 20 < MAX_PROMPTS_MIB,
+            "the prompts of {} pass the limit of {MAX_PROMPTS_MIB} MiB in all\n  help: use fewer cases, as with --sample N",
+            source.place
+        );
         builder.by_id.insert(task.info.id.clone(), builder.tasks.len());
         builder.conversations.extend(task.info.conversation.clone());
         builder.tasks.push(Arc::new(task));
@@ -106,8 +128,14 @@ impl<'a> Builder<'a> {
 
     fn task(&mut self, spec: &CaseSpec) -> Result<Task> {
         let id = self.id(spec)?;
+        self.check_size(spec)?;
         let base = spec.from.as_deref().map(|from| self.earlier(from)).transpose()?.unwrap_or_default();
-        let unmarked = self.prompt(spec, base.unmarked.clone())?;
+        let (mut history, mut gaps) = (base.unmarked.clone(), base.gaps.clone());
+        if spec.follows_recorded_reply {
+            gaps.push(Gap { message: history.messages.len(), turn: base.clone() });
+            history.messages.push(json!({"role": "assistant", "content": ""}));
+        }
+        let unmarked = self.prompt(spec, history)?;
         let mut images = base.images.clone();
         for path in spec.images.iter().flat_map(|paths| paths.as_slice()) {
             let message = unmarked.messages.iter().rposition(|message| message["role"] == "user");
@@ -139,10 +167,11 @@ impl<'a> Builder<'a> {
             images: images.iter().map(|attachment| attachment.image.name.clone()).collect(),
             ..CaseInfo::default()
         };
-        let estimated_tokens = estimate::prompt_tokens(&unmarked) + estimate::PER_IMAGE * images.len() as u64;
+        let replies: u64 = gaps.iter().map(|gap| u64::from(gap.turn.info.max_tokens)).sum();
+        let estimated_tokens = estimate::prompt_tokens(&unmarked) + estimate::PER_IMAGE * images.len() as u64 + replies;
         let request = base.request.clone().into_iter().chain(spec.request.clone()).collect();
         let (pad, cap_stated) = (spec.pad.unwrap_or(true), max_tokens.is_some());
-        Ok(Task { info, unmarked, images, request, pad, cap_stated, estimated_tokens })
+        Ok(Task { info, unmarked, images, request, pad, cap_stated, estimated_tokens, gaps })
     }
 
     fn id(&self, spec: &CaseSpec) -> Result<String> {
@@ -151,10 +180,25 @@ impl<'a> Builder<'a> {
         ensure!(id.chars().count() <= MAX_ID_CHARS, "the id is longer than the limit of {MAX_ID_CHARS} characters");
         ensure!(text::printable(&id) == id, "the id `{id}` holds a control character");
         if let Some(&first) = self.by_id.get(&id) {
-            let line = self.source.line(self.source.file.cases[first].span().start);
+            let (line, _) = self.source.cases[first];
             bail!("duplicate id `{id}`, first used on line {line}; give each case its own");
         }
         Ok(id)
+    }
+
+    /// A few bytes that name a large file many times must be refused before they are filled in.
+    fn check_size(&self, spec: &CaseSpec) -> Result<()> {
+        if !self.files.is_empty() {
+            let written = format!("{spec:?}");
+            let named =
+                |(name, content): (&&str, &String)| written.matches(&format!("{{{{{name}}}}}")).count() * content.len();
+            let bytes: usize = self.files.iter().map(named).sum();
+            ensure!(
+                bytes as u64 >> 20 < MAX_PROMPTS_MIB,
+                "the files in this case pass the limit of {MAX_PROMPTS_MIB} MiB"
+            );
+        }
+        Ok(())
     }
 
     fn earlier(&mut self, from: &str) -> Result<Arc<Task>> {

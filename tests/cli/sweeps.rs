@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::run::{cells, prompts, with_prompts};
 use crate::support::{Quirk, Sandbox, Script};
 
-fn quick() -> Script {
+pub fn quick() -> Script {
     Script::default().ttft(0.0).step(0.0)
 }
 
@@ -73,4 +73,22 @@ fn open_loop_arrivals_are_the_same_for_all_arms_and_never_early() {
     assert!(due("a").len() >= 4 && due("a") == due("b"));
     assert!(records.iter().all(|record| record["sent_ns"].as_u64() >= record["due_ns"].as_u64()));
     assert_eq!(cells(&sandbox, "load")[0]["within_limits"], 1.0);
+}
+
+#[test]
+fn the_manifest_is_not_written_again_for_each_case_that_is_sized() {
+    let sandbox = Sandbox::new();
+    sandbox.write("three.txt", "One.\nTwo.\nThree.\n");
+    let manifest = sandbox.path("run/manifest.json");
+    let (seen, stored) = std::sync::mpsc::channel();
+    let server = crate::support::Server::start(move |request, connection| {
+        if request.path.ends_with("completions") {
+            let manifest: serde_json::Value = serde_json::from_slice(&std::fs::read(&manifest)?)?;
+            seen.send(manifest["padding"][""].as_object().map_or(0, |sized| sized.len())).unwrap();
+        }
+        quick().answer(request, connection)
+    });
+    let flags = "--workload three.txt --context 256 --rounds 1 --warmup 0 --out run";
+    sandbox.bench(&format!("run --arm {} {flags}", server.arm("a"))).exits(0);
+    assert_eq!(itertools::Itertools::dedup(stored.try_iter()).collect::<Vec<_>>(), [0, 3]);
 }

@@ -1,84 +1,150 @@
 //! CSV as spreadsheets save it: any common separator, a title above the headings, empty rows and columns.
 
+use std::cmp::Reverse;
+
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use csv::{ReaderBuilder, StringRecord};
 use serde_json::Value;
 
-use super::Source;
-use super::row::{Rows, is_known, plain_key};
+use super::row::{Row, Syntax, is_known, plain_key};
+use super::window::Window;
+use super::{Columns, Visit, error_at};
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
 /// How far down the headings may stand.
 const MAX_TITLE_ROWS: usize = 20;
-/// Read after the file. The reader lets an open quote run to the end, and then this is no row of its own.
-const LAST_ROW: &str = "\0";
+const QUOTING: &str = r#"put the whole text in quotes and double those inside it, as in """Hi"" in French?""#;
 
-pub(super) fn read(source: &Source, rows: &mut Rows) -> Result<()> {
-    let Some((separator, above, headings)) = find_headings(&source.text) else {
-        let cause = anyhow!("no row of headings has a `prompt` or `messages` column; begin with `id,prompt`");
-        return Err(source.error_at(0, &cause));
+struct Headings {
+    separator: u8,
+    /// The byte after them.
+    end: usize,
+    /// In their plain spelling.
+    keys: Vec<String>,
+}
+
+/// Returns the first line at which a text in quotes may have swallowed other rows.
+pub(super) fn read(window: &mut Window, columns: &Columns, visit: Visit) -> Result<Option<usize>> {
+    window.grow()?;
+    let Some(headings) = find_headings(window.rest(), columns) else {
+        return Err(window.error(anyhow!("no row of headings has {}", columns.wanted)));
     };
-    for (offset, record) in records(&source.text, separator).skip(above + 1) {
-        if record.iter().all(|cell| cell.trim().is_empty()) || record.as_slice() == LAST_ROW {
-            continue;
+    window.advance(headings.end);
+    let mut doubtful_line = None;
+    loop {
+        let (rest, mut line, mut passed) = (window.rest(), window.line, 0);
+        for (end, record) in records(rest, headings.separator) {
+            // The window's last record may go on beyond it.
+            if end == rest.len() && !window.has_ended() {
+                break;
+            }
+            let written = rest[passed..end].trim_start_matches('\n');
+            line += end - passed - written.len();
+            if !headings.passes_over(&record) {
+                let row = headings.fields(&record, written);
+                let row = row.map(|fields| Row { line, bytes: written.len(), syntax: Syntax::Csv, fields });
+                if !row.and_then(&mut *visit).map_err(|cause| error_at(&window.place, line, &cause))? {
+                    return Ok(doubtful_line);
+                }
+                if headings.reads_as_several_rows(written) {
+                    doubtful_line.get_or_insert(line);
+                }
+            }
+            line += written.matches('\n').count();
+            passed = end;
         }
-        // Files that were joined repeat their headings.
-        if record.iter().zip(&headings).all(|(cell, heading)| plain_key(cell) == *heading) {
-            continue;
+        window.advance(passed);
+        if !window.grow()? {
+            return Ok(doubtful_line);
         }
-        let row = fields(&headings, &record);
-        row.and_then(|row| rows.push(offset, row)).map_err(|error| source.error_at(offset, &error))?;
+    }
+}
+
+/// Each record with the byte after it.
+fn records(text: &str, separator: u8) -> impl Iterator<Item = (usize, StringRecord)> {
+    let mut reader =
+        ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(text.as_bytes());
+    std::iter::from_fn(move || {
+        let mut record = StringRecord::new();
+        // Valid UTF-8 in memory, read with any number of fields, cannot fail.
+        reader.read_record(&mut record).ok()?.then(|| (reader.position().byte() as usize, record))
+    })
+}
+
+fn find_headings(text: &str, columns: &Columns) -> Option<Headings> {
+    let with = |separator| {
+        records(text, separator).take(MAX_TITLE_ROWS).find_map(|(end, record)| {
+            let keys: Vec<String> = record.iter().map(plain_key).collect();
+            keys.iter().any(|key| (columns.is_wanted)(key)).then_some(Headings { separator, end, keys })
+        })
+    };
+    // The first of equals wins, so a file of one column is read as separated by commas.
+    let known = |headings: &Headings| headings.keys.iter().filter(|key| is_known(key)).count();
+    SEPARATORS.into_iter().filter_map(with).min_by_key(|headings| (headings.end, Reverse(known(headings))))
+}
+
+impl Headings {
+    /// An empty row, or the headings again, as in files that were joined.
+    fn passes_over(&self, record: &StringRecord) -> bool {
+        record.iter().all(|cell| cell.trim().is_empty())
+            || record.iter().zip(&self.keys).all(|(cell, key)| plain_key(cell).trim_start_matches('\u{feff}') == key)
+    }
+
+    /// An empty cell is null.
+    fn fields(&self, record: &StringRecord, written: &str) -> Result<Vec<(String, Value)>> {
+        check_quotes(record, written, self.separator)?;
+        let mut row = Vec::new();
+        for column in 0..record.len().max(self.keys.len()) {
+            let cell = record.get(column).filter(|cell| !cell.trim().is_empty());
+            match self.keys.get(column) {
+                Some(key) if !key.is_empty() => row.push((key.clone(), cell.into())),
+                // The first column may hold the row numbers that pandas and R write.
+                _ if cell.is_none() || column == 0 => {}
+                _ => bail!(
+                    "column {} has a value but no heading; put a text that holds the separator in quotes",
+                    column + 1
+                ),
+            }
+        }
+        Ok(row)
+    }
+
+    /// Whether each line of a record has all the columns, as when two stray quotes have joined rows.
+    fn reads_as_several_rows(&self, written: &str) -> bool {
+        let is_whole = |line: &str| line.split(char::from(self.separator)).count() == self.keys.len();
+        self.keys.len() > 1 && written.lines().count() > 1 && written.lines().all(is_whole)
+    }
+}
+
+/// The parser forgives any misplaced quote, and so changes the text. This holds its cells against what was written.
+fn check_quotes(record: &StringRecord, written: &str, separator: u8) -> Result<()> {
+    let mut rest = written.strip_prefix('\u{feff}').unwrap_or(written);
+    for (cell, column) in record.iter().zip(1..) {
+        if let Some(inside) = rest.strip_prefix('"') {
+            let escaped = cell.trim_end_matches(' ').replace('"', "\"\"");
+            let after = inside.strip_prefix(&escaped).map(|after| after.trim_start_matches(' '));
+            ensure!(after != Some(""), "a quote opens in this row and never closes");
+            let closed = after.and_then(|after| after.strip_prefix('"'));
+            rest = closed.with_context(|| format!("a quote opens column {column} but does not end it; {QUOTING}"))?;
+            rest = rest.trim_start_matches(' ');
+        } else {
+            let text = cell.trim();
+            let was_meant_to_quote =
+                text.starts_with('"') && (text.ends_with('"') || text.matches('"').count() % 2 == 1);
+            ensure!(!was_meant_to_quote, "a space stands before the quote that opens column {column}; remove it");
+            rest = rest.get(cell.len()..).unwrap_or_default();
+        }
+        rest = rest.strip_prefix(char::from(separator)).unwrap_or(rest);
     }
     Ok(())
 }
 
-/// Each record with the byte at which it starts.
-fn records(text: &str, separator: u8) -> impl Iterator<Item = (usize, StringRecord)> {
-    let input = std::io::Read::chain(std::io::Read::chain(text.as_bytes(), &b"\n"[..]), LAST_ROW.as_bytes());
-    let reader = ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(input);
-    // Valid UTF-8 in memory, read with any number of fields, cannot fail.
-    reader.into_records().map_while(Result::ok).map(|record| {
-        let after_previous = record.position().map_or(0, |position| position.byte() as usize);
-        let empty_lines = text.bytes().skip(after_previous).take_while(|&byte| byte == b'\n').count();
-        (after_previous + empty_lines, record)
-    })
-}
-
-/// The separator, the number of records above the headings, and the headings in their plain spelling.
-fn find_headings(text: &str) -> Option<(u8, usize, Vec<String>)> {
-    let with = |separator| {
-        records(text, separator).take(MAX_TITLE_ROWS).enumerate().find_map(|(above, (_, record))| {
-            let headings: Vec<String> = record.iter().map(plain_key).collect();
-            headings.iter().any(|key| key == "prompt" || key == "messages").then_some((separator, above, headings))
-        })
-    };
-    // The last of equals wins, so a file of one column is read as separated by commas.
-    let known = |headings: &[String]| headings.iter().filter(|key| is_known(key)).count();
-    SEPARATORS.into_iter().rev().filter_map(with).max_by_key(|(_, _, headings)| known(headings))
-}
-
-fn fields(headings: &[String], record: &StringRecord) -> Result<Vec<(String, Value)>> {
-    ensure!(!record.as_slice().ends_with(LAST_ROW), "a quote opens in this row and never closes");
-    let mut row = Vec::new();
-    for (column, cell) in record.iter().enumerate().filter(|(_, cell)| !cell.trim().is_empty()) {
-        match headings.get(column) {
-            // The row numbers that pandas and R write.
-            Some(key) if key.is_empty() && column == 0 => {}
-            Some(key) if !key.is_empty() => row.push((key.clone(), value(key, cell)?)),
-            _ => {
-                bail!("column {} has a value but no heading; put a text that holds the separator in quotes", column + 1)
-            }
-        }
-    }
-    Ok(row)
-}
-
 /// A cell is text, except where its column needs something else.
-fn value(key: &str, cell: &str) -> Result<Value> {
+pub(super) fn value(key: &str, cell: &str) -> Result<Value> {
     let trimmed = cell.trim();
     let json = || serde_json::from_str::<Value>(trimmed);
     Ok(match key {
-        "prompt" | "system" | "messages" | "tools" => cell.into(),
+        "prompt" | "system" | "tools" => cell.into(),
         "request" | "response_format" => json().with_context(|| format!("`{key}` is not valid JSON"))?,
         "expect" | "stop" | "tool_choice" if trimmed.starts_with(['{', '[']) => {
             json().with_context(|| format!("`{key}` opens like JSON, but is not valid"))?

@@ -1,74 +1,151 @@
 //! Reads a workload file of any kind into its written shape.
+//!
+//! TOML is bench's own, and strict. Any other file is a stream of [`row`]s, in which [`shape`] finds the prompt and
+//! which [`prompts`] gathers into cases.
 
 mod csv;
-mod jsonl;
-mod row;
+mod dialogue;
+mod json;
+mod prompts;
+pub(super) mod row;
+mod shape;
+mod window;
 
 use std::path::Path;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Error, Result, anyhow, bail, ensure};
 
 use super::folder::{self, Folder};
-use super::spec::WorkloadFile;
+use super::sample::Sampling;
+use super::spec::{CaseSpec, WorkloadFile};
+use crate::model::WorkloadAnnex;
 use crate::text;
+use row::{Row, Syntax};
+use window::Window;
 
 pub(super) const MAX_CASES: usize = 200_000;
+/// The TOML parser holds a few hundred bytes for each, and all at once.
+const MAX_TOML_ITEMS: usize = 3_000_000;
 
-/// A file that has been read, with what an error needs to point into it.
+/// A file that has been read.
 pub(super) struct Source {
     pub name: String,
     /// The file, as errors name it.
     pub place: String,
     pub folder: Folder,
+    /// What stands at the top of a TOML file.
     pub file: WorkloadFile,
+    /// Each with the line on which it starts.
+    pub cases: Vec<(usize, CaseSpec)>,
+    pub annex: WorkloadAnnex,
     pub warnings: Vec<String>,
-    text: String,
+    /// The sample that is yet to be taken. Cases of TOML may build on each other, so all are read first.
+    pub sampling: Option<Sampling>,
 }
 
 impl Source {
     pub fn builtin(name: &str) -> Result<Self> {
         let text = Folder::Embedded.text(&format!("{name}.toml"))?;
-        let file = text::parse_toml(&text, name)?;
-        let name = name.to_owned();
-        Ok(Self { place: name.clone(), name, folder: Folder::Embedded, file, warnings: Vec::new(), text })
+        Self::empty(name.to_owned(), name.to_owned(), Folder::Embedded).with_toml(&text)
     }
 
-    pub fn open(path: &Path) -> Result<Self> {
-        let mut source = Self {
-            name: text::printable(&path.file_stem().unwrap_or_default().to_string_lossy()),
-            place: text::printable(&path.display().to_string()),
-            folder: Folder::Disk(path.parent().unwrap_or(path).to_owned()),
-            file: WorkloadFile::default(),
-            warnings: Vec::new(),
-            text: String::new(),
-        };
-        let read_rows = match path.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
-            "toml" => None,
-            "jsonl" | "ndjson" | "json" => Some(jsonl::read as fn(&Self, &mut row::Rows) -> Result<()>),
-            "csv" | "tsv" => Some(csv::read as _),
-            _ => bail!("{}: a workload file must end in .toml, .jsonl or .csv", source.place),
-        };
-        source.text = folder::read_text(path)?;
-        match read_rows {
-            None => source.file = text::parse_toml(&source.text, &source.place)?,
-            Some(read) => {
-                let mut rows = row::Rows::default();
-                read(&source, &mut rows)?;
-                source.warnings.extend(rows.ignored().map(|keys| format!("{}: ignoring {keys}", source.place)));
-                source.file.cases = rows.cases;
-            }
+    pub fn open(path: &Path, prompt_column: Option<&str>, sampling: Option<Sampling>) -> Result<Self> {
+        let (name, ending) = name_and_ending(path);
+        let place = text::printable(&path.display().to_string());
+        let mut source = Self::empty(name, place, Folder::Disk(path.parent().unwrap_or(path).to_owned()));
+        if ending == "toml" {
+            return Self { sampling, ..source }.with_toml(&folder::read_text(path)?);
         }
-        ensure!(source.file.cases.len() <= MAX_CASES, "{} has more than the limit of {MAX_CASES} cases", source.place);
+        prompts::read(path, prompt_column, sampling, &mut source)?;
         Ok(source)
     }
 
-    pub fn line(&self, offset: usize) -> usize {
-        text::line_at(&self.text, offset)
+    fn empty(name: String, place: String, folder: Folder) -> Self {
+        let (file, cases, annex, warnings) = Default::default();
+        Self { name, place, folder, file, cases, annex, warnings, sampling: None }
     }
 
-    /// An error that names the file and the line of a byte offset. It may quote the file, so it is made safe to print.
-    pub fn error_at(&self, offset: usize, cause: &anyhow::Error) -> anyhow::Error {
-        let cause = text::printable(&text::shorten(&format!("{cause:#}"), 500));
-        anyhow!("{}, line {}: {cause}", self.place, self.line(offset))
+    fn with_toml(mut self, text: &str) -> Result<Self> {
+        let place = &self.place;
+        let too_many = || format!("{place} has more than the limit of {MAX_CASES} cases");
+        ensure!(text.matches("\n[[case").nth(MAX_CASES).is_none(), too_many());
+        ensure!(
+            text.bytes().filter(|byte| b"\n=,[".contains(byte)).nth(MAX_TOML_ITEMS).is_none(),
+            "{place} has more than the limit of {MAX_TOML_ITEMS} lines, keys and list items\n  \
+             help: write the cases as JSON Lines, or put long texts under `files`"
+        );
+        self.file = text::parse_toml(text, place)?;
+        ensure!(self.file.cases.len() <= MAX_CASES, too_many());
+        let (mut line, mut counted) = (1, 0);
+        for spec in std::mem::take(&mut self.file.cases) {
+            let start = spec.span().start.max(counted);
+            line += text[counted..start].matches('\n').count();
+            counted = start;
+            self.cases.push((line, spec.into_inner()));
+        }
+        (self.annex.kind, self.annex.measure) = (self.file.kind, self.file.measure);
+        Ok(self)
+    }
+}
+
+/// `Chats.JSONL.gz` is named `Chats`, and ends in `jsonl`.
+pub(super) fn name_and_ending(path: &Path) -> (String, String) {
+    let ending = |path: &Path| path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+    let path = if ending(path) == "gz" { path.with_extension("") } else { path.to_owned() };
+    (text::printable(&path.file_stem().unwrap_or_default().to_string_lossy()), ending(&path))
+}
+
+/// An error that names a file and a line. It may quote the file, so it is made safe to print.
+pub(super) fn error_at(place: &str, line: usize, cause: &Error) -> Error {
+    anyhow!("{place}, line {line}: {}", text::printable(&text::shorten(&format!("{cause:#}"), 500)))
+}
+
+/// Takes a row, and says whether it wants more.
+pub(super) type Visit<'a> = &'a mut dyn FnMut(Row) -> Result<bool>;
+
+/// How the headings of a CSV file are told from a title above them.
+pub(super) struct Columns<'a> {
+    /// The first row with such a column holds the headings.
+    pub is_wanted: &'a dyn Fn(&str) -> bool,
+    /// Completes "no row of headings has".
+    pub wanted: String,
+}
+
+/// Streams the rows of a file. Returns a warning, if it has one.
+pub(super) fn each_row(path: &Path, sampled: bool, columns: &Columns, visit: Visit) -> Result<Option<String>> {
+    let open = || Window::open(path, sampled);
+    match name_and_ending(path).1.as_str() {
+        "jsonl" | "ndjson" | "json" => json::read(&mut open()?, visit).map(|()| None),
+        "txt" => read_lines(&mut open()?, visit).map(|()| None),
+        "csv" | "tsv" => {
+            let mut window = open()?;
+            let doubt = anyhow!("a text in quotes spans lines that look like rows; check it for a stray quote");
+            Ok(csv::read(&mut window, columns, visit)?.map(|line| error_at(&window.place, line, &doubt).to_string()))
+        }
+        _ => bail!(
+            "{}: the file must end in .jsonl, .json, .csv, .tsv or .txt, with .gz or without, or in .toml",
+            text::printable(&path.display().to_string())
+        ),
+    }
+}
+
+/// A prompt a line.
+fn read_lines(window: &mut Window, visit: Visit) -> Result<()> {
+    loop {
+        let bytes = match window.rest().find('\n') {
+            Some(end) => end + 1,
+            None if window.grow()? => continue,
+            None if window.rest().is_empty() => return Ok(()),
+            None => window.rest().len(),
+        };
+        let prompt = window.rest()[..bytes].trim_start_matches('\u{feff}').trim();
+        if !prompt.is_empty() {
+            let fields = vec![("prompt".to_owned(), prompt.into())];
+            let row = Row { line: window.line, bytes, syntax: Syntax::Text, fields };
+            if !visit(row).map_err(|cause| window.error(cause))? {
+                return Ok(());
+            }
+        }
+        window.advance(bytes);
     }
 }

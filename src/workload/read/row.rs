@@ -1,18 +1,15 @@
-//! One line of JSON Lines or one row of CSV, as a case.
+//! One line of JSON Lines or one row of CSV, and the keys of it that bench knows.
 //!
 //! Such files are mostly exported from somewhere else, so unlike TOML they may hold keys that mean nothing to bench.
 
-use std::collections::BTreeSet;
+use anyhow::{Context, Result, anyhow, ensure};
+use serde_json::{Map, Value, json};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use serde_json::{Map, Value};
-use toml::Spanned;
-
-use super::MAX_CASES;
+use super::{csv, shape};
 use crate::text;
 use crate::workload::spec::CaseSpec;
 
-const CASE_KEYS: [&str; 17] = [
+pub(super) const CASE_KEYS: [&str; 17] = [
     "id",
     "title",
     "from",
@@ -43,19 +40,57 @@ const BODY_KEYS: [&str; 9] = [
     "frequency_penalty",
     "presence_penalty",
 ];
+/// Keys that mean something else in other tools' files.
+const OWN_KEYS: [&str; 6] = ["from", "conversation", "cache", "restart", "prompt", "messages"];
+/// Other tools' names for the cap, in their [`letters`].
+const CAP_KEYS: [&str; 8] = [
+    "maxnewtokens",
+    "maxoutputtokens",
+    "outputtokens",
+    "outputlength",
+    "outputlen",
+    "expectedoutputlen",
+    "outputtokenscount",
+    "npredict",
+];
+
+pub struct Row {
+    pub line: usize,
+    /// Its size in the file.
+    pub bytes: usize,
+    pub syntax: Syntax,
+    /// The keys are in their plain spelling.
+    pub fields: Vec<(String, Value)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Syntax {
+    Json,
+    /// Every value is text.
+    Csv,
+    Text,
+    ChatBatch,
+    CompletionsBatch,
+}
 
 /// A key or a heading in its plain spelling: ` Max Tokens` and `maxTokens` are `max_tokens`.
 pub(super) fn plain_key(written: &str) -> String {
-    let letters = |key: &str| key.chars().filter(|c| c.is_alphanumeric()).collect::<String>().to_lowercase();
     let wanted = letters(written);
     let known = match wanted.as_str() {
         "customid" => Some("id"),
         "image" => Some("images"),
         "systemprompt" => Some("system"),
         "maxcompletiontokens" => Some("max_tokens"),
-        _ => known_keys().find(|key| key.bytes().filter(|&byte| byte != b'_').eq(wanted.bytes())),
+        _ => {
+            known_keys().chain(shape::columns()).find(|key| key.bytes().filter(|&byte| byte != b'_').eq(wanted.bytes()))
+        }
     };
     known.unwrap_or(written.trim()).to_owned()
+}
+
+/// What all spellings of a key have in common.
+pub fn letters(key: &str) -> String {
+    key.chars().filter(|c| c.is_alphanumeric()).collect::<String>().to_lowercase()
 }
 
 fn known_keys() -> impl Iterator<Item = &'static str> {
@@ -66,20 +101,70 @@ pub(super) fn is_known(key: &str) -> bool {
     known_keys().any(|known| known == key)
 }
 
-#[derive(Default)]
-pub(super) struct Rows {
-    pub cases: Vec<Spanned<CaseSpec>>,
-    ignored: BTreeSet<String>,
-}
+impl Row {
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.fields.iter().map(|(key, _)| key.as_str())
+    }
 
-impl Rows {
-    /// Adds the row that starts at byte `offset`. Its keys are in their plain spelling.
-    pub fn push(&mut self, offset: usize, row: Vec<(String, Value)>) -> Result<()> {
-        ensure!(self.cases.len() < MAX_CASES, "the file has more than the limit of {MAX_CASES} cases");
-        let (mut case, mut body, mut unknown) = (Map::new(), Map::new(), Vec::new());
-        for (key, value) in row.into_iter().filter(|(_, value)| !value.is_null()) {
-            if !is_known(&key) {
-                unknown.push(key);
+    /// Whether it has the key, even with no value.
+    pub(super) fn has(&self, key: &str) -> bool {
+        self.keys().any(|own| own == key)
+    }
+
+    /// The key's value, unless it is null.
+    pub(super) fn get(&self, key: &str) -> Option<&Value> {
+        self.place(key).map(|place| &self.fields[place].1)
+    }
+
+    pub(super) fn take(&mut self, key: &str) -> Option<Value> {
+        self.place(key).map(|place| self.fields.remove(place).1)
+    }
+
+    fn place(&self, key: &str) -> Option<usize> {
+        self.fields.iter().position(|(own, value)| own == key && !value.is_null())
+    }
+
+    pub(super) fn check_given_once(&self, key: &str) -> Result<()> {
+        let mut given = self.fields.iter().filter(|(own, value)| own == key && !value.is_null());
+        ensure!(given.nth(1).is_none(), "`{key}` is given twice");
+        Ok(())
+    }
+
+    /// Makes the first of `keys` the id of a row that has none, and says whether it did.
+    pub(super) fn adopt_id(&mut self, keys: &[&str]) -> bool {
+        let is_id = |key: &str, value: &Value| {
+            (value.is_string() || value.is_number()) && keys.iter().any(|id| letters(id) == letters(key))
+        };
+        self.adopt("id", is_id)
+    }
+
+    fn adopt(&mut self, missing: &str, stands_for_it: impl Fn(&str, &Value) -> bool) -> bool {
+        if self.get(missing).is_some() {
+            return false;
+        }
+        let found = self.fields.iter_mut().find(|(key, value)| stands_for_it(key, value));
+        found.map(|(key, _)| missing.clone_into(key)).is_some()
+    }
+
+    /// What the row says beside its prompt. `ignore` hears of each key that means nothing.
+    pub(super) fn into_spec(mut self, is_own_shape: bool, mut ignore: impl FnMut(String)) -> Result<CaseSpec> {
+        self.adopt("max_tokens", |key, value| {
+            CAP_KEYS.contains(&letters(key).as_str()) && token_count(key, value).is_ok_and(|cap| cap > 0)
+        });
+        let (mut case, mut body) = (Map::new(), Map::new());
+        for (key, mut value) in self.fields.into_iter().filter(|(_, value)| !value.is_null()) {
+            let means_something_else = OWN_KEYS.contains(&key.as_str()) && (!is_own_shape || value.is_array());
+            if means_something_else || !is_known(&key) {
+                ignore(key);
+                continue;
+            }
+            if let Some(cell) = value.as_str().filter(|_| self.syntax == Syntax::Csv) {
+                value = csv::value(&key, cell)?;
+            }
+            if !is_own_shape && key == "tools" {
+                value = openai_tools(value);
+            }
+            if !is_own_shape && value == "" {
                 continue;
             }
             let fields = if CASE_KEYS.contains(&key.as_str()) { &mut case } else { &mut body };
@@ -87,42 +172,37 @@ impl Rows {
             let value = tidy(&key, value)?;
             fields.insert(key, value);
         }
-        for key in unknown {
-            if let Some(meant) = CASE_KEYS.iter().find(|known| !case.contains_key(**known) && is_slip(&key, known)) {
-                bail!("unknown field `{key}`; did you mean `{meant}`?");
-            }
-            self.ignored.insert(key);
-        }
         let mut spec = parse_case(case)?;
         spec.request.extend(body);
-        self.cases.push(Spanned::new(offset..offset, spec));
-        Ok(())
+        Ok(spec)
     }
-
-    /// The first few keys that meant nothing, for a warning.
-    pub fn ignored(&self) -> Option<String> {
-        let keys: Vec<String> = self.ignored.iter().map(|key| format!("`{key}`")).collect();
-        (!keys.is_empty()).then(|| text::printable(&text::shorten(&keys.join(", "), 200)))
-    }
-}
-
-/// Whether `written` is a slip of the pen for `known`. To ignore it would change the work without a word.
-fn is_slip(written: &str, known: &str) -> bool {
-    let allowed = if known.len() < 6 { 1 } else { 2 };
-    written.len() <= known.len() + allowed && strsim::damerau_levenshtein(&written.to_lowercase(), known) <= allowed
 }
 
 /// Undoes what exporters do to types: numbers written as text, and texts as numbers.
 fn tidy(key: &str, value: Value) -> Result<Value> {
     Ok(match (key, value) {
-        ("max_tokens", value) => {
-            let written = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-            let wrong = || format!("`max_tokens` must be a whole number such as 256, not `{written}`");
-            whole_number(written.trim()).with_context(wrong)?.into()
-        }
+        ("max_tokens", value) => token_count(key, &value)?.into(),
         ("id" | "title" | "expect", Value::Number(number)) => number.to_string().into(),
         (_, value) => value,
     })
+}
+
+pub fn token_count(key: &str, value: &Value) -> Result<u32> {
+    let written = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    whole_number(written.trim()).with_context(|| format!("`{key}` must be a whole number such as 256, not `{written}`"))
+}
+
+/// Some data sets list bare functions as their tools, and give a row with none an empty text.
+fn openai_tools(tools: Value) -> Value {
+    let tools = match tools.as_str() {
+        Some("") => json!([]),
+        Some(json) => serde_json::from_str(json).unwrap_or(tools),
+        None => tools,
+    };
+    let Value::Array(tools) = tools else { return tools };
+    let wrap =
+        |tool: Value| if tool["name"].is_string() { json!({"type": "function", "function": tool}) } else { tool };
+    tools.into_iter().map(wrap).collect()
 }
 
 /// `1024`, `1,024`, `1024.0` and `1.024E+03`. Not `1.000`, which is 1 or 1,000 depending on the country.
@@ -146,13 +226,15 @@ fn parse_case(case: Map<String, Value>) -> Result<CaseSpec> {
     parse(&case).map_err(|error| {
         // serde does not say which key held the wrong value, so each is tried alone.
         let mut fields = case.as_object().into_iter().flatten();
-        let wrong = fields.find(|(key, value)| parse(&serde_json::json!({*key: value})).is_err());
+        let wrong = fields.find(|(key, value)| parse(&json!({*key: value})).is_err());
         anyhow!("`{}`: {}", wrong.map_or("", |(key, _)| key), text::with_suggestion(&error.to_string()))
     })
 }
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use super::*;
 
     #[test]

@@ -3,15 +3,21 @@
 mod builtin;
 mod files;
 mod lengths;
+mod levels;
+mod shapes;
 
 use super::*;
 
 /// Loads `content` as a user's file called `name`.
 fn load_text(name: &str, content: impl AsRef<[u8]>, overrides: &Overrides) -> Result<Workload> {
+    with_file(name, content, |path| load(path, overrides))
+}
+
+fn with_file<T>(name: &str, content: impl AsRef<[u8]>, read: impl FnOnce(&str) -> T) -> T {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join(name);
     std::fs::write(&path, content).unwrap();
-    load(path.to_str().unwrap(), overrides)
+    read(path.to_str().unwrap())
 }
 
 fn builtin(name: &str) -> Workload {

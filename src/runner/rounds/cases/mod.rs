@@ -1,0 +1,134 @@
+//! One arm on one case: its requests built and sent, and its records saved.
+
+mod prepare;
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::{Live, Rounds};
+use crate::model::{Batch, Outcome, Plan, Prompt, Record, Reply};
+use crate::runner::batch::{self, Pace, Pending, Queue};
+use crate::runner::marker::{self, Slot};
+use crate::runner::server::Server;
+use crate::runner::{Runner, fit, seed};
+use crate::workload::{Case, Padding};
+
+impl Rounds<'_> {
+    pub(super) async fn run_case(&mut self, arm: usize, case: &Case, round: u32, attempt: u32) -> Result<()> {
+        let info = &case.info;
+        let name = self.plan().arms[arm].name.clone();
+        let blank = Record {
+            workload: info.workload.clone(),
+            case: info.id.clone(),
+            arm: name,
+            round,
+            attempt,
+            ..Default::default()
+        };
+        if let Some(reason) = self.obstacle(arm, case, Slot { round, index: 0, attempt }).await {
+            let reply = Reply { outcome: Outcome::Skipped { reason }, ..Default::default() };
+            let batch_started_ms = jiff::Timestamp::now().as_millisecond();
+            return self.runner.writer.append(&Record {
+                batch_started_ms,
+                reply,
+                batch: Some(Batch::default()),
+                ..blank
+            });
+        }
+        if info.restart
+            && let Some(live) = self.live.remove(&arm)
+        {
+            let cache = live.server.map(|server| Arc::clone(&server.cache));
+            self.bring_up(arm, round, cache).await?;
+        }
+        self.measure(arm, case, blank).await
+    }
+
+    /// Why a running arm must skip the case. A mix or a trace is sent whole or not at all, so that arms do equal work.
+    async fn obstacle(&self, arm: usize, case: &Case, slot: Slot) -> Option<String> {
+        let live = self.live.get(&arm)?;
+        if case.info.restart && live.server.is_none() {
+            return Some("bench restarts only servers that it started".to_owned());
+        }
+        for part in case.parts() {
+            let prompt = || prompt(self.runner, arm, &part.with_replies(&self.runner.writer.annex), slot);
+            let reason = match self.lack(arm, part) {
+                None => fit::exceeds(part, prompt, &live.sender.client, context(self.plan(), arm, live)).await,
+                lack => lack,
+            };
+            match reason {
+                Some(reason) if case.has_members() => return Some(format!("its request `{}`: {reason}", part.info.id)),
+                Some(reason) => return Some(reason),
+                None => {}
+            }
+        }
+        None
+    }
+
+    async fn measure(&mut self, arm: usize, case: &Case, blank: Record) -> Result<()> {
+        let Some(live) = self.live.get(&arm) else { return Ok(()) };
+        let (round, attempt, manifest) = (blank.round, blank.attempt, &self.runner.manifest);
+        let arrivals = case.arrivals().map(<[_]>::to_vec).or_else(|| seed::arrivals(manifest.seed, round, &case.info));
+        let pace = arrivals.map_or(Pace::Closed(case.info.concurrency as usize), Pace::Open);
+        self.progress.doing(format!("round {round} of {}, {}, {}", manifest.rounds, blank.arm, blank.case));
+
+        // A large batch builds requests and saves records by turns.
+        let runner = RefCell::new(&mut *self.runner);
+        let (mut failures, mut lowered_cap) = (Vec::new(), false);
+        let build = |index, cap: Option<u32>| {
+            let runner = runner.borrow();
+            let mut case = case.of_request(index, &runner.writer.annex);
+            let prompt = prompt(&runner, arm, &case, Slot { round, index, attempt });
+            lowered_cap |= cap.is_some();
+            case.info.max_tokens = cap.unwrap_or(case.info.max_tokens);
+            let (mut body, request) = live.sender.build(&case, &prompt, &runner.resolved.redactor);
+            body.shrink_to_fit();
+            let lower_cap = case.lower_cap(case.info.max_tokens);
+            Pending { body, record: Record { index, request, ..blank.clone() }, lower_cap }
+        };
+        let save = |mut record: Record| {
+            let Runner { resolved, writer, .. } = &mut **runner.borrow_mut();
+            // Among different requests it stays a failure, or the others would pass for the whole.
+            if let Some(message) = batch::refused_as_too_long(&record).filter(|_| !case.has_members()) {
+                let reason = resolved.redactor.text(&format!("too long for the context: {message}"));
+                record.reply.outcome = Outcome::Skipped { reason };
+            }
+            if let Outcome::Failed { message, .. } = &mut record.reply.outcome {
+                *message = resolved.redactor.text(message);
+                failures.push(format!("arm `{}` failed on `{}`: {message}", record.arm, record.case));
+            }
+            writer.append(&record)
+        };
+        let engine = live.server.as_ref().and_then(Server::pid);
+        let requests = Queue::new(case.info.requests, build);
+        batch::run(&live.sender.client, requests, &pace, (&self.sampler, engine), save).await?;
+
+        if lowered_cap {
+            let help = "help: set --max-tokens, so that all arms have the same";
+            let warning =
+                format!("arm `{}` has no room for the default token cap, so it was lowered\n  {help}", blank.arm);
+            self.progress.warn_once([warning]);
+        }
+        let failed = !failures.is_empty();
+        self.progress.warn_once(failures);
+        if let Some(server) = &live.server
+            && let Err(error) = server.check_alive(failed).await
+        {
+            self.fail(arm, error)?;
+        }
+        Ok(())
+    }
+}
+
+/// The prompt of one request, whose case [`Case::of_request`] gave.
+fn prompt(runner: &Runner, arm: usize, case: &Case, slot: Slot) -> Prompt {
+    let bytes = fit::padding(&runner.manifest, fit::model_key(&runner.resolved.plan.arms[arm]), case).unwrap_or(0);
+    marker::prompt(runner, case, slot, Padding { seed: runner.manifest.seed, bytes })
+}
+
+/// What the server says that it holds, or else what the plan says.
+fn context(plan: &Plan, arm: usize, live: &Live) -> Option<u64> {
+    live.sender.client.identity().context_tokens.or(plan.arms[arm].context.map(|length| length.0))
+}

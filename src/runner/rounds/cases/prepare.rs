@@ -1,0 +1,99 @@
+//! What a prompt needs from a server before it can be built: the replies that it follows, and the size of its padding.
+
+use anyhow::{Result, ensure};
+
+use super::context;
+use crate::plan::Block;
+use crate::runner::request::Sender;
+use crate::runner::rounds::{Live, Rounds};
+use crate::runner::{Runner, fit, seed};
+use crate::workload::{Case, Padding};
+
+impl Rounds<'_> {
+    /// Readies every case of the block that is not ready yet.
+    pub(in crate::runner::rounds) async fn size(&mut self, block: &Block) -> Result<()> {
+        let mut changed = false;
+        let steps = block.steps.iter().flat_map(|(arm, unit)| unit.clone().map(move |position| (arm, position)));
+        for (arm, position) in steps {
+            let case = self.runner.resolved.cases[position].clone();
+            for part in case.parts() {
+                changed |= self.record_replies(*arm, part).await;
+                changed |= self.find_padding(*arm, part).await?;
+                // One member that cannot be sent keeps a mix or a trace from running.
+                if self.lack(*arm, part).is_some() {
+                    break;
+                }
+            }
+        }
+        // Once, because the manifest lists every case.
+        if changed { self.save() } else { Ok(()) }
+    }
+
+    /// Why an arm cannot be given this prompt yet.
+    pub(super) fn lack(&self, arm: usize, case: &Case) -> Option<String> {
+        if let Some(turn) = case.unanswered_turn(&self.runner.writer.annex) {
+            return Some(format!("no reply to `{}` could be recorded for it to follow", turn.info.id));
+        }
+        self.sizer.refusal(case, fit::model_key(&self.plan().arms[arm])).cloned()
+    }
+
+    /// Asks the arm, untimed, for each reply that the case follows and that no arm has given yet.
+    async fn record_replies(&mut self, arm: usize, case: &Case) -> bool {
+        let Some(live) = self.live.get(&arm) else { return false };
+        let Runner { resolved, writer, .. } = &mut *self.runner;
+        let mut recorded = false;
+        while let Some(turn) = case.unanswered_turn(&writer.annex) {
+            self.progress.doing(format!("recording a reply to {}", turn.info.id));
+            match reply(&live.sender, &turn).await {
+                Ok(text) => {
+                    let workload = writer.annex.workloads.entry(turn.info.workload).or_default();
+                    workload.replies.insert(turn.info.task, resolved.redactor.text(&text));
+                    recorded = true;
+                }
+                Err(error) => {
+                    let warning = format!("arm `{}` gave no reply to record: {error:#}", resolved.plan.arms[arm].name);
+                    self.progress.warn_once([resolved.redactor.text(&warning)]);
+                    break;
+                }
+            }
+        }
+        recorded
+    }
+
+    /// Finds the padding of a case that has none yet, by preference on an arm that can count tokens.
+    async fn find_padding(&mut self, arm: usize, case: &Case) -> Result<bool> {
+        let lacks = self.lack(arm, case).is_some();
+        let Runner { resolved, manifest, writer, .. } = &mut *self.runner;
+        let model = fit::model_key(&resolved.plan.arms[arm]);
+        let holds = |live: &Live| fit::exceeds_by_name(case, context(&resolved.plan, arm, live)).is_none();
+        if lacks || fit::padding(manifest, model, case).is_some() || !self.live.get(&arm).is_some_and(holds) {
+            return Ok(false);
+        }
+        self.progress.doing(format!("sizing {}", case.info.id));
+        let peers = self.live.iter().filter(|(peer, _)| fit::model_key(&resolved.plan.arms[**peer]) == model);
+        let senders: Vec<&Sender> = peers.map(|(_, live)| &live.sender).collect();
+        match self.sizer.size(&case.with_replies(&writer.annex), model, manifest.seed, &senders).await {
+            Ok(None) => Ok(false),
+            Ok(Some(bytes)) => {
+                manifest.padding.entry(model.to_owned()).or_default().insert(case.sizing_key(), bytes);
+                Ok(true)
+            }
+            Err(error) => self.fail(arm, error.context(format!("cannot size `{}`", case.info.id))).map(|()| false),
+        }
+    }
+}
+
+/// A reply that the cap cut off in its reasoning still makes a history of the right size.
+async fn reply(sender: &Sender, turn: &Case) -> Result<String> {
+    let prompt = turn.prompt(&seed::unique_marker(), Padding::default());
+    let mut cap = turn.info.max_tokens;
+    let reply = loop {
+        match (sender.ask(&prompt, cap).await, turn.lower_cap(cap)) {
+            (Err(refused), Some(lower)) if refused.http_status == Some(400) => cap = lower,
+            (reply, _) => break reply?,
+        }
+    };
+    let text = [reply.text(), reply.reasoning()].into_iter().find(|text| !text.trim().is_empty()).unwrap_or_default();
+    ensure!(!text.is_empty(), "its reply was empty");
+    Ok(text.trim().to_owned())
+}

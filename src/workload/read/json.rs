@@ -1,0 +1,160 @@
+//! JSON Lines, OpenAI batch files, and a JSON list of rows.
+//!
+//! The file is a stream of values rather than of lines, so that one that an editor has indented reads too. A list is
+//! taken apart item by item, because it may be far larger than memory.
+
+use std::sync::LazyLock;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use regex_lite::{Captures, Regex};
+use serde::de::IgnoredAny;
+use serde_json::{Map, Value};
+
+use super::row::{Row, Syntax, plain_key};
+use super::window::{MAX_ROW_MIB, Window};
+use super::{Visit, error_at};
+use crate::workload::task::RESERVED_FIELDS;
+
+/// A value, with the line on which it starts and its size in the file.
+struct Item {
+    line: usize,
+    bytes: usize,
+    value: Value,
+}
+
+pub(super) fn read(window: &mut Window, visit: Visit) -> Result<()> {
+    let place = window.place.clone();
+    let mut visit_item = |item: Item| {
+        let line = item.line;
+        row(item).and_then(&mut *visit).map_err(|cause| error_at(&place, line, &cause))
+    };
+    while let Some(first) = next_char(window)? {
+        let wants_more = if first == '[' { list(window, &mut visit_item)? } else { visit_item(item(window)?)? };
+        if !wants_more {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// A list of rows, or else a list of messages, which is one row.
+fn list(window: &mut Window, visit: &mut impl FnMut(Item) -> Result<bool>) -> Result<bool> {
+    let (line, mut bytes, mut messages) = (window.line, 0, Vec::new());
+    window.advance(1);
+    while next_char(window)? != Some(']') {
+        let item = item(window)?;
+        if !messages.is_empty() || is_message(&item.value) {
+            bytes += item.bytes;
+            messages.push(item.value);
+        } else if !visit(item)? {
+            return Ok(false);
+        }
+        if bytes >> 20 >= MAX_ROW_MIB {
+            return Err(window.error(anyhow!("this list of messages is longer than the limit of {MAX_ROW_MIB} MiB")));
+        }
+        match next_char(window)? {
+            Some(',') => window.advance(1),
+            Some(']') | None => {}
+            Some(_) => return Err(window.error(anyhow!("this is not valid JSON: expected `,` or `]`"))),
+        }
+    }
+    window.advance(1);
+    if messages.is_empty() { Ok(true) } else { visit(Item { line, bytes, value: messages.into() }) }
+}
+
+fn is_message(value: &Value) -> bool {
+    let has = |key| value.get(key).is_some();
+    (has("role") && has("content") || has("from") && has("value")) && !has("prompt") && !has("messages")
+}
+
+/// Passes over white space, and over the byte-order marks of files that were joined.
+fn next_char(window: &mut Window) -> Result<Option<char>> {
+    loop {
+        let rest = window.rest();
+        window.advance(rest.len() - rest.trim_start_matches([' ', '\t', '\n', '\u{feff}']).len());
+        if !window.rest().is_empty() || !window.grow()? {
+            return Ok(window.rest().chars().next());
+        }
+    }
+}
+
+fn item(window: &mut Window) -> Result<Item> {
+    let bytes = loop {
+        let mut values = serde_json::Deserializer::from_str(window.rest()).into_iter::<IgnoredAny>();
+        let error = match values.next() {
+            Some(Ok(_)) => break values.byte_offset(),
+            Some(Err(error)) if !error.is_eof() => Some(error),
+            _ => None,
+        };
+        // The window may end in the middle of a number, which reads as a wrong one.
+        let may_be_cut = error.is_none() || window.rest().ends_with(['-', '+', '.', 'e', 'E']);
+        if !may_be_cut || !window.grow()? {
+            return Err(invalid(window, error));
+        }
+    };
+    let written = &window.rest()[..bytes];
+    let value = serde_json::from_str(written).or_else(|_| serde_json::from_str(&without_lone_surrogates(written)));
+    let item = Item { line: window.line, bytes, value: value.map_err(|error| invalid(window, Some(error)))? };
+    window.advance(bytes);
+    Ok(item)
+}
+
+fn invalid(window: &Window, error: Option<serde_json::Error>) -> anyhow::Error {
+    let Some(error) = error else {
+        return window.error(anyhow!("this is not valid JSON: the file ends too soon, as if it was cut short"));
+    };
+    // The parser counts lines from the start of the value.
+    let (message, line) = (error.to_string(), window.line + error.line().saturating_sub(1));
+    let cause = message.split(" at line ").next().unwrap_or_default();
+    window.error(anyhow!("this is not valid JSON: {cause} on line {line}"))
+}
+
+/// Scraped chats hold halves of emoji, which JSON allows and no text can hold.
+fn without_lone_surrogates(json: &str) -> String {
+    const ESCAPE: &str = r"(?i)\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)";
+    static ESCAPES: LazyLock<Regex> = LazyLock::new(|| Regex::new(ESCAPE).expect("the pattern is tested"));
+    let mend = |found: &Captures| if found.get(1).is_some() { "\u{fffd}".to_owned() } else { found[0].to_owned() };
+    ESCAPES.replace_all(json, mend).into_owned()
+}
+
+fn row(Item { line, bytes, value }: Item) -> Result<Row> {
+    let mut row = Row { line, bytes, syntax: Syntax::Json, fields: Vec::new() };
+    match value {
+        Value::String(_) => row.fields.push(("prompt".to_owned(), value)),
+        Value::Array(_) => row.fields.push(("messages".to_owned(), value)),
+        Value::Object(mut fields) => {
+            if fields.get("body").is_some_and(Value::is_object) {
+                take_batch_request(&mut fields, &mut row)?;
+            }
+            row.fields.extend(fields.into_iter().map(|(key, value)| (plain_key(&key), value)));
+        }
+        _ => bail!(r#"a row must be an object, such as {{"id": "greet", "prompt": "Say hello."}}"#),
+    }
+    Ok(row)
+}
+
+/// The arm names the model, and bench decides how the reply is sent.
+fn take_batch_request(fields: &mut Map<String, Value>, row: &mut Row) -> Result<()> {
+    let Some(Value::Object(body)) = fields.shift_remove("body") else { return Ok(()) };
+    fields.shift_remove("method");
+    row.syntax = Syntax::ChatBatch;
+    if let Some(Value::String(url)) = fields.shift_remove("url") {
+        ensure!(url.ends_with("/completions"), "this request is for {url}, and bench measures completions");
+        if !url.ends_with("chat/completions") && !body.contains_key("messages") {
+            ensure!(body.get("prompt").is_some_and(Value::is_string), "`prompt` must be one text");
+            row.syntax = Syntax::CompletionsBatch;
+        }
+    }
+    let mut request = Map::new();
+    for (key, value) in body {
+        match key.as_str() {
+            "messages" | "prompt" | "tools" | "max_tokens" | "max_completion_tokens" => {
+                row.fields.push((plain_key(&key), value))
+            }
+            _ if RESERVED_FIELDS.contains(&key.as_str()) || value.is_null() => {}
+            _ => drop(request.insert(key, value)),
+        }
+    }
+    row.fields.push(("request".to_owned(), request.into()));
+    Ok(())
+}

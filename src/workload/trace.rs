@@ -1,0 +1,191 @@
+//! `--trace`: recorded arrival times and lengths, replayed with padded prompts.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use itertools::Itertools;
+use serde_json::Value;
+
+use super::case::{Case, Sweep};
+use super::expand::{self, DEFAULT_SLOTS, MAX_REQUESTS};
+use super::read::row::{Row, letters, token_count};
+use super::read::{self, Columns, MAX_CASES, Source};
+use super::{Overrides, Workload, task};
+use crate::model::{CaseInfo, Kind, MAX_LENGTH, PlanAnnex, WorkloadAnnex, format_length};
+use crate::{hash, text};
+
+const MAX_DAYS: f64 = 30.0;
+const MAX_OUTPUT_TOKENS: u32 = 1_000_000;
+
+/// A known kind of trace. Each keeps its time under `timestamp`.
+struct Format {
+    name: &'static str,
+    prompt: &'static str,
+    output: &'static str,
+    /// The unit of a timestamp. Null for a date and time.
+    unit_s: Option<f64>,
+}
+
+const FORMATS: [Format; 3] = [
+    Format { name: "Mooncake", prompt: "input_length", output: "output_length", unit_s: Some(0.001) },
+    Format { name: "Azure", prompt: "ContextTokens", output: "GeneratedTokens", unit_s: None },
+    Format { name: "BurstGPT", prompt: "Request tokens", output: "Response tokens", unit_s: Some(1.0) },
+];
+
+#[derive(serde::Serialize)]
+struct Arrival {
+    at_ns: i128,
+    prompt_tokens: u64,
+    output_tokens: u32,
+}
+
+struct Trace {
+    /// In order, the first at 0.
+    arrivals: Vec<Arrival>,
+    format: &'static str,
+    names_prefix_blocks: bool,
+}
+
+/// One case, or one for each rate, to which the trace is sped up or slowed down.
+pub(crate) fn load_trace(path: &Path, overrides: &Overrides, plan: &PlanAnnex) -> Result<(Workload, WorkloadAnnex)> {
+    let place = text::printable(&path.display().to_string());
+    let mut trace = Trace::read(path, plan.sample.map(|size| size as usize))?;
+    let mut reading = trace.describe();
+    if let Some(&longest) = overrides.contexts.iter().max().filter(|&&longest| longest > 0) {
+        trace.arrivals.iter_mut().for_each(|arrival| arrival.prompt_tokens = arrival.prompt_tokens.min(longest));
+        reading += &format!("; prompts are cut to {}", format_length(longest));
+    }
+    let rates = expand::rates(overrides, plan)?;
+    ensure!(
+        trace.arrivals.len() * rates.len() <= MAX_CASES,
+        "{place} at these rates is over the limit of {MAX_CASES} requests\n  help: take the first with --sample N"
+    );
+    ensure!(
+        rates.is_empty() || trace.span_s() > 0.0,
+        "all requests of {place} arrive at once, so it has no rate to change"
+    );
+
+    let source = Source::builtin("trace")?;
+    let tasks = task::tasks(&source)?;
+    let lengths: Vec<u64> = trace.arrivals.iter().map(|arrival| arrival.prompt_tokens).collect();
+    let sweep = Arc::new(Sweep { traced: true, ..expand::sweep(&source, overrides, &lengths, &tasks)? });
+    let name = read::name_and_ending(path).0;
+    let requests = trace.arrivals.len() as u32;
+    let common = CaseInfo {
+        workload: name.clone(),
+        concurrency: overrides.concurrency.iter().copied().max().unwrap_or(DEFAULT_SLOTS.min(requests)),
+        requests,
+        ..tasks[0].info.clone()
+    };
+    let replay = |rate: Option<f64>| {
+        let level = rate.filter(|_| rates.len() > 1).map(|rate| format!("@r{rate}")).unwrap_or_default();
+        let member = |arrival: &Arrival| {
+            let info = CaseInfo {
+                id: format!("{}_tokens{level}", arrival.prompt_tokens),
+                context: Some(arrival.prompt_tokens),
+                max_tokens: arrival.output_tokens.min(overrides.max_tokens.unwrap_or(u32::MAX)),
+                ..common.clone()
+            };
+            Case::new(info, tasks[0].clone(), sweep.clone())
+        };
+        let stretch = rate.map_or(1.0, |rate| trace.rate() / rate);
+        let due = trace.arrivals.iter().map(|arrival| Duration::from_secs_f64(arrival.at_ns as f64 * stretch / 1e9));
+        let rate = Some(rate.unwrap_or_else(|| three_digits(trace.rate())));
+        let info = CaseInfo { id: format!("trace{level}"), rate, ..common.clone() };
+        Case::of_members(info, trace.arrivals.iter().map(member).collect(), Some(due.collect()))
+    };
+    let cases: Vec<Case> =
+        if rates.is_empty() { vec![replay(None)] } else { rates.iter().copied().map(Some).map(replay).collect() };
+
+    let work = (&tasks, &trace.arrivals, &rates, overrides.max_tokens, sweep.filler.identity());
+    let workload = Workload { name, sha256: hash::of_json(&work), cases, warnings: Vec::new() };
+    Ok((workload, WorkloadAnnex { kind: Kind::Load, reading: Some(reading), ..Default::default() }))
+}
+
+impl Trace {
+    /// A random sample would thin the arrivals out, so `first` takes the start of the file.
+    fn read(path: &Path, first: Option<usize>) -> Result<Self> {
+        let known = FORMATS.iter().map(|it| format!("`{}` and `{}` ({})", it.prompt, it.output, it.name)).join(", or ");
+        let wanted = format!("`timestamp` with {known}");
+        let is_wanted = |key: &str| FORMATS.iter().any(|format| letters(format.prompt) == letters(key));
+        let mut trace = Self { arrivals: Vec::new(), format: "", names_prefix_blocks: false };
+        read::each_row(
+            path,
+            first.is_some(),
+            &Columns { is_wanted: &is_wanted, wanted: wanted.clone() },
+            &mut |row| {
+                ensure!(
+                    trace.arrivals.len() < MAX_REQUESTS as usize,
+                    "the trace is over the limit of {MAX_REQUESTS} requests; take the first with --sample N"
+                );
+                let format = FORMATS.iter().find(|format| field(&row, format.prompt).is_ok());
+                let format = format.with_context(|| format!("a request of a trace needs {wanted}"))?;
+                trace.arrivals.push(format.arrival(&row)?);
+                trace.format = format.name;
+                trace.names_prefix_blocks |= field(&row, "hash_ids").is_ok();
+                Ok(first != Some(trace.arrivals.len()))
+            },
+        )?;
+        let place = text::printable(&path.display().to_string());
+        trace.arrivals.sort_by_key(|arrival| arrival.at_ns);
+        let start = trace.arrivals.first().with_context(|| format!("{place} has no requests"))?.at_ns;
+        trace.arrivals.iter_mut().for_each(|arrival| arrival.at_ns = arrival.at_ns.saturating_sub(start));
+        ensure!(trace.span_s() <= MAX_DAYS * 86_400.0, "{place} spans more than the limit of {MAX_DAYS} days");
+        Ok(trace)
+    }
+
+    fn span_s(&self) -> f64 {
+        self.arrivals.last().map_or(0.0, |last| last.at_ns as f64 / 1e9)
+    }
+
+    /// The mean, a second. A trace that is one burst counts as lasting a second.
+    fn rate(&self) -> f64 {
+        let requests = self.arrivals.len() as f64;
+        if self.span_s() > 0.0 { (requests - 1.0) / self.span_s() } else { requests }
+    }
+
+    fn describe(&self) -> String {
+        let (requests, span_s) = (text::count(self.arrivals.len(), "request"), three_digits(self.span_s()));
+        let blocks =
+            if self.names_prefix_blocks { "; `hash_ids` are ignored, so no prompts share a prefix" } else { "" };
+        format!("{requests} over {span_s} s, in the format of {}'s traces{blocks}", self.format)
+    }
+}
+
+impl Format {
+    /// A request that failed is recorded with no tokens, and was load all the same.
+    fn arrival(&self, row: &Row) -> Result<Arrival> {
+        let prompt_tokens = token_count(self.prompt, field(row, self.prompt)?)?.max(1).into();
+        let output_tokens = token_count(self.output, field(row, self.output)?)?.max(1);
+        ensure!(prompt_tokens <= MAX_LENGTH, "`{}` is over the limit of {}", self.prompt, format_length(MAX_LENGTH));
+        ensure!(output_tokens <= MAX_OUTPUT_TOKENS, "`{}` is over the limit of {MAX_OUTPUT_TOKENS}", self.output);
+        let time = field(row, "timestamp")?;
+        let written = time.as_str().map_or_else(|| time.to_string(), |text| text.trim().to_owned());
+        let wrong = |example| anyhow!("`timestamp` must be {example}, not `{written}`");
+        let at_ns = match self.unit_s {
+            Some(unit_s) => {
+                let number = written.parse::<f64>().ok().filter(|number| number.is_finite());
+                (number.ok_or_else(|| wrong("a number such as 1500"))? * unit_s * 1e9).round() as i128
+            }
+            None => moment(&written).ok_or_else(|| wrong("a time such as 2024-05-10 18:15:46.68"))?.as_nanosecond(),
+        };
+        Ok(Arrival { at_ns, prompt_tokens, output_tokens })
+    }
+}
+
+/// Only differences matter, so a time with no zone is read as UTC.
+fn moment(written: &str) -> Option<jiff::Timestamp> {
+    written.parse().or_else(|_| format!("{written}Z").parse()).ok()
+}
+
+fn field<'a>(row: &'a Row, key: &str) -> Result<&'a Value> {
+    let wanted = letters(key);
+    let found = row.fields.iter().find(|(own, value)| letters(own) == wanted && !value.is_null());
+    found.map(|(_, value)| value).ok_or_else(|| anyhow!("the request has no `{key}`"))
+}
+
+fn three_digits(number: f64) -> f64 {
+    format!("{number:.2e}").parse().unwrap_or(number)
+}
