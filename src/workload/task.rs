@@ -190,9 +190,8 @@ impl<'a> Builder<'a> {
     fn check_size(&self, spec: &CaseSpec) -> Result<()> {
         if !self.files.is_empty() {
             let written = format!("{spec:?}");
-            let named =
-                |(name, content): (&&str, &String)| written.matches(&format!("{{{{{name}}}}}")).count() * content.len();
-            let bytes: usize = self.files.iter().map(named).sum();
+            let names = written.split("{{").skip(1).filter_map(|piece| Some(piece.split_once("}}")?.0));
+            let bytes: usize = names.filter_map(|name| self.files.get(name)).map(String::len).sum();
             ensure!(
                 bytes as u64 >> 20 < MAX_PROMPTS_MIB,
                 "the files in this case pass the limit of {MAX_PROMPTS_MIB} MiB"

@@ -13,11 +13,14 @@ impl Rounds<'_> {
     /// Readies every case of the block that is not ready yet.
     pub(in crate::runner::rounds) async fn size(&mut self, block: &Block) -> Result<()> {
         let mut changed = false;
+        let baseline = self.plan().arms.iter().position(|arm| arm.name == self.plan().baseline());
         let steps = block.steps.iter().flat_map(|(arm, unit)| unit.clone().map(move |position| (arm, position)));
         for (arm, position) in steps {
             let case = self.runner.resolved.cases[position].clone();
             for part in case.parts() {
-                changed |= self.record_replies(*arm, part).await;
+                for recorder in baseline.filter(|baseline| baseline != arm).into_iter().chain([*arm]) {
+                    changed |= self.record_replies(recorder, part).await;
+                }
                 changed |= self.find_padding(*arm, part).await?;
                 // One member that cannot be sent keeps a mix or a trace from running.
                 if self.lack(*arm, part).is_some() {
