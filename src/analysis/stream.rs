@@ -2,7 +2,7 @@
 
 use super::output::Parts;
 use super::stats;
-use super::token_bounds::{REASONING_TAG_TOKENS, TokenBounds, UNSENT_TOKENS, exceeds};
+use super::token_bounds::{TokenBounds, UNSENT_TOKENS, exceeds, unsent_tokens};
 use crate::model::{Outcome, Read, Record, Reply};
 
 /// The usual length of a token of English or code.
@@ -120,7 +120,7 @@ impl Stream {
         if self.estimated || self.has_running_counts() || self.calls_tools {
             return true;
         }
-        let slack = UNSENT_TOKENS + if reasoned { REASONING_TAG_TOKENS } else { 0 };
+        let slack = unsent_tokens(reasoned);
         let all = TokenBounds::of(&reply.reads, |read| [&read.reasoning, &read.text]);
         let summarised = reply.usage.reasoning_tokens.is_some_and(|tokens| {
             let most = TokenBounds::of(&reply.reads, |read| [&read.reasoning]).most();
@@ -139,7 +139,7 @@ impl Stream {
     pub fn decodes_before_its_first_output(&self) -> bool {
         let unsent = |first: &Arrival| first.running_count.unwrap_or(0).saturating_sub(first.bytes);
         self.hidden_tokens > UNSENT_TOKENS
-            || !self.calls_tools && self.arrivals.first().map_or(0, unsent) > UNSENT_TOKENS + REASONING_TAG_TOKENS
+            || !self.calls_tools && self.arrivals.first().map_or(0, unsent) > unsent_tokens(true)
     }
 
     pub fn is_untimed_tool_call(&self) -> bool {

@@ -53,6 +53,14 @@ struct CaseRecords {
     tool_bytes: u64,
 }
 
+struct FoldedCase {
+    /// These two have one for each arm.
+    cells: Vec<Cell>,
+    annexes: Vec<CellAnnex>,
+    /// One for each match, with the doubts that the row cannot hold.
+    rows: Vec<(Row, Vec<Doubt>)>,
+}
+
 impl<'a> Summarizer<'a> {
     pub fn new(manifest: &'a Manifest) -> Self {
         Self::under(manifest, &ManifestAnnex::default(), Definitions::TODAY)
@@ -192,7 +200,7 @@ impl<'a> Summarizer<'a> {
                 annex.comparisons.resize_with(comparisons.len(), ComparisonAnnex::default);
                 comparisons.len() - self.arms.matches.len()
             });
-            let (of_case, annexes, rows) = self.fold_case(place, records);
+            let FoldedCase { cells: of_case, annexes, rows } = self.fold_case(place, records);
             self.gaps.add_case(&of_case, manifest.rounds);
             cells.extend(of_case);
             annex.cells.extend(annexes);
@@ -235,8 +243,7 @@ impl<'a> Summarizer<'a> {
         })
     }
 
-    /// A cell and its annex for each arm, and a row with its doubts for each match.
-    fn fold_case(&self, place: usize, mut records: CaseRecords) -> (Vec<Cell>, Vec<CellAnnex>, Vec<(Row, Vec<Doubt>)>) {
+    fn fold_case(&self, place: usize, mut records: CaseRecords) -> FoldedCase {
         let case = &self.manifest.cases[place];
         let mut by_arm: Vec<Vec<Round>> = self.manifest.arms.iter().map(|_| Vec::new()).collect();
         records.rounds.sort_by_key(|(_, round)| round.number);
@@ -278,7 +285,7 @@ impl<'a> Summarizer<'a> {
         for (arm, flags) in shown {
             cells[arm].flags = flag::distinct(cells[arm].flags.iter().copied().chain(flags));
         }
-        (cells, annexes, rows)
+        FoldedCase { cells, annexes, rows }
     }
 }
 

@@ -4,8 +4,12 @@ use crate::model::Read;
 
 /// Tokens that an honest server counts and does not send: a stop string, or an empty `<think>` block.
 pub(super) const UNSENT_TOKENS: u64 = 4;
-/// The same for the tags around reasoning.
-pub(super) const REASONING_TAG_TOKENS: u64 = 8;
+
+/// The same with the tags around reasoning, if there was any.
+pub(super) fn unsent_tokens(reasoned: bool) -> u64 {
+    const REASONING_TAG_TOKENS: u64 = 8;
+    UNSENT_TOKENS + if reasoned { REASONING_TAG_TOKENS } else { 0 }
+}
 
 /// Whether `count` passes `bound` by more than `slack`, and by more than a twentieth.
 pub(super) fn exceeds(count: u64, bound: u64, slack: u64) -> bool {

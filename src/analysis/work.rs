@@ -3,8 +3,11 @@
 use super::flag;
 use super::request::Measured;
 use super::stream::{Stream, estimate_tokens};
-use super::token_bounds::{REASONING_TAG_TOKENS, UNSENT_TOKENS, exceeds};
+use super::token_bounds::{exceeds, unsent_tokens};
 use crate::model::{Cache, CaseInfo, Doubt, Flag, Record};
+
+/// Servers differ by this many on one prompt, as one adds a start token and another does not.
+const FRAMING_TOKENS: u64 = 4;
 
 /// The work behind one complete reply.
 #[derive(Debug, Clone, Copy)]
@@ -102,7 +105,7 @@ impl WorkTally {
         let same_output = !different_weights && ours.bytes == theirs.bytes && our_text == their_text;
         self.counted_differently += u32::from(same_output && counts_differ(ours, theirs));
         if let Some((ours, theirs)) = ours.prompt_tokens.zip(theirs.prompt_tokens) {
-            self.unequal_prompts += u32::from(differ(ours, theirs) && ours.abs_diff(theirs) > UNSENT_TOKENS);
+            self.unequal_prompts += u32::from(differ(ours, theirs) && ours.abs_diff(theirs) > FRAMING_TOKENS);
         }
         if differ(tokens[0], tokens[1]) && !ours.empty && !theirs.empty {
             let (shorter, longer) = if tokens[0] < tokens[1] { (0, 1) } else { (1, 0) };
@@ -146,7 +149,7 @@ pub(super) fn differ(a: u64, b: u64) -> bool {
 }
 
 fn counts_differ(ours: &Work, theirs: &Work) -> bool {
-    let slack = UNSENT_TOKENS + if ours.reasoned { REASONING_TAG_TOKENS } else { 0 };
+    let slack = unsent_tokens(ours.reasoned);
     ours.shown_tokens.zip(theirs.shown_tokens).is_some_and(|(a, b)| exceeds(a.max(b), a.min(b), slack))
 }
 
