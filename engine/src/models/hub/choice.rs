@@ -23,7 +23,7 @@ impl Choice {
     pub(super) fn among(files: &[&str], tag: Option<&str>) -> Result<Self> {
         let ggufs: Vec<&str> =
             files.iter().copied().filter(|file| file.ends_with(".gguf") && !split::is_later_part(file)).collect();
-        let models = models(&ggufs);
+        let models = models(&ggufs, import::description(files).is_some());
         let tagged = |tag: &str| -> Vec<&str> { models.iter().copied().filter(|file| has_tag(file, tag)).collect() };
         let found = match tag {
             Some(file) if file.ends_with(".gguf") => ggufs.iter().copied().filter(|&gguf| gguf == file).collect(),
@@ -46,12 +46,21 @@ impl Choice {
     }
 }
 
-/// Leaves out projectors, importance matrices, and the split copy of a model that is also there whole.
-fn models<'a>(ggufs: &[&'a str]) -> Vec<&'a str> {
+/// Whether a file drafts for the model beside it, whose tag it often shares.
+pub(super) fn is_drafter(file: &str) -> bool {
+    let name = file.rsplit('/').next().unwrap_or(file).to_lowercase();
+    name.ends_with(".gguf") && ["mtp-", "dflash-", "eagle3-", "dspark-"].iter().any(|prefix| name.starts_with(prefix))
+}
+
+/// Leaves out projectors, importance matrices, the split copy of a model that is also there whole, and drafters, unless
+/// the repository is one of drafters alone.
+fn models<'a>(ggufs: &[&'a str], has_safetensors: bool) -> Vec<&'a str> {
     let is_companion = |file: &str| file.contains("mmproj") || file.starts_with("imatrix");
     let is_copy =
         |file: &str| ggufs.iter().any(|&whole| whole != file && whole == format!("{}.gguf", split::stem(file)));
-    ggufs.iter().copied().filter(|file| !is_companion(file) && !is_copy(file)).collect()
+    let (drafters, models): (Vec<_>, Vec<_>) =
+        ggufs.iter().copied().filter(|file| !is_companion(file) && !is_copy(file)).partition(|file| is_drafter(file));
+    if models.is_empty() && !has_safetensors { drafters } else { models }
 }
 
 /// Whether `tag` is a whole word of the name: `F16` is not in `BF16`, nor `Q4_K` in `Q4_K_M`.
@@ -108,6 +117,18 @@ mod tests {
             let error = Choice::among(&FILES, Some(tag)).unwrap_err().to_string();
             assert!(error.contains(cause) && error.contains("m-UD-Q6_K.gguf"), "{error}");
         }
+    }
+
+    #[test]
+    fn a_drafter_is_chosen_only_by_its_whole_name_or_where_there_is_no_model() {
+        let files =
+            ["dflash-m-Q8_0.gguf", "MTP/mtp-m-Q4_K_M.gguf", "eagle3-m-F16.gguf", "dspark-m-Q8_0.gguf", "m-Q8_0.gguf"];
+        let only = |file: &str| Choice::Gguf { parts: vec![file.into()] };
+        assert_eq!(Choice::among(&files, None).unwrap(), only(files[4]));
+        assert_eq!(Choice::among(&files, Some("Q8_0")).unwrap(), only(files[4]));
+        assert!(Choice::among(&files, Some("F16")).is_err());
+        assert_eq!(Choice::among(&files, Some(files[0])).unwrap(), only(files[0]));
+        assert_eq!(Choice::among(&files[..1], None).unwrap(), only(files[0]));
     }
 
     #[test]
