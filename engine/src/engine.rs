@@ -11,6 +11,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 use crate::cache::Disk;
 use crate::draft::{self, MAX_DRAFT};
+use crate::fit;
 use crate::llama::{
     self, ContextOptions, Grammar, HeadKind, LLAMA_CPP_COMMIT, Model, Projector, Rendered, Templates, Token,
 };
@@ -61,7 +62,7 @@ pub struct Engine {
     vocabulary: OnceLock<Arc<Vocabulary>>,
     places: Arc<Semaphore>,
     commands: mpsc::Sender<Command>,
-    thread: Mutex<Option<JoinHandle<()>>>,
+    thread: Mutex<Option<JoinHandle<bool>>>,
     /// Closes when the scheduler's thread ends, for whatever reason.
     alive: watch::Receiver<()>,
 }
@@ -76,8 +77,7 @@ pub struct Prepared {
 
 impl Engine {
     pub fn start(settings: &Settings) -> Result<Self> {
-        let (file, model) = load_model(settings)?;
-        let options = context_options(settings, &model);
+        let (file, model, options) = load_model(settings)?;
         let templates = load_templates(settings.chat_template.as_deref(), &model)?;
         let load_projector = |path: &Path| {
             let failed = || format!("cannot use {} as this model's vision projector", path.display());
@@ -100,7 +100,7 @@ impl Engine {
             });
             match opened {
                 Ok(scheduler) => scheduler.run(&inbox),
-                Err(error) => _ = report.send(Err(error)),
+                Err(error) => report.send(Err(error)).is_ok(),
             }
         })?;
         let draft = ready.recv().context("the engine stopped while loading")??;
@@ -213,11 +213,11 @@ impl Engine {
         let _ = self.alive.clone().changed().await;
     }
 
-    /// Ends the open requests and writes the cache. Returns false if the scheduler had crashed.
+    /// Ends the open requests and writes the cache. Returns false if the scheduler or its back end had crashed.
     pub fn stop(&self) -> bool {
         let _ = self.commands.send(Command::Stop);
         let thread = self.thread.lock().ok().and_then(|mut thread| thread.take());
-        thread.is_none_or(|thread| thread.join().is_ok())
+        thread.is_none_or(|thread| thread.join().unwrap_or(false))
     }
 }
 
@@ -227,30 +227,36 @@ impl Drop for Engine {
     }
 }
 
-pub fn load_model(settings: &Settings) -> Result<(LocalModel, Arc<Model>)> {
+/// Loads the weights only once an outline of the model has shown that the settings can work.
+pub fn load_model(settings: &Settings) -> Result<(LocalModel, Arc<Model>, ContextOptions)> {
     llama::check_cpu()?;
     if settings.verbose {
         llama::show_log();
     }
     let file = models::resolve(&settings.model, settings.quant.as_deref())?;
-    let load = |with_mtp| Model::load(&file.path, settings.gpu_layers, with_mtp);
+    let read_outline = |with_mtp| Model::outline(&file.path, settings.gpu_layers, with_mtp);
     let failed = || format!("cannot load the model {}; is it a whole GGUF file of a chat model?", file.path.display());
-    let model = match settings.draft {
+    let outline = match settings.draft {
         // A file may declare MTP layers that it was saved without.
-        Draft::Auto | Draft::Mtp => load(true).or_else(|_| load(false)),
-        _ => load(false),
+        Draft::Auto | Draft::Mtp => read_outline(true).or_else(|_| read_outline(false)),
+        _ => read_outline(false),
     };
-    let model = model.with_context(failed)?;
-    let architecture = model.architecture();
-    let writes_text = model.is_autoregressive() && HeadKind::of(&model).is_none();
+    let outline = Arc::new(outline.with_context(failed)?);
+    ensure!(!outline.is_mtp_only(), "{} holds only MTP layers; give it as --draft mtp:FILE", file.path.display());
+    let architecture = outline.architecture();
+    let writes_text = outline.is_autoregressive() && HeadKind::of(&outline).is_none();
     ensure!(writes_text, "{} is a {architecture:?} model, which cannot chat by itself", file.path.display());
-    if settings.gpu_layers.is_some_and(|layers| layers > 0) && !model.on_gpu() {
+    if settings.gpu_layers.is_some_and(|layers| layers > 0) && !outline.on_gpu() {
         note!("note: --gpu-layers has no effect, because this build found no GPU");
     }
-    Ok((file, Arc::new(model)))
+    let mut options = context_options(settings, &outline);
+    options.rollback = draft::rollback(&outline, options, settings)?;
+    fit::check(&outline, options, settings)?;
+    let model = Model::load(&file.path, settings.gpu_layers, outline.has_mtp()).with_context(failed)?;
+    Ok((file, Arc::new(model), options))
 }
 
-pub fn context_options(settings: &Settings, model: &Model) -> ContextOptions {
+fn context_options(settings: &Settings, model: &Model) -> ContextOptions {
     let trained = model.trained_context().max(16);
     if let Some(asked) = settings.context.filter(|&asked| asked > trained) {
         note!("note: the context is {trained} tokens, not {asked}: the model was trained on no more");
@@ -290,7 +296,7 @@ fn open_disk(settings: &Settings, model_sha256: &str, model: &Model, drafter: &s
     };
     let projector = settings.mmproj.as_deref().map(models::sha256_of).transpose()?;
     let layout = (settings.kv_type, settings.flash_attn, settings.parallel, model.backend());
-    let identity = format!("1 {LLAMA_CPP_COMMIT} {model_sha256} {layout:?} {head:?} {projector:?}");
+    let identity = format!("2 {LLAMA_CPP_COMMIT} {model_sha256} {layout:?} {head:?} {projector:?}");
     Disk::open(folder, settings.cache_limit, &identity, model.needs_checkpoints()).map(Some)
 }
 

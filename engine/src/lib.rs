@@ -14,6 +14,7 @@ macro_rules! note {
 mod cache;
 mod draft;
 mod engine;
+mod fit;
 mod http;
 mod llama;
 mod logprobs;

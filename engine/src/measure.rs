@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, Result, bail};
 use serde_json::Value;
 
-use crate::engine::{Engine, Prepared, context_options, load_model};
-use crate::llama::{Batch, Context, Token};
+use crate::engine::{Engine, Prepared, load_model};
+use crate::llama::{Batch, Context, ContextOptions, Token};
 use crate::request::{Input, Request};
 use crate::sampling::most_likely;
 pub use crate::scheduler::Tally;
@@ -21,8 +21,8 @@ pub struct Bare {
 
 impl Bare {
     pub fn new(settings: &Settings) -> Result<Self> {
-        let (_, model) = load_model(settings)?;
-        Ok(Self { context: Context::new(&model, context_options(settings, &model))?, length: 0 })
+        let (_, model, options) = load_model(settings)?;
+        Ok(Self { context: Context::new(&model, ContextOptions { rollback: 0, ..options })?, length: 0 })
     }
 
     pub fn weight_bytes(&self) -> u64 {

@@ -8,6 +8,7 @@ use clap::builder::RangedU64ValueParser;
 use clap::{Args, FromArgMatches, ValueEnum};
 
 use crate::draft::MAX_DRAFT;
+use crate::llama::holds_only_mtp;
 
 #[derive(Args, Clone, Debug)]
 pub struct Settings {
@@ -22,7 +23,7 @@ pub struct Settings {
     /// The quantisation to fetch or to make, such as Q8_0 or F16
     #[arg(long, value_name = "TYPE")]
     pub quant: Option<String>,
-    /// How to draft: auto, none, lookup, mtp, a drafter's GGUF file, dflash:FILE or eagle3:FILE
+    /// How to draft: auto, none, lookup, mtp, a drafter's GGUF file, mtp:FILE, dflash:FILE or eagle3:FILE
     #[arg(long, default_value = "auto", value_name = "KIND")]
     pub draft: Draft,
     /// The longest draft [default: 63 for lookup, 15 for dflash, 7 for a draft model, 3 for mtp and eagle3]
@@ -94,7 +95,7 @@ pub enum Draft {
     None,
     Lookup,
     Mtp,
-    /// A draft model, or a head: the file's architecture says which.
+    /// A draft model, or a head: the file's contents say which.
     File(PathBuf),
     DFlash(PathBuf),
     Eagle3(PathBuf),
@@ -108,7 +109,7 @@ impl FromStr for Draft {
         let existing = |file: &str| match PathBuf::from(file) {
             path if path.is_file() => Ok(path),
             _ => Err(format!(
-                "there is no file {file:?}; use auto, none, lookup, mtp, a drafter's GGUF file, dflash:FILE or eagle3:FILE"
+                "there is no file {file:?}; use auto, none, lookup, mtp, a drafter's GGUF file, mtp:FILE, dflash:FILE or eagle3:FILE"
             )),
         };
         match (&*word.to_ascii_lowercase(), file) {
@@ -116,6 +117,10 @@ impl FromStr for Draft {
             ("none", "") => Ok(Self::None),
             ("lookup", "") => Ok(Self::Lookup),
             ("mtp", "") => Ok(Self::Mtp),
+            ("mtp", file) => match existing(file)? {
+                path if holds_only_mtp(&path) => Ok(Self::File(path)),
+                _ => Err(format!("{file} is not a file of MTP layers alone; for a model's own layers, write just mtp")),
+            },
             (kind @ ("dflash" | "eagle3"), "") => Err(format!("{kind} needs its drafter: write {kind}:FILE")),
             ("dflash", file) => existing(file).map(Self::DFlash),
             ("eagle3", file) => existing(file).map(Self::Eagle3),

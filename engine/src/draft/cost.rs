@@ -10,6 +10,8 @@ use crate::llama::{Batch, Context};
 pub const SIZES: [usize; 12] = [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64];
 /// Sizes not reached in this time at start-up are extrapolated, and corrected once they are used.
 const CALIBRATION: Duration = Duration::from_millis(1500);
+/// A GPU's cost is a staircase, because it changes kernels with the size. No line through small sizes predicts it.
+const GPU_CALIBRATION: Duration = Duration::from_secs(6);
 
 /// Seconds for a pass = `level` × `shape[size]`. Load and context length move all sizes together and quickly, so they
 /// go into the level; the shape belongs to the kernels, and moves slowly.
@@ -24,22 +26,34 @@ pub struct Costs {
 impl Costs {
     /// Times passes of up to `largest` tokens on sequence 0, which it leaves empty.
     pub fn measure(context: &mut Context, largest: usize) -> Result<Self> {
-        let started = Instant::now();
-        let mut seconds = Vec::new();
+        let on_gpu = context.model().on_gpu();
+        Self::calibrate(largest, on_gpu, |size| {
+            let started = Instant::now();
+            context.decode(&Batch::of(0, 0, &vec![0; size], size))?;
+            let took = started.elapsed();
+            context.clear(0);
+            Ok(took)
+        })
+    }
+
+    fn calibrate(largest: usize, on_gpu: bool, mut pass: impl FnMut(usize) -> Result<Duration>) -> Result<Self> {
+        let (mut seconds, mut spent) = (Vec::new(), Duration::ZERO);
+        let mut warmed = 0;
         for size in SIZES {
-            if size > largest.max(2) || size > 4 && started.elapsed() > CALIBRATION {
+            if size > largest.max(2) || size > 4 && spent > if on_gpu { GPU_CALIBRATION } else { CALIBRATION } {
                 break;
             }
-            let batch = Batch::of(0, 0, &vec![0; size], size);
-            let mut best = f32::INFINITY;
-            // The first pass of a size also builds its graph and, on a GPU, its pipelines.
-            for _ in 0..if size <= 4 { 3 } else { 2 } {
-                let pass = Instant::now();
-                context.decode(&batch)?;
-                best = best.min(pass.elapsed().as_secs_f32());
-                context.clear(0);
+            if on_gpu {
+                // A GPU compiles a kernel when it first needs it. That time says nothing of a pass, and belongs in no
+                // request. Metal has a kernel for nearly every size up to 8.
+                let first = if size <= 8 { warmed + 1 } else { size };
+                (first..=size).try_for_each(|size| pass(size).map(drop))?;
+                warmed = size;
             }
-            seconds.push(best);
+            // The first pass of a size also builds its graph.
+            let times = (0..if size <= 4 { 3 } else { 2 }).map(|_| pass(size)).collect::<Result<Vec<_>>>()?;
+            spent += times.iter().sum::<Duration>();
+            seconds.extend(times.iter().min().map(Duration::as_secs_f32));
         }
         Ok(Self::from_seconds(&seconds))
     }
@@ -89,6 +103,33 @@ mod tests {
     #[test]
     fn sizes_that_were_not_timed_continue_the_line() {
         assert!((Costs::from_seconds(&[0.010, 0.012, 0.014]).seconds(16) - 0.040).abs() < 1e-6);
+    }
+
+    #[test]
+    fn a_gpu_that_compiles_on_first_use_still_has_its_whole_staircase_measured() {
+        let milliseconds = |size: usize| if size <= 8 { 40 + 20 * size } else { 220 * size.div_ceil(32) };
+        let mut compiled = Vec::new();
+        let costs = Costs::calibrate(64, true, |size| {
+            let compiling = if compiled.contains(&size) { 0 } else { 900 };
+            compiled.push(size);
+            Ok(Duration::from_millis((milliseconds(size) + compiling) as u64))
+        });
+        let costs = costs.unwrap();
+        for size in [1, 4, 8, 9, 32, 33, 64] {
+            assert!((1e3 * costs.seconds(size) - milliseconds(size) as f32).abs() < 1.0, "{size}");
+        }
+        assert!((1..=8).all(|size| compiled.contains(&size)));
+    }
+
+    #[test]
+    fn a_slow_cpu_is_not_kept_waiting_for_large_sizes() {
+        let mut largest = 0;
+        let pass = |size| {
+            largest = size;
+            Ok(Duration::from_millis(200))
+        };
+        Costs::calibrate(64, false, pass).unwrap();
+        assert_eq!(largest, 4);
     }
 
     #[test]

@@ -17,7 +17,7 @@ use crate::llama::{Batch, Head, Token};
 pub use lookup::Lookup;
 use model::DraftModel;
 use plan::Planner;
-pub use setup::{MAX_DRAFT, open};
+pub use setup::{MAX_DRAFT, footprint, open, rollback, target_context};
 
 /// Drafted tokens, each with the chance that it is right if those before it are.
 #[derive(Default)]
@@ -134,6 +134,15 @@ impl Drafter {
         self.uses_lookup.then(|| Lookup::new(prompt))
     }
 
+    /// Empties the network's memory of a sequence.
+    pub fn forget(&mut self, sequence: usize) {
+        match &mut self.network {
+            Some(Network::Head(head)) => head.settle(sequence, 0, 0),
+            Some(Network::Model(model)) => model.forget(sequence),
+            None => {}
+        }
+    }
+
     /// Keeps the network level with a prefill pass, after which the sequence holds `text`.
     pub fn prefilled(&mut self, sequence: usize, batch: &Batch, text: &[Token]) -> Result<()> {
         match &mut self.network {
@@ -145,6 +154,7 @@ impl Drafter {
 
     /// One draft for each stream, empty where drafting would not pay.
     pub fn propose(&mut self, streams: &[Wanted]) -> Result<Vec<Proposal>> {
+        self.planner.sequences = streams.iter().map(|stream| stream.sequence).collect();
         // A head learns which rows of a shared pass were rejected only when the draft was its own.
         let may_look_up = streams.len() == 1 || self.head().is_none();
         let looked_up = |stream: &Wanted| match stream.lookup {

@@ -17,11 +17,21 @@ pub struct DraftModel {
 }
 
 impl DraftModel {
-    pub fn new(model: &Arc<Model>, target: &Context) -> Result<Self> {
+    /// The memory of a draft model for `target`.
+    pub fn context(model: &Arc<Model>, target: &Context) -> Result<Context> {
         ensure!(model.is_autoregressive(), "it is not a model that writes text");
-        let shared_tokens = model.shared_vocabulary(target.model())?;
-        let options = ContextOptions { rollback: 0, outputs: 1, ..target.options() };
-        Ok(Self { context: Context::new(model, options)?, known: vec![Vec::new(); options.sequences], shared_tokens })
+        model.check_vocabulary(target.model())?;
+        Context::new(model, ContextOptions { rollback: 0, outputs: 1, ..target.options() })
+    }
+
+    pub fn new(context: Context, target: &Context) -> Self {
+        let shared_tokens = context.model().vocabulary_size().min(target.model().vocabulary_size());
+        Self { known: vec![Vec::new(); context.options().sequences], context, shared_tokens }
+    }
+
+    pub fn forget(&mut self, sequence: usize) {
+        self.context.clear(sequence);
+        self.known[sequence].clear();
     }
 
     /// Reads as much of `text` as it has not yet seen. Images are left out, which only makes its guesses worse.

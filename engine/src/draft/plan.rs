@@ -1,16 +1,18 @@
 //! How much of each proposal to verify: whatever gives the most tokens per second, in expectation.
 
 use super::cost::{Costs, SIZES};
+use crate::llama::Slicing;
 
 /// A draft must promise this much more than plain decoding, since chances and costs are both estimates.
 const MARGIN: f32 = 1.06;
 
 pub struct Planner {
     pub costs: Costs,
-    /// See `Context::mixes_lengths`.
-    pub mixes_lengths: bool,
+    slicing: Slicing,
+    /// The sequence of each stream in the step that is being planned, in order.
+    pub sequences: Vec<usize>,
     /// The most drafted tokens in one pass, over all streams.
-    pub room: usize,
+    room: usize,
     /// Take every offer that there is room for, whatever it costs.
     pub fixed: bool,
 }
@@ -27,6 +29,10 @@ impl Plan {
 }
 
 impl Planner {
+    pub fn new(costs: Costs, slicing: Slicing, room: usize, fixed: bool) -> Self {
+        Self { costs, slicing, sequences: Vec::new(), room, fixed }
+    }
+
     /// `chances[stream][i]` is the chance that drafted token `i` is right, given that those before it are.
     /// `overhead` is the time that making the drafts would take.
     pub fn plan(&self, chances: &[&[f32]], overhead: f32) -> Plan {
@@ -71,14 +77,26 @@ impl Planner {
 
     /// The sizes of the trips through the weights that drafts of these lengths take.
     pub fn slices(&self, lengths: &[usize]) -> Vec<usize> {
-        let mut runs: Vec<_> = lengths.iter().map(|length| length + 1).collect();
-        if self.mixes_lengths {
-            return vec![runs.iter().sum()];
+        let Slicing { adjacent_only, whole_runs } = self.slicing;
+        if !adjacent_only && !whole_runs {
+            return vec![lengths.iter().map(|length| length + 1).sum()];
         }
-        runs.sort_unstable();
-        let below = [0].into_iter().chain(runs.iter().copied());
-        let slices = runs.iter().zip(below).enumerate().map(|(done, (run, below))| (run - below) * (runs.len() - done));
-        slices.filter(|&tokens| tokens > 0).collect()
+        // Each sequence, and how many of its tokens are left.
+        let mut runs: Vec<_> =
+            self.sequences.iter().zip(lengths).map(|(&sequence, length)| (sequence, length + 1)).collect();
+        let mut slices = Vec::new();
+        while let Some(&(_, first)) = runs.first() {
+            let mut count = 1 + runs.windows(2).take_while(|pair| !adjacent_only || pair[0].0 + 1 == pair[1].0).count();
+            let mut each = runs[..count].iter().map(|run| run.1).fold(first, usize::min);
+            if whole_runs {
+                count = runs[..count].iter().take_while(|run| run.1 == each).count().max(1);
+                each = first;
+            }
+            slices.push(count * each);
+            runs[..count].iter_mut().for_each(|run| run.1 -= each);
+            runs.retain(|run| run.1 > 0);
+        }
+        slices
     }
 }
 
@@ -86,14 +104,14 @@ impl Planner {
 mod tests {
     use super::*;
 
-    fn planner(cost_of_a_token: f32, mixes_lengths: bool) -> Planner {
+    fn planner(cost_of_a_token: f32) -> Planner {
         let seconds = SIZES.map(|size| 1.0 + cost_of_a_token * (size - 1) as f32);
-        Planner { costs: Costs::from_seconds(&seconds), mixes_lengths, room: 63, fixed: false }
+        Planner::new(Costs::from_seconds(&seconds), Slicing::default(), 63, false)
     }
 
     #[test]
     fn drafts_grow_with_their_chances_and_shrink_with_their_cost() {
-        let length = |cost, chance| planner(cost, true).plan(&[&[chance; 63]], 0.0).lengths[0];
+        let length = |cost, chance| planner(cost).plan(&[&[chance; 63]], 0.0).lengths[0];
         assert_eq!(length(0.3, 0.25), 0);
         assert_eq!(length(0.3, 0.8), 3);
         assert_eq!(length(0.02, 0.8), 11);
@@ -103,20 +121,27 @@ mod tests {
 
     #[test]
     fn the_room_goes_to_the_stream_that_is_copying() {
-        let plan = Planner { room: 6, ..planner(0.1, true) }.plan(&[&[0.1; 8], &[0.99; 8]], 0.0);
+        let plan = Planner { room: 6, ..planner(0.1) }.plan(&[&[0.1; 8], &[0.99; 8]], 0.0);
         assert_eq!(plan.lengths, [0, 6]);
     }
 
     #[test]
     fn probes_take_only_the_room_that_is_left() {
         let mut lengths = [0, 4, 0, 0];
-        Planner { room: 6, ..planner(0.1, true) }.add_probes(&mut lengths);
+        Planner { room: 6, ..planner(0.1) }.add_probes(&mut lengths);
         assert_eq!(lengths, [1, 4, 1, 0]);
     }
 
     #[test]
-    fn unequal_drafts_take_several_trips_where_lengths_do_not_mix() {
-        assert_eq!(planner(0.1, false).slices(&[3, 0, 3, 5]), [4, 9, 2]);
-        assert_eq!(planner(0.1, true).slices(&[3, 0, 3, 5]), [15]);
+    fn a_pass_is_cut_as_llama_cpp_cuts_it() {
+        let slices = |adjacent_only, whole_runs, sequences: &[usize], lengths: &[usize]| {
+            let slicing = Slicing { adjacent_only, whole_runs };
+            Planner { slicing, sequences: sequences.into(), ..planner(0.1) }.slices(lengths)
+        };
+        assert_eq!(slices(false, false, &[0, 2, 3, 4], &[3, 0, 3, 5]), [15]);
+        assert_eq!(slices(true, false, &[0, 1, 2, 3], &[3, 0, 3, 5]), [4, 3, 6, 2]);
+        assert_eq!(slices(true, false, &[0, 2], &[0, 0]), [1, 1]);
+        assert_eq!(slices(false, true, &[0, 2], &[3, 3]), [8]);
+        assert_eq!(slices(false, true, &[0, 1, 2, 3], &[3, 0, 0, 5]), [4, 2, 6]);
     }
 }

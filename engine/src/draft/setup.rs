@@ -7,38 +7,38 @@ use anyhow::{Context as _, Result, bail, ensure};
 
 use super::cost::Costs;
 use super::{DraftModel, Drafter, Network, Planner, Record};
-use crate::llama::{Batch, Context, ContextOptions, Extent, Head, HeadKind, Model};
+use crate::llama::{Context, ContextOptions, Footprint, Head, HeadKind, Model, holds_only_mtp};
 use crate::settings::{Draft, Settings};
 
 /// The most drafted tokens in one pass.
 pub const MAX_DRAFT: usize = 63;
 
-/// Creates the model's context, with room to take drafts back, and the drafter that the settings ask for.
-pub fn open(model: &Arc<Model>, mut options: ContextOptions, settings: &Settings) -> Result<(Context, Drafter)> {
-    let room = MAX_DRAFT.min(options.batch - options.sequences).min(options.tokens_per_sequence - 1);
-    let mut longest = if settings.draft == Draft::None { 0 } else { room.min(settings.draft_max.unwrap_or(room)) };
-    if model.is_recurrent() && longest > 0 {
-        let affordable = settings.draft_max.map_or_else(|| affordable_rollback(model, options), Ok)?;
-        options.rollback = longest.min(affordable).min(options.batch - 2);
-    }
-    let mut context = Context::new(model, options)
-        .context("cannot set up the model's memory; try a smaller --context or --parallel, or another --kv-type")?;
-    if longest > 0 && context.rollback() == 0 {
+/// Creates the model's context, and the drafter that the settings ask for.
+pub fn open(model: &Arc<Model>, options: ContextOptions, settings: &Settings) -> Result<(Context, Drafter)> {
+    let mut context = target_context(model, options)?;
+    let wanted = longest_wanted(options, settings);
+    if wanted > 0 && context.rollback() == 0 {
         let reason = format!("the {} architecture cannot take back a rejected draft", model.architecture());
         ensure!(settings.draft == Draft::Auto, "{reason}; use --draft none");
         note!("note: drafting is off, because {reason}");
     }
-    longest = longest.min(context.rollback());
-
-    let length = |default: usize| settings.draft_max.unwrap_or(default).min(longest);
-    let network = if longest > 0 { network(&context, settings, length)? } else { None };
+    let longest = wanted.min(context.rollback());
+    let source = if longest > 0 { Source::of(model, settings)? } else { None };
+    let network_length = source.as_ref().map_or(0, |source| source.length(settings).min(longest));
+    let network = match source.map(|source| source.start(&context, network_length)).transpose() {
+        Err(error) if settings.draft == Draft::Auto => {
+            note!("note: {error:#}");
+            None
+        }
+        network => network?,
+    };
     // Without drafts this is only the warm-up that pages the weights in.
     let costs = Costs::measure(&mut context, longest + 1).context("the model does not run")?;
     let drafter = Drafter {
-        planner: Planner { costs, mixes_lengths: context.mixes_lengths(), room, fixed: settings.draft_fixed },
-        uses_lookup: longest > 0 && matches!(settings.draft, Draft::Auto | Draft::Lookup),
+        planner: Planner::new(costs, context.slicing(), room(options), settings.draft_fixed),
+        uses_lookup: longest > 0 && uses_lookup(settings),
         longest,
-        network_length: if let Some(Network::Head(head)) = &network { head.length() } else { length(7) },
+        network_length,
         network,
         network_seconds: 0.0,
         records: vec![Record::default(); options.sequences],
@@ -47,43 +47,115 @@ pub fn open(model: &Arc<Model>, mut options: ContextOptions, settings: &Settings
     Ok((context, drafter))
 }
 
-/// Each token that a recurrent model can take back costs every stream one more copy of its state. The copies may add
-/// an eighth to the weights, or 256 MiB if that is more.
-fn affordable_rollback(model: &Arc<Model>, options: ContextOptions) -> Result<usize> {
-    let mut probe =
-        Context::new(model, ContextOptions { tokens_per_sequence: 256, sequences: 1, batch: 32, ..options })?;
-    probe.decode(&Batch::of(0, 0, &[0], 1))?;
-    let state_bytes = probe.save(0, Extent::Checkpoint).len().max(1) * options.sequences;
-    let budget = (model.weight_bytes() as usize / 8).max(256 << 20);
-    Ok((budget / state_bytes).clamp(1, 15))
+pub fn target_context(model: &Arc<Model>, options: ContextOptions) -> Result<Context> {
+    Context::new(model, options)
+        .context("cannot set up the model's memory; try a smaller --context or --parallel, or another --kv-type")
 }
 
-fn network(context: &Context, settings: &Settings, length: impl Fn(usize) -> usize) -> Result<Option<Network>> {
-    let head = |kind, weights: &Arc<Model>| {
-        Head::new(kind, weights, context, length(if kind == HeadKind::DFlash { 15 } else { 3 })).map(Network::Head)
+/// What the drafter would take beside `target`, a context on an outline.
+pub fn footprint(target: &Context, settings: &Settings) -> Result<Footprint> {
+    let longest = longest_wanted(target.options(), settings).min(target.rollback());
+    let source = if longest > 0 { Source::of(target.model(), settings)? } else { None };
+    let Some(source) = source else { return Ok(Footprint::default()) };
+    Ok(match source.context(target, source.length(settings).min(longest)) {
+        Ok(context) if source.path.is_some() => context.device_footprint(),
+        Ok(context) => Footprint { weights: 0, ..context.device_footprint() },
+        Err(_) if settings.draft == Draft::Auto => Footprint::default(),
+        Err(error) => return Err(error),
+    })
+}
+
+/// How many tokens a recurrent model must be able to take back. Each costs every stream one more copy of its state, so
+/// it gets no more than its drafter can use. The copies may add an eighth to the weights, or 256 MiB if that is more.
+pub fn rollback(outline: &Arc<Model>, options: ContextOptions, settings: &Settings) -> Result<usize> {
+    let mut longest = longest_wanted(options, settings).min(options.batch - 2);
+    if !outline.is_recurrent() || longest == 0 {
+        return Ok(0);
+    }
+    if settings.draft_max.is_some() {
+        return Ok(longest);
+    }
+    if !uses_lookup(settings) {
+        longest = Source::of(outline, settings)?.map_or(0, |source| source.length(settings).min(longest));
+    }
+    let cache_bytes = |rollback| {
+        let probe = ContextOptions { tokens_per_sequence: 256, sequences: 1, batch: 32, rollback, ..options };
+        target_context(outline, probe).map(|context| context.cache_bytes())
     };
-    let from_file = |path: &Path, kind: Option<HeadKind>| {
-        let weights = Model::load(path, settings.gpu_layers, false)
-            .map(Arc::new)
-            .with_context(|| format!("cannot load the drafter {}", path.display()))?;
-        let network = match kind.or(HeadKind::of(&weights)) {
-            Some(kind) => head(kind, &weights),
-            None => DraftModel::new(&weights, context).map(Network::Model),
+    let copy_bytes = cache_bytes(1)?.saturating_sub(cache_bytes(0)?).max(1) * options.sequences as u64;
+    let budget = (outline.weight_bytes() / 8).max(256 << 20);
+    Ok(longest.min((budget / copy_bytes).clamp(1, 15) as usize))
+}
+
+fn room(options: ContextOptions) -> usize {
+    MAX_DRAFT.min(options.batch - options.sequences).min(options.tokens_per_sequence - 1)
+}
+
+fn longest_wanted(options: ContextOptions, settings: &Settings) -> usize {
+    if settings.draft == Draft::None { 0 } else { room(options).min(settings.draft_max.unwrap_or(MAX_DRAFT)) }
+}
+
+fn uses_lookup(settings: &Settings) -> bool {
+    matches!(settings.draft, Draft::Auto | Draft::Lookup)
+}
+
+/// The weights of a drafting network.
+struct Source<'a> {
+    weights: Arc<Model>,
+    /// `None` for a draft model.
+    kind: Option<HeadKind>,
+    /// `None` for the model's own MTP layers.
+    path: Option<&'a Path>,
+}
+
+impl<'a> Source<'a> {
+    /// If `model` is an outline, so are these weights.
+    fn of(model: &Arc<Model>, settings: &'a Settings) -> Result<Option<Self>> {
+        let (path, kind) = match &settings.draft {
+            Draft::Auto | Draft::Mtp if model.has_mtp() => {
+                return Ok(Some(Self { weights: model.clone(), kind: Some(HeadKind::Mtp), path: None }));
+            }
+            Draft::Auto | Draft::None | Draft::Lookup => return Ok(None),
+            Draft::Mtp => bail!("the model has no MTP layers that can be run; use --draft mtp:FILE, auto or lookup"),
+            Draft::File(path) => (path, None),
+            Draft::DFlash(path) => (path, Some(HeadKind::DFlash)),
+            Draft::Eagle3(path) => (path, Some(HeadKind::Eagle3)),
         };
-        network.map(Some).with_context(|| format!("the drafter {} does not match the model", path.display()))
-    };
-    let model = context.model();
-    match &settings.draft {
-        Draft::Auto if model.has_mtp() => Ok(head(HeadKind::Mtp, model)
-            .inspect_err(|error| note!("note: the model's MTP layers are not used: {error:#}"))
-            .ok()),
-        Draft::Auto | Draft::None | Draft::Lookup => Ok(None),
-        Draft::Mtp if !model.has_mtp() => {
-            bail!("the model has no MTP layers that can be run; use --draft auto or --draft lookup")
+        let load = if model.is_outline() { Model::outline } else { Model::load };
+        let weights = load(path, settings.gpu_layers, holds_only_mtp(path))
+            .with_context(|| format!("cannot load the drafter {}", path.display()))?;
+        Ok(Some(Self { kind: kind.or(HeadKind::of(&weights)), weights: Arc::new(weights), path: Some(path) }))
+    }
+
+    fn length(&self, settings: &Settings) -> usize {
+        settings.draft_max.unwrap_or(match self.kind {
+            Some(HeadKind::DFlash) => 15,
+            Some(HeadKind::Mtp | HeadKind::Eagle3) => 3,
+            None => 7,
+        })
+    }
+
+    fn context(&self, target: &Context, length: usize) -> Result<Context> {
+        let context = match self.kind {
+            Some(kind) => Head::context(kind, &self.weights, target, length),
+            None => DraftModel::context(&self.weights, target),
+        };
+        context.with_context(|| self.failure())
+    }
+
+    fn start(&self, target: &Context, length: usize) -> Result<Network> {
+        let context = self.context(target, length)?;
+        let network = match self.kind {
+            Some(kind) => Head::new(kind, context, target, length).map(Network::Head),
+            None => Ok(Network::Model(DraftModel::new(context, target))),
+        };
+        network.with_context(|| self.failure())
+    }
+
+    fn failure(&self) -> String {
+        match self.path {
+            Some(path) => format!("the drafter {} does not match the model", path.display()),
+            None => "cannot use the model's MTP layers".into(),
         }
-        Draft::Mtp => head(HeadKind::Mtp, model).map(Some).context("cannot use the model's MTP layers"),
-        Draft::File(path) => from_file(path, None),
-        Draft::DFlash(path) => from_file(path, Some(HeadKind::DFlash)),
-        Draft::Eagle3(path) => from_file(path, Some(HeadKind::Eagle3)),
     }
 }

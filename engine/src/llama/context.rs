@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result, ensure};
 
-use super::{Batch, Model, explained, sys};
+use super::{BackendFailed, Batch, Model, explained, has_logged_an_error, sys};
 use crate::settings::{FlashAttention, KvType};
 
 #[derive(Clone, Copy)]
@@ -33,6 +33,22 @@ impl ContextOptions {
         let supported = false;
         supported && !model.on_gpu() && self.flash_attention == FlashAttention::Auto && self.kv_type == KvType::F16
     }
+
+    /// Whether all sequences keep their keys in one cache, which lets any of them share a pass. Fused kernels skip the
+    /// keys of other sequences. The plain kernel would compute them all, so there each sequence has its own cache.
+    fn shares_cache(&self) -> bool {
+        self.flash_attention != FlashAttention::Off
+    }
+}
+
+/// How llama.cpp cuts a batch into trips through the weights. With neither rule, a batch takes one trip. With either,
+/// a trip takes equally many tokens from each of its sequences.
+#[derive(Clone, Copy, Default)]
+pub struct Slicing {
+    /// Only sequences with consecutive numbers share a trip.
+    pub adjacent_only: bool,
+    /// A run is never cut, because a recurrent model can take back only the tokens of its last trip.
+    pub whole_runs: bool,
 }
 
 /// How much of a sequence's memory to save or restore.
@@ -91,16 +107,15 @@ impl Context {
         adjust: impl FnOnce(&mut sys::llama_context_params),
     ) -> Result<Self> {
         let mut params = parameters(&options)?;
-        // That kernel skips other sequences' keys for free, so all can share one cache and with it one pass.
-        params.kv_unified = options.own_attention(model);
+        params.kv_unified = options.shares_cache();
         #[cfg(target_arch = "x86_64")]
-        let attention = params.kv_unified.then(|| super::attention::Hook::install(&mut params));
+        let attention = options.own_attention(model).then(|| super::attention::Hook::install(&mut params));
         adjust(&mut params);
         params.ctx_other = parent.map_or(std::ptr::null_mut(), Context::raw);
         // SAFETY: the handle keeps the model and the parent alive.
         let raw = explained(|| NonNull::new(unsafe { sys::llama_init_from_model(model.raw(), params) }))?;
         let mut threads = std::ptr::null_mut();
-        if !model.on_gpu() && parent.is_none() {
+        if !model.on_gpu() && !model.is_outline() && parent.is_none() {
             // Without a pool of its own, ggml starts and joins its threads for every pass.
             // SAFETY: the handle frees the pool after the context.
             unsafe {
@@ -142,19 +157,28 @@ impl Context {
         if self.model().is_recurrent() { unsafe { sys::llama_n_rs_seq(self.raw()) as usize } } else { usize::MAX }
     }
 
-    /// Whether runs of different lengths share one trip through the weights. If not, llama.cpp cuts the batch into
-    /// slices that take equally many tokens from each sequence.
-    pub fn mixes_lengths(&self) -> bool {
-        self.options.own_attention(self.model()) && !self.model().is_recurrent()
+    pub fn slicing(&self) -> Slicing {
+        Slicing { adjacent_only: !self.options.shares_cache(), whole_runs: self.model().is_recurrent() }
     }
 
     /// Runs one forward pass to its end.
     pub fn decode(&mut self, batch: &Batch) -> Result<()> {
         // SAFETY: llama.cpp validates tokens, positions and sequences.
-        explained(|| (batch.with_raw(|raw| unsafe { sys::llama_decode(self.raw(), raw) }) == 0).then_some(()))
-            .context("the forward pass failed")?;
-        unsafe { sys::llama_synchronize(self.raw()) };
-        Ok(())
+        let pass = || batch.with_raw(|raw| unsafe { sys::llama_decode(self.raw(), raw) });
+        self.compute(pass).context("the forward pass failed")
+    }
+
+    /// Runs `work`, which returns a status of `llama_decode`, and waits for the device. Metal reports a failed command
+    /// buffer only by logging it, and leaves stale results behind, so a logged error is a failure whatever the status.
+    pub(super) fn compute(&self, work: impl FnOnce() -> i32) -> Result<()> {
+        let mut status = 0;
+        let outcome = explained(|| {
+            status = work();
+            unsafe { sys::llama_synchronize(self.raw()) };
+            (status == 0 && !has_logged_an_error()).then_some(())
+        });
+        // These two refuse a batch before any work is done.
+        if matches!(status, -1 | 1) { outcome } else { outcome.context(BackendFailed) }
     }
 
     /// The logits of a row of the last batch, which must have asked for them.

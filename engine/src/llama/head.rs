@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result, ensure};
 
-use super::{Batch, Context, ContextOptions, Extent, Model, Token, explained, sys};
+use super::{BackendFailed, Batch, Context, ContextOptions, Extent, Model, Token, explained, sys};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HeadKind {
@@ -17,7 +17,9 @@ pub enum HeadKind {
 impl HeadKind {
     /// The kind of head that a file holds, if it is one.
     pub fn of(weights: &Model) -> Option<Self> {
-        [Self::DFlash, Self::Eagle3].into_iter().find(|kind| kind.name() == weights.architecture())
+        let by_architecture =
+            [Self::DFlash, Self::Eagle3].into_iter().find(|kind| kind.name() == weights.architecture());
+        by_architecture.or(weights.is_mtp_only().then_some(Self::Mtp))
     }
 
     pub fn name(self) -> &'static str {
@@ -37,27 +39,33 @@ pub struct Head {
 }
 
 impl Head {
-    /// A head that drafts up to `length` tokens for `target`. For MTP, `weights` is the target's own model.
-    pub fn new(kind: HeadKind, weights: &Arc<Model>, target: &Context, length: usize) -> Result<Self> {
-        let (context_type, session_type) = match kind {
-            HeadKind::Mtp => (sys::LLAMA_CONTEXT_TYPE_MTP, sys::MTP_SPEC_TYPE_MTP),
-            HeadKind::Eagle3 => (sys::LLAMA_CONTEXT_TYPE_DEFAULT, sys::MTP_SPEC_TYPE_EAGLE3),
-            HeadKind::DFlash => (sys::LLAMA_CONTEXT_TYPE_DEFAULT, sys::MTP_SPEC_TYPE_DFLASH),
-        };
-        if kind != HeadKind::Mtp {
+    /// The memory of a head that drafts up to `length` tokens for `target`. For MTP, `weights` may be the target's own.
+    pub fn context(kind: HeadKind, weights: &Arc<Model>, target: &Context, length: usize) -> Result<Context> {
+        if !Arc::ptr_eq(weights, target.model()) {
             check_fit(kind, weights, target.model())?;
         }
         // EAGLE-3's encoder has an output for every token that it reads.
         let outputs =
             if kind == HeadKind::Eagle3 { target.options().batch } else { (length + 1) * target.options().sequences };
         let options = ContextOptions { rollback: 0, outputs, ..target.options() };
-        let context = Context::create(weights, options, Some(target), |params| {
-            params.ctx_type = context_type;
+        Context::create(weights, options, Some(target), |params| {
+            if kind == HeadKind::Mtp {
+                params.ctx_type = sys::LLAMA_CONTEXT_TYPE_MTP;
+            }
             // DFlash samples a whole block in one pass.
             params.n_outputs_max_per_seq = if kind == HeadKind::DFlash { length as u32 + 1 } else { 1 };
-        })?;
+        })
+    }
+
+    /// `context` comes from [`Self::context`], with the same arguments.
+    pub fn new(kind: HeadKind, context: Context, target: &Context, length: usize) -> Result<Self> {
+        let session_type = match kind {
+            HeadKind::Mtp => sys::MTP_SPEC_TYPE_MTP,
+            HeadKind::Eagle3 => sys::MTP_SPEC_TYPE_EAGLE3,
+            HeadKind::DFlash => sys::MTP_SPEC_TYPE_DFLASH,
+        };
         let config = sys::mtp_session_config {
-            n_seq: options.sequences as u32,
+            n_seq: context.options().sequences as u32,
             n_draft_max: length as i32,
             n_min: 0,
             p_min: 0.0,
@@ -100,7 +108,7 @@ impl Head {
         }
         // Its memory did not join up with these positions, which an empty memory always does.
         batch.sequences().for_each(|sequence| self.context.clear(sequence));
-        explained(|| process().then_some(())).context("the drafting head failed")
+        explained(|| process().then_some(())).context(BackendFailed).context("the drafting head failed")
     }
 
     /// Guesses what follows `last`, the token at `position`. `settle` must follow before the next call.
@@ -154,13 +162,20 @@ impl Drop for Head {
 /// llama.cpp aborts the process on these mismatches, so they are caught first.
 fn check_fit(kind: HeadKind, head: &Model, target: &Model) -> Result<()> {
     let architecture = head.architecture();
-    ensure!(architecture == kind.name(), "its architecture is {architecture:?}, not {:?}", kind.name());
+    let wanted = if kind == HeadKind::Mtp { target.architecture() } else { kind.name().into() };
+    ensure!(architecture == wanted, "its architecture is {architecture:?}, not {wanted:?}");
     let stated_width = head.metadata("eagle3.target_hidden_size").and_then(|width| width.parse().ok());
     let width = stated_width.unwrap_or(head.width());
     ensure!(width == target.width(), "it reads hidden states of width {width}; the model's are {}", target.width());
     let (ours, theirs) = (head.vocabulary_size(), target.vocabulary_size());
     ensure!(ours == theirs, "its vocabulary has {ours} tokens; the model's has {theirs}");
-    head.shared_vocabulary(target)?;
+    head.check_vocabulary(target)?;
+    if kind == HeadKind::Mtp {
+        let [ours, theirs] = [head, target].map(|model| unsafe { sys::llama_model_n_embd_out(model.raw()) });
+        ensure!(ours == theirs, "it reads hidden states of width {ours}; the model's are {theirs}");
+        ensure!(head.has_mtp(), "llama.cpp cannot run the MTP layers of {architecture:?}");
+        return Ok(());
+    }
     // SAFETY: the model owns an array of that many layer numbers.
     let layers: Vec<i32> = unsafe {
         let (start, count) =

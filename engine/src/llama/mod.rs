@@ -10,6 +10,7 @@ mod context;
 mod cpu;
 mod grammar;
 mod head;
+mod memory;
 mod model;
 pub(crate) mod quantize;
 mod template;
@@ -25,11 +26,12 @@ use anyhow::{Context as _, Result, bail};
 use llama_cpp_sys_4 as sys;
 
 pub use batch::Batch;
-pub use context::{Context, ContextOptions, Extent};
+pub use context::{Context, ContextOptions, Extent, Slicing};
 pub use cpu::{check_cpu, cpu_level};
 pub use grammar::Grammar;
 pub use head::{Head, HeadKind};
-pub use model::Model;
+pub use memory::Footprint;
+pub use model::{Model, holds_only_mtp};
 pub use template::{Chat, Message, Rendered, Span, Templates, ToolCall, ToolChoice};
 pub use vision::{Chunk, ImageChunk, Projector};
 
@@ -118,6 +120,16 @@ fn explained<T>(call: impl FnOnce() -> Option<T>) -> Result<T> {
         let reason = line.split_once(": ").filter(|(function, _)| !function.contains(' ')).map_or(&*line, |s| s.1);
         reason.trim().replace(char::is_control, " ")
     })
+}
+
+/// A device failed in the middle of its work. Metal refuses every later pass, and no back end promises better.
+#[derive(Debug, thiserror::Error)]
+#[error("the back end failed")]
+pub struct BackendFailed;
+
+/// Whether llama.cpp has logged an error within the current call of `explained`.
+fn has_logged_an_error() -> bool {
+    FIRST_ERROR.with_borrow(Option::is_some)
 }
 
 /// Turns the status of one of the crate's C++ shims into a result.

@@ -1,6 +1,6 @@
 //! Weights and vocabulary.
 
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, c_char, c_void};
 use std::path::Path;
 use std::ptr::NonNull;
 
@@ -15,6 +15,8 @@ pub struct Model {
     raw: NonNull<sys::llama_model>,
     gpu_layers: Option<u32>,
     has_mtp: bool,
+    is_mtp_only: bool,
+    is_outline: bool,
 }
 
 // SAFETY: a loaded model is only read.
@@ -24,21 +26,34 @@ unsafe impl Sync for Model {}
 impl Model {
     /// Loads a GGUF file. `gpu_layers` of `None` puts every layer on the GPU, if there is one.
     pub fn load(path: &Path, gpu_layers: Option<u32>, with_mtp: bool) -> Result<Self> {
+        Self::open(path, gpu_layers, with_mtp, false)
+    }
+
+    /// The model without its weights. Its contexts allocate nothing and cannot run, but know their sizes.
+    pub fn outline(path: &Path, gpu_layers: Option<u32>, with_mtp: bool) -> Result<Self> {
+        Self::open(path, gpu_layers, with_mtp, true)
+    }
+
+    fn open(file: &Path, gpu_layers: Option<u32>, with_mtp: bool, is_outline: bool) -> Result<Self> {
         init();
-        let path = c_path(path)?;
+        let path = c_path(file)?;
         let mut no_devices = [std::ptr::null_mut()];
         // SAFETY: `path` and `no_devices` outlive the call.
         let raw = explained(|| unsafe {
             let mut params = sys::llama_model_default_params();
             params.n_gpu_layers = gpu_layers.map_or(-1, |layers| layers.min(i32::MAX as u32) as i32);
             params.load_mtp = with_mtp;
+            if is_outline {
+                (params.no_alloc, params.load_mode) = (true, sys::LLAMA_LOAD_MODE_NONE);
+            }
             if gpu_layers == Some(0) {
                 // Otherwise large batches still go to the GPU, and "CPU" would be a false report.
                 params.devices = no_devices.as_mut_ptr();
             }
             NonNull::new(sys::llama_model_load_from_file(path.as_ptr(), params))
         })?;
-        let mut model = Self { raw, gpu_layers, has_mtp: false };
+        let mut model = Self { raw, gpu_layers, has_mtp: false, is_mtp_only: false, is_outline };
+        model.is_mtp_only = unsafe { sys::llama_model_n_layer_nextn(model.raw()) } > 0 && holds_only_mtp(file);
         model.has_mtp = with_mtp && model.can_run_mtp(&path);
         Ok(model)
     }
@@ -123,6 +138,14 @@ impl Model {
         self.has_mtp
     }
 
+    pub fn is_mtp_only(&self) -> bool {
+        self.is_mtp_only
+    }
+
+    pub fn is_outline(&self) -> bool {
+        self.is_outline
+    }
+
     /// False for encoders and diffusion models, which do not write a token at a time.
     pub fn is_autoregressive(&self) -> bool {
         let causal = self.metadata(&format!("{}.attention.causal", self.architecture())).is_none_or(|v| v == "true");
@@ -143,8 +166,8 @@ impl Model {
         unsafe { sys::llama_vocab_n_tokens(self.vocab()) as usize }
     }
 
-    /// How many tokens a drafter with this vocabulary shares with `target`, or how the two differ.
-    pub fn shared_vocabulary(&self, target: &Model) -> Result<usize> {
+    /// Fails, saying how the two differ, unless a drafter with this vocabulary suits `target`.
+    pub fn check_vocabulary(&self, target: &Model) -> Result<()> {
         let (ours, theirs) = (self.vocabulary_size(), target.vocabulary_size());
         // Within one family, vocabularies differ in unused padding and a few special tokens.
         ensure!(ours.abs_diff(theirs) <= 512, "its vocabulary has {ours} tokens; the model's has {theirs}");
@@ -152,7 +175,7 @@ impl Model {
         let different =
             (0..shared as Token).filter(|&token| self.piece(token, false) != target.piece(token, false)).count();
         ensure!(different * 100 <= shared, "its vocabulary differs from the model's in {different} tokens");
-        Ok(shared)
+        Ok(())
     }
 
     pub fn ends_turn(&self, token: Token) -> bool {
@@ -208,6 +231,37 @@ impl Model {
             }
         }
     }
+}
+
+// ggml's GGUF reader, which has no bindings.
+#[repr(C)]
+struct GgufParameters {
+    no_alloc: bool,
+    tensors: *mut c_void,
+}
+
+unsafe extern "C" {
+    fn gguf_init_from_file(path: *const c_char, parameters: GgufParameters) -> *mut c_void;
+    fn gguf_get_n_tensors(file: *const c_void) -> i64;
+    fn gguf_get_tensor_name(file: *const c_void, index: i64) -> *const c_char;
+    fn gguf_free(file: *mut c_void);
+}
+
+/// Whether a file holds a model's MTP layers without the model. llama.cpp loads such a file, and crashes on running it
+/// as anything but a head.
+pub fn holds_only_mtp(path: &Path) -> bool {
+    let Ok(path) = c_path(path) else { return false };
+    // SAFETY: only the header is read, and the names are copied before it is freed.
+    let names: Vec<String> = unsafe {
+        let file = gguf_init_from_file(path.as_ptr(), GgufParameters { no_alloc: true, tensors: std::ptr::null_mut() });
+        if file.is_null() {
+            return false;
+        }
+        let names = (0..gguf_get_n_tensors(file)).map(|index| text(gguf_get_tensor_name(file, index))).collect();
+        gguf_free(file);
+        names
+    };
+    names.iter().any(|name| name.contains(".nextn.")) && !names.iter().any(|name| name.starts_with("blk.0."))
 }
 
 impl Drop for Model {

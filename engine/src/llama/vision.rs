@@ -69,10 +69,10 @@ impl Projector {
         let (raw, batch, mut end) = (self.raw.as_ptr(), context.options().batch as i32, 0);
         let (image, position, sequence) = (image.0.as_ptr(), position as i32, sequence as i32);
         // SAFETY: the chunk came from this projector, whose model the context runs.
-        let mut run = || unsafe {
+        let run = || unsafe {
             sys::mtmd_helper_eval_chunk_single(raw, context.raw(), image, position, sequence, batch, false, &mut end)
         };
-        explained(|| (run() == 0).then_some(())).context("the image could not be encoded")
+        context.compute(run).context("the image could not be encoded")
     }
 }
 

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use crate::cache::{Disk, Prefix};
 use crate::draft::Drafter;
-use crate::llama::{Context, Model, Projector};
+use crate::llama::{BackendFailed, Context, Model, Projector};
 use crate::metrics::Metrics;
 use stream::Stream;
 pub use stream::{Event, Finish, Job, Tally, Task, Writer};
@@ -48,6 +48,8 @@ pub struct Scheduler {
     slots: Vec<Slot>,
     waiting: VecDeque<Box<Job>>,
     prefill_tokens_per_second: f32,
+    /// Why the engine cannot go on, once its back end has failed.
+    breakdown: Option<String>,
 }
 
 impl Scheduler {
@@ -60,12 +62,23 @@ impl Scheduler {
     ) -> Self {
         let slots = (0..context.options().sequences).map(|_| Slot::default()).collect();
         let (model, waiting) = (context.model().clone(), VecDeque::new());
-        Self { drafter, context, model, projector, disk, metrics, slots, waiting, prefill_tokens_per_second: 0.0 }
+        Self {
+            drafter,
+            context,
+            model,
+            projector,
+            disk,
+            metrics,
+            slots,
+            waiting,
+            prefill_tokens_per_second: 0.0,
+            breakdown: None,
+        }
     }
 
-    /// Serves until told to stop, then ends the open requests and saves the cache.
-    pub fn run(mut self, commands: &Receiver<Command>) {
-        while self.receive(commands) {
+    /// Serves until told to stop, then ends the open requests and saves the cache. Returns false if the back end failed.
+    pub fn run(mut self, commands: &Receiver<Command>) -> bool {
+        while self.breakdown.is_none() && self.receive(commands) {
             self.drop_abandoned();
             while self.slots.iter().any(|slot| slot.stream.is_none())
                 && let Some(job) = self.waiting.pop_front()
@@ -75,14 +88,20 @@ impl Scheduler {
                 self.admit(*job);
             }
             self.decode();
-            self.prefill();
+            if self.breakdown.is_none() {
+                self.prefill();
+            }
         }
-        let stopping = || Event::Failed("the server is shutting down".into());
+        let breakdown = self.breakdown.take();
+        let stopping = || Event::Failed(breakdown.as_deref().unwrap_or("the server is shutting down").into());
         self.waiting.drain(..).for_each(|job| _ = job.events.send(stopping()));
         for sequence in 0..self.slots.len() {
             self.release(sequence, stopping());
-            self.save(sequence);
+            if breakdown.is_none() {
+                self.save(sequence);
+            }
         }
+        breakdown.is_none()
     }
 
     /// Takes in new jobs, waiting for one if there is nothing to do. Returns false when it is time to stop.
@@ -127,9 +146,14 @@ impl Scheduler {
         }
     }
 
-    /// Ends one stream with an error. Its memory can no longer be trusted; other streams go on.
+    /// Ends one stream with an error. Its memory can no longer be trusted; other streams go on, unless the
+    /// back end itself has failed.
     fn fail(&mut self, sequence: usize, error: &anyhow::Error) {
         note!("a request failed: {error:#}");
+        if error.is::<BackendFailed>() && self.breakdown.is_none() {
+            note!("stopping. If the device ran out of memory, lower --context, --parallel or --batch");
+            self.breakdown = Some(format!("the server is stopping, because {error:#}"));
+        }
         self.forget(sequence);
         self.release(sequence, Event::Failed(format!("{error:#}")));
     }
@@ -151,9 +175,7 @@ impl Scheduler {
     fn forget(&mut self, sequence: usize) {
         self.context.clear(sequence);
         self.slots[sequence].prefix = Prefix::default();
-        if let Some(head) = self.drafter.head() {
-            head.settle(sequence, 0, 0);
-        }
+        self.drafter.forget(sequence);
     }
 }
 

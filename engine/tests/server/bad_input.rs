@@ -34,7 +34,7 @@ fn a_damaged_or_foreign_model_is_refused_by_name() {
         std::fs::write(&path, bytes).unwrap();
         assert_refused(path.to_str().unwrap(), &[], &[&name[..4], cause]);
     }
-    for companion in [Tiny::Projector, Tiny::Dflash, Tiny::Eagle3] {
+    for companion in [Tiny::Projector, Tiny::Dflash, Tiny::Eagle3, Tiny::Mtp] {
         assert_refused(&companion.path(), &[], &[&companion.path()]);
     }
 }
@@ -42,11 +42,14 @@ fn a_damaged_or_foreign_model_is_refused_by_name() {
 #[test]
 fn a_drafter_or_projector_of_another_model_is_refused_by_name() {
     assert_refused(&Tiny::Llama.path(), &["--draft", "mtp"], &["no MTP"]);
+    let whole_model = format!("mtp:{}", Tiny::Hybrid.path()).parse::<bench_engine::Draft>();
+    assert!(whole_model.unwrap_err().contains("MTP layers alone"));
     for (model, flag, kind, file) in [
         (Tiny::Llama, "--draft", "", Tiny::Foreign),
         (Tiny::Llama, "--draft", "", Tiny::Projector),
         (Tiny::Llama, "--draft", "dflash:", Tiny::Eagle3),
         (Tiny::Llama, "--draft", "eagle3:", Tiny::Draft),
+        (Tiny::Llama, "--draft", "mtp:", Tiny::Mtp),
         (Tiny::Wide, "--draft", "", Tiny::Dflash),
         (Tiny::Wide, "--draft", "", Tiny::Eagle3),
         // Too shallow for the layers that these read.

@@ -15,9 +15,14 @@ impl Bare {
     pub fn load(path: &str) -> Self {
         // Starts llama.cpp, and keeps its log off the terminal.
         bench_engine::backends();
+        crate::stand_in::install_if_wanted();
         let c_path = CString::new(path).unwrap();
         unsafe {
-            let model = sys::llama_model_load_from_file(c_path.as_ptr(), sys::llama_model_default_params());
+            // The CPU is the reference, whatever the engine runs on.
+            let mut no_devices = [std::ptr::null_mut()];
+            let on_cpu =
+                sys::llama_model_params { devices: no_devices.as_mut_ptr(), ..sys::llama_model_default_params() };
+            let model = sys::llama_model_load_from_file(c_path.as_ptr(), on_cpu);
             assert!(!model.is_null(), "llama.cpp cannot load {path}");
             let mut params = sys::llama_context_default_params();
             (params.n_ctx, params.n_threads, params.n_threads_batch) = (2048, 1, 1);

@@ -8,6 +8,7 @@ use reqwest::blocking::{Client, RequestBuilder, Response};
 use serde_json::{Value, json};
 
 use crate::oracle::Case;
+use crate::stand_in;
 use crate::tiny::Tiny;
 
 /// Reached only when a test has failed.
@@ -53,6 +54,7 @@ impl Served {
     }
 
     pub fn try_start(model: &str, flags: &[&str]) -> Result<Self, String> {
+        stand_in::install_if_wanted();
         let context = if flags.contains(&"--context") { &[][..] } else { &["--context", "1024"] };
         let words = [&[model, "--host", "127.0.0.1", "--port", "0", "--threads", "1"], context, flags].concat();
         let server = Server::start(Settings::parse(words).unwrap()).map_err(|error| format!("{error:#}"))?;
@@ -62,7 +64,11 @@ impl Served {
     }
 
     pub fn stop(self) {
-        self.server.stop().unwrap();
+        self.try_stop().unwrap();
+    }
+
+    pub fn try_stop(self) -> anyhow::Result<()> {
+        self.server.stop()
     }
 
     pub fn get(&self, path: &str) -> RequestBuilder {

@@ -58,6 +58,7 @@ pairings! {
     hybrid_lookup: Hybrid, "lookup", "lookup";
     hybrid_model: Hybrid, Tiny::Draft.path(), "model";
     hybrid_mtp: Hybrid, "mtp", "mtp";
+    hybrid_mtp_file: Trunk, format!("mtp:{}", Tiny::Mtp.path()), "mtp";
     hybrid_dflash: Hybrid, Tiny::Dflash.path(), "dflash";
     hybrid_eagle3: Hybrid, Tiny::Eagle3.path(), "eagle3";
     hybrid_auto: Hybrid, "auto", "mtp+lookup";
@@ -133,8 +134,8 @@ impl Pairing {
         let mut oracle = Oracle::new(self.model);
         let cases: Vec<Case> = (0..6).map(|n| oracle.case(&TOPIC[n * 7..], 70 - n * 5)).collect();
         self.start(&["--parallel", "4"]).answers_together(&cases);
-        // `on` gives each stream a cache of its own, which is the layout that a GPU gets.
-        for attention in ["auto", "on"] {
+        // `off` gives each stream a cache of its own.
+        for attention in ["auto", "off"] {
             for reply in self.start_fixed(&["--parallel", "4", "--flash-attn", attention]).answers_together(&cases) {
                 assert_eq!(reply.tokens, 1 + reply.steps + reply.accepted);
             }

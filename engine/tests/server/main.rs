@@ -5,6 +5,7 @@ mod bare;
 mod checkpoint;
 mod client;
 mod oracle;
+mod stand_in;
 mod tiny;
 
 // Behaviours.
@@ -13,6 +14,7 @@ mod batching;
 mod completions;
 mod constraints;
 mod drafting;
+mod gpu;
 mod hub;
 mod images;
 mod import;

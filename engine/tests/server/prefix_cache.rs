@@ -50,7 +50,7 @@ fn repeats_next_turns_and_shared_system_prompts_are_reused() {
 
 #[test]
 fn streams_that_share_a_prefix_do_not_disturb_each_other() {
-    for (model, attention) in MODELS.into_iter().flat_map(|model| [(model, "auto"), (model, "on")]) {
+    for (model, attention) in MODELS.into_iter().flat_map(|model| [(model, "auto"), (model, "on"), (model, "off")]) {
         let (server, mut oracle) = (Served::start(model, &["--flash-attn", attention]), Oracle::new(model));
         let cases =
             ["one", "two", "three", "four", "five"].map(|topic| after_system_prompt(&mut oracle, "tides", topic));

@@ -23,11 +23,15 @@ impl Builder {
         self
     }
 
-    pub(super) fn hybrid(mut self) -> Self {
+    pub(super) fn hybrid(self) -> Self {
+        self.hybrid_parts(true, true)
+    }
+
+    pub(super) fn hybrid_parts(mut self, trunk: bool, mtp: bool) -> Self {
         const LAYERS: u64 = 4;
-        self.dimensions(LAYERS + 1);
+        self.dimensions(LAYERS + u64::from(mtp));
         self.numbers(&[
-            ("nextn_predict_layers", 1),
+            ("nextn_predict_layers", mtp.into()),
             ("full_attention_interval", 2),
             ("rope.dimension_count", 16),
             ("ssm.conv_kernel", CONVOLUTION),
@@ -38,7 +42,7 @@ impl Builder {
         ]);
         self.gguf.set(&self.key("rope.dimension_sections"), vec![3, 3, 2, 0]);
         self.ends();
-        for layer in 0..LAYERS {
+        for layer in 0..if trunk { LAYERS } else { 0 } {
             if layer % 2 == 0 {
                 self.recurrent(layer)
             } else {
@@ -46,7 +50,9 @@ impl Builder {
             }
             self.feed_forward(layer, "post_attention_norm", 1.0);
         }
-        self.mtp(LAYERS);
+        if mtp {
+            self.mtp(LAYERS);
+        }
         self
     }
 

@@ -61,6 +61,9 @@ pub enum Tiny {
     Base,
     /// A Llama whose first choice is always to end the reply.
     Curt,
+    /// A hybrid with no MTP layer, and that layer as a file of its own.
+    Trunk,
+    Mtp,
 }
 
 impl Tiny {
@@ -89,6 +92,8 @@ impl Tiny {
             Self::MergedHybrid => new("qwen35", WIDTH).merged_vocabulary().hybrid(),
             Self::Base => new("llama", WIDTH).tokens((0..=255).map(spelling).collect(), &[]).llama(3, 1.0),
             Self::Curt => Builder { end_weight: 20.0, ..new("llama", WIDTH) }.vocabulary(0).llama(3, 1.0),
+            Self::Trunk => new("qwen35", WIDTH).vocabulary(0).hybrid_parts(true, false),
+            Self::Mtp => new("qwen35", WIDTH).vocabulary(0).hybrid_parts(false, true),
             Self::Draft => new("llama", WIDTH).vocabulary(0).llama(1, 0.2),
             Self::Foreign => new("llama", WIDTH).vocabulary(1).llama(3, 1.0),
             Self::Dflash => new("dflash", WIDTH).vocabulary(0).dflash(),
