@@ -1,6 +1,7 @@
 //! Text on its way in from a user's file, or out to a terminal.
 
 mod json;
+mod secrets;
 mod toml;
 
 use std::fs::File;
@@ -10,6 +11,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 
 pub(crate) use self::json::{json, json_line, write_json};
+pub(crate) use self::secrets::Scrubber;
 pub use self::toml::parse_toml;
 pub(crate) use self::toml::toml_error;
 

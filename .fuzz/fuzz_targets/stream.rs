@@ -3,20 +3,22 @@
 #![allow(dead_code)]
 
 // The files are included, not linked, so that the fuzzer builds without the HTTP and TLS stacks.
+#[path = "../../src/wire/chunk.rs"]
+mod chunk;
 #[path = "../../src/wire/fault.rs"]
 mod fault;
+#[path = "../../src/model/record.rs"]
+mod model;
 #[path = "../../src/preset/pointers.rs"]
 mod preset;
 #[path = "../../src/wire/reply.rs"]
 mod reply;
 #[path = "../../src/wire/sse.rs"]
 mod sse;
-#[path = "../../src/store/record.rs"]
-mod store;
 
+use model::Reply;
 use preset::ReplyPointers;
 use reply::ReplyReader;
-use store::Reply;
 
 fn read(bytes: &[u8], piece: usize) -> Reply {
     let mut reader = ReplyReader::new(None);

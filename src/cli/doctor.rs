@@ -2,15 +2,17 @@
 
 mod server;
 
+use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::{Exit, emit};
 use crate::host::{self, Load};
 use crate::lists::known;
-use crate::model::HostFacts;
+use crate::model::{ArmAnnex, HostFacts};
+use crate::plan::{self, typed_path};
 use crate::preset::Presets;
 use crate::text;
 use crate::wire::Endpoint;
@@ -27,6 +29,15 @@ pub struct Args {
     /// The environment variable that holds the server's API key
     #[arg(long, value_name = "NAME", requires = "url")]
     api_key_env: Option<String>,
+    /// A header to send; ${NAME} in its value stands for an environment variable
+    #[arg(long = "header", value_name = "NAME=VALUE", requires = "url")]
+    headers: Vec<String>,
+    /// A PEM file with the server's own certificate, or that of an authority to trust for it
+    #[arg(long, value_name = "FILE", requires = "url", value_parser = typed_path())]
+    certificate: Option<PathBuf>,
+    /// Ask for the model although the server does not list it
+    #[arg(long, value_name = "true", requires = "model", num_args = 0..=1, default_missing_value = "true")]
+    unlisted: Option<bool>,
     /// The longest silence to wait through
     #[arg(long, value_name = "SECONDS", default_value_t = 120, value_parser = clap::value_parser!(u64).range(1..))]
     timeout: u64,
@@ -54,8 +65,7 @@ pub fn run(args: Args) -> Result<Exit> {
         return Ok(Exit::Done);
     }
     let presets = Presets::load(&toml::Table::new())?;
-    let key = args.api_key_env.as_deref().map(crate::plan::api_key).transpose()?;
-    let endpoint = args.url.map(|url| Endpoint::parse(&url, key)).transpose()?;
+    let endpoint = args.url.as_deref().map(|url| endpoint(url, &args)).transpose()?;
 
     let load = Load::measure(Duration::from_millis(500), &AtomicBool::new(false));
     let facts = host::facts();
@@ -66,6 +76,19 @@ pub fn run(args: Args) -> Result<Exit> {
     let Some(endpoint) = endpoint else { return Ok(Exit::Done) };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(server::examine(endpoint, &presets, args.model.as_deref(), Duration::from_secs(args.timeout)))
+}
+
+fn endpoint(url: &str, args: &Args) -> Result<Endpoint> {
+    let mut annex = ArmAnnex {
+        certificate: args.certificate.as_ref().map(|file| file.to_string_lossy().into_owned()),
+        unlisted: args.unlisted.unwrap_or_default(),
+        ..Default::default()
+    };
+    for header in &args.headers {
+        let (name, value) = header.split_once(['=', ':']).context("--header needs NAME=VALUE")?;
+        annex.headers.insert(name.to_owned(), value.trim().to_owned());
+    }
+    Endpoint::parse(url, args.api_key_env.as_deref().map(plan::api_key).transpose()?)?.with_annex(&annex)
 }
 
 fn print(title: &str, rows: Vec<Row>) -> Result<()> {

@@ -31,6 +31,7 @@ pub use process::Process;
 pub use resources::{KeepAwake, find_program, free_port, raise_open_file_limit};
 pub use sampler::{Sampler, memory_mib};
 pub use watchdog::enable_watchdog;
+pub(crate) use watchdog::{Watchdog, scratch_dir};
 
 #[cfg(test)]
 mod tests;

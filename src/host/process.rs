@@ -35,9 +35,20 @@ impl Process {
         log: &Path,
         redact: impl Fn(&str) -> String + Send + 'static,
     ) -> Result<Self> {
+        Self::spawn_with_scratch(argv, env, None, log, redact)
+    }
+
+    /// [`Self::spawn`] for a process that uses a [`super::scratch_dir`], which then does not outlive a killed bench.
+    pub(crate) fn spawn_with_scratch(
+        argv: &[String],
+        env: &BTreeMap<String, String>,
+        scratch: Option<&Path>,
+        log: &Path,
+        redact: impl Fn(&str) -> String + Send + 'static,
+    ) -> Result<Self> {
         let (program, arguments) = argv.split_first().context("the command is empty")?;
         let tag = Tag::new();
-        let mut watchdog = Watchdog::start(&tag).context("cannot start the watchdog that stops a server")?;
+        let mut watchdog = Watchdog::start(&tag, scratch).context("cannot start the watchdog that stops a server")?;
         let (output, input) = std::io::pipe().context("cannot open a pipe")?;
         let log = Log::start(output, log, redact).with_context(|| format!("cannot write {}", log.display()))?;
         let child = Command::new(program)

@@ -1,18 +1,22 @@
-//! Stops a started server when bench dies without the chance to.
+//! Stops a started server, and removes its cache, when bench dies without the chance to.
 //!
 //! Each server has a second copy of bench beside it, which waits on a pipe. However bench ends, the kernel closes
 //! that pipe.
 
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use tempfile::TempDir;
+
 use super::tree::{Tag, Tree};
 
 const ARGUMENT: &str = "--internal-watchdog";
+const SCRATCH_PREFIX: &str = "bench-cache-";
 
 /// Short, because whoever killed bench wants the machine back.
 const GRACE: Duration = Duration::from_secs(2);
@@ -21,12 +25,15 @@ static PROGRAM: OnceLock<PathBuf> = OnceLock::new();
 
 /// Call first thing in `main`. In a watchdog it does the watching and exits; otherwise it lets this program start them.
 pub fn enable_watchdog() {
-    let arguments: Vec<String> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into()).collect();
-    if let [argument, value, since] = &arguments[..]
+    let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
+    if let [argument, value, since, scratch @ ..] = &arguments[..]
         && argument == ARGUMENT
-        && let Ok(since) = since.parse()
+        && let Ok(since) = since.to_string_lossy().parse()
     {
-        watch(Tag { value: value.clone(), since });
+        watch(Tag { value: value.to_string_lossy().into(), since });
+        for dir in scratch.iter().map(Path::new).filter(|dir| is_scratch(dir)) {
+            let _ = std::fs::remove_dir_all(dir);
+        }
         std::process::exit(0);
     }
     // This link outlives a rebuild that replaces the file.
@@ -34,6 +41,15 @@ pub fn enable_watchdog() {
     if let Ok(program) = program {
         let _ = PROGRAM.set(program);
     }
+}
+
+/// A new, empty directory for a server's cache. A watchdog removes no other kind.
+pub(crate) fn scratch_dir() -> io::Result<TempDir> {
+    TempDir::with_prefix(SCRATCH_PREFIX)
+}
+
+fn is_scratch(dir: &Path) -> bool {
+    dir.file_name().is_some_and(|name| name.to_string_lossy().starts_with(SCRATCH_PREFIX))
 }
 
 fn watch(tag: Tag) {
@@ -53,13 +69,18 @@ pub struct Watchdog(Child);
 
 impl Watchdog {
     /// `None` in a program that has not called [`enable_watchdog`].
-    pub fn start(tag: &Tag) -> io::Result<Option<Self>> {
+    pub(super) fn start(tag: &Tag, scratch: Option<&Path>) -> io::Result<Option<Self>> {
         let Some(program) = PROGRAM.get() else { return Ok(None) };
         let mut command = Command::new(program);
         // In a group of its own, a kill aimed at bench's group misses it.
-        command.arg0("bench").args([ARGUMENT, &tag.value, &tag.since.to_string()]).process_group(0);
+        command.arg0("bench").args([ARGUMENT, &tag.value, &tag.since.to_string()]).args(scratch).process_group(0);
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         Ok(Some(Self(command.spawn()?)))
+    }
+
+    /// Guards a cache that has no server for the moment.
+    pub fn of_scratch(dir: &Path) -> io::Result<Option<Self>> {
+        Self::start(&Tag::new(), Some(dir))
     }
 
     pub fn guard(&mut self, pid: u32) {

@@ -118,6 +118,28 @@ pub struct ServerIdentity {
     pub reports_drafts: bool,
 }
 
+/// Something that makes an arm what it is: the words for it, and its value.
+pub(crate) type Fact = (String, String);
+
+impl ServerIdentity {
+    /// What is known of the engine, its model and its settings.
+    pub(crate) fn facts(&self) -> Vec<Fact> {
+        let facts = [
+            ("model", Some(self.model.clone())),
+            ("model file", self.model_sha256.clone()),
+            ("model's weights", self.weights.clone()),
+            ("quantisation", self.quantization.clone()),
+            ("version", self.version.clone()),
+            ("back end", self.backend.clone()),
+            ("drafting", self.drafting.clone()),
+            ("context", self.context_tokens.map(|tokens| tokens.to_string())),
+            ("number of slots", self.slots.map(|slots| slots.to_string())),
+        ];
+        let known = facts.into_iter().filter_map(|(what, value)| Some((what.to_owned(), value?)));
+        known.filter(|(_, value)| !value.is_empty()).collect()
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Start {
     pub round: u32,

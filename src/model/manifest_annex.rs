@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Marker, PlanAnnex, WorkloadAnnex};
+use super::{Marker, PlanAnnex, Route, WorkloadAnnex};
 
 /// It stands under the manifest's key `annex`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -16,4 +16,16 @@ pub struct ManifestAnnex {
     pub marker: Marker,
     /// By name.
     pub workloads: BTreeMap<String, WorkloadAnnex>,
+    /// By the arm's name.
+    pub servers: BTreeMap<String, ServerAnnex>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ServerAnnex {
+    /// Where the arm's prompts were sent.
+    pub route: Route,
+    /// What an attached server has said of itself, by the words for it. It is held to this after every batch.
+    pub facts: BTreeMap<String, String>,
 }

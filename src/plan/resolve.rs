@@ -7,9 +7,9 @@ use std::ops::RangeInclusive;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::{Origin, Redactor, Schedule, cases};
-use crate::model::{Arm, CaseInfo, Plan, PlanAnnex, Route, Shard, WorkloadAnnex, WorkloadIdentity};
+use crate::model::{Arm, ArmAnnex, CaseInfo, Plan, PlanAnnex, Route, Shard, WorkloadAnnex, WorkloadIdentity};
 use crate::preset::Presets;
-use crate::wire::Endpoint;
+use crate::wire::{self, Endpoint};
 use crate::workload::Case;
 use crate::{hash, text};
 
@@ -69,10 +69,10 @@ impl Resolved {
     pub fn with_annex(plan: Plan, annex: PlanAnnex, origin: Origin) -> Result<Self> {
         check_numbers(&plan, &annex, &origin)?;
         let presets = Presets::load(&toml::Table::try_from(&plan.preset)?)?;
-        check_arms(&plan, &presets, &origin)?;
+        check_arms(&plan, &annex, &presets, &origin)?;
         let cases::Loaded { workloads, annexes: workload_annexes, cases } = cases::load(&plan, &annex, &origin)?;
         Ok(Self {
-            redactor: Redactor::new(&plan),
+            redactor: Redactor::of_whole_plan(&plan, &annex, &cases),
             plan,
             annex,
             origin,
@@ -96,7 +96,10 @@ impl Resolved {
     pub fn sha256(&self) -> String {
         let work = (Plan { seed: None, ..self.redactor.plan(&self.plan) }, &self.workloads);
         // A plan of the first release keeps its hash.
-        if self.annex == PlanAnnex::default() { hash::of_json(&work) } else { hash::of_json(&(work, &self.annex)) }
+        if self.annex == PlanAnnex::default() {
+            return hash::of_json(&work);
+        }
+        hash::of_json(&(work, self.redactor.annex(&self.annex)))
     }
 
     pub fn schedule(&self, shard: Option<Shard>) -> Result<Schedule> {
@@ -135,7 +138,7 @@ fn check_numbers(plan: &Plan, annex: &PlanAnnex, origin: &Origin) -> Result<()> 
     within(origin, "decode_tok_s", plan.limits.decode_tok_s, 0.0..=1e9)
 }
 
-fn check_arms(plan: &Plan, presets: &Presets, origin: &Origin) -> Result<()> {
+fn check_arms(plan: &Plan, annex: &PlanAnnex, presets: &Presets, origin: &Origin) -> Result<()> {
     ensure!(!plan.arms.is_empty(), "the plan has no arm\n  help: add an [[arm]] table, or --arm NAME=TARGET");
     ensure!(
         plan.gate.is_none() || plan.arms.len() > 1,
@@ -154,14 +157,20 @@ fn check_arms(plan: &Plan, presets: &Presets, origin: &Origin) -> Result<()> {
         check_arm(arm, presets)
             .with_context(|| format!("arm `{name}`"))
             .map_err(|error| origin.blame("target", &arm.target, error))?;
+        check_arm_annex(arm, &annex.arm(name)).with_context(|| format!("arm `{name}`")).map_err(blame)?;
+    }
+    if let Some(unknown) = annex.arms.keys().find(|name| !names.contains(&name.as_str())) {
+        bail!("the annex has keys for `{unknown}`, which is not an arm; {}", text::suggest(unknown, names));
     }
     let mut baselines = plan.arms.iter().flat_map(|arm| &arm.baseline).chain(&plan.baseline);
     if let Some(unknown) = baselines.find(|baseline| !names.contains(&baseline.as_str())) {
         let error = anyhow!("the baseline `{unknown}` is not an arm; {}", text::suggest(unknown, names));
         return Err(origin.blame("baseline", unknown, error));
     }
+    let is_raw = plan.arms.iter().any(|arm| annex.route(arm) == Route::Completions);
+    let is_reserved = |field: &str| ["messages", "stream", "n"].contains(&field) || (is_raw && field == "prompt");
     let mut fields = plan.arms.iter().flat_map(|arm| arm.request.keys()).chain(plan.request.keys());
-    if let Some(field) = fields.find(|field| ["messages", "stream", "n"].contains(&field.as_str())) {
+    if let Some(field) = fields.find(|field| is_reserved(field)) {
         bail!("`request` cannot set `{field}`: bench times one streamed reply to the workload's prompt");
     }
     Ok(())
@@ -217,5 +226,17 @@ fn check_arm(arm: &Arm, presets: &Presets) -> Result<()> {
             );
         }
     }
+    Ok(())
+}
+
+fn check_arm_annex(arm: &Arm, annex: &ArmAnnex) -> Result<()> {
+    for (name, template) in &annex.headers {
+        wire::check_header(name, template)?;
+    }
+    ensure!(
+        arm.is_attached() || annex.certificate.is_none(),
+        "`certificate` has no effect on a server that bench starts\n  help: remove it"
+    );
+    ensure!(!annex.unlisted || arm.model.is_some(), "`unlisted` needs a `model`\n  help: name the model to ask for");
     Ok(())
 }

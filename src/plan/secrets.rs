@@ -1,81 +1,164 @@
-//! Keeps secrets and the home directory out of everything that is stored or printed.
-
-use std::cmp::Reverse;
+//! Keeps a plan's secrets and the home directory out of everything that is stored or printed.
 
 use anyhow::{Result, bail};
-use reqwest::Url;
-use serde_json::Value;
+use serde::Serialize;
+use serde_json::{Map, Value, json};
 
 use super::paths;
-use crate::model::Plan;
-use crate::text;
+use crate::model::{Arm, Labels, Outcome, Plan, PlanAnnex, Reply};
+use crate::text::{self, Scrubber};
+use crate::wire;
+use crate::workload::Case;
 
 const HIDDEN: &str = "[secret]";
-/// A shorter secret is hidden only where it stands alone: it would occur by chance inside other text.
-const SHORTEST_INSIDE_TEXT: usize = 4;
 
+/// The scrubber, having learnt the secrets of one plan.
 #[derive(Debug, Clone, Default)]
 pub struct Redactor {
-    secrets: Vec<String>,
+    scrubber: Scrubber,
     home: Option<String>,
 }
 
 impl Redactor {
     /// Knows the secrets in a plan, and those in the environment, which started servers inherit.
     pub fn new(plan: &Plan) -> Self {
-        let inherited = std::env::vars_os().filter(|(name, _)| names_a_secret(&name.to_string_lossy()));
-        // An inherited `..._KEY=true` is a setting, not a credential.
-        let mut secrets: Vec<String> =
-            inherited.filter_map(|(_, value)| value.into_string().ok()).filter(|value| value.len() >= 8).collect();
-        collect(&serde_json::json!([plan.request, plan.preset]), &mut secrets);
-        for arm in &plan.arms {
-            secrets.extend(arm.api_key_env.iter().filter_map(|variable| api_key(variable).ok()));
-            let lists = (&arm.args, &arm.command, &arm.generate);
-            collect(&serde_json::json!([arm.target, arm.request, arm.env, lists]), &mut secrets);
-        }
-        secrets.retain(|secret| !secret.is_empty() && secret != HIDDEN);
-        secrets.sort_by_key(|secret| Reverse(secret.len()));
-        Self { secrets, home: paths::home() }
+        Self::of_whole_plan(plan, &PlanAnnex::default(), &[])
     }
 
-    pub fn text(&self, text: &str) -> String {
-        let mut text = text.to_owned();
-        for secret in &self.secrets {
-            if secret.len() >= SHORTEST_INSIDE_TEXT || text == *secret {
-                text = text.replace(secret, HIDDEN);
-            } else {
-                text = text.replace(&format!(":{secret}@"), &format!(":{HIDDEN}@"));
+    /// [`Self::new`], with the secrets in the arms' headers and in the cases' request fields.
+    pub(crate) fn of_whole_plan(plan: &Plan, annex: &PlanAnnex, cases: &[Case]) -> Self {
+        let mut scrubber = Scrubber::default();
+        scrubber.learn_environment();
+        scrubber.learn_json(&json!({"request": plan.request, "preset": plan.preset}));
+        for arm in &plan.arms {
+            if let Some(key) = arm.api_key_env.as_deref().and_then(|variable| api_key(variable).ok()) {
+                scrubber.learn("Bearer", &key);
+            }
+            scrubber.learn_json(&json!({"request": arm.request, "env": arm.env, "generate": arm.generate}));
+            scrubber.learn_arguments(&[&arm.command[..], &arm.args].concat());
+            scrubber.learn_arguments(&[&arm.target]);
+            for url in arm.model.iter().chain(&arm.draft).chain(&annex.reference).filter(|name| name.contains("://")) {
+                scrubber.learn_url(url);
             }
         }
-        self.without_home(&text)
+        for (name, template) in annex.arms.values().flat_map(|arm| &arm.headers) {
+            // An unset variable is reported when the arm is prepared.
+            let _ = wire::header_value(name, template, &mut scrubber);
+        }
+        for (name, field) in cases.iter().flat_map(Case::parts).flat_map(Case::request) {
+            scrubber.learn_fields(name, field);
+        }
+        for arm in &plan.arms {
+            let names = [&arm.name, &arm.target].into_iter().chain(&arm.dialect).chain(&arm.model);
+            names.chain(&plan.workloads).for_each(|name| scrubber.allow(name));
+        }
+        Self { scrubber, home: paths::home() }
     }
 
+    pub(crate) fn scrubber(&self) -> &Scrubber {
+        &self.scrubber
+    }
+
+    /// For a line of a log, or an error's message.
+    pub fn text(&self, text: &str) -> String {
+        self.without_home(&self.scrubber.diagnostic(text, HIDDEN))
+    }
+
+    /// For a name, a path or an address. A key that is an ordinary word is hidden there only where it is used as one.
+    pub(crate) fn name(&self, text: &str) -> String {
+        self.setting("", text)
+    }
+
+    /// `text` follows the flag or stands in the field `name`.
+    fn setting(&self, name: &str, text: &str) -> String {
+        self.without_home(&self.scrubber.content(name, text, HIDDEN))
+    }
+
+    /// For the arguments of a command.
     pub fn list(&self, texts: &[String]) -> Vec<String> {
-        texts.iter().map(|text| self.text(text)).collect()
+        let flags = [""].into_iter().chain(texts.iter().map(String::as_str));
+        flags.zip(texts).map(|(flag, text)| self.setting(flag, text)).collect()
     }
 
     pub fn json(&self, value: &mut Value) {
+        self.field("", value);
+    }
+
+    pub(crate) fn field(&self, name: &str, value: &mut Value) {
         match value {
-            Value::String(text) => *text = self.text(text),
-            Value::Array(items) => items.iter_mut().for_each(|item| self.json(item)),
-            Value::Object(fields) => fields.values_mut().for_each(|field| self.json(field)),
+            Value::String(text) => *text = self.setting(name, text),
+            Value::Number(number) if self.setting(name, &number.to_string()) == HIDDEN => *value = HIDDEN.into(),
+            Value::Array(items) => {
+                let mut before = name.to_owned();
+                for item in items {
+                    let typed = item.as_str().unwrap_or(name).to_owned();
+                    self.field(&before, item);
+                    self.field(name, item);
+                    before = typed;
+                }
+            }
+            Value::Object(fields) => self.fields(fields),
             _ => {}
         }
+    }
+
+    fn fields(&self, fields: &mut Map<String, Value>) {
+        fields.iter_mut().for_each(|(name, field)| self.field(name, field));
+    }
+
+    /// For the text of a prompt, which is otherwise kept as it was sent.
+    pub(crate) fn prompt(&self, text: &str) -> String {
+        self.scrubber.content("", text, HIDDEN)
+    }
+
+    /// Takes out what a server has echoed, even if it came a token at a time.
+    pub(crate) fn reply(&self, reply: &mut Reply) {
+        match &mut reply.outcome {
+            Outcome::Failed { message, .. } | Outcome::Skipped { reason: message } => *message = self.text(message),
+            Outcome::Complete { finish_reason } => self.scrubber.mask([finish_reason]),
+        }
+        self.scrubber.mask(reply.reads.iter_mut().map(|read| &mut read.text));
+        self.scrubber.mask(reply.reads.iter_mut().map(|read| &mut read.reasoning));
+        let calls = reply.reads.iter_mut().flat_map(|read| &mut read.tool_calls);
+        self.scrubber.mask(calls.flat_map(|call| [&mut call.name, &mut call.arguments]));
     }
 
     /// The plan as the manifest holds it.
     pub fn plan(&self, plan: &Plan) -> Plan {
         let mut plan = plan.clone();
         plan.workloads.iter_mut().chain(&mut plan.corpus).for_each(|file| *file = self.without_home(file));
-        plan.request.values_mut().chain(plan.preset.values_mut()).for_each(|value| self.json(value));
-        for arm in &mut plan.arms {
-            let files = [&mut arm.model, &mut arm.draft, &mut arm.bin].into_iter().flatten();
-            files.for_each(|file| *file = self.without_home(file));
-            let lists = [&mut arm.args, &mut arm.command].into_iter().chain(&mut arm.generate).flatten();
-            lists.chain(arm.env.values_mut()).chain([&mut arm.target]).for_each(|text| *text = self.text(text));
-            arm.request.values_mut().for_each(|value| self.json(value));
-        }
+        self.fields(&mut plan.request);
+        self.fields(&mut plan.preset);
+        plan.arms.iter_mut().for_each(|arm| self.arm(arm));
         plan
+    }
+
+    fn arm(&self, arm: &mut Arm) {
+        let Labels { engine, label, weights, drafting, .. } = &mut arm.labels;
+        let names = [&mut arm.model, &mut arm.draft, &mut arm.bin, engine, label, weights, drafting];
+        for name in names.into_iter().flatten().chain([&mut arm.target]) {
+            *name = self.name(name);
+        }
+        // The arguments go on from the command, which may end in a flag.
+        arm.args = self.list(&[&arm.command[..], &arm.args].concat()).split_off(arm.command.len());
+        for command in [&mut arm.command].into_iter().chain(&mut arm.generate) {
+            *command = self.list(command);
+        }
+        arm.env.iter_mut().for_each(|(name, value)| *value = self.setting(name, value));
+        self.fields(&mut arm.request);
+    }
+
+    /// The annex as the manifest holds it.
+    pub fn annex(&self, annex: &PlanAnnex) -> PlanAnnex {
+        let mut annex = annex.clone();
+        for file in annex.reference.iter_mut().chain(&mut annex.trace) {
+            *file = self.name(file);
+        }
+        for arm in annex.arms.values_mut() {
+            arm.certificate = arm.certificate.as_deref().map(|file| self.without_home(file));
+            arm.headers.iter_mut().for_each(|(name, value)| *value = self.setting(name, value));
+        }
+        annex
     }
 
     pub fn without_home(&self, text: &str) -> String {
@@ -83,13 +166,47 @@ impl Redactor {
         let in_a_name = |c: char| c.is_alphanumeric() || "_-.".contains(c);
         text::replace_word(text, home, "~", in_a_name)
     }
+
+    /// Whether `stored` could be what any version of bench stored for `given`. What was hidden matches anything.
+    pub(crate) fn could_be(&self, stored: &Value, given: &Value) -> bool {
+        match (stored, given) {
+            (Value::String(stored), Value::String(given)) => {
+                let pieces: Vec<String> = self.without_home(stored).split(HIDDEN).map(regex_lite::escape).collect();
+                let given = self.without_home(given);
+                match pieces.len() {
+                    1 => self.without_home(stored) == given,
+                    _ => regex_lite::Regex::new(&format!("(?s)^{}$", pieces.join(".+")))
+                        .is_ok_and(|pattern| pattern.is_match(&given)),
+                }
+            }
+            (Value::Array(stored), Value::Array(given)) => {
+                stored.len() == given.len() && stored.iter().zip(given).all(|(a, b)| self.could_be(a, b))
+            }
+            (Value::Object(stored), Value::Object(given)) => {
+                let same = |(key, a): (&String, &Value)| given.get(key).is_some_and(|b| self.could_be(a, b));
+                stored.len() == given.len() && stored.iter().all(same)
+            }
+            _ => stored == given || stored == HIDDEN,
+        }
+    }
 }
 
 impl Plan {
     /// A stored plan that held secrets cannot be run as it stands.
     pub fn lacks_secrets(&self) -> bool {
-        serde_json::to_string(self).is_ok_and(|json| json.contains(HIDDEN))
+        has_hidden_parts(self)
     }
+}
+
+impl PlanAnnex {
+    /// As [`Plan::lacks_secrets`].
+    pub fn lacks_secrets(&self) -> bool {
+        has_hidden_parts(self)
+    }
+}
+
+fn has_hidden_parts(stored: &impl Serialize) -> bool {
+    serde_json::to_string(stored).is_ok_and(|json| json.contains(HIDDEN))
 }
 
 /// The key in an environment variable.
@@ -102,67 +219,6 @@ pub fn api_key(variable: &str) -> Result<String> {
         }
         _ => bail!("the variable {variable} is not set\n  help: export the API key in it"),
     }
-}
-
-/// `HF_TOKEN` and `--api-key`, but not `--max-tokens`.
-fn names_a_secret(name: &str) -> bool {
-    const LAST_WORDS: [&str; 11] = [
-        "key",
-        "keys",
-        "apikey",
-        "token",
-        "secret",
-        "password",
-        "passwd",
-        "auth",
-        "authorization",
-        "credentials",
-        "sig",
-    ];
-    name.rsplit(['_', '-', '.']).next().is_some_and(|word| LAST_WORDS.contains(&word.to_lowercase().as_str()))
-}
-
-/// Finds secrets by the name of their field, by the flag before them, or by their place in a URL.
-fn collect(value: &Value, secrets: &mut Vec<String>) {
-    match value {
-        Value::String(text) => {
-            secrets.extend(
-                text.split_once('=')
-                    .filter(|(name, _)| !name.contains('?') && names_a_secret(name))
-                    .map(|(_, value)| value.into()),
-            );
-            secrets.extend(in_url(text));
-        }
-        Value::Array(items) => {
-            for [flag, value] in items.array_windows() {
-                if flag.as_str().is_some_and(|flag| flag.starts_with('-') && names_a_secret(flag)) {
-                    secrets.extend(value.as_str().map(str::to_owned));
-                }
-            }
-            items.iter().for_each(|item| collect(item, secrets));
-        }
-        Value::Object(fields) => {
-            for (name, field) in fields {
-                secrets.extend(field.as_str().filter(|_| names_a_secret(name)).map(str::to_owned));
-                collect(field, secrets);
-            }
-        }
-        _ => {}
-    }
-}
-
-/// As typed, because that is how they would be stored; and decoded, as a server might echo them.
-fn in_url(text: &str) -> Vec<String> {
-    let rest = text.split_once("://").map_or(text, |(_, rest)| rest);
-    let credentials = rest.rsplit_once('@').map(|(credentials, _)| credentials);
-    // A user name with no password is a token. Without a scheme, `name@version` is no URL.
-    let password = credentials.and_then(|both| both.split_once(':').map(|(_, password)| password));
-    let typed = password.or(credentials.filter(|user| rest.len() < text.len() && !user.contains('/')));
-    let query = text.split_once('?').into_iter().flat_map(|(_, query)| query.split('&'));
-    let in_query = query.filter_map(|pair| pair.split_once('=')).filter(|(name, _)| names_a_secret(name));
-    let mut found: Vec<String> = in_query.map(|(_, value)| value).chain(typed).map(str::to_owned).collect();
-    found.extend(Url::parse(text).ok().and_then(|url| url.password().map(str::to_owned)));
-    found
 }
 
 #[cfg(test)]
@@ -186,7 +242,15 @@ mod tests {
 
     #[test]
     fn only_the_home_directory_itself_becomes_a_tilde() {
-        let redactor = Redactor { secrets: Vec::new(), home: Some("/home/me".into()) };
+        let redactor = Redactor { scrubber: Scrubber::default(), home: Some("/home/me".into()) };
         assert_eq!(redactor.text("-m=/home/me/a /home/men /x/home/me '/home/me'"), "-m=~/a /home/men /x/home/me '~'");
+    }
+
+    #[test]
+    fn a_stored_plan_matches_the_given_one_whatever_was_hidden_of_it() {
+        let redactor = Redactor { scrubber: Scrubber::default(), home: Some("/home/me".into()) };
+        let given = json!({"args": ["/home/me/m", "a (key) b"], "pin": 123_456});
+        assert!(redactor.could_be(&json!({"args": ["~/m", "a ([secret]) b"], "pin": "[secret]"}), &given));
+        assert!(!redactor.could_be(&json!({"args": ["~/m", "c ([secret]) b"], "pin": 123_456}), &given));
     }
 }

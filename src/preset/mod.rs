@@ -146,7 +146,12 @@ impl Preset {
         self.bin.as_deref()
     }
 
-    /// Where that program is installed.
+    /// A server that is started on one GGUF file serves it under whatever name a request gives.
+    pub(crate) fn answers_to_any_name(&self) -> bool {
+        self.model_kind == ModelKind::Gguf
+    }
+
+    /// Where the engine's program is installed.
     pub(crate) fn installed_at(&self) -> Option<PathBuf> {
         host::find_program(self.bin.as_ref()?)
     }

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::identity::observe;
 use super::request::Sender;
-use crate::model::{Arm, ArmIdentity};
+use crate::model::{Arm, ArmAnnex, ArmIdentity};
 use crate::plan::{self, Resolved, Target};
 use crate::preset::{self, GENERIC, Launch, LaunchValues, ModelKind, Preset};
 use crate::wire::{Client, Endpoint};
@@ -29,7 +29,8 @@ pub struct Launcher {
     values: LaunchValues,
     /// The preset to speak; unknown for a user's command until its server answers.
     pub dialect: Option<String>,
-    pub api_key: Option<String>,
+    api_key: Option<String>,
+    annex: ArmAnnex,
     pub extra: Map<String, Value>,
 }
 
@@ -68,17 +69,17 @@ pub fn check_launches(resolved: &Resolved) -> Result<()> {
 
 async fn attach(arm: &Arm, url: &str, resolved: &Resolved) -> Result<(Ready, ArmIdentity)> {
     let plan = &resolved.plan;
-    let endpoint = Endpoint::parse(url, api_key(arm)?)?;
+    let endpoint = endpoint(url, api_key(arm)?, &resolved.annex.arm(&arm.name), resolved)?;
     let same_server = |other: &&Arm| {
         other.is_attached()
             && Endpoint::parse(&other.target, None).is_ok_and(|theirs| theirs.origin() == endpoint.origin())
     };
     let shares_markers = plan.seed.is_some() || plan.arms.iter().filter(same_server).count() > 1;
-    let url = Some(endpoint.display_url());
+    let url = Some(resolved.redactor.name(&endpoint.display_url()));
     let silence = Duration::from_secs_f64(plan.timeout);
     let client =
         Client::connect(endpoint, &resolved.presets, arm.dialect.as_deref(), arm.model.as_deref(), silence).await?;
-    let draft = arm.draft.as_deref().map(|draft| resolved.redactor.without_home(draft));
+    let draft = arm.draft.as_deref().map(|draft| resolved.redactor.name(draft));
     let mut identity = ArmIdentity { name: arm.name.clone(), url, draft, ..Default::default() };
     observe(&mut identity, client.identity(), &resolved.redactor)?;
     Ok((Ready::Attached(Sender { client, extra: extra_fields(arm, resolved), shares_markers }), identity))
@@ -86,6 +87,7 @@ async fn attach(arm: &Arm, url: &str, resolved: &Resolved) -> Result<(Ready, Arm
 
 fn find_program(arm: &Arm, resolved: &Resolved) -> Result<(Ready, ArmIdentity)> {
     let launcher = Launcher { api_key: api_key(arm)?, ..Launcher::new(arm, resolved)? };
+    launcher.endpoint(1, resolved)?;
     let is_own_binary = arm.target.eq_ignore_ascii_case(BUILTIN) && arm.bin.is_none();
     ensure!(
         cfg!(feature = "engine") || !is_own_binary,
@@ -103,10 +105,14 @@ fn find_program(arm: &Arm, resolved: &Resolved) -> Result<(Ready, ArmIdentity)> 
         name: arm.name.clone(),
         started: true,
         binary_sha256: hash::of_file(&program).ok(),
-        draft: arm.draft.as_deref().map(|draft| resolved.redactor.without_home(draft)),
+        draft: arm.draft.as_deref().map(|draft| resolved.redactor.name(draft)),
         ..Default::default()
     };
     Ok((Ready::Startable(Box::new(launcher)), identity))
+}
+
+fn endpoint(url: &str, api_key: Option<String>, annex: &ArmAnnex, resolved: &Resolved) -> Result<Endpoint> {
+    Ok(Endpoint::parse(url, api_key)?.with_annex(annex)?.also_hiding(resolved.redactor.scrubber()))
 }
 
 fn api_key(arm: &Arm) -> Result<Option<String>> {
@@ -142,12 +148,18 @@ impl Launcher {
             values,
             dialect: arm.dialect.clone().or(dialect),
             api_key: None,
+            annex: resolved.annex.arm(&arm.name),
             extra: extra_fields(arm, resolved),
         })
     }
 
     pub fn model(&self) -> Option<&str> {
         self.values.model.as_deref()
+    }
+
+    /// How to reach its server. This fails if a header's variable is not set.
+    pub fn endpoint(&self, port: u16, resolved: &Resolved) -> Result<Endpoint> {
+        endpoint(&format!("http://127.0.0.1:{port}"), self.api_key.clone(), &self.annex, resolved)
     }
 
     /// The preset's command with no server, taken from beside `bin` if it is there.

@@ -8,26 +8,30 @@ mod identity;
 mod ledger;
 mod marker;
 mod progress;
+mod recording;
 mod request;
 mod rest;
+mod resume;
 mod rounds;
 pub(crate) mod score;
 pub mod seed;
 mod server;
 
+use std::collections::HashSet;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use arm::check_launches;
 
 use crate::host;
-use crate::model::{FORMAT, FullSummary, Manifest, ManifestAnnex, Shard, Summary};
+use crate::model::{Arm, ArmIdentity, FORMAT, FullSummary, Manifest, ManifestAnnex, ServerAnnex, Shard, Summary};
 use crate::plan::{Resolved, Schedule};
 use crate::store::{Run, Writer};
 use arm::Ready;
 use ledger::Ledger;
+use recording::BatchName;
 use rounds::Rounds;
 
 /// A run that has passed every check and owns its directory.
@@ -38,6 +42,8 @@ pub struct Runner {
     manifest: Manifest,
     writer: Writer,
     ledger: Ledger,
+    /// Batches after which their attached server could not be asked what it is.
+    unconfirmed: HashSet<BatchName>,
     scorer: score::Scorer,
 }
 
@@ -50,6 +56,7 @@ pub struct Finished {
 impl Runner {
     pub async fn create(resolved: Resolved, dir: &Path, shard: Option<Shard>) -> Result<Self> {
         Writer::check_free(dir)?;
+        survive_file_size_limit()?;
         let schedule = resolved.schedule(shard)?;
         let (arms, identities): (Vec<_>, Vec<_>) = arm::prepare(&resolved).await?.into_iter().unzip();
         let scorer = score::Scorer::prepare(&resolved, &arms).await?;
@@ -71,44 +78,26 @@ impl Runner {
             started: now(),
             ..Default::default()
         };
+        let servers = resolved.plan.arms.iter().zip(&manifest.arms);
         let annex = ManifestAnnex {
-            plan: resolved.annex.clone(),
+            plan: resolved.redactor.annex(&resolved.annex),
+            servers: servers
+                .map(|(arm, identity)| (arm.name.clone(), server_annex(&resolved, arm, identity)))
+                .collect(),
             marker: marker::choose(&resolved, &arms)?,
             workloads: resolved.workload_annexes.clone(),
         };
         let writer = Writer::create_with(dir, &manifest, annex)?;
-        Ok(Self { resolved, schedule, arms, manifest, writer, ledger: Ledger::default(), scorer })
-    }
-
-    /// Takes up a run, if its plan, its machine and its engines are still the same. Null if nothing is left to do.
-    pub async fn resume(resolved: Resolved, dir: &Path) -> Result<Option<Self>> {
-        let mut writer = Writer::reopen(dir)?;
-        let run = Run::open(dir)?;
-        let mut manifest = run.manifest.clone();
-        check_same_plan(&resolved, &manifest).with_context(|| format!("cannot resume {}", dir.display()))?;
-        let schedule = resolved.schedule(manifest.shard)?;
-        let ledger = Ledger::read(&run, &schedule)?;
-        if writer.is_sealed() && manifest.ended.is_some() && ledger.is_complete() {
-            return Ok(None);
-        }
-
-        let (here, there) = (host::facts(), &manifest.host);
-        ensure!(
-            (&here.chip, here.cores, &here.arch) == (&there.chip, there.cores, &there.arch),
-            "cannot resume {}: it began on another kind of machine\n  help: start a new run",
-            dir.display()
-        );
-        let (arms, identities): (Vec<_>, Vec<_>) = arm::prepare(&resolved).await?.into_iter().unzip();
-        for (before, now) in manifest.arms.iter_mut().zip(identities) {
-            identity::check_unchanged(before, &now).with_context(|| format!("cannot resume arm `{}`", now.name))?;
-            before.errors.clear();
-        }
-        let scorer = score::Scorer::prepare(&resolved, &arms).await?;
-        manifest.resumed.push(now());
-        manifest.ended = None;
-        writer.unseal(|record| ledger.keeps(record))?;
-        writer.save(&manifest)?;
-        Ok(Some(Self { resolved, schedule, arms, manifest, writer, ledger, scorer }))
+        Ok(Self {
+            resolved,
+            schedule,
+            arms,
+            manifest,
+            writer,
+            ledger: Ledger::default(),
+            unconfirmed: HashSet::new(),
+            scorer,
+        })
     }
 
     /// Measures until the plan is done or a signal comes. Either way every server is stopped and the run is sealed.
@@ -120,8 +109,6 @@ impl Runner {
     /// [`Self::run`], with everything that is derived. A run that was interrupted has no `ended`.
     pub(crate) async fn measure(mut self) -> Result<(Run, FullSummary)> {
         let _awake = host::KeepAwake::start();
-        // A file-size limit should be a write error, like a full disk, and not the end of the process.
-        let _oversize = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         let interrupted = tokio::select! {
             biased;
@@ -135,18 +122,16 @@ impl Runner {
     }
 }
 
-fn check_same_plan(resolved: &Resolved, manifest: &Manifest) -> Result<()> {
-    let help = "help: give --resume alone or with the same plan and flags, or start a new run";
-    let (before, now) =
-        (serde_json::to_value(&manifest.plan)?, serde_json::to_value(resolved.redactor.plan(&resolved.plan))?);
-    let changed = before.as_object().into_iter().flatten().find(|(key, value)| now[key.as_str()] != **value);
-    if let Some((key, _)) = changed {
-        anyhow::bail!("the plan has changed, in `{key}`\n  {help}");
-    }
-    let same_work = resolved.workloads == manifest.workloads && resolved.case_infos() == manifest.cases;
-    ensure!(same_work, "a workload has changed since the run began\n  help: restore it, or start a new run");
-    ensure!(manifest.arms.len() == manifest.plan.arms.len(), "its manifest is damaged");
-    Ok(())
+/// A limit on the size of files should be a write error, like a full disk, and not the end of the process. The handler
+/// stays for as long as the process runs.
+fn survive_file_size_limit() -> Result<()> {
+    Ok(signal(SignalKind::from_raw(libc::SIGXFSZ)).map(drop)?)
+}
+
+/// What the manifest's annex holds of an arm before its first request.
+fn server_annex(resolved: &Resolved, arm: &Arm, identity: &ArmIdentity) -> ServerAnnex {
+    let facts = if identity.started { Vec::new() } else { identity.server.facts() };
+    ServerAnnex { route: resolved.annex.route(arm), facts: facts.into_iter().collect() }
 }
 
 fn now() -> String {

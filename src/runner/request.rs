@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use crate::hash;
-use crate::model::{Cache, Outcome, Prompt, Reply, Request};
+use crate::model::{Cache, Outcome, Prompt, Reply, Request, Route};
 use crate::plan::Redactor;
 use crate::wire::{BodyOptions, Client};
 use crate::workload::Case;
@@ -40,14 +40,20 @@ impl Sender {
         };
         let mut body = self.client.body(prompt, &options);
         let bytes = body.to_string().into_bytes();
-        let thinking_off = self.client.asks_no_thinking(&body);
+        let is_chat = self.client.endpoint().route() == Route::Chat;
+        let thinking_off = is_chat && self.client.asks_no_thinking(&body);
         let marker_seen = self.shares_markers && !self.client.cache_is_off(&body);
+        // With no template the model reads another prompt, so its output is not to be compared with a chat's.
+        let prompt_sha256 = if is_chat { hash::of_json(prompt) } else { hash::of_json(&body["prompt"]) };
         for (name, field) in body.as_object_mut().into_iter().flatten() {
-            if matches!(name.as_str(), "messages" | "tools") { abridge(field) } else { redactor.json(field) }
+            match name.as_str() {
+                "messages" | "tools" | "prompt" => abridge(field, redactor),
+                _ => redactor.field(name, field),
+            }
         }
         let request = Request {
             sha256: hash::of_bytes(&bytes),
-            prompt_sha256: hash::of_json(prompt),
+            prompt_sha256,
             body,
             text_bytes: prompt.text_bytes(),
             tool_bytes: prompt.tool_bytes(),
@@ -55,6 +61,17 @@ impl Sender {
             marker_seen,
         };
         (bytes, request)
+    }
+
+    /// Why the arm's route cannot carry a prompt.
+    pub fn cannot_send(&self, prompt: impl FnOnce() -> Prompt) -> Option<String> {
+        let is_more_than_text = |prompt: Prompt| {
+            let mut parts = prompt.messages.iter().filter_map(|message| message["content"].as_array()).flatten();
+            let calls_tools = prompt.messages.iter().any(|message| !message["tool_calls"].is_null());
+            !prompt.tools.is_empty() || calls_tools || parts.any(|part| !part["text"].is_string())
+        };
+        (self.client.endpoint().route() == Route::Completions && is_more_than_text(prompt()))
+            .then(|| "route=completions sends only text, and this case has tools or images".to_owned())
     }
 
     /// A request that is not measured: a readiness check, a warm-up or a sizing probe.
@@ -68,18 +85,22 @@ impl Sender {
     }
 }
 
-/// Padding and images would make each record megabytes long. The request's hash still covers them.
-fn abridge(value: &mut Value) {
+/// Makes a prompt fit to store. Padding and images would make each record megabytes long; the request's hash still
+/// covers them.
+fn abridge(value: &mut Value, redactor: &Redactor) {
     match value {
-        Value::String(text) if text.len() > LONGEST_KEPT_STRING => {
-            let middle =
-                text.floor_char_boundary(KEPT_AT_EACH_END)..text.floor_char_boundary(text.len() - KEPT_AT_EACH_END);
-            let notice = format!("\n[… {} bytes left out …]\n", middle.len());
-            text.replace_range(middle, &notice);
-            text.shrink_to_fit();
+        Value::String(text) => {
+            *text = redactor.prompt(text);
+            if text.len() > LONGEST_KEPT_STRING {
+                let middle =
+                    text.floor_char_boundary(KEPT_AT_EACH_END)..text.floor_char_boundary(text.len() - KEPT_AT_EACH_END);
+                let notice = format!("\n[… {} bytes left out …]\n", middle.len());
+                text.replace_range(middle, &notice);
+                text.shrink_to_fit();
+            }
         }
-        Value::Array(items) => items.iter_mut().for_each(abridge),
-        Value::Object(fields) => fields.values_mut().for_each(abridge),
+        Value::Array(items) => items.iter_mut().for_each(|item| abridge(item, redactor)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| abridge(field, redactor)),
         _ => {}
     }
 }

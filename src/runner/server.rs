@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use serde_json::json;
 use tempfile::TempDir;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::arm::Launcher;
 use super::request::Sender;
@@ -17,7 +17,7 @@ use crate::host::{self, Process};
 use crate::model::Prompt;
 use crate::plan::{Redactor, Resolved};
 use crate::preset::Launch;
-use crate::wire::{self, Client, Endpoint};
+use crate::wire::{self, Client};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
 const LOG_LINES_SHOWN: usize = 12;
@@ -42,13 +42,15 @@ impl Server {
         let launch = launcher.launch(port, cache.path())?;
         let redactor = resolved.redactor.clone();
         let launched = Instant::now();
-        let process = Process::spawn(&launch.argv, &launch.env, log, move |line| redactor.text(line))?;
+        let process = Process::spawn_with_scratch(&launch.argv, &launch.env, Some(cache.path()), log, move |line| {
+            redactor.text(line)
+        })?;
         let server = Self { launch, process, cache };
 
         let patience = resolved.plan.start_timeout.unwrap_or(resolved.plan.timeout.clamp(15.0, 1800.0));
-        let ready = timeout(Duration::from_secs_f64(patience), server.first_reply(launcher, port, resolved)).await;
-        let too_slow = |_| anyhow!("it did not answer within {patience} s\n  help: raise `start_timeout` in a plan");
-        match ready.map_err(too_slow).flatten() {
+        let ready = wire::within(Duration::from_secs_f64(patience), server.first_reply(launcher, port, resolved)).await;
+        let too_slow = || anyhow!("it did not answer within {patience} s\n  help: raise `start_timeout` in a plan");
+        match ready.ok_or_else(too_slow).flatten() {
             Ok((sender, import_time)) => Ok((server, sender, launched.elapsed() - import_time)),
             Err(error) => Err(server.with_log(error)),
         }
@@ -75,7 +77,7 @@ impl Server {
     /// The launch command, without the directory that differs from one start to the next.
     pub fn shown_command(&self, redactor: &Redactor) -> Vec<String> {
         let cache = self.cache.path().to_string_lossy();
-        self.launch.argv.iter().map(|word| redactor.text(&word.replace(&*cache, "{cache_dir}"))).collect()
+        redactor.list(&self.launch.argv.iter().map(|word| word.replace(&*cache, "{cache_dir}")).collect::<Vec<_>>())
     }
 
     /// An error with the end of the log, if it has died.
@@ -94,7 +96,7 @@ impl Server {
     /// A health route may answer while the model still loads, so only a real completion counts. Also returns the
     /// time spent importing the model, which is no part of loading it.
     async fn first_reply(&self, launcher: &Launcher, port: u16, resolved: &Resolved) -> Result<(Sender, Duration)> {
-        let endpoint = Endpoint::parse(&format!("http://127.0.0.1:{port}"), launcher.api_key.clone())?;
+        let endpoint = launcher.endpoint(port, resolved)?;
         loop {
             let ready = wire::is_ready(&endpoint, &launcher.preset).await;
             if let Some(status) = self.death() {

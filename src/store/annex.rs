@@ -7,11 +7,12 @@ use serde::Deserialize;
 
 use super::run::MANIFEST_LIMIT_MIB;
 use super::{MANIFEST, Part, Run};
-use crate::model::{Kind, Manifest, ManifestAnnex, WorkloadAnnex};
+use crate::model::{Kind, Manifest, ManifestAnnex, Measure, WorkloadAnnex};
 use crate::text;
 
-/// The built-in workloads of the first release that are no plain tasks.
-const FIRST_KINDS: [(&str, Kind); 5] = [
+/// The built-in workloads of the first release that are more than separate prompts.
+const FIRST_KINDS: [(&str, Kind); 6] = [
+    ("tasks", Kind::Tasks),
     ("context", Kind::Context),
     ("matrix", Kind::Matrix),
     ("load", Kind::Load),
@@ -47,8 +48,9 @@ fn of_first_release(manifest: &Manifest) -> ManifestAnnex {
             |source: &String| *source != workload.name && Path::new(source).file_stem() == Some(workload.name.as_ref());
         let is_builtin = !manifest.plan.workloads.iter().any(is_its_file);
         let known = FIRST_KINDS.iter().find(|(name, _)| is_builtin && *name == workload.name);
-        let kind = known.map_or(Kind::Tasks, |&(_, kind)| kind);
-        annex.workloads.insert(workload.name.clone(), WorkloadAnnex { kind, ..Default::default() });
+        let kind = known.map_or(Kind::default(), |&(_, kind)| kind);
+        let measure = if kind == Kind::Matrix { Measure::Padding } else { Measure::Prompt };
+        annex.workloads.insert(workload.name.clone(), WorkloadAnnex { kind, measure, ..Default::default() });
     }
     annex
 }

@@ -3,11 +3,13 @@
 mod annex;
 mod derive;
 mod run;
+mod shards;
 pub(crate) mod sums;
 mod writer;
 
 pub(crate) use run::not_a_run;
 pub use run::{Part, Run};
+pub(crate) use writer::Aside;
 pub use writer::{Writer, summary_json};
 
 pub use crate::model::{

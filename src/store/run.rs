@@ -4,10 +4,10 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
-use super::{MANIFEST, RECORDS, sums};
+use super::{Aside, MANIFEST, RECORDS, shards, sums};
 use crate::model::{FORMAT, Manifest, Record, Source};
 use crate::{hash, text};
 
@@ -35,55 +35,18 @@ impl Run {
         Ok(Self { manifest: part.manifest.clone(), parts: vec![part] })
     }
 
-    /// Opens directories in order, joining shards into their run. A missing or doubled shard is refused.
+    /// Opens directories in order, joining shards into their run. Shards that are missing, doubled or unlike
+    /// each other are refused.
     pub fn open_all(dirs: &[PathBuf]) -> Result<Vec<Self>> {
         let mut groups: Vec<Vec<Part>> = Vec::new();
         for dir in dirs {
             let part = Part::open(dir)?;
-            match groups.iter_mut().find(|group| group[0].shares_plan_with(&part)) {
+            match groups.iter_mut().find(|group| shards::are_of_one_plan(&group[0].manifest, &part.manifest)) {
                 Some(group) => group.push(part),
                 None => groups.push(vec![part]),
             }
         }
-        groups.into_iter().map(Self::join).collect()
-    }
-
-    fn join(mut parts: Vec<Part>) -> Result<Self> {
-        let index = |part: &Part| part.manifest.shard.map(|shard| shard.index);
-        parts.sort_by_key(index);
-        let mut manifest = parts[0].manifest.clone();
-        let Some(shard) = manifest.shard.take() else { return Ok(Self { manifest, parts }) };
-
-        if let Some([first, second]) = parts.array_windows().find(|[a, b]| index(a) == index(b)) {
-            let (first_dir, second_dir) = (first.dir.display(), second.dir.display());
-            let doubled = index(first).unwrap_or_default();
-            bail!("shard {doubled}/{} is given twice: {first_dir} and {second_dir}", shard.count);
-        }
-        if let Some(missing) = (1..=shard.count).find(|&wanted| parts.iter().all(|part| index(part) != Some(wanted))) {
-            bail!(
-                "shard {missing}/{} of the run in {} is missing\n  help: give all its shards together; \
-                 they must have the same arms, workloads and options",
-                shard.count,
-                parts[0].dir.display()
-            );
-        }
-        for other in parts[1..].iter().map(|part| &part.manifest) {
-            manifest.rounds = manifest.rounds.max(other.rounds);
-            manifest.started = manifest.started.min(other.started.clone());
-            manifest.ended = manifest.ended.zip(other.ended.clone()).map(|(ours, theirs)| ours.max(theirs));
-            for (arm, theirs) in manifest.arms.iter_mut().zip(&other.arms) {
-                let weights = [&arm.server.model_sha256, &theirs.server.model_sha256];
-                ensure!(
-                    weights[0] == weights[1] || weights.contains(&&None),
-                    "these shards do not belong together: arm `{}` ran different models",
-                    arm.name
-                );
-                arm.starts.extend_from_slice(&theirs.starts);
-                arm.generated.extend_from_slice(&theirs.generated);
-                arm.errors.extend_from_slice(&theirs.errors);
-            }
-        }
-        Ok(Self { manifest, parts })
+        groups.into_iter().map(shards::join).collect()
     }
 
     /// The files that the summary is derived from. Those of shards are prefixed `shard-I/`.
@@ -121,6 +84,17 @@ impl Run {
             })
         })
     }
+
+    /// Visits the records that were set aside. A crash may have torn such a file, which no figure depends on, so
+    /// reading it ends quietly at any damage.
+    pub(crate) fn each_record_aside(&self, mut visit: impl FnMut(Record)) {
+        for file in self.parts.iter().flat_map(|part| Aside::ALL.map(|why| part.dir.join(why.file()))) {
+            let _ = each_line(&file, |record, _| {
+                visit(record);
+                Ok(())
+            });
+        }
+    }
 }
 
 impl Part {
@@ -142,15 +116,6 @@ impl Part {
             "{place} has format version {format}, and this bench reads up to {FORMAT}\n  help: upgrade bench"
         );
         Ok(Self { dir: dir.to_owned(), manifest: serde_json::from_str(&json).with_context(damaged)? })
-    }
-
-    /// Addresses and paths may differ between machines, so shards are matched by their work.
-    fn shares_plan_with(&self, other: &Self) -> bool {
-        let (ours, theirs) = (&self.manifest, &other.manifest);
-        ours.shard.zip(theirs.shard).is_some_and(|(a, b)| a.count == b.count)
-            && (&ours.workloads, &ours.cases) == (&theirs.workloads, &theirs.cases)
-            && (ours.plan.baseline(), ours.plan.rounds()) == (theirs.plan.baseline(), theirs.plan.rounds())
-            && ours.arms.iter().map(|arm| &arm.name).eq(theirs.arms.iter().map(|arm| &arm.name))
     }
 }
 

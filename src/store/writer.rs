@@ -13,8 +13,29 @@ use crate::file::replace;
 use crate::model::{Definitions, FullSummary, Manifest, ManifestAnnex, Record, Summary};
 use crate::text;
 
-/// Under `logs/`: records of batches that were cut short, and so were measured again.
-const INTERRUPTED: &str = "interrupted.jsonl";
+/// Why records were taken out of a run. They stay under `logs/`, where no figure reads them.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Aside {
+    /// Their batch was cut short, and so was measured again.
+    Interrupted,
+    /// Their batch held a failure, and `--retry-failed` measured it again.
+    Failed,
+    /// Another server or model may have answered them.
+    Swapped,
+}
+
+impl Aside {
+    pub const ALL: [Self; 3] = [Self::Interrupted, Self::Failed, Self::Swapped];
+
+    /// The file's path inside the run.
+    pub fn file(self) -> PathBuf {
+        Path::new(LOGS).join(match self {
+            Self::Interrupted => "interrupted.jsonl",
+            Self::Failed => "failed.jsonl",
+            Self::Swapped => "swapped.jsonl",
+        })
+    }
+}
 
 /// The one writer of a run directory.
 #[derive(Debug)]
@@ -82,11 +103,16 @@ impl Writer {
         }
         // Git and archives drop an empty directory.
         fs::create_dir_all(self.dir.join(LOGS))?;
-        let (records, aside) = (self.dir.join(RECORDS), self.dir.join(LOGS).join(INTERRUPTED));
+        self.set_aside(Aside::Interrupted, |record| !keep(record))
+    }
+
+    /// Moves some records of an unsealed run under `logs/`.
+    pub(crate) fn set_aside(&mut self, why: Aside, is_moved: impl Fn(&Record) -> bool) -> Result<()> {
+        let (records, aside) = (self.dir.join(RECORDS), self.dir.join(why.file()));
         replace(&records, |kept| {
-            each_line(&records, |record, line| match keep(&record) {
-                true => Ok(kept.write_all(line)?),
-                false => Ok(append_to(&aside)?.write_all(line)?),
+            each_line(&records, |record, line| match is_moved(&record) {
+                true => Ok(append_to(&aside)?.write_all(line)?),
+                false => Ok(kept.write_all(line)?),
             })
         })?;
         self.records = append_to(&records)?;

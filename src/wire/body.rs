@@ -1,8 +1,11 @@
 //! The request body: the prompt, then the dialect's fields, then the user's.
 
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
 
-use crate::model::Prompt;
+use super::chunk::whole;
+use crate::model::{Prompt, Route};
 use crate::preset::RequestFields;
 
 /// In a preset's field, stands for a value that no earlier request had.
@@ -27,16 +30,21 @@ pub struct BodyOptions<'a> {
     pub extra: &'a Map<String, Value>,
 }
 
-pub fn build(fields: &RequestFields, model: &str, prompt: &Prompt, options: &BodyOptions) -> Value {
+pub fn build(fields: &RequestFields, route: Route, model: &str, prompt: &Prompt, options: &BodyOptions) -> Value {
     let mut body = Map::new();
     body.insert("model".into(), model.into());
-    body.insert("messages".into(), prompt.messages.clone().into());
-    if !prompt.tools.is_empty() {
+    let is_chat = route == Route::Chat;
+    if is_chat {
+        body.insert("messages".into(), prompt.messages.clone().into());
+    } else {
+        body.insert("prompt".into(), prompt.texts().collect::<Vec<_>>().join("\n\n").into());
+    }
+    if is_chat && !prompt.tools.is_empty() {
         body.insert("tools".into(), prompt.tools.clone().into());
     }
     // Some servers refuse both caps in one request.
     if !CAP_FIELDS.iter().any(|&field| options.extra.get(field).is_some_and(|cap| !cap.is_null())) {
-        body.insert(fields.cap_field.clone(), options.max_tokens.into());
+        body.insert(if is_chat { &fields.cap_field } else { CAP_FIELDS[0] }.to_owned(), options.max_tokens.into());
     }
     body.insert("stream".into(), true.into());
     body.insert("stream_options".into(), json!({"include_usage": true}));
@@ -45,7 +53,7 @@ pub fn build(fields: &RequestFields, model: &str, prompt: &Prompt, options: &Bod
     let user_decides = thinking_switches(&options.extra.clone().into()).any(|off| !off);
     let layers = [
         (true, &fields.always),
-        (!user_decides, &fields.no_thinking),
+        (is_chat && !user_decides, &fields.no_thinking),
         (options.cache_off, &fields.cache_off),
         (options.full_length, &fields.full_length),
         (true, options.extra),
@@ -88,15 +96,29 @@ fn merge(base: &mut Map<String, Value>, over: &Map<String, Value>) {
     }
 }
 
-/// The token cap of a serialised body.
-pub fn cap(body: &[u8]) -> Option<u64> {
-    #[derive(serde::Deserialize)]
-    struct Caps {
-        max_tokens: Option<u64>,
-        max_completion_tokens: Option<u64>,
+/// What the client needs to know of a serialised body.
+#[derive(Default, Deserialize)]
+pub struct Outline {
+    pub model: Option<Value>,
+    max_tokens: Option<f64>,
+    max_completion_tokens: Option<f64>,
+    messages: Option<IgnoredAny>,
+    prompt: Option<IgnoredAny>,
+}
+
+impl Outline {
+    pub fn of(body: &[u8]) -> Self {
+        serde_json::from_slice(body).unwrap_or_default()
     }
-    let caps: Caps = serde_json::from_slice(body).ok()?;
-    caps.max_tokens.max(caps.max_completion_tokens)
+
+    pub fn cap(&self) -> Option<u64> {
+        whole(self.max_tokens).max(whole(self.max_completion_tokens))
+    }
+
+    /// The route that takes such a body.
+    pub fn route(&self) -> &'static str {
+        if self.prompt.is_some() && self.messages.is_none() { "/v1/completions" } else { "/v1/chat/completions" }
+    }
 }
 
 #[cfg(test)]
@@ -108,7 +130,7 @@ mod tests {
         let fields = Presets::load_from(None, &toml::Table::new()).unwrap().get(preset).unwrap().request.clone();
         let options =
             BodyOptions { max_tokens: 9, cache_off: true, full_length: true, extra: extra.as_object().unwrap() };
-        let body = build(&fields, "m", &Prompt::default(), &options);
+        let body = build(&fields, Route::Chat, "m", &Prompt::default(), &options);
         (fields, body)
     }
 

@@ -1,27 +1,24 @@
 //! One server, spoken to in its dialect.
 
-use std::pin::pin;
-use std::sync::{Arc, OnceLock};
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use http_body_util::Full;
-use hyper::Request;
-use hyper::body::{Bytes, Incoming};
+use anyhow::Result;
 use serde_json::{Map, Value, json};
-use tokio::time::{sleep, timeout};
 
-use super::body::{self, BodyOptions};
+use super::Endpoint;
+use super::body::{self, BodyOptions, Outline};
+use super::chunk::whole;
 use super::http::{self, Exchange};
+use super::identify::{self, Listing};
 use super::pages::{PATIENCE, Page, Pages};
-use super::reply::{ReplyReader, whole};
-use super::{Endpoint, fault, identify};
-use crate::model::{DraftCounts, Failure, Outcome, Prompt, Reply, ServerIdentity, nanoseconds};
+use super::reply::ReplyReader;
+use super::stream::Stream;
+use crate::model::{DraftCounts, Fact, Outcome, Prompt, Reply, Route, ServerIdentity, nanoseconds};
 use crate::preset::{Preset, Presets, Tokenize};
+use crate::text;
 
-const ERROR_BODY_LIMIT: usize = 64 << 10;
-/// Keep-alives end a silence, but may stand in for output only for this many timeouts.
-const KEEP_ALIVE_TIMEOUTS: u32 = 10;
 /// A timeout beyond this is as good as none, and would overflow the clock.
 const LONGEST_SILENCE: Duration = Duration::from_secs(30 * 24 * 3600);
 
@@ -37,6 +34,10 @@ struct Server {
     preset: Preset,
     silence: Duration,
     fingerprint: OnceLock<String>,
+    /// The server listed the model when the client connected.
+    lists_model: bool,
+    /// What replies have named as their model, since [`Client::facts`] last asked.
+    answered_by: Mutex<BTreeSet<String>>,
 }
 
 /// A reading of a server's draft counters.
@@ -74,7 +75,8 @@ pub async fn is_ready(endpoint: &Endpoint, preset: &Preset) -> bool {
 }
 
 impl Client {
-    /// Finds the server's dialect, unless `preset` names it, and its model. Sends no completion.
+    /// Finds the server's dialect, unless `preset` names it, and its model. It sends completions, two of one token, only
+    /// to learn whether a model that is not listed is served.
     pub async fn connect(
         endpoint: Endpoint,
         presets: &Presets,
@@ -84,15 +86,66 @@ impl Client {
     ) -> Result<Self> {
         let silence = silence.min(LONGEST_SILENCE);
         let mut pages = Pages::new(&endpoint, "", silence.min(PATIENCE));
-        let listed = identify::listed_models(&mut pages, &endpoint, model.is_some()).await?;
+        let listing = Listing::fetch(&mut pages, &endpoint, model.is_some()).await?;
         let preset = match preset {
             Some(name) => presets.get(name)?,
             None => identify::dialect(&mut pages, &endpoint, presets).await?,
         };
-        pages.model = identify::model(&mut pages, preset, &listed, model).await.context(endpoint.display_url())?;
+        let at_server = |fault: super::Fault| {
+            fault.map_cause(|cause| format!("{}: {}", endpoint.display_url(), endpoint.scrub_name(cause)))
+        };
+        let known = listing.choose(&mut pages, preset, model).await.map_err(at_server)?;
+        pages.model = known.as_deref().or(model).unwrap_or_default().to_owned();
         let identity = Arc::new(identify::identity(&mut pages, preset).await);
-        let server = Server { endpoint, preset: preset.clone(), silence, fingerprint: OnceLock::new() };
-        Ok(Self { server: Arc::new(server), identity })
+        let (fingerprint, answered_by, lists_model) =
+            (OnceLock::new(), Mutex::default(), listing.covers(&identity.model));
+        let server = Server {
+            endpoint: endpoint.clone(),
+            preset: preset.clone(),
+            silence,
+            fingerprint,
+            lists_model,
+            answered_by,
+        };
+        let client = Self { server: Arc::new(server), identity };
+        if known.is_none() && !client.serves_unlisted_model().await {
+            return Err(at_server(listing.lacks(&client.identity.model)).into());
+        }
+        Ok(client)
+    }
+
+    /// An answer proves it only of a server that refuses a name which nobody has.
+    async fn serves_unlisted_model(&self) -> bool {
+        let preset = self.preset();
+        if self.endpoint().serves_unlisted || preset.models.unlisted {
+            return true;
+        }
+        // A server with a default model would unload it to look for another.
+        if preset.answers_to_any_name() || preset.models.default.is_some() {
+            return false;
+        }
+        let ask = async |model: &str| {
+            let prompt = Prompt { messages: vec![json!({"role": "user", "content": "Hello."})], tools: Vec::new() };
+            let options = BodyOptions { max_tokens: 1, cache_off: false, full_length: false, extra: &Map::new() };
+            let body = body::build(&preset.request, self.endpoint().route(), model, &prompt, &options);
+            self.complete(body.to_string().into_bytes()).await.1.outcome
+        };
+        matches!(ask("bench-no-such-model").await, Outcome::Failed { http_status: Some(_), .. })
+            && matches!(ask(&self.identity.model).await, Outcome::Complete { .. })
+    }
+
+    /// What the server now says that it is, and what its replies have said since the last call. `None` if it cannot
+    /// be asked.
+    pub(crate) async fn facts(&self) -> Option<Vec<Fact>> {
+        let mut pages = self.pages();
+        let listing = Listing::fetch(&mut pages, self.endpoint(), true).await.ok()?;
+        let mut now = identify::probed(&mut pages, self.preset()).await;
+        if self.server.lists_model {
+            now.model = listing.in_place_of(&self.identity.model);
+        }
+        let answered_by = std::mem::take(&mut *self.server.answered_by.lock().unwrap_or_else(PoisonError::into_inner));
+        let in_replies = answered_by.into_iter().map(|model| ("model, as replies name it".to_owned(), model));
+        Some(now.facts().into_iter().chain(listing.facts(&self.identity.model)).chain(in_replies).collect())
     }
 
     pub fn identity(&self) -> &ServerIdentity {
@@ -111,7 +164,7 @@ impl Client {
     pub async fn refresh_identity(&mut self) {
         let fresh = identify::identity(&mut self.pages(), self.preset()).await;
         let fingerprint = self.server.fingerprint.get().filter(|_| self.preset().identity.version_in_fingerprint);
-        let version = fingerprint.and_then(|text| text.split('-').next()).map(|text| self.endpoint().sanitize(text));
+        let version = fingerprint.and_then(|text| text.split('-').next()).map(|text| self.shown(text));
         let known = Arc::make_mut(&mut self.identity);
         known.version = fresh.version.or(version).or(known.version.take());
         known.quantization = fresh.quantization.or(known.quantization.take());
@@ -121,7 +174,7 @@ impl Client {
     }
 
     pub fn body(&self, prompt: &Prompt, options: &BodyOptions) -> Value {
-        body::build(&self.preset().request, &self.identity.model, prompt, options)
+        body::build(&self.preset().request, self.endpoint().route(), &self.identity.model, prompt, options)
     }
 
     pub fn asks_no_thinking(&self, body: &Value) -> bool {
@@ -134,86 +187,37 @@ impl Client {
 
     /// Sends one completion, once, and says when: after the connection was made, before the first byte was written.
     pub async fn complete(&self, body: Vec<u8>) -> (Instant, Reply) {
-        let mut reader = ReplyReader::new(body::cap(&body));
+        let (endpoint, outline) = (self.endpoint(), Outline::of(&body));
+        let mut reader = ReplyReader::new(outline.cap());
         let mut sent = Instant::now();
         let opened = async {
-            let request = http::request(self.endpoint(), "/v1/chat/completions", Some(body))?;
-            anyhow::Ok((request, Exchange::open(self.endpoint()).await?))
+            let request = http::request(endpoint, outline.route(), Some(body))?;
+            anyhow::Ok((request, Exchange::open(endpoint).await?))
         };
         let broke = match opened.await {
-            Ok((request, mut exchange)) => {
+            Ok((request, exchange)) => {
                 sent = Instant::now();
-                self.exchange(&mut exchange, request, sent, &mut reader).await.err()
+                Stream { exchange, reader: &mut reader, sent, silence: self.server.silence }.run(request).await.err()
             }
-            Err(error) => {
-                let message = format!("cannot connect to {}: {error:#}", self.endpoint().display_url());
-                Some(fault::failed(Failure::Connect, message))
-            }
+            Err(error) => Some(http::unreachable("connect to", endpoint, &error)),
         };
-        if let Some(fingerprint) = reader.fingerprint() {
+        let end_ns = nanoseconds(sent.elapsed());
+        if let Some(fingerprint) = reader.closing_text("system_fingerprint") {
             self.server.fingerprint.get_or_init(|| fingerprint.to_owned());
         }
-        let mut reply = reader.finish(nanoseconds(sent.elapsed()), broke, &self.preset().reply);
-        if let Outcome::Failed { message, .. } = &mut reply.outcome {
-            *message = self.endpoint().sanitize(message);
+        // A case may ask for a model of its own.
+        if let Some(model) = reader.closing_text("model")
+            && outline.model.is_some_and(|asked| asked == self.identity.model)
+        {
+            self.server.answered_by.lock().unwrap_or_else(PoisonError::into_inner).insert(self.shown(model));
         }
-        (sent, reply)
+        let broke = broke.map(|fault| endpoint.sanitize(fault).into());
+        (sent, reader.finish_with(end_ns, broke, &self.preset().reply, |fault| endpoint.sanitize(fault)))
     }
 
-    async fn exchange(
-        &self,
-        exchange: &mut Exchange,
-        request: Request<Full<Bytes>>,
-        sent: Instant,
-        reader: &mut ReplyReader,
-    ) -> Result<(), Outcome> {
-        let silence = self.server.silence;
-        let response = timeout(silence, exchange.send(request)).await.map_err(|_| timed_out("nothing", silence))?;
-        let (head, mut body) = response.map_err(|error| broken("before it answered", error))?.into_parts();
-        if head.status.is_success() {
-            return self.read_stream(exchange, &mut body, sent, reader).await;
-        }
-        let said = timeout(silence.min(PATIENCE), exchange.rest(&mut body, ERROR_BODY_LIMIT)).await;
-        Err(fault::refusal(head.status.as_u16(), &said.unwrap_or_default()))
-    }
-
-    async fn read_stream(
-        &self,
-        exchange: &mut Exchange,
-        body: &mut Incoming,
-        sent: Instant,
-        reader: &mut ReplyReader,
-    ) -> Result<(), Outcome> {
-        let silence = self.server.silence;
-        let mut heard = Instant::now();
-        // One timer that looks up now and then costs less than one that every chunk resets.
-        let mut alarm = pin!(sleep(silence.min(PATIENCE)));
-        while !reader.is_over() {
-            tokio::select! {
-                biased;
-                piece = exchange.next(body) => {
-                    let Some((at, bytes)) = piece.map_err(|error| broken("with no finish reason", error))? else { break };
-                    heard = at;
-                    reader.push(nanoseconds(at - sent), &bytes);
-                }
-                () = &mut alarm => {
-                    // After the finish reason, only the counts are still to come.
-                    let (quiet, idle) = match reader.has_finished() {
-                        true => (silence.min(PATIENCE), PATIENCE),
-                        false => (silence, silence * KEEP_ALIVE_TIMEOUTS),
-                    };
-                    let output = sent + Duration::from_nanos(reader.last_output_ns().unwrap_or(0));
-                    let now = Instant::now();
-                    if now >= heard + quiet {
-                        return Err(timed_out("nothing", quiet));
-                    } else if now >= output + idle {
-                        return Err(timed_out("only keep-alives", idle));
-                    }
-                    alarm.as_mut().reset((heard + quiet).min(output + idle).min(now + PATIENCE).into());
-                }
-            }
-        }
-        Ok(())
+    /// A name that a reply gave, fit to store.
+    fn shown(&self, name: &str) -> String {
+        text::printable(&text::shorten(&self.endpoint().scrub_name(name), 500))
     }
 
     /// The tokens of the whole templated prompt, if the server can count them without running the model.
@@ -229,14 +233,19 @@ impl Client {
         None
     }
 
-    async fn count_by(&self, way: &Tokenize, chat: &Value) -> Option<u64> {
+    async fn count_by(&self, way: &Tokenize, request: &Value) -> Option<u64> {
         let patience = self.server.silence.min(6 * PATIENCE);
-        let mut templated = None;
-        if let Some(route) = &way.template {
-            let page = Page::fetch(self.endpoint(), route, Some(chat), patience).await.ok()?;
-            templated = Some(json!({"content": page.json["prompt"].as_str()?, "add_special": true}));
-        }
-        let body = templated.as_ref().unwrap_or(chat);
+        let is_raw = self.endpoint().route() == Route::Completions;
+        let content = |prompt: &Value| Some(json!({"content": prompt.as_str()?, "add_special": true}));
+        let templated = match &way.template {
+            Some(_) if is_raw => Some(content(&request["prompt"])?),
+            Some(route) => {
+                Some(content(&Page::fetch(self.endpoint(), route, Some(request), patience).await.ok()?.json["prompt"])?)
+            }
+            None if is_raw && way.count.route.contains("/chat/") => return None,
+            None => None,
+        };
+        let body = templated.as_ref().unwrap_or(request);
         let page = Page::fetch(self.endpoint(), &way.count.route, Some(body), patience).await.ok()?;
         let answer = page.select(&way.count.selector, &self.identity.model)?;
         answer.as_array().map(|tokens| tokens.len() as u64).or(whole(answer.as_f64())).filter(|&count| count > 0)
@@ -264,15 +273,4 @@ impl Client {
     fn pages(&self) -> Pages<'_> {
         Pages::new(self.endpoint(), &self.identity.model, self.server.silence.min(PATIENCE))
     }
-}
-
-fn timed_out(what: &str, span: Duration) -> Outcome {
-    let (seconds, help) = (span.as_secs_f64(), fault::HELP);
-    let message = format!("timed out: the server sent {what} for {seconds} s{help}raise --timeout if it is only slow");
-    fault::failed(Failure::Timeout, message)
-}
-
-fn broken(when: &str, error: hyper::Error) -> Outcome {
-    let kind = if error.is_parse() { Failure::Malformed } else { Failure::Truncated };
-    fault::failed(kind, format!("the connection to the server broke {when}: {:#}", anyhow::Error::new(error)))
 }

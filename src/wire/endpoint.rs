@@ -5,13 +5,14 @@ use std::net::IpAddr;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use base64::Engine;
-use hyper::header::HeaderValue;
+use hyper::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
+use tokio_rustls::TlsConnector;
 
-use super::fault::HELP;
-use crate::model::Route;
-use crate::text;
+use super::{Fault, check_header, header_value, tls};
+use crate::model::{ArmAnnex, Route};
+use crate::text::{self, Scrubber};
 
 const HIDDEN: &str = "[hidden]";
 
@@ -21,9 +22,13 @@ pub struct Endpoint {
     api: Url,
     query: Option<String>,
     route: Route,
-    authorization: Option<HeaderValue>,
-    /// Longest first, so that none leaves a piece of another behind.
-    secrets: Vec<String>,
+    /// The credentials, and the arm's own headers.
+    headers: HeaderMap,
+    /// Set if the arm names a certificate.
+    tls: Option<TlsConnector>,
+    /// The user vouches for a model that the server does not list.
+    pub(super) serves_unlisted: bool,
+    scrubber: Scrubber,
 }
 
 impl Endpoint {
@@ -47,30 +52,23 @@ impl Endpoint {
         let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
         // A user name with no password is a token.
         let password = api.password().unwrap_or(api.username());
-        let mut secrets = vec![password.to_owned(), decoded(password)];
+        let mut scrubber = Scrubber::default();
+        scrubber.learn_url(&with_scheme(target.trim()));
         let mut authorization = None;
         if !password.is_empty() {
             let pair = format!("{}:{}", decoded(api.username()), decoded(api.password().unwrap_or_default()));
-            let encoded = base64::engine::general_purpose::STANDARD.encode(pair);
-            authorization = Some(format!("Basic {encoded}"));
-            secrets.push(encoded);
+            authorization = Some(format!("Basic {}", base64::engine::general_purpose::STANDARD.encode(pair)));
         }
         if let Some(key) = api_key.as_deref().map(str::trim).filter(|key| !key.is_empty()) {
+            scrubber.learn("Bearer", key);
             authorization = Some(format!("Bearer {key}"));
-            secrets.push(key.to_owned());
         }
-        let query = api.query().filter(|query| !query.is_empty()).map(str::to_owned);
-        for (name, value) in query.iter().flat_map(|query| query.split('&')).filter_map(|pair| pair.split_once('=')) {
-            if !is_public(name) {
-                secrets.extend([value.to_owned(), decoded(value)]);
-            }
-        }
-        secrets.retain(|secret| !secret.is_empty());
-        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         let authorization = authorization.map(HeaderValue::try_from).transpose().ok().context(
             "the API key has a character that cannot be sent\n  help: look for a line break inside the variable",
         )?;
+        let headers = authorization.map(|value| (AUTHORIZATION, value)).into_iter().collect();
 
+        let query = api.query().filter(|query| !query.is_empty()).map(str::to_owned);
         let _ = (api.set_username(""), api.set_password(None));
         api.set_query(None);
         api.set_fragment(None);
@@ -78,7 +76,33 @@ impl Endpoint {
         let is_raw = path.ends_with("/completions") && !path.ends_with("/chat/completions");
         let route = if is_raw { Route::Completions } else { Route::Chat };
         api.set_path(&api_path(api.path()));
-        Ok(Self { api, query, route, authorization, secrets })
+        Ok(Self { api, query, route, headers, tls: None, serves_unlisted: false, scrubber })
+    }
+
+    /// Applies an arm's route, headers and certificate.
+    pub fn with_annex(mut self, annex: &ArmAnnex) -> Result<Self> {
+        for (name, template) in &annex.headers {
+            let replaced =
+                self.headers.insert(check_header(name, template)?, header_value(name, template, &mut self.scrubber)?);
+            ensure!(
+                replaced.is_none(),
+                "the header `{name}` is set twice\n  help: give the key or the header in one way"
+            );
+        }
+        if let Some(file) = &annex.certificate {
+            ensure!(
+                self.is_tls(),
+                "`certificate` has no effect without TLS\n  help: give a URL that starts with https://"
+            );
+            self.tls = Some(tls::connector_trusting(file.as_ref())?);
+        }
+        Ok(Self { route: annex.route.unwrap_or(self.route), serves_unlisted: annex.unlisted, ..self })
+    }
+
+    /// Hides these secrets too. A server's message is shortened here, and half a secret would not be found later.
+    pub(crate) fn also_hiding(mut self, secrets: &Scrubber) -> Self {
+        self.scrubber.extend(secrets);
+        self
     }
 
     /// Where prompts are sent.
@@ -105,23 +129,17 @@ impl Endpoint {
 
     /// `text` with every credential taken out. Servers do echo them.
     pub fn scrub(&self, text: &str) -> String {
-        self.secrets.iter().fold(text.to_owned(), |text, secret| {
-            // A placeholder key such as `x` also occurs inside ordinary words.
-            if secret.len() >= 6 {
-                text.replace(secret, HIDDEN)
-            } else {
-                text::replace_word(&text, secret, HIDDEN, char::is_alphanumeric)
-            }
-        })
+        self.scrubber.diagnostic(text, HIDDEN)
     }
 
-    /// A failure's message, fit to store and show: no secrets, short, and unable to steer a terminal.
-    pub(super) fn sanitize(&self, message: &str) -> String {
-        let clean = |part| text::printable(&text::shorten(&self.scrub(part), 500));
-        match message.rsplit_once(HELP) {
-            Some((said, advice)) => format!("{}{HELP}{}", clean(said), clean(advice)),
-            None => clean(message),
-        }
+    /// [`Self::scrub`] for a name, which a placeholder key must not spoil.
+    pub(super) fn scrub_name(&self, name: &str) -> String {
+        self.scrubber.content("", name, HIDDEN)
+    }
+
+    /// A fault that is fit to store and show: no secrets, short, and unable to steer a terminal.
+    pub(super) fn sanitize(&self, fault: Fault) -> Fault {
+        fault.map_cause(|cause| text::printable(&text::shorten(&self.scrub(cause), 500)))
     }
 
     pub(super) fn host(&self) -> &str {
@@ -140,8 +158,12 @@ impl Endpoint {
         self.api.scheme() == "https"
     }
 
-    pub(super) fn authorization(&self) -> Option<&HeaderValue> {
-        self.authorization.as_ref()
+    pub(super) fn connector(&self) -> Result<TlsConnector> {
+        self.tls.clone().map_or_else(tls::shared_connector, Ok)
+    }
+
+    pub(super) fn headers(&self) -> &HeaderMap {
+        &self.headers
     }
 
     /// The path and query for a route. Those under `/v1` belong to the API's base, the others lie beside it.
@@ -176,16 +198,12 @@ fn with_scheme(target: &str) -> String {
 /// A path that names the completions route or a version is taken at its word; any other gets `/v1`.
 fn api_path(path: &str) -> String {
     let path = path.trim_end_matches('/');
-    if let Some(base) = path.strip_suffix("/chat/completions") {
+    if let Some(base) = path.strip_suffix("/chat/completions").or(path.strip_suffix("/completions")) {
         return base.to_owned();
     }
     let is_version = |step: &str| step.strip_prefix('v').is_some_and(|rest| rest.starts_with(|c: char| c.is_numeric()));
-    let base = ["/models", "/completions"].iter().find_map(|route| path.strip_suffix(route)).unwrap_or(path);
+    let base = path.strip_suffix("/models").unwrap_or(path);
     if base.split('/').any(is_version) { base.to_owned() } else { format!("{path}/v1") }
-}
-
-fn is_public(query_name: &str) -> bool {
-    ["api-version", "model"].contains(&query_name)
 }
 
 #[cfg(test)]

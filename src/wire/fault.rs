@@ -1,5 +1,7 @@
 //! What went wrong with a request, in words that say what to do.
 
+use std::fmt;
+
 use serde_json::Value;
 
 use crate::model::{Failure, Outcome};
@@ -21,41 +23,100 @@ const OVERFLOW: [&str; 13] = [
     "exceeds the maximum allowed length",
 ];
 
-pub fn failed(kind: Failure, message: impl Into<String>) -> Outcome {
-    Outcome::Failed { kind, http_status: None, message: message.into() }
+/// A cause and, where one is known, its fix. It becomes text only when it is shown or stored.
+#[derive(Debug, Clone)]
+pub struct Fault {
+    kind: Failure,
+    http_status: Option<u16>,
+    cause: String,
+    fix: Option<Fix>,
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Fix {
+    Advice(&'static str),
+    /// Advice that ends in a setting, which an arm takes as a key and `bench doctor` as a flag.
+    Setting {
+        advice: &'static str,
+        key: &'static str,
+        value: &'static str,
+    },
+}
+
+impl Fault {
+    pub(super) fn new(kind: Failure, cause: impl Into<String>) -> Self {
+        Self { kind, http_status: None, cause: cause.into(), fix: None }
+    }
+
+    pub(super) fn advising(self, advice: &'static str) -> Self {
+        Self { fix: Some(Fix::Advice(advice)), ..self }
+    }
+
+    pub(super) fn mended_by(self, advice: &'static str, key: &'static str, value: &'static str) -> Self {
+        Self { fix: Some(Fix::Setting { advice, key, value }), ..self }
+    }
+
+    pub(super) fn map_cause(self, change: impl FnOnce(&str) -> String) -> Self {
+        Self { cause: change(&self.cause), ..self }
+    }
+
+    /// The message for a command that takes an arm's keys as flags.
+    pub fn with_flags(&self) -> String {
+        self.words(|key, value| format!("with --{} {value}", key.replace('_', "-")))
+    }
+
+    fn words(&self, setting: impl Fn(&str, &str) -> String) -> String {
+        let cause = &self.cause;
+        match self.fix {
+            None => cause.clone(),
+            Some(Fix::Advice(advice)) => format!("{cause}\n  help: {advice}"),
+            Some(Fix::Setting { advice, key, value }) => format!("{cause}\n  help: {advice} {}", setting(key, value)),
+        }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.words(|key, value| format!("in the arm: {key}={value}")))
+    }
+}
+
+impl std::error::Error for Fault {}
+
+impl From<Fault> for Outcome {
+    fn from(fault: Fault) -> Self {
+        Self::Failed { kind: fault.kind, http_status: fault.http_status, message: fault.to_string() }
+    }
 }
 
 /// An error event under status 200.
-pub fn in_stream(data: &[u8]) -> Outcome {
-    failed(if says(data, &OVERFLOW) { Failure::ContextOverflow } else { Failure::StreamError }, message_in(data))
+pub fn in_stream(data: &[u8]) -> Fault {
+    Fault::new(if says(data, &OVERFLOW) { Failure::ContextOverflow } else { Failure::StreamError }, message_in(data))
 }
 
 /// An answer with a status other than success.
-pub fn refusal(status: u16, body: &[u8]) -> Outcome {
+pub fn refusal(status: u16, body: &[u8]) -> Fault {
+    let said = message_in(body);
+    let cause = if said.is_empty() { format!("HTTP {status}") } else { format!("HTTP {status}: {said}") };
+    let fault = Fault { http_status: Some(status), ..Fault::new(Failure::Http, cause) };
     // A rate limit, or a crash for want of memory, may speak of the context too.
     let may_be_overflow = matches!(status, 400 | 404 | 413 | 422) || (status == 500 && says(body, &["exceed"]));
-    let overflow = may_be_overflow && says(body, &OVERFLOW);
-    let kind = if overflow { Failure::ContextOverflow } else { Failure::Http };
-    let advice =
-        if overflow { Some("give the server a larger context, or choose shorter cases") } else { advice(status) };
-    let said = message_in(body);
-    let mut message = if said.is_empty() { format!("HTTP {status}") } else { format!("HTTP {status}: {said}") };
-    message.extend(advice.map(|advice| format!("{HELP}{advice}")));
-    Outcome::Failed { kind, http_status: Some(status), message }
-}
-
-/// Stands between a message and its advice.
-pub const HELP: &str = "\n  help: ";
-
-fn advice(status: u16) -> Option<&'static str> {
-    Some(match status {
-        300..=399 => "bench follows no redirect, which would be timed too; give the arm the final URL",
-        401 | 403 => "put a valid API key in an environment variable, and name it in the arm: api_key_env=VARIABLE",
-        404 => "check the URL's path and the model's name; the server must offer /v1/chat/completions",
-        429 => "the server is rate limiting, and bench never retries; lower --concurrency, or raise the quota",
-        503 => "the server is loading or overloaded; wait until it is ready, or lower --concurrency",
-        _ => return None,
-    })
+    match status {
+        _ if may_be_overflow && says(body, &OVERFLOW) => Fault { kind: Failure::ContextOverflow, ..fault }
+            .advising("give the server a larger context, or choose shorter cases"),
+        300..=399 => fault.advising("bench follows no redirect, which would be timed too; give the arm the final URL"),
+        401 | 403 => {
+            fault.mended_by("put a valid API key in an environment variable, and name it", "api_key_env", "VARIABLE")
+        }
+        404 => fault.advising(
+            "check the URL's path and the model's name; the server must offer /v1/chat/completions, \
+             or /v1/completions for a URL that ends so",
+        ),
+        429 => fault
+            .advising("the server is rate limiting, and bench never retries; lower --concurrency, or raise the quota"),
+        503 => fault.advising("the server is loading or overloaded; wait until it is ready, or lower --concurrency"),
+        _ => fault,
+    }
 }
 
 fn says(body: &[u8], phrases: &[&str]) -> bool {

@@ -6,11 +6,11 @@
 use std::future::poll_fn;
 use std::io;
 use std::pin::{Pin, pin};
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result, anyhow};
+use anyhow::{Context as _, Result};
 use http_body_util::Full;
 use hyper::body::{Body, Bytes, Incoming};
 use hyper::client::conn::http1;
@@ -18,21 +18,32 @@ use hyper::{Method, Request, Response, Uri, header};
 use hyper_util::client::legacy::connect::{HttpConnector, proxy::Tunnel};
 use hyper_util::client::proxy::matcher::Matcher;
 use hyper_util::rt::TokioIo;
-use rustls_platform_verifier::ConfigVerifierExt;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
-use tokio_rustls::rustls::ClientConfig;
+use tokio::time::timeout;
 use tower_service::Service;
 
-use super::Endpoint;
+use super::{Endpoint, Fault, tls};
+use crate::model::Failure;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(30);
+/// A timer that fires this late was held up by a pause of bench itself, such as Ctrl-Z.
+pub const PAUSE: Duration = Duration::from_millis(250);
+/// After a pause, a timer fires before the sockets are looked at. This is time enough to look.
+pub const LAST_LOOK: Duration = Duration::from_millis(20);
 
-/// Loaded on first use: reading the system's certificates takes longer than the rest of start-up.
-static TLS: LazyLock<Result<TlsConnector, String>> = LazyLock::new(|| {
-    ClientConfig::with_platform_verifier().map(|config| Arc::new(config).into()).map_err(|error| error.to_string())
-});
+/// What `future` gives, unless it takes longer than `limit`. A pause of bench starts the wait again.
+pub async fn within<T>(limit: Duration, future: impl Future<Output = T>) -> Option<T> {
+    let mut future = pin!(future);
+    loop {
+        let started = Instant::now();
+        match timeout(limit, &mut future).await {
+            Ok(value) => return Some(value),
+            Err(_) if started.elapsed().saturating_sub(limit) > PAUSE => {}
+            Err(_) => return timeout(LAST_LOOK, future).await.ok(),
+        }
+    }
+}
 
 pub struct Exchange {
     sender: http1::SendRequest<Full<Bytes>>,
@@ -43,8 +54,8 @@ pub struct Exchange {
 
 impl Exchange {
     pub async fn open(endpoint: &Endpoint) -> Result<Self> {
-        let socket = tokio::time::timeout(CONNECT_LIMIT, connect(endpoint)).await;
-        let socket = socket.map_err(|_| anyhow!("no connection after {} s", CONNECT_LIMIT.as_secs()))??;
+        let socket = within(CONNECT_LIMIT, connect(endpoint)).await;
+        let socket = socket.with_context(|| format!("no connection after {} s", CONNECT_LIMIT.as_secs()))??;
         let last_read = Arc::new(Mutex::new(Instant::now()));
         let socket = TokioIo::new(Stamped { socket, last_read: Arc::clone(&last_read) });
         // Some small servers look for `Content-Length` in exactly that spelling.
@@ -98,13 +109,21 @@ pub fn request(endpoint: &Endpoint, route: &str, body: Option<Vec<u8>>) -> Resul
         .header(header::USER_AGENT, concat!("bench/", env!("CARGO_PKG_VERSION")))
         .header(header::ACCEPT, "*/*")
         .header(header::ACCEPT_ENCODING, "identity");
-    if let Some(authorization) = endpoint.authorization() {
-        request = request.header(header::AUTHORIZATION, authorization);
-    }
     if body.is_some() {
         request = request.method(Method::POST).header(header::CONTENT_TYPE, "application/json");
     }
-    Ok(request.body(body.unwrap_or_default().into())?)
+    let mut request = request.body(body.unwrap_or_default().into())?;
+    request.headers_mut().extend(endpoint.headers().clone());
+    Ok(request)
+}
+
+/// Words an error of [`Exchange::open`], or of a request that got no answer. `attempt` is what could not be done.
+pub fn unreachable(attempt: &str, endpoint: &Endpoint, error: &anyhow::Error) -> Fault {
+    let fault = Fault::new(Failure::Connect, format!("cannot {attempt} {}: {error:#}", endpoint.display_url()));
+    if tls::is_distrust(error) {
+        return fault.mended_by("to trust this server, name its certificate's PEM file", "certificate", "FILE");
+    }
+    fault.advising("start the server, or check the URL's scheme, host and port")
 }
 
 async fn connect(endpoint: &Endpoint) -> Result<Box<dyn Socket>> {
@@ -117,7 +136,7 @@ async fn connect(endpoint: &Endpoint) -> Result<Box<dyn Socket>> {
     if !endpoint.is_tls() {
         return Ok(Box::new(tcp));
     }
-    let tls = TLS.as_ref().map_err(|error| anyhow!("cannot load the system's certificates: {error}"))?;
+    let tls = endpoint.connector()?;
     Ok(Box::new(tls.connect(endpoint.host().to_owned().try_into()?, tcp).await.context("TLS failed")?))
 }
 

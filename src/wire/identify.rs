@@ -1,35 +1,114 @@
-//! Which server this is and which model it serves, found without a completion.
+//! Which server this is and which model it serves.
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::Result;
+use serde_json::Value;
 
+use super::chunk::whole;
+use super::fault::{self, Fault};
 use super::pages::Pages;
-use super::reply::whole;
-use super::{Endpoint, fault};
-use crate::model::{Outcome, ServerIdentity};
+use super::{Endpoint, http};
+use crate::lists::first_few;
+use crate::model::{Fact, Failure, ServerIdentity};
 use crate::preset::{GENERIC, Preset, Presets};
 use crate::text;
 
 pub const MODELS: &str = "/v1/models";
 
-/// The models that the server lists. A server with no such route lists none, which is fine if the user named one.
-pub async fn listed_models(pages: &mut Pages<'_>, endpoint: &Endpoint, named: bool) -> Result<Vec<String>> {
-    let url = endpoint.display_url();
-    let page = pages.page(MODELS).await.as_ref().map_err(|error| {
-        let cause = endpoint.scrub(&format!("{error:#}"));
-        anyhow!("cannot reach {url}: {cause}\n  help: start the server, or check the URL's scheme, host and port")
-    })?;
-    if page.is_success() {
-        let entries = page.json["data"].as_array().or(page.json.as_array()).into_iter().flatten();
-        return Ok(entries.filter_map(|entry| entry["id"].as_str()).map(str::to_owned).collect());
+/// The entries of a server's list of models.
+pub struct Listing(Vec<Value>);
+
+impl Listing {
+    /// A server with no such route lists none, which is fine if the user `named` one.
+    pub async fn fetch(pages: &mut Pages<'_>, endpoint: &Endpoint, named: bool) -> Result<Self, Fault> {
+        let page = pages.page(MODELS).await.as_ref();
+        let page = page.map_err(|error| endpoint.sanitize(http::unreachable("reach", endpoint, error)))?;
+        if page.is_success() {
+            return Ok(Self(page.json["data"].as_array().or(page.json.as_array()).cloned().unwrap_or_default()));
+        }
+        let fault = match page.status {
+            200..300 | 404 | 405 | 501 if named => return Ok(Self(Vec::new())),
+            404 => Fault::new(Failure::Http, "HTTP 404").mended_by(
+                "check the URL's port and path; if the server lists no models, name one",
+                "model",
+                "NAME",
+            ),
+            status => endpoint.sanitize(fault::refusal(status, page.text.as_bytes())),
+        };
+        Err(fault.map_cause(|cause| format!("{}/models answered {cause}", endpoint.display_url())))
     }
-    match (page.status, fault::refusal(page.status, page.text.as_bytes())) {
-        (200..300 | 404 | 405 | 501, _) if named => Ok(Vec::new()),
-        (404, _) => bail!(
-            "{url}/models answered HTTP 404\n  \
-             help: check the URL's port and path; if the server lists no models, name one in the arm: model=NAME"
-        ),
-        (_, Outcome::Failed { message, .. }) => bail!("{url}/models answered {}", endpoint.sanitize(&message)),
-        _ => Ok(Vec::new()),
+
+    fn ids(&self) -> Vec<&str> {
+        self.0.iter().filter_map(|entry| entry["id"].as_str()).collect()
+    }
+
+    /// Whether it lists the model by name, by a pattern such as `team/*`, or as the base of `base:adapter`.
+    pub fn covers(&self, model: &str) -> bool {
+        let is_adapter_of = |id: &str| model.strip_prefix(id).is_some_and(|rest| rest.starts_with(':'));
+        self.ids().into_iter().any(|id| matches(id, model) || is_adapter_of(id))
+    }
+
+    /// The model itself while it is listed, and otherwise what is. Empty if nothing is.
+    pub fn in_place_of(&self, model: &str) -> String {
+        if self.covers(model) { model.to_owned() } else { text::shorten(&first_few(&self.ids(), 3), 500) }
+    }
+
+    /// What the model's entry tells beyond its name. llama-server's `meta` holds the size of the weights.
+    pub fn facts(&self, model: &str) -> Vec<Fact> {
+        let entry = self.0.iter().find(|entry| entry["id"] == model);
+        let fields = [("/owned_by", "owner"), ("/root", "source"), ("/meta/size", "size")];
+        let fact = |(pointer, what)| {
+            let value = entry?.pointer(pointer).filter(|value| !value.is_null())?;
+            let shown = value.as_str().map_or_else(|| value.to_string(), |text| text::shorten(text, 500));
+            Some((format!("model's {what}"), shown))
+        };
+        fields.into_iter().filter_map(fact).collect()
+    }
+
+    /// The `model` of requests. `None` if the list does not vouch for the named one.
+    pub async fn choose(
+        &self,
+        pages: &mut Pages<'_>,
+        preset: &Preset,
+        named: Option<&str>,
+    ) -> Result<Option<String>, Fault> {
+        let listed = self.ids();
+        let Some(name) = named else {
+            let (cause, advice) = match (&listed[..], &preset.models.default) {
+                ([only], _) if !only.contains('*') => return Ok(Some((*only).to_owned())),
+                (_, Some(default)) => return Ok(Some(default.clone())),
+                ([], _) => ("the server lists no model".to_owned(), "load one, or name it"),
+                ([pattern], _) => (format!("the server lists only the pattern `{pattern}`"), "name a model"),
+                _ => (format!("the server lists {} models; {}", listed.len(), text::suggest("", &listed)), "name one"),
+            };
+            return Err(Fault::new(Failure::Http, cause).mended_by(advice, "model", "NAME"));
+        };
+        if listed.is_empty() || listed.contains(&name) || preset.models.default.as_deref() == Some(name) {
+            return Ok(Some(name.to_owned()));
+        }
+        let mut alike = listed.iter().filter(|id| same_model(id, name));
+        if let (Some(only), None) = (alike.next(), alike.next()) {
+            return Ok(Some((*only).to_owned()));
+        }
+        if let [only] = listed[..] {
+            only.clone_into(&mut pages.model);
+            if pages.text(preset.identity.weights.as_ref()).await.is_some_and(|file| same_model(&file, name)) {
+                return Ok(Some(only.to_owned()));
+            }
+        }
+        Ok((self.covers(name) && !preset.answers_to_any_name()).then(|| name.to_owned()))
+    }
+
+    pub fn lacks(&self, model: &str) -> Fault {
+        Fault::new(Failure::Http, format!("the server has no model `{model}`; {}", text::suggest(model, self.ids())))
+            .mended_by("if it serves that model without listing it, say so", "unlisted", "true")
+    }
+}
+
+/// Whether a listed name is the model's own, or a pattern with one `*` that fits it.
+fn matches(id: &str, model: &str) -> bool {
+    match id.split_once('*') {
+        Some((start, end)) => model.strip_prefix(start).is_some_and(|rest| rest.ends_with(end)),
+        None => id == model,
     }
 }
 
@@ -54,37 +133,6 @@ pub async fn dialect<'a>(pages: &mut Pages<'_>, endpoint: &Endpoint, presets: &'
         return Ok(preset);
     }
     presets.get(GENERIC)
-}
-
-/// The `model` of requests. llama-server answers to any name, so a wrong one has to be caught here.
-pub async fn model(pages: &mut Pages<'_>, preset: &Preset, listed: &[String], named: Option<&str>) -> Result<String> {
-    let Some(name) = named else {
-        return match (listed, &preset.models.default) {
-            ([only], _) => Ok(only.clone()),
-            (_, Some(default)) => Ok(default.clone()),
-            ([], _) => bail!("the server lists no model\n  help: load one, or name it in the arm: model=NAME"),
-            (several, _) => bail!(
-                "the server lists {} models\n  help: name one in the arm, model=NAME; {}",
-                several.len(),
-                text::suggest("", several)
-            ),
-        };
-    };
-    if listed.is_empty() || listed.iter().chain(&preset.models.default).any(|id| id == name) {
-        return Ok(name.to_owned());
-    }
-    let mut alike = listed.iter().filter(|id| same_model(id, name));
-    if let (Some(only), None) = (alike.next(), alike.next()) {
-        return Ok(only.clone());
-    }
-    if let [only] = listed {
-        pages.model.clone_from(only);
-        if pages.text(preset.identity.weights.as_ref()).await.is_some_and(|file| same_model(&file, name)) {
-            return Ok(only.clone());
-        }
-    }
-    let wrong = || format!("the server has no model `{name}`; {}", text::suggest(name, listed));
-    preset.models.unlisted.then(|| name.to_owned()).with_context(wrong)
 }
 
 /// Whether two names differ only by a folder, the `.gguf` ending, Ollama's default tag or letter case.
@@ -115,18 +163,25 @@ fn without_name(version: &str) -> String {
     .to_owned()
 }
 
+/// What the server says of itself. If it does not name its weights, the model's name stands for them.
 pub async fn identity(pages: &mut Pages<'_>, preset: &Preset) -> ServerIdentity {
-    let probes = &preset.identity;
     let model = pages.model.clone();
-    let named = Some(model.clone()).filter(|model| preset.models.default.as_ref() != Some(model));
+    let named = Some(&model).filter(|model| preset.models.default.as_ref() != Some(model));
+    let probed = probed(pages, preset).await;
+    ServerIdentity { weights: probed.weights.or(named.map(|model| weights_name(model))), model, ..probed }
+}
+
+/// Only what the preset's probes read, so a route that fails to answer leaves a gap and no other value.
+pub async fn probed(pages: &mut Pages<'_>, preset: &Preset) -> ServerIdentity {
+    let probes = &preset.identity;
     let positive = |number| whole(number).filter(|&count| count > 0);
     ServerIdentity {
         preset: preset.name.clone(),
         engine: preset.engine.clone(),
         version: pages.text(probes.version.as_ref()).await.as_deref().map(without_name),
         backend: pages.text(probes.backend.as_ref()).await,
-        weights: pages.text(probes.weights.as_ref()).await.or(named).as_deref().map(weights_name),
-        model,
+        weights: pages.text(probes.weights.as_ref()).await.as_deref().map(weights_name),
+        model: String::new(),
         model_sha256: pages.text(probes.model_sha256.as_ref()).await,
         quantization: pages.text(probes.quantization.as_ref()).await.filter(|name| name != "unknown"),
         drafting: pages.text(probes.drafting.as_ref()).await,

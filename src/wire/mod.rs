@@ -1,18 +1,25 @@
 //! One streaming client for every arm: HTTP, the SSE decoder and the servers' dialects.
 
 mod body;
+mod chunk;
 mod client;
 mod endpoint;
 mod fault;
+mod headers;
 mod http;
 mod identify;
 mod pages;
 mod prometheus;
 mod reply;
 pub mod sse;
+mod stream;
+mod tls;
 
 pub use body::BodyOptions;
 pub use client::{Client, Counters, is_ready};
 pub use endpoint::Endpoint;
+pub(crate) use fault::Fault;
+pub(crate) use headers::{check_header, header_value};
+pub(crate) use http::within;
 pub(crate) use pages::Page;
 pub use reply::ReplyReader;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result};
 use hyper::HeaderMap;
 use serde_json::Value;
 
@@ -33,8 +33,9 @@ impl Page {
             let json = serde_json::from_str(&text).unwrap_or_default();
             Ok(Self { status: head.status.as_u16(), headers: head.headers, text, json })
         };
-        let late = |_| anyhow!("no answer to {route} in {} s", patience.as_secs_f64());
-        tokio::time::timeout(patience, fetch).await.map_err(late)?
+        http::within(patience, fetch)
+            .await
+            .with_context(|| format!("no answer to {route} in {} s", patience.as_secs_f64()))?
     }
 
     /// LM Studio answers an unknown route with status 200 and an error.
@@ -95,6 +96,6 @@ impl<'a> Pages<'a> {
             Value::String(text) => text,
             other => other.to_string(),
         };
-        Some(crate::text::shorten(&self.endpoint.scrub(&text), 1024)).filter(|text| !text.is_empty())
+        Some(crate::text::shorten(&self.endpoint.scrub_name(&text), 1024)).filter(|text| !text.is_empty())
     }
 }

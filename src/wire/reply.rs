@@ -2,12 +2,11 @@
 
 use std::borrow::Cow;
 
-use serde::Deserialize;
-use serde::de::IgnoredAny;
-use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use super::{fault, sse};
+use super::chunk::{CallPart, Choice, Chunk, whole};
+use super::fault::{self, Fault};
+use super::sse;
 use crate::model::{DraftCounts, Failure, Outcome, Read, Reply, ServerFigures, ToolCall, Usage};
 use crate::preset::ReplyPointers;
 
@@ -17,81 +16,16 @@ const OUTPUT_EVENT_LIMIT: u64 = 500_000;
 /// Of a body that turns out to be no event stream, this much is kept to explain it.
 const OPENING_BYTES: usize = 4096;
 const ABORTS: [&str; 6] = ["abort", "aborted", "error", "cancelled", "canceled", "timeout"];
-
-/// The fields that every event is read for. The rest is skipped without allocation.
-#[derive(Deserialize)]
-struct Chunk<'a> {
-    #[serde(borrow)]
-    choices: Option<Vec<Choice<'a>>>,
-    usage: Option<Counts>,
-    timings: Option<Timings>,
-    error: Option<IgnoredAny>,
-    #[serde(borrow)]
-    object: Option<&'a RawValue>,
-}
-
-#[derive(Deserialize)]
-struct Choice<'a> {
-    index: Option<u32>,
-    delta: Option<Delta>,
-    #[serde(borrow)]
-    finish_reason: Option<Cow<'a, str>>,
-}
-
-#[derive(Default, Deserialize)]
-struct Delta {
-    content: Option<Content>,
-    refusal: Option<String>,
-    reasoning_content: Option<String>,
-    reasoning: Option<String>,
-    tool_calls: Option<Vec<CallPart>>,
-    function_call: Option<Function>,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Content {
-    Text(String),
-    Parts(Vec<Value>),
-}
-
-#[derive(Deserialize)]
-struct CallPart {
-    index: Option<u32>,
-    function: Option<Function>,
-}
-
-#[derive(Deserialize)]
-struct Function {
-    name: Option<String>,
-    /// Text by the specification; some servers send the object itself.
-    arguments: Option<Value>,
-}
-
-#[derive(Deserialize)]
-struct Counts {
-    prompt_tokens: Option<f64>,
-    completion_tokens: Option<f64>,
-    reasoning_tokens: Option<f64>,
-    prompt_tokens_details: Option<Details>,
-    completion_tokens_details: Option<Details>,
-}
-
-#[derive(Deserialize)]
-struct Details {
-    cached_tokens: Option<f64>,
-    reasoning_tokens: Option<f64>,
-}
-
-#[derive(Deserialize)]
-struct Timings {
-    predicted_n: Option<f64>,
-}
+/// What gateways send as data to keep a connection open.
+const KEEP_ALIVES: [&str; 5] = ["ping", "keepalive", "keep-alive", "heartbeat", "null"];
+/// Stands for the finish reason of a reply that ended in good order, short of its cap, and gave none.
+const UNREPORTED: &str = "unreported";
 
 #[derive(Default)]
 pub struct ReplyReader {
     decoder: sse::Decoder,
     stream_bytes: usize,
+    last_push_ns: u64,
     opening: Vec<u8>,
     events: Events,
 }
@@ -101,7 +35,12 @@ pub struct ReplyReader {
 struct Events {
     reply: Reply,
     finish_reason: Option<String>,
-    failure: Option<Outcome>,
+    failure: Option<Fault>,
+    cap: Option<u64>,
+    /// The `index` of the choice that brought the latest output.
+    index: u32,
+    /// The latest counts came as the closing ones do, and not as running counts beside some output.
+    has_closing_counts: bool,
     any: bool,
     done: bool,
     output_events: u64,
@@ -116,13 +55,14 @@ impl ReplyReader {
     /// `cap` is the request's token cap. A server that streams far past it is cut off.
     pub fn new(cap: Option<u64>) -> Self {
         let generous = cap.map_or(u64::MAX, |cap| cap.saturating_mul(16).saturating_add(4096));
-        let events = Events { output_event_limit: generous.min(OUTPUT_EVENT_LIMIT), ..Events::default() };
+        let events = Events { cap, output_event_limit: generous.min(OUTPUT_EVENT_LIMIT), ..Events::default() };
         Self { events, ..Self::default() }
     }
 
     /// Takes bytes that arrived `at_ns` after the send. Pieces with one time are one network read.
     pub fn push(&mut self, at_ns: u64, bytes: &[u8]) {
-        let decoded = self.decoder.push(bytes, |event| self.events.take(at_ns, &event));
+        let decoded = self.decoder.offer(bytes, |offer| self.events.take(at_ns, &offer));
+        self.last_push_ns = at_ns;
         if !self.events.any {
             self.opening.extend(bytes.iter().take(OPENING_BYTES - self.opening.len()));
         }
@@ -139,23 +79,45 @@ impl ReplyReader {
         self.events.done || self.events.failure.is_some()
     }
 
-    pub(super) fn has_finished(&self) -> bool {
-        self.events.finish_reason.is_some()
+    pub(super) fn finish_ns(&self) -> Option<u64> {
+        self.events.reply.finish_ns
     }
 
     pub(super) fn last_output_ns(&self) -> Option<u64> {
         self.events.reply.reads.last().map(|read| read.at_ns)
     }
 
-    pub(super) fn fingerprint(&self) -> Option<&str> {
-        self.events.closing.get("system_fingerprint")?.as_str()
+    /// A text field of the events that closed the stream, such as `model`.
+    pub(super) fn closing_text(&self, field: &str) -> Option<&str> {
+        self.events.closing.get(field)?.as_str().filter(|text| !text.is_empty())
+    }
+
+    /// Fails the reply even if it has a finish reason.
+    pub(super) fn fail(&mut self, fault: Fault) {
+        self.events.failure.get_or_insert(fault);
     }
 
     /// `broke` says why the stream ended, if not by itself. After a finish reason that no longer matters.
     pub fn finish(self, end_ns: u64, broke: Option<Outcome>, pointers: &ReplyPointers) -> Reply {
+        self.finish_with(end_ns, broke, pointers, |fault| fault)
+    }
+
+    /// [`Self::finish`], passing a fault that quotes the stream through `sanitize`.
+    pub(super) fn finish_with(
+        mut self,
+        end_ns: u64,
+        broke: Option<Outcome>,
+        pointers: &ReplyPointers,
+        sanitize: impl Fn(Fault) -> Fault,
+    ) -> Reply {
+        // A last line with no line end counts if it is a whole chunk.
+        let _ = self.decoder.offer(b"\n", |offer| offer.is_open && self.events.take(self.last_push_ns, &offer));
+        let implied = self.events.implied_finish_reason();
         let Events { mut reply, finish_reason, failure, any, closing, .. } = self.events;
-        let complete = finish_reason.map(|finish_reason| Outcome::Complete { finish_reason });
-        reply.outcome = failure.or(complete).or(broke).unwrap_or_else(|| unfinished(any, &self.opening));
+        let complete = finish_reason.or(implied).map(|finish_reason| Outcome::Complete { finish_reason });
+        let failed = |fault| Outcome::from(sanitize(fault));
+        let ending = failure.map(failed).or(complete).or(broke);
+        reply.outcome = ending.unwrap_or_else(|| failed(unfinished(any, &self.opening)));
         reply.end_ns = end_ns;
         reply.server = server_figures(&Value::Object(closing), pointers);
         if !reply.reads.is_empty() && reply.usage.completion_tokens == Some(0) {
@@ -171,54 +133,47 @@ impl ReplyReader {
 }
 
 impl Events {
-    fn take(&mut self, at_ns: u64, event: &sse::Event) {
+    /// Returns whether the event was read. One that is still open is left alone unless it is a whole chunk already.
+    fn take(&mut self, at_ns: u64, sse::Offer { event, is_open, is_named }: &sse::Offer) -> bool {
         let data = event.data.trim_ascii();
-        if self.done || self.failure.is_some() || (data.is_empty() && !event.is_error) {
-            return;
+        if self.done || self.failure.is_some() {
+            return true;
         }
-        self.any = true;
-        if event.is_error {
-            self.failure = Some(fault::in_stream(data));
-        } else if data == b"[DONE]" {
-            self.done = true;
-        } else {
-            // A token may end inside a character, and some servers send its bytes as they are.
-            let text = std::str::from_utf8(data).map_or_else(|_| String::from_utf8_lossy(data), Cow::Borrowed);
-            match serde_json::from_str::<Chunk>(&text) {
-                Ok(chunk) if chunk.error.is_some() || chunk.object.is_some_and(|kind| kind.get() == r#""error""#) => {
-                    self.failure = Some(fault::in_stream(data));
-                }
-                Ok(chunk) => self.chunk(at_ns, chunk, &text),
-                Err(_) => {
-                    let message = format!("an event is not a chat chunk: {text}");
-                    self.failure = Some(fault::failed(Failure::Malformed, message));
-                }
+        // A token may end inside a character, and some servers send its bytes as they are.
+        let text = std::str::from_utf8(data).map_or_else(|_| String::from_utf8_lossy(data), Cow::Borrowed);
+        match serde_json::from_str::<Chunk>(&text) {
+            Ok(chunk) if event.is_error || chunk.is_error() => self.failure = Some(fault::in_stream(data)),
+            Ok(chunk) => self.chunk(at_ns, chunk, &text),
+            Err(_) if data == b"[DONE]" && !event.is_error => self.done = true,
+            Err(_) if !event.is_error && is_keep_alive(&text, *is_named) => return true,
+            Err(_) if *is_open => return false,
+            Err(_) if event.is_error => self.failure = Some(fault::in_stream(data)),
+            Err(_) if *is_named && !text.contains("\"choices\"") => return true,
+            Err(_) => {
+                self.failure = Some(Fault::new(Failure::Malformed, format!("an event is not a chat chunk: {text}")))
             }
         }
+        self.any = true;
+        true
     }
 
     fn chunk(&mut self, at_ns: u64, chunk: Chunk, text: &str) {
-        let counted = chunk.usage.as_ref().and_then(|usage| whole(usage.completion_tokens));
+        let mut choice = self.own_choice(chunk.choices.unwrap_or_default());
+        let in_choice = choice.as_mut().and_then(|choice| choice.usage.take());
+        let counts = chunk.usage.as_ref().or(in_choice.as_deref()).map(|counts| counts.normalised());
+        let counted = counts.and_then(|counts| counts.completion_tokens);
         let tokens = counted.or(chunk.timings.and_then(|timings| whole(timings.predicted_n)));
-        if let Some(counts) = chunk.usage {
-            counts.update(&mut self.reply.usage);
+        let (has_choice, events_before) = (choice.is_some(), self.output_events);
+        if let Some(choice) = choice {
+            self.choice(Read { at_ns, tokens, ..Read::default() }, choice);
         }
-        let choice = chunk.choices.into_iter().flatten().find(|choice| choice.index.unwrap_or(0) == 0);
-        let has_choice = choice.is_some();
-        if let Some(Choice { delta, finish_reason, .. }) = choice {
-            let read = self.output(delta.unwrap_or_default());
-            self.add(Read { at_ns, tokens, ..read });
-            match finish_reason.as_deref() {
-                None | Some("") => {}
-                Some(reason) if ABORTS.contains(&reason) => {
-                    let message = format!("the server gave up on the reply (finish reason `{reason}`)");
-                    self.failure = Some(fault::failed(Failure::StreamError, message));
-                }
-                Some(reason) => {
-                    self.reply.finish_ns.get_or_insert(at_ns);
-                    self.finish_reason.get_or_insert_with(|| reason.to_owned());
-                }
-            }
+        let has_output = self.output_events > events_before;
+        if has_output || counted.is_some() {
+            self.has_closing_counts = counted.is_some()
+                && (!has_output || (events_before > 0 && self.reply.usage.completion_tokens.is_none()));
+        }
+        if let Some(counts) = counts {
+            update(&mut self.reply.usage, counts);
         }
         if (!has_choice || self.finish_reason.is_some()) && self.closing.len() < 256 {
             let fields: Map<String, Value> = serde_json::from_str(text).unwrap_or_default();
@@ -226,18 +181,45 @@ impl Events {
         }
     }
 
-    fn output(&mut self, delta: Delta) -> Read {
-        let mut text = match delta.content {
-            Some(Content::Text(text)) => text,
-            Some(Content::Parts(parts)) => parts.iter().filter_map(|part| part["text"].as_str()).collect(),
-            None => String::new(),
-        };
-        text.extend(delta.refusal);
-        // mlx-vlm sends the same text in both fields.
-        let reasoning = delta.reasoning_content.filter(|text| !text.is_empty()).or(delta.reasoning).unwrap_or_default();
+    /// bench asks for one choice, so a choice that comes alone is ours: some servers number the chunks in `index`.
+    fn own_choice<'a>(&self, choices: Vec<Choice<'a>>) -> Option<Choice<'a>> {
+        let takes_any = choices.len() == 1 && self.finish_reason.is_none();
+        choices.into_iter().find(|choice| takes_any || choice.usage.is_some() || choice.index.unwrap_or(0) == 0)
+    }
+
+    /// `read` holds the event's time and its running count.
+    fn choice(&mut self, read: Read, choice: Choice) {
+        let mut delta = choice.delta.unwrap_or_default();
+        let (mut text, reasoning) = delta.take_text();
+        if text.is_empty() && reasoning.is_empty() {
+            text = choice.text.unwrap_or_default();
+        }
         let legacy = delta.function_call.map(|function| CallPart { index: Some(0), function: Some(function) });
         let parts = delta.tool_calls.into_iter().flatten().chain(legacy);
-        Read { text, reasoning, tool_calls: parts.filter_map(|part| self.call(part)).collect(), ..Read::default() }
+        let tool_calls = parts.filter_map(|part| self.call(part)).collect();
+        let index = choice.index.unwrap_or(0);
+        if self.add(Read { text, reasoning, tool_calls, ..read }) && std::mem::replace(&mut self.index, index) > index {
+            let fault = Fault::new(Failure::Malformed, "the stream mixes several choices");
+            self.failure = Some(fault.advising("bench times one reply to a request; leave `n` at 1"));
+        }
+        match choice.finish_reason.as_deref() {
+            None | Some("" | "null") => {}
+            Some(reason) if ABORTS.contains(&reason) => {
+                let cause = format!("the server gave up on the reply (finish reason `{reason}`)");
+                self.failure = Some(Fault::new(Failure::StreamError, cause));
+            }
+            Some(reason) => {
+                self.reply.finish_ns.get_or_insert(read.at_ns);
+                self.finish_reason.get_or_insert_with(|| reason.to_owned());
+            }
+        }
+    }
+
+    /// `[DONE]` alone proves nothing, since servers send it after a failure too. With the closing counts it does.
+    fn implied_finish_reason(&self) -> Option<String> {
+        let tokens = self.reply.usage.completion_tokens.filter(|&tokens| tokens > 0)?;
+        let reason = if self.cap.is_some_and(|cap| tokens >= cap) { "length" } else { UNREPORTED };
+        (self.done && self.has_closing_counts && self.output_events > 0).then(|| reason.to_owned())
     }
 
     fn call(&mut self, part: CallPart) -> Option<ToolCall> {
@@ -253,11 +235,12 @@ impl Events {
         (!name.is_empty() || !arguments.is_empty()).then_some(ToolCall { index, name, arguments })
     }
 
-    fn add(&mut self, read: Read) {
+    /// Returns whether the read held any output.
+    fn add(&mut self, read: Read) -> bool {
         let calls = read.tool_calls.iter().map(|call| size_of::<ToolCall>() + call.name.len() + call.arguments.len());
         let bytes = read.text.len() + read.reasoning.len() + calls.sum::<usize>();
         if bytes == 0 {
-            return;
+            return false;
         }
         match self.reply.reads.last_mut() {
             Some(last) if last.at_ns == read.at_ns => {
@@ -276,30 +259,27 @@ impl Events {
         } else if self.output_bytes > OUTPUT_LIMIT_MIB << 20 {
             self.passed(format!("{OUTPUT_LIMIT_MIB} MiB of output"));
         }
+        true
     }
 
     fn passed(&mut self, limit: String) {
         if !self.done {
-            self.failure
-                .get_or_insert(fault::failed(Failure::Limit, format!("the stream passed the limit of {limit}")));
+            self.failure.get_or_insert(Fault::new(Failure::Limit, format!("the stream passed the limit of {limit}")));
         }
     }
 }
 
-impl Counts {
-    fn update(self, usage: &mut Usage) {
-        let cached = self.prompt_tokens_details.and_then(|details| details.cached_tokens);
-        let reasoning = self.completion_tokens_details.and_then(|details| details.reasoning_tokens);
-        usage.prompt_tokens = whole(self.prompt_tokens).or(usage.prompt_tokens);
-        usage.completion_tokens = whole(self.completion_tokens).or(usage.completion_tokens);
-        usage.cached_tokens = whole(cached).or(usage.cached_tokens);
-        usage.reasoning_tokens = whole(reasoning.or(self.reasoning_tokens)).or(usage.reasoning_tokens);
-    }
+/// Data that carries nothing: a blank, a comment in the wrong place, a known word, or a named event's plain text.
+fn is_keep_alive(data: &str, is_named: bool) -> bool {
+    let is_word = KEEP_ALIVES.iter().any(|word| data.trim_matches(['"', '[', ']']).eq_ignore_ascii_case(word));
+    data.is_empty() || data.starts_with(':') || is_word || (is_named && !data.starts_with('{'))
 }
 
-/// A count, if the number can be one. The bound keeps sums over a run from overflowing.
-pub(super) fn whole(number: Option<f64>) -> Option<u64> {
-    number.filter(|number| (0.0..1e15).contains(number)).map(|number| number as u64)
+fn update(usage: &mut Usage, newer: Usage) {
+    usage.prompt_tokens = newer.prompt_tokens.or(usage.prompt_tokens);
+    usage.completion_tokens = newer.completion_tokens.or(usage.completion_tokens);
+    usage.cached_tokens = newer.cached_tokens.or(usage.cached_tokens);
+    usage.reasoning_tokens = newer.reasoning_tokens.or(usage.reasoning_tokens);
 }
 
 /// Counts mean "tokens so far" only if the first and the last output have one, and they rise in between.
@@ -309,18 +289,17 @@ fn counts_are_running(reads: &[Read]) -> bool {
         && reads.iter().filter_map(|read| read.tokens).is_sorted()
 }
 
-fn unfinished(any_event: bool, opening: &[u8]) -> Outcome {
+fn unfinished(any_event: bool, opening: &[u8]) -> Fault {
     let opening = opening.trim_ascii();
     let is_stream = [":", "data", "event", "id:", "retry:"].iter().any(|start| opening.starts_with(start.as_bytes()));
     if any_event || opening.is_empty() || is_stream {
-        return fault::failed(Failure::Truncated, "the stream ended with no finish reason");
+        return Fault::new(Failure::Truncated, "the stream ended with no finish reason");
     }
     if serde_json::from_slice::<Value>(opening).is_ok_and(|body| !body["error"].is_null()) {
         return fault::in_stream(opening);
     }
-    let (said, help) = (fault::message_in(opening), fault::HELP);
-    let message = format!("the answer is not an event stream: {said}{help}the server must support `stream: true`");
-    fault::failed(Failure::Malformed, message)
+    Fault::new(Failure::Malformed, format!("the answer is not an event stream: {}", fault::message_in(opening)))
+        .advising("the server must support `stream: true`")
 }
 
 fn server_figures(closing: &Value, pointers: &ReplyPointers) -> ServerFigures {

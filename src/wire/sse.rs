@@ -15,6 +15,15 @@ pub struct Event<'a> {
 #[derive(Debug, PartialEq, Eq)]
 pub struct TooLong;
 
+/// An event as the reader of a chat stream is offered it.
+pub(super) struct Offer<'a> {
+    pub event: Event<'a>,
+    /// No blank line has ended it yet, so it may be only the start of its data.
+    pub is_open: bool,
+    /// It has a type other than `message`, such as `ping`.
+    pub is_named: bool,
+}
+
 #[derive(Debug, Default)]
 pub struct Decoder {
     /// The start of a line whose end has not arrived.
@@ -22,13 +31,25 @@ pub struct Decoder {
     /// Each data line of the open event, with a line feed after it.
     data: Vec<u8>,
     is_error: bool,
+    is_named: bool,
     after_carriage_return: bool,
     past_first_line: bool,
 }
 
 impl Decoder {
     /// Calls `on_event` for each event that these bytes complete.
-    pub fn push(&mut self, mut bytes: &[u8], mut on_event: impl FnMut(Event)) -> Result<(), TooLong> {
+    pub fn push(&mut self, bytes: &[u8], mut on_event: impl FnMut(Event)) -> Result<(), TooLong> {
+        self.offer(bytes, |offer| {
+            if !offer.is_open {
+                on_event(offer.event);
+            }
+            false
+        })
+    }
+
+    /// [`Self::push`] for servers that leave out the blank line: an event is also offered after its first line of
+    /// data. If `take` returns true for it, it has ended there.
+    pub(super) fn offer(&mut self, mut bytes: &[u8], mut take: impl FnMut(Offer) -> bool) -> Result<(), TooLong> {
         while let Some(&first) = bytes.first() {
             if std::mem::take(&mut self.after_carriage_return) && first == b'\n' {
                 bytes = &bytes[1..];
@@ -43,11 +64,11 @@ impl Decoder {
                 break;
             };
             if self.partial.is_empty() {
-                self.line(&bytes[..end], &mut on_event)?;
+                self.line(&bytes[..end], &mut take)?;
             } else {
                 let mut line = std::mem::take(&mut self.partial);
                 line.extend_from_slice(&bytes[..end]);
-                self.line(&line, &mut on_event)?;
+                self.line(&line, &mut take)?;
             }
             self.after_carriage_return = bytes[end] == b'\r';
             bytes = &bytes[end + 1..];
@@ -55,16 +76,16 @@ impl Decoder {
         Ok(())
     }
 
-    fn line(&mut self, mut line: &[u8], on_event: &mut impl FnMut(Event)) -> Result<(), TooLong> {
+    fn line(&mut self, mut line: &[u8], take: &mut impl FnMut(Offer) -> bool) -> Result<(), TooLong> {
         if !std::mem::replace(&mut self.past_first_line, true) {
             line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line);
         }
         if line.is_empty() {
             if let Some((_, data)) = self.data.split_last() {
-                on_event(Event { is_error: self.is_error, data });
+                take(self.offer_of(data, false));
             }
             self.data.clear();
-            self.is_error = false;
+            (self.is_error, self.is_named) = (false, false);
             return Ok(());
         }
         let (field, value) = match memchr::memchr(b':', line) {
@@ -76,13 +97,19 @@ impl Decoder {
             b"data" | b"error" if self.data.len() + value.len() > EVENT_LIMIT => return Err(TooLong),
             b"data" | b"error" => {
                 self.is_error |= field == b"error";
-                self.data.extend_from_slice(value);
-                self.data.push(b'\n');
+                if !self.data.is_empty() || !take(self.offer_of(value, true)) {
+                    self.data.extend_from_slice(value);
+                    self.data.push(b'\n');
+                }
             }
-            b"event" => self.is_error = value == b"error",
+            b"event" => (self.is_error, self.is_named) = (value == b"error", !matches!(value, b"" | b"message")),
             _ => {}
         }
         Ok(())
+    }
+
+    fn offer_of<'a>(&self, data: &'a [u8], is_open: bool) -> Offer<'a> {
+        Offer { event: Event { is_error: self.is_error, data }, is_open, is_named: self.is_named }
     }
 }
 

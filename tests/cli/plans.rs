@@ -16,6 +16,12 @@ fn a_wrong_flag_names_the_nearest_right_one() {
         ("--arm b=command,command=server", "{port}"),
         ("--arm b=llama.cpp,bin=old/llama-server,model=m", "check that this path leads to an executable"),
         ("--arm 'b=command,command=no-such-program {port}'", "cannot find the program"),
+        ("--arm b=builtin,header.X=1", "did you mean `headers`?"),
+        ("--arm b=builtin,route=completion", "did you mean `completions`?"),
+        ("--rate 0", "`rate` must be from 0.001 to 10000"),
+        ("--rate 1,15000", "`rate` must be from 0.001 to 10000"),
+        ("--sample 0", "`sample` must be"),
+        ("two.jsonl", "give it as --workload two.jsonl"),
         ("--rounds 0", "`rounds` must be from 1"),
         ("--timeout NaN", "`timeout` must be"),
         ("--concurrency 1,0", "`concurrency` must be"),
@@ -36,6 +42,10 @@ fn a_wrong_plan_names_its_line() {
         (format!("\nrounds = 0\n{arm}"), "p.toml, line 2: `rounds` must be"),
         (format!("workloads = [\n\"tasks\",\n\"matirx\"]\n{arm}"), "p.toml, line 3: unknown workload"),
         (arm.replace("builtin", "olama"), "p.toml, line 3: arm `a`"),
+        (format!("{arm}rout = \"chat\"\n"), "p.toml, line 5: unknown field `rout`; did you mean `route`?"),
+        (format!("sampel = 3\n{arm}"), "p.toml, line 1: unknown field `sampel`; did you mean `sample`?"),
+        (format!("rate = [\n1,\n0.0]\n{arm}"), "p.toml, line 3: `rate` must be"),
+        (format!("name = \"olama\" # \"olama\"\n{}", arm.replace("builtin", "olama")), "p.toml, line 4: arm `a`"),
         (format!("context = [\"8Q\"]\n{arm}"), "p.toml, line 1:"),
     ] {
         sandbox.write("p.toml", plan);
@@ -76,4 +86,15 @@ fn every_example_plan_is_valid_and_init_replaces_nothing() {
         sandbox.bench(&format!("run {name}.toml --dry-run")).exits(0);
     }
     sandbox.bench("init tour.toml").exits(2).says("exists already");
+}
+
+#[test]
+fn a_plan_sweeps_a_list_of_rates_and_finds_its_trace_beside_it() {
+    let sandbox = with_prompts();
+    let arm = "[[arm]]\nname = 'a'\ntarget = '127.0.0.1:1'\n";
+    sandbox.write("plans/rates.toml", format!("workload = '../two.jsonl'\nonly = 'one'\nrate = [1, 2.5]\n{arm}"));
+    sandbox.bench("run plans/rates.toml --dry-run").exits(0).prints("1/s").prints("2.5/s");
+    sandbox.write("plans/t.jsonl", r#"{"timestamp": 0, "input_length": 100, "output_length": 10}"#);
+    sandbox.write("plans/trace.toml", format!("trace = 't.jsonl'\n{arm}"));
+    sandbox.bench("run plans/trace.toml --dry-run").exits(0);
 }

@@ -1,1 +1,83 @@
-//! No secret is stored or shown.
+//! No secret reaches a run's files, and no ordinary word is taken for one.
+
+use serde_json::json;
+
+use crate::run::with_prompts;
+use crate::support::{Finished, Sandbox, Script, Server};
+
+const WORK: &str = "--rounds 1 --warmup 0 --rest 0 --out run";
+
+#[track_caller]
+fn assert_kept_out(sandbox: &Sandbox, finished: &Finished, secret: &str) {
+    assert!(!finished.stdout.contains(secret) && !finished.stderr.contains(secret), "{finished:?}");
+    let found = sandbox.shell(&format!("grep -rF -e {secret} run"));
+    assert_eq!(found.code, Some(1), "{}{}", found.stdout, found.stderr);
+}
+
+/// Streams back the request's headers, query and fields, three characters at a time.
+fn echoing() -> Server {
+    Server::start(|request, connection| {
+        if !request.path.ends_with("completions") {
+            return Script::default().answer(request, connection);
+        }
+        connection.begin_stream()?;
+        for piece in format!("{:?} {} {}", request.headers, request.query, request.body).as_bytes().chunks(3) {
+            connection.event(json!({"choices": [{"delta": {"content": String::from_utf8_lossy(piece)}}]}))?;
+            std::thread::sleep(std::time::Duration::from_micros(100));
+        }
+        connection.event(json!({"choices": [{"delta": {}, "finish_reason": "stop"}]}))?;
+        connection.end_stream()
+    })
+}
+
+#[test]
+fn a_secret_in_a_started_arms_command_is_kept_out_of_the_manifest_and_the_log() {
+    for secret in ["Zq7sEcReT9w1xYz", "swordfish"] {
+        let sandbox = with_prompts();
+        sandbox.write(
+            "serve.sh",
+            format!("echo \"$@ $HF_TOKEN\"; exec {} --port $1", Sandbox::scripted_server().display()),
+        );
+        let script = format!("cd . && HF_TOKEN={secret}a exec sh serve.sh {{port}} --api-key {secret}b {secret}c");
+        let more = format!("-hft {secret}d --header \"Authorization: Bearer {secret}e\"");
+        let arm = format!("a=command,command={}", json!(["sh", "-c", format!("{script} {more}")]));
+        let line = format!("run --arm {} --workload two.jsonl {WORK}", shlex::try_quote(&arm).unwrap());
+        let finished = sandbox.bench(&line).exits(0);
+        assert_kept_out(&sandbox, &finished, secret);
+        assert!(sandbox.read("run/logs/a.log").contains("--api-key [secret] [secret] -hft [secret]"));
+    }
+}
+
+#[test]
+fn a_secret_that_a_reply_echoes_is_masked_wherever_it_was_given() {
+    let (sandbox, server) = (Sandbox::new(), echoing());
+    let secret = "Zq7sEcReT9w1xYz";
+    let row = json!({"prompt": format!("Is {secret}k my key?"), "request": {"api_key": format!("{secret}w")}});
+    sandbox.write("w.jsonl", row.to_string());
+    let keys = format!("api_key_env=MINE,headers.X-Door={secret}h,request.extra.accessToken={secret}r");
+    let line = format!("run --arm 'a={}/v1?code={secret}q,{keys}' --workload w.jsonl {WORK}", server.url());
+    let finished = sandbox.bench_with("MINE", format!("{secret}k"), &line).exits(0);
+    assert_kept_out(&sandbox, &finished, secret);
+
+    let record: bench::store::Record = serde_json::from_str(&sandbox.read("run/records.jsonl")).unwrap();
+    let text = record.reply.text();
+    assert!(!text.contains("Zq7") && text.matches(&"*".repeat(secret.len() + 1)).count() == 6, "{text}");
+    assert_eq!(server.completions()[0]["api_key"], format!("{secret}w"));
+
+    sandbox.bench_with("MINE", format!("{secret}k"), "run --resume run").exits(2).says("held a secret");
+    sandbox.bench_with("MINE", format!("{secret}k"), &format!("{line} --resume run")).exits(0);
+}
+
+#[test]
+fn a_placeholder_key_spoils_no_name_and_no_reply() {
+    let server = Script { model: "llama-latest".into(), ..Script::default() }.start();
+    for key in ["lm-studio", "test", "latest", "the", "llama-latest"] {
+        let (sandbox, arm) =
+            (with_prompts(), format!("{},dialect=lm-studio,api_key_env=MY_KEY", server.arm("lm-studio")));
+        sandbox.bench_with("MY_KEY", key, &format!("run --arm {arm} --workload two.jsonl {WORK}")).exits(0);
+        assert_eq!(sandbox.json("run/manifest.json")["command"][3], arm);
+        assert_eq!(sandbox.json_lines("run/records.jsonl")[0]["request"]["body"]["model"], "llama-latest");
+        let stored = sandbox.read("run/manifest.json") + &sandbox.read("run/records.jsonl");
+        assert!(["[secret]", "[hidden]", "**"].iter().all(|mark| !stored.contains(mark)), "{key}: {stored}");
+    }
+}

@@ -60,6 +60,61 @@ async fn framing_changes_neither_the_text_nor_the_counts() {
     assert_eq!(reply_of(&Script::default().quirk(Quirk::Split).start()).await.text(), " 語".repeat(12));
 }
 
+/// The reply to a stream of exactly these bytes, which then ends cleanly.
+async fn reply_to(stream: String) -> Reply {
+    reply_of(&completing(move |c| c.begin_stream().and(c.chunk(&stream)).and(c.end_stream()))).await
+}
+
+#[tokio::test]
+async fn a_whole_reply_is_not_lost_to_odd_framing() {
+    let usage = r#""usage":{"prompt_tokens":5,"completion_tokens":2}"#;
+    let numbered = |index| format!(r#"{{"choices":[{{"index":{index},"delta":{{"content":" word"}}}}]}}"#);
+    let end = format!(r#"{{"choices":[{{"index":2,"delta":{{}},"finish_reason":"stop"}}],{usage}}}"#);
+    let (words, counts) = (format!("data: {WORD}\n\ndata: {WORD}\n\n"), format!(r#"{{"choices":[],{usage}}}"#));
+    for (stream, reason) in [
+        (format!("data: {}\n\ndata: {}\n\ndata: {end}\n\n", numbered(0), numbered(1)), "stop"),
+        (format!("event: ping\ndata: still here\n\ndata: ping\n\ndata: : ping\n\n{words}data: {end}\n\n"), "stop"),
+        (format!("event: chunk\ndata: {WORD}\n\nevent: note\ndata: {{a\n\ndata: {WORD}\n\ndata: {end}\n\n"), "stop"),
+        (format!("{words}data: {end}\n"), "stop"),
+        (format!("{words}data: {end}"), "stop"),
+        (format!("data: {WORD}\ndata: {WORD}\ndata: {end}\ndata: [DONE]\n"), "stop"),
+        (format!("{words}data: {}\n\n", end.replacen('[', "\ndata: [", 1)), "stop"),
+        (format!("{words}data: {{\"choices\":[{{\"finish_reason\":\"stop\",{usage}}}]}}\n\n"), "stop"),
+        (format!("{words}data: {counts}\n\ndata: [DONE]\n\n"), "unreported"),
+    ] {
+        let reply = reply_to(stream.clone()).await;
+        assert_eq!(reply.outcome, Outcome::Complete { finish_reason: reason.into() }, "{stream}");
+        assert_eq!((&*reply.text(), reply.usage.completion_tokens), (" word word", Some(2)), "{stream}");
+    }
+}
+
+#[tokio::test]
+async fn leniency_lets_no_broken_reply_pass() {
+    let counted = |n| format!(r#"{{"choices":[{{"delta":{{"content":" w"}}}}],"usage":{{"completion_tokens":{n}}}}}"#);
+    let other = r#"{"choices":[{"index":1,"delta":{"content":" other"}}]}"#;
+    for (stream, kind) in [
+        (format!("data: {WORD}\n\ndata: [DONE]\n\n"), Failure::Truncated),
+        (format!("data: {}\n\ndata: {}\n\ndata: [DONE]\n\n", counted(1), counted(2)), Failure::Truncated),
+        (format!("data: {WORD}\n\ndata: {}", &STOP[..STOP.len() - 2]), Failure::Truncated),
+        (format!("data: {WORD}\n\ndata: {other}\n\ndata: {WORD}\n\ndata: {STOP}\n\n"), Failure::Malformed),
+        (format!("data: {WORD}\n\ndata: garbage\n\ndata: {STOP}\n\n"), Failure::Malformed),
+    ] {
+        assert_failed(&reply_to(stream).await, kind, "");
+    }
+}
+
+#[tokio::test]
+async fn thinking_parts_are_reasoning() {
+    let parts = json!([
+        {"type": "thinking", "thinking": [{"type": "text", "text": "Let me"}]},
+        {"type": "thinking", "thinking": " see."},
+        {"type": "text", "text": "Yes."},
+    ]);
+    let reply =
+        reply_to(format!("data: {}\n\ndata: {STOP}\n\n", json!({"choices": [{"delta": {"content": parts}}]}))).await;
+    assert_eq!((&*reply.reasoning(), &*reply.text()), ("Let me see.", "Yes."));
+}
+
 #[tokio::test]
 async fn http_chunks_that_arrive_together_are_one_read() {
     let server = completing(|connection| {
@@ -127,11 +182,19 @@ async fn the_timeout_bounds_a_silence_wherever_it_falls() {
             std::thread::sleep(Duration::from_millis(10));
         }
     });
-    let replies = join_all([&before, &during, &after, &kept_alive].map(impatient_reply_of)).await;
+    let unstoppable = completing(|connection| {
+        connection.begin_stream().and(connection.event(STOP))?;
+        loop {
+            connection.event(WORD)?;
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    });
+    let replies = join_all([&before, &during, &after, &kept_alive, &unstoppable].map(impatient_reply_of)).await;
     assert_failed(&replies[0], Failure::Timeout, "nothing for 0.4 s");
     assert_failed(&replies[1], Failure::Timeout, "raise --timeout");
     assert!(replies[2].is_complete(), "only the counts were missing");
     assert_failed(&replies[3], Failure::Timeout, "only keep-alives for 4 s");
+    assert_failed(&replies[4], Failure::Malformed, "4 s after its finish reason");
 }
 
 #[tokio::test]

@@ -8,16 +8,16 @@ use serde_json::{Map, json};
 use super::{Row, print, row};
 use crate::cli::{Exit, note};
 use crate::lists::known;
-use crate::model::{DraftCounts, Outcome, Prompt, Reply, ServerIdentity};
+use crate::model::{DraftCounts, Outcome, Prompt, Reply, Route, ServerIdentity};
 use crate::preset::Presets;
-use crate::wire::{BodyOptions, Client, Endpoint};
+use crate::wire::{BodyOptions, Client, Endpoint, Fault};
 
 /// Enough for a drafter to start copying.
 const REPLY_TOKENS: u32 = 24;
 
 pub async fn examine(endpoint: Endpoint, presets: &Presets, model: Option<&str>, silence: Duration) -> Result<Exit> {
     let title = format!("\nServer {}", endpoint.display_url());
-    let mut client = Client::connect(endpoint, presets, None, model, silence).await.map_err(reword)?;
+    let mut client = Client::connect(endpoint, presets, None, model, silence).await.map_err(advise_flags)?;
     let prompt = prompt();
 
     let before = client.draft_counters().await;
@@ -46,10 +46,9 @@ pub async fn examine(endpoint: Endpoint, presets: &Presets, model: Option<&str>,
     Ok(Exit::Done)
 }
 
-/// The client's advice is written for an arm, which takes keys where this command takes flags.
-fn reword(error: Error) -> Error {
-    let message = format!("{error:#}").replace(" in the arm", "");
-    anyhow!(message.replace("model=NAME", "--model NAME").replace("api_key_env=", "--api-key-env "))
+/// This command takes flags where an arm takes keys.
+fn advise_flags(error: Error) -> Error {
+    error.downcast::<Fault>().map_or_else(|other| other, |fault| anyhow!(fault.with_flags()))
 }
 
 /// New to any cache, several cache blocks long, and easy to draft for.
@@ -163,6 +162,9 @@ fn listed<const N: usize>(parts: [Option<String>; N], if_none: &str) -> String {
 
 /// Whether a model calls a tool is up to the model. The count shows whether it was told of it.
 async fn tools(client: &Client, mut prompt: Prompt, without: &Reply) -> String {
+    if client.endpoint().route() == Route::Completions {
+        return "no: /v1/completions takes none".into();
+    }
     let parameters = json!({"type": "object", "properties": {"crate": {"type": "integer"}}, "required": ["crate"]});
     let function = json!({"name": "find_crate", "description": "Says where a crate is.", "parameters": parameters});
     prompt.tools.push(json!({"type": "function", "function": function}));

@@ -109,6 +109,9 @@ pub struct Args {
     /// Complete an interrupted run
     #[arg(long, value_name = "DIR", value_parser = typed_path())]
     pub resume: Option<PathBuf>,
+    /// With --resume, also measure again whatever failed; the failures stay on record
+    #[arg(long, requires = "resume")]
+    pub retry_failed: bool,
     /// Run part I of N of the cases; `report` and `gate` take the parts together
     #[arg(long, value_name = "I/N", conflicts_with = "gate")]
     pub shard: Option<Shard>,
@@ -148,7 +151,7 @@ impl Args {
         plan.anchor_paths(Path::new("."));
         annex.anchor_paths(Path::new("."));
         if let Some(run) = &resumed {
-            self.check_resumable(&plan, &run.manifest)?;
+            self.check_resumable(&plan, &annex, &run.manifest)?;
         }
         Ok((plan, annex, origin))
     }
@@ -213,7 +216,7 @@ impl Args {
         Ok(())
     }
 
-    fn check_resumable(&self, plan: &Plan, manifest: &Manifest) -> Result<()> {
+    fn check_resumable(&self, plan: &Plan, annex: &PlanAnnex, manifest: &Manifest) -> Result<()> {
         ensure!(
             self.out.is_none() || self.out == self.resume,
             "--resume writes to its own directory\n  help: leave out --out"
@@ -223,7 +226,7 @@ impl Args {
             "the run was another shard\n  help: leave out --shard"
         );
         ensure!(
-            !plan.lacks_secrets(),
+            !plan.lacks_secrets() && !annex.lacks_secrets(),
             "this run's plan held a secret, which was not stored\n  help: give its plan and flags again, with --resume"
         );
         Ok(())

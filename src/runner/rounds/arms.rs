@@ -1,5 +1,6 @@
-//! An arm's life during the rounds: coming up, warming up and failing.
+//! An arm's life during the rounds: coming up, warming up, staying the same and failing.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use anyhow::{Context, Error, Result};
@@ -7,17 +8,26 @@ use tempfile::TempDir;
 
 use super::{Live, Rounds};
 use crate::host;
-use crate::model::Start;
+use crate::model::{Record, Start};
 use crate::runner::arm::{Launcher, Ready};
+use crate::runner::identity::Changed;
+use crate::runner::recording::{BatchName, Recording};
 use crate::runner::server::Server;
 use crate::runner::{Runner, identity, rest, seed};
+use crate::store::Aside;
 use crate::workload::{self, Padding};
 
 impl Rounds<'_> {
     /// `cache` is that of the server being restarted; any other start gets an empty one.
     pub(super) async fn bring_up(&mut self, arm: usize, round: u32, cache: Option<Arc<TempDir>>) -> Result<()> {
         let live = match &self.runner.arms[arm] {
-            Ready::Attached(sender) => Ok((Live { sender: sender.clone(), server: None }, None)),
+            Ready::Attached(sender) => {
+                self.live.insert(arm, Live { sender: sender.clone(), server: None });
+                return match self.confirm(arm).await? {
+                    Ok(_) => Ok(()),
+                    Err(change) => self.sit_out(arm, &change),
+                };
+            }
             Ready::Startable(launcher) => self.start(arm, launcher, round, cache).await,
         };
         let observed = live.and_then(|(live, start)| {
@@ -26,7 +36,7 @@ impl Rounds<'_> {
             if let Some(server) = &live.server {
                 identity::observe_code(identity, server, live.sender.client.preset(), redactor)?;
             }
-            identity.starts.extend(start);
+            identity.starts.push(start);
             Ok(live)
         });
         match observed {
@@ -47,19 +57,78 @@ impl Rounds<'_> {
         launcher: &Launcher,
         round: u32,
         cache: Option<Arc<TempDir>>,
-    ) -> Result<(Live, Option<Start>)> {
+    ) -> Result<(Live, Start)> {
         let name = &self.plan().arms[arm].name;
+        let guard = cache.as_ref().map(|cache| host::Watchdog::of_scratch(cache.path()));
         let idle = rest::before(name, self.plan(), &self.progress).await;
+        drop(guard);
         self.progress.doing(format!("starting {name}"));
         let cache = match cache {
             Some(cache) => cache,
-            None => Arc::new(TempDir::with_prefix("bench-cache-").context("cannot create its cache directory")?),
+            None => Arc::new(host::scratch_dir().context("cannot create its cache directory")?),
         };
         let (server, sender, load_time) =
             Server::start(launcher, cache, &self.runner.writer.log(name), &self.runner.resolved).await?;
         let start =
             Start { round, load_s: load_time.as_secs_f64(), memory_mib: server.pid().and_then(host::memory_mib), idle };
-        Ok((Live { sender, server: Some(server) }, Some(start)))
+        Ok((Live { sender, server: Some(server) }, start))
+    }
+
+    /// Lets a batch count, if the server that answered it is still the arm's own.
+    pub(super) async fn close_batch(&mut self, arm: usize, recording: Recording) -> Result<()> {
+        let Recording { closing: Some(closing), failures } = recording else { return Ok(()) };
+        let name = BatchName::of(&closing);
+        match self.confirm(arm).await? {
+            Ok(true) => self.runner.unconfirmed.retain(|batch| batch.0 != name.0),
+            Ok(false) => drop(self.runner.unconfirmed.insert(name)),
+            Err(change) => {
+                self.runner.unconfirmed.insert(name);
+                self.runner.writer.append(&Record { batch: None, ..closing })?;
+                return self.sit_out(arm, &change);
+            }
+        }
+        self.runner.writer.append(&closing)?;
+
+        let failed = !failures.is_empty();
+        self.progress.warn_once(failures);
+        if let Some(server) = self.live.get(&arm).and_then(|live| live.server.as_ref())
+            && let Err(error) = server.check_alive(failed).await
+        {
+            self.fail(arm, error)?;
+        }
+        Ok(())
+    }
+
+    /// Whether the arm is known to be what it was. A started server is one process throughout, and is not asked.
+    async fn confirm(&mut self, arm: usize) -> Result<Result<bool, Changed>> {
+        let Some(Live { sender, server: None }) = self.live.get(&arm) else { return Ok(Ok(true)) };
+        let Runner { resolved, writer, .. } = &mut *self.runner;
+        let known = &mut writer.annex.servers.entry(resolved.plan.arms[arm].name.clone()).or_default().facts;
+        let known_before = known.len();
+        let confirmed = identity::confirm(&sender.client, known, &resolved.redactor).await;
+        if known.len() > known_before {
+            self.save()?;
+        }
+        Ok(confirmed)
+    }
+
+    /// Takes out every batch since the arm's server was last confirmed. It is asked again in the next round.
+    fn sit_out(&mut self, arm: usize, change: &Changed) -> Result<()> {
+        let Runner { manifest, writer, unconfirmed, .. } = &mut *self.runner;
+        let identity = &manifest.arms[arm];
+        let doubtful: HashSet<BatchName> = unconfirmed.extract_if(|batch| batch.0 == identity.name).collect();
+        if !doubtful.is_empty() {
+            writer.set_aside(Aside::Swapped, |record| doubtful.contains(&BatchName::of(record)))?;
+        }
+        let message = format!(
+            "{}, so the rounds since then are left out\n  help: restore it, and complete the run with --resume",
+            change.cause()
+        );
+        if identity.errors.last() == Some(&message) {
+            self.live.remove(&arm);
+            return Ok(());
+        }
+        self.fail(arm, Error::msg(message))
     }
 
     /// Records an arm's trouble and stops its server. It gets a fresh one in the next round, unless given up.

@@ -1,5 +1,6 @@
 //! The real binary, in a temporary folder that is also its home.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 
@@ -92,6 +93,11 @@ impl Sandbox {
     /// Runs `bench` to its end.
     pub fn bench(&self, line: &str) -> Finished {
         self.command(line).output().expect("the binary runs").into()
+    }
+
+    /// [`Self::bench`], with one more environment variable.
+    pub fn bench_with(&self, variable: &str, value: impl AsRef<OsStr>, line: &str) -> Finished {
+        self.command(line).env(variable, value).output().expect("the binary runs").into()
     }
 
     /// The scripted server as a program, for an arm that bench starts. It takes the flags of [`super::Script`].

@@ -11,6 +11,7 @@ use super::{Live, Rounds};
 use crate::model::{Batch, Outcome, Plan, Prompt, Record, Reply};
 use crate::runner::batch::{self, Pace, Pending, Queue};
 use crate::runner::marker::{self, Slot};
+use crate::runner::recording::Recording;
 use crate::runner::server::Server;
 use crate::runner::{Runner, fit, seed};
 use crate::workload::{Case, Padding};
@@ -54,7 +55,7 @@ impl Rounds<'_> {
         }
         for part in case.parts() {
             let prompt = || prompt(self.runner, arm, &part.with_replies(&self.runner.writer.annex), slot);
-            let reason = match self.lack(arm, part) {
+            let reason = match live.sender.cannot_send(prompt).or_else(|| self.lack(arm, part)) {
                 None => fit::exceeds(part, prompt, &live.sender.client, context(self.plan(), arm, live)).await,
                 lack => lack,
             };
@@ -76,7 +77,7 @@ impl Rounds<'_> {
 
         // A large batch builds requests and saves records by turns.
         let runner = RefCell::new(&mut *self.runner);
-        let (mut failures, mut lowered_cap) = (Vec::new(), false);
+        let (mut recording, mut lowered_cap) = (Recording::default(), false);
         let build = |index, cap: Option<u32>| {
             let runner = runner.borrow();
             let mut case = case.of_request(index, &runner.writer.annex);
@@ -92,14 +93,9 @@ impl Rounds<'_> {
             let Runner { resolved, writer, .. } = &mut **runner.borrow_mut();
             // Among different requests it stays a failure, or the others would pass for the whole.
             if let Some(message) = batch::refused_as_too_long(&record).filter(|_| !case.has_members()) {
-                let reason = resolved.redactor.text(&format!("too long for the context: {message}"));
-                record.reply.outcome = Outcome::Skipped { reason };
+                record.reply.outcome = Outcome::Skipped { reason: format!("too long for the context: {message}") };
             }
-            if let Outcome::Failed { message, .. } = &mut record.reply.outcome {
-                *message = resolved.redactor.text(message);
-                failures.push(format!("arm `{}` failed on `{}`: {message}", record.arm, record.case));
-            }
-            writer.append(&record)
+            recording.save(record, &resolved.redactor, writer)
         };
         let engine = live.server.as_ref().and_then(Server::pid);
         let requests = Queue::new(case.info.requests, build);
@@ -111,14 +107,7 @@ impl Rounds<'_> {
                 format!("arm `{}` has no room for the default token cap, so it was lowered\n  {help}", blank.arm);
             self.progress.warn_once([warning]);
         }
-        let failed = !failures.is_empty();
-        self.progress.warn_once(failures);
-        if let Some(server) = &live.server
-            && let Err(error) = server.check_alive(failed).await
-        {
-            self.fail(arm, error)?;
-        }
-        Ok(())
+        self.close_batch(arm, recording).await
     }
 }
 

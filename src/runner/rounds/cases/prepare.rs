@@ -50,7 +50,7 @@ impl Rounds<'_> {
             match reply(&live.sender, &turn).await {
                 Ok(text) => {
                     let workload = writer.annex.workloads.entry(turn.info.workload).or_default();
-                    workload.replies.insert(turn.info.task, resolved.redactor.text(&text));
+                    workload.replies.insert(turn.info.task, resolved.redactor.prompt(&text));
                     recorded = true;
                 }
                 Err(error) => {

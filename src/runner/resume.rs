@@ -1,0 +1,140 @@
+//! Takes up a stored run, unless anything has changed that its figures depend on.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::json;
+
+use super::arm::{self, Ready};
+use super::ledger::Ledger;
+use super::{Runner, identity, now, score, server_annex, survive_file_size_limit};
+use crate::model::{Manifest, ManifestAnnex, Outcome};
+use crate::plan::Resolved;
+use crate::store::{Aside, Run, Writer, sums};
+use crate::{host, lists, text};
+
+impl Runner {
+    /// Takes up a run, if its files, plan, machine and engines are still the same. Null if nothing is left to do.
+    pub async fn resume(resolved: Resolved, dir: &Path) -> Result<Option<Self>> {
+        Self::take_up(resolved, dir, false).await
+    }
+
+    /// [`Self::resume`], measuring again every batch in which a request failed. Its records move to
+    /// `logs/failed.jsonl`, and the arm's `errors` say so.
+    pub async fn retry_failed(resolved: Resolved, dir: &Path) -> Result<Option<Self>> {
+        Self::take_up(resolved, dir, true).await
+    }
+
+    async fn take_up(mut resolved: Resolved, dir: &Path, retry_failed: bool) -> Result<Option<Self>> {
+        survive_file_size_limit()?;
+        let mut writer = Writer::reopen(dir)?;
+        let run = Run::open(dir)?;
+        let mut manifest = run.manifest.clone();
+        let cannot = || format!("cannot resume {}", dir.display());
+        check_unedited(dir).with_context(cannot)?;
+        check_same_plan(&resolved, &manifest, &writer.annex).with_context(cannot)?;
+        let schedule = resolved.schedule(manifest.shard)?;
+        let ledger = Ledger::read(&run, &schedule, retry_failed)?;
+        if writer.is_sealed() && manifest.ended.is_some() && ledger.is_complete() {
+            return Ok(None);
+        }
+
+        check_same_machine(&manifest).with_context(cannot)?;
+        keep_routes(&mut resolved, &writer.annex);
+        let arms = prepare_same_arms(&resolved, &manifest, &mut writer.annex).await?;
+        let scorer = score::Scorer::prepare(&resolved, &arms).await?;
+        manifest.resumed.push(now());
+        manifest.ended = None;
+        if retry_failed {
+            note_retried(&run, &ledger, &mut manifest)?;
+        }
+        // The failures leave the records only once the manifest tells of them.
+        writer.unseal(|record| ledger.keeps(record) || ledger.retries(record))?;
+        writer.save(&manifest)?;
+        if retry_failed {
+            writer.set_aside(Aside::Failed, |record| ledger.retries(record))?;
+        }
+        Ok(Some(Self { resolved, schedule, arms, manifest, writer, ledger, unconfirmed: HashSet::new(), scorer }))
+    }
+}
+
+/// Sealing the run again would vouch for the edit.
+fn check_unedited(dir: &Path) -> Result<()> {
+    let changes = sums::changes(dir);
+    ensure!(
+        changes.is_empty(),
+        "its hashes do not hold: {}\n  help: restore its files, or start a new run",
+        lists::first_few(&changes, 3)
+    );
+    Ok(())
+}
+
+fn check_same_plan(resolved: &Resolved, manifest: &Manifest, annex: &ManifestAnnex) -> Result<()> {
+    let help = "help: give --resume alone or with the same plan and flags, or start a new run";
+    for (stored, given) in [(json!(manifest.plan), json!(resolved.plan)), (json!(annex.plan), json!(resolved.annex))] {
+        let mut keys = stored.as_object().into_iter().flatten();
+        if let Some((key, _)) = keys.find(|(key, value)| !resolved.redactor.could_be(value, &given[key.as_str()])) {
+            bail!("the plan has changed, in `{key}`\n  {help}");
+        }
+    }
+    let same_work = resolved.workloads == manifest.workloads && resolved.case_infos() == manifest.cases;
+    ensure!(same_work, "a workload has changed since the run began\n  help: restore it, or start a new run");
+    ensure!(manifest.arms.len() == manifest.plan.arms.len(), "its manifest is damaged");
+    Ok(())
+}
+
+fn check_same_machine(manifest: &Manifest) -> Result<()> {
+    let (here, there) = (host::facts(), &manifest.host);
+    ensure!(
+        (&here.chip, here.cores, &here.arch) == (&there.chip, there.cores, &there.arch),
+        "it began on another kind of machine\n  help: start a new run"
+    );
+    Ok(())
+}
+
+/// The first release sent chats even to a URL that ends in `/completions`, and its runs go on that way.
+fn keep_routes(resolved: &mut Resolved, annex: &ManifestAnnex) {
+    for arm in &resolved.plan.arms {
+        let route = annex.servers.get(&arm.name).map(|server| server.route).unwrap_or_default();
+        if route != resolved.annex.route(arm) {
+            resolved.annex.arms.entry(arm.name.clone()).or_default().route = Some(route);
+        }
+    }
+}
+
+async fn prepare_same_arms(resolved: &Resolved, manifest: &Manifest, annex: &mut ManifestAnnex) -> Result<Vec<Ready>> {
+    let prepared = arm::prepare(resolved).await?;
+    for ((arm, before), (ready, now)) in resolved.plan.arms.iter().zip(&manifest.arms).zip(&prepared) {
+        let cannot = || format!("cannot resume arm `{}`", arm.name);
+        identity::check_unchanged(before, now).with_context(cannot)?;
+        let server = annex.servers.entry(arm.name.clone()).or_insert_with(|| server_annex(resolved, arm, before));
+        if let Ready::Attached(sender) = ready {
+            identity::confirm(&sender.client, &mut server.facts, &resolved.redactor).await.with_context(cannot)?;
+        }
+    }
+    Ok(prepared.into_iter().map(|(ready, _)| ready).collect())
+}
+
+/// Tells each arm's errors of the failures that will no longer be among its records.
+fn note_retried(run: &Run, ledger: &Ledger, manifest: &mut Manifest) -> Result<()> {
+    let mut failures: BTreeMap<String, (usize, String)> = BTreeMap::new();
+    run.each_record(|record| {
+        if let Outcome::Failed { message, .. } = &record.reply.outcome
+            && ledger.retries(&record)
+        {
+            let first_line = message.lines().next().unwrap_or_default();
+            failures.entry(record.arm.clone()).or_insert_with(|| (0, first_line.to_owned())).0 += 1;
+        }
+    })?;
+    for arm in &mut manifest.arms {
+        if let Some((failed, first)) = failures.get(&arm.name) {
+            let (requests, file) = (text::count(*failed, "request"), Aside::Failed.file());
+            arm.errors.push(format!(
+                "{requests}, since sent again by --retry-failed ({}); the first: {first}",
+                file.display()
+            ));
+        }
+    }
+    Ok(())
+}

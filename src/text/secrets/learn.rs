@@ -1,0 +1,210 @@
+//! Finds secrets by where they stand: in arguments, shell strings, JSON, headers and URLs.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use serde_json::Value;
+
+use super::looks::{self, is_name_char, names_a_secret};
+use super::{Reach, Scrubber, Secret};
+
+/// How deep commands may be quoted inside each other.
+const NESTING: u32 = 8;
+/// Under a name that says nothing, a shorter value is taken as a setting.
+const SHORTEST_UNNAMED: usize = 8;
+/// Flags that take a secret and do not say so. llama.cpp's `-hft` is its Hugging Face token.
+const SECRET_FLAGS: [&str; 1] = ["-hft"];
+const IN_URLS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+
+impl Scrubber {
+    /// Learns a value that is known to be a secret, and the other ways in which a server may spell it.
+    pub fn learn(&mut self, name: &str, value: &str) {
+        let value = value.trim().trim_end_matches(';');
+        if let Some((scheme, key)) = value.split_once(' ')
+            && ["bearer", "basic", "token"].iter().any(|known| scheme.eq_ignore_ascii_case(known))
+        {
+            return self.learn(scheme, key);
+        }
+        if looks::is_a_setting(value) {
+            return;
+        }
+        let (decoded, encoded) = (percent_decode_str(value).decode_utf8_lossy(), utf8_percent_encode(value, IN_URLS));
+        // A list of keys, or a key with the rest of a shell's line.
+        let pieces = value.split(',').chain(value.split([';', '&', '|']).take(1)).filter(|piece| piece.len() >= 4);
+        for spelling in [value, &decoded, &encoded.to_string()].into_iter().chain(pieces) {
+            let reach = match spelling {
+                _ if looks::is_a_placeholder(spelling) => Reach::InPlace,
+                _ if looks::could_be_ordinary(spelling) => Reach::Diagnostics,
+                _ => Reach::Everywhere,
+            };
+            let secret = Secret { value: spelling.to_owned(), name: name.to_owned(), reach };
+            if !self.secrets.contains(&secret) {
+                self.secrets.push(secret);
+            }
+        }
+    }
+
+    /// A header, or a field of a query. Gateways take keys under names of their own, so a long value is suspect.
+    pub fn learn_header(&mut self, name: &str, value: &str) {
+        let is_suspect = value.len() >= SHORTEST_UNNAMED && !looks::names_something_public(name);
+        if (names_a_secret(name) || is_suspect) && !value.contains("${") {
+            self.learn(name, value);
+        }
+    }
+
+    /// The secrets in the environment, which started servers inherit.
+    pub fn learn_environment(&mut self) {
+        for (name, value) in std::env::vars_os() {
+            let (Some(name), Some(value)) = (name.to_str(), value.to_str()) else { continue };
+            let is_path = value.starts_with('/') && std::path::Path::new(value).exists();
+            if names_a_secret(name) && value.len() >= SHORTEST_UNNAMED && !is_path {
+                self.learn(name, value);
+            } else if value.contains("://") {
+                self.learn_password(value);
+            }
+        }
+    }
+
+    /// The fields of a JSON value whose names are those of secrets, however deep.
+    pub fn learn_fields(&mut self, name: &str, value: &Value) {
+        match value {
+            Value::String(text) if names_a_secret(name) => self.learn(name, text),
+            Value::Number(number) if names_a_secret(name) => self.learn(name, &number.to_string()),
+            Value::Array(items) => items.iter().for_each(|item| self.learn_fields(name, item)),
+            Value::Object(fields) if name.to_lowercase().ends_with("headers") => {
+                for (name, field) in fields {
+                    self.learn_header(name, field.as_str().unwrap_or_default());
+                }
+            }
+            Value::Object(fields) => fields.iter().for_each(|(name, field)| self.learn_fields(name, field)),
+            _ => {}
+        }
+    }
+
+    /// [`Self::learn_fields`], and whatever the value's strings and lists of arguments hold.
+    pub fn learn_json(&mut self, value: &Value) {
+        self.learn_fields("", value);
+        self.search_json(value, NESTING);
+    }
+
+    pub fn learn_arguments(&mut self, arguments: &[impl AsRef<str>]) {
+        self.search_arguments(&arguments.iter().map(AsRef::as_ref).collect::<Vec<_>>(), NESTING);
+    }
+
+    /// A URL's password and the values of its query, as typed.
+    pub fn learn_url(&mut self, url: &str) {
+        self.learn_password(url);
+        let Some((_, query)) = url.split_once('?') else { return };
+        for pair in query.split(['&', '#']) {
+            let (name, value) = pair.split_once('=').unwrap_or(("", pair));
+            self.learn_header(name, value);
+        }
+    }
+
+    fn learn_password(&mut self, url: &str) {
+        let after_scheme = url.split_once("://").map(|(_, rest)| rest);
+        let Some((credentials, _)) = after_scheme.unwrap_or(url).rsplit_once('@') else { return };
+        let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
+        // Without a scheme, `name@version` is no URL.
+        if user.contains('/') || (after_scheme.is_none() && password.is_empty()) {
+            return;
+        }
+        // A user name with no password is a token.
+        if password.is_empty() {
+            self.learn("", user)
+        } else {
+            self.learn(user, password)
+        }
+        let pair: Vec<u8> = percent_decode_str(&format!("{user}:{password}")).collect();
+        self.learn("Basic", &BASE64_STANDARD.encode(pair));
+    }
+
+    fn search_json(&mut self, value: &Value, depth: u32) {
+        match value {
+            Value::String(text) => self.search_argument(text, true, depth),
+            Value::Array(items) => match items.iter().map(Value::as_str).collect::<Option<Vec<_>>>() {
+                Some(arguments) => self.search_arguments(&arguments, depth),
+                None => items.iter().for_each(|item| self.search_json(item, depth)),
+            },
+            Value::Object(fields) => fields.values().for_each(|field| self.search_json(field, depth)),
+            _ => {}
+        }
+    }
+
+    fn search_arguments(&mut self, arguments: &[&str], depth: u32) {
+        let mut is_script = false;
+        for (at, &argument) in arguments.iter().enumerate() {
+            self.search_argument(argument, is_script, depth);
+            is_script = argument.starts_with('-') && !argument.starts_with("--") && argument.ends_with('c');
+            let mut values = arguments[at + 1..].iter().copied().take_while(|value| !value.starts_with('-'));
+            let Some(value) = values.next() else { continue };
+            let is_flag = argument.starts_with('-') && argument.chars().all(|c| is_name_char(c) || c == '.');
+            match (argument, value.split_once(':')) {
+                ("-H" | "--header" | "--headers", Some((name, value))) => self.learn_header(name, value.trim()),
+                ("-u" | "--user", Some((user, password))) => self.learn(user, password),
+                _ if SECRET_FLAGS.contains(&argument) || argument.eq_ignore_ascii_case("bearer") => {
+                    self.learn(argument, value);
+                }
+                _ if is_flag && names_a_secret(argument) => {
+                    self.learn(argument, value);
+                    if argument.trim_end_matches('s').ends_with("key") {
+                        self.learn_further_keys(value, values);
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// vLLM takes several keys after one flag. A path, a placeholder or a shell's operator ends the list.
+    fn learn_further_keys<'a>(&mut self, first: &'a str, values: impl Iterator<Item = &'a str>) {
+        let mut previous = first;
+        for key in values.take_while(|value| value.chars().all(|c| is_name_char(c) || c == '=' || c == '+')) {
+            if previous.ends_with(';') {
+                break;
+            }
+            self.learn(previous, key);
+            previous = key;
+        }
+    }
+
+    /// In a script, the value of a leading `NAME=` ends with its word. In any other argument it runs to the end.
+    fn search_argument(&mut self, argument: &str, is_script: bool, depth: u32) {
+        let Some(depth) = depth.checked_sub(1) else { return };
+        if argument.starts_with(['{', '['])
+            && let Ok(json) = serde_json::from_str(argument)
+        {
+            self.learn_fields("", &json);
+            return self.search_json(&json, depth);
+        }
+        let has_words = argument.contains(char::is_whitespace);
+        let named =
+            argument.split_once(['=', ':']).filter(|(name, _)| name.chars().all(|c| is_name_char(c) || c == '.'));
+        match named {
+            Some((name, _)) if is_script && has_words && argument[name.len()..].starts_with('=') => {}
+            Some((name, value)) if names_a_secret(name) => return self.learn(name, value),
+            Some((_, value)) if !has_words || argument.starts_with('-') => {
+                // Options such as `a=b,token=c`, and a line such as `a=b;TOKEN=c`.
+                let is_list = !has_words && !value.starts_with(['{', '[']);
+                for piece in value.split(|c| is_list && matches!(c, ',' | ';')) {
+                    self.search_argument(piece, false, depth);
+                }
+            }
+            _ => {}
+        }
+        if has_words {
+            let words = shlex::split(argument).unwrap_or_else(|| argument.split_whitespace().map(Into::into).collect());
+            return self.search_arguments(&words.iter().map(String::as_str).collect::<Vec<_>>(), depth);
+        }
+        if let Some((_, rest)) = argument.rsplit_once([';', '&', '(']).filter(|_| !argument.contains('?')) {
+            self.search_argument(rest, false, depth);
+        }
+        self.learn_url(argument);
+        if !argument.starts_with(['/', '.', '~']) {
+            for word in looks::words(argument).map(|range| &argument[range]) {
+                if word.len() <= 1024 && (looks::has_key_prefix(word) || looks::is_random(word)) {
+                    self.learn("", word);
+                }
+            }
+        }
+    }
+}
