@@ -120,7 +120,7 @@ impl Trace {
                     trace.arrivals.len() < MAX_REQUESTS as usize,
                     "the trace is over the limit of {MAX_REQUESTS} requests; take the first with --sample N"
                 );
-                let format = FORMATS.iter().find(|format| field(&row, format.prompt).is_ok());
+                let format = FORMATS.iter().find(|format| row.keys().any(|key| letters(key) == letters(format.prompt)));
                 let format = format.with_context(|| format!("a request of a trace needs {wanted}"))?;
                 trace.arrivals.push(format.arrival(&row)?);
                 trace.format = format.name;

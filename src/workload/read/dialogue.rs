@@ -3,6 +3,37 @@
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
+use crate::text;
+
+#[derive(Clone, Copy)]
+enum Role {
+    System,
+    User,
+    Assistant,
+    Tool,
+}
+
+const SPEAKERS: [(&str, Role); 18] = [
+    ("human", Role::User),
+    ("user", Role::User),
+    ("gpt", Role::Assistant),
+    ("assistant", Role::Assistant),
+    ("chatgpt", Role::Assistant),
+    ("bing", Role::Assistant),
+    ("bard", Role::Assistant),
+    ("model", Role::Assistant),
+    ("bot", Role::Assistant),
+    ("system", Role::System),
+    ("developer", Role::System),
+    ("tool", Role::Tool),
+    ("tool_call", Role::Tool),
+    ("tool_response", Role::Tool),
+    ("function", Role::Tool),
+    ("function_call", Role::Tool),
+    ("function_response", Role::Tool),
+    ("observation", Role::Tool),
+];
+
 /// What one case adds to the case before it.
 #[derive(Debug, Default)]
 pub(super) struct Turn {
@@ -29,12 +60,13 @@ pub(super) fn turns(items: Vec<Value>) -> Result<Vec<Turn>> {
         if content.is_null() || content.as_str().is_some_and(|text| text.trim().is_empty()) {
             continue;
         }
-        match speaker.as_str() {
-            "system" | "developer" if turns.is_empty() => system.push(json!({"role": "system", "content": content})),
-            "assistant" | "gpt" | "chatgpt" | "bing" | "bard" | "model" | "bot" if !turns.is_empty() => {
-                answer.push(content);
-            }
-            "user" | "human" => {
+        let Some((_, role)) = SPEAKERS.iter().find(|(name, _)| *name == speaker) else {
+            bail!("unknown speaker `{speaker}`; {}", text::suggest(&speaker, SPEAKERS.map(|(name, _)| name)));
+        };
+        match role {
+            Role::System if turns.is_empty() => system.push(json!({"role": "system", "content": content})),
+            Role::Assistant if !turns.is_empty() => answer.push(content),
+            Role::User => {
                 let follows_recorded_reply = !turns.is_empty() && answer.is_empty();
                 let mut messages = std::mem::take(&mut system);
                 messages.extend(whole_answer(std::mem::take(&mut answer)));
@@ -62,9 +94,10 @@ fn speaker_and_content(item: Value) -> Result<(String, Value)> {
     let speaker = first_of(&["role", "from"]);
     match first_of(&["content", "value", "text"]) {
         None if speaker.is_none() => bail!("a turn needs a `content` or a `value`"),
-        content => {
-            Ok((speaker.as_ref().and_then(Value::as_str).unwrap_or("user").to_lowercase(), content.unwrap_or_default()))
-        }
+        content => Ok((
+            speaker.as_ref().and_then(Value::as_str).unwrap_or("user").trim().to_lowercase(),
+            content.unwrap_or_default(),
+        )),
     }
 }
 

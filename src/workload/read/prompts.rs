@@ -28,7 +28,7 @@ pub(super) fn read(path: &Path, column: Option<&str>, sampling: Option<Sampling>
         None => Columns {
             is_wanted: &shape::holds_prompts,
             wanted: "a `prompt`, `messages` or other known column; begin with `id,prompt`, or name the column with \
-                     --prompt-column"
+                     --prompt-column. A trace needs --trace"
                 .to_owned(),
         },
     };
@@ -36,6 +36,8 @@ pub(super) fn read(path: &Path, column: Option<&str>, sampling: Option<Sampling>
     let warning = super::each_row(path, rows.sampled, &columns, &mut |row| rows.add(row).map(|()| true))?;
     let Rows { kept, seen, .. } = rows;
     let entries = kept.in_order();
+    let shapes = seen.shapes.iter().join(", ");
+    ensure!(seen.rows == 0 || !entries.is_empty(), "{} has {shapes}, but no row asks anything", source.place);
     source.warnings.extend(warning);
     source.warnings.extend(seen.warnings().map(|warning| format!("{}: {warning}", source.place)));
     source.annex.reading = Some(seen.describe(&entries));

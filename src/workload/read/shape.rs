@@ -80,6 +80,7 @@ impl<'a> Shape<'a> {
             Some((key, meant)) => {
                 bail!("unknown field `{key}`; did you mean `{meant}`? Or name it with --prompt-column")
             }
+            None if row.has("input_length") => bail!("this looks like a trace; give it as --trace"),
             None => bail!(
                 "the row has no `prompt`, `messages` or other known key, but [{}]; name one with --prompt-column",
                 row.keys().take(20).join(", ")

@@ -97,6 +97,8 @@ fn an_error_gives_the_file_the_line_and_the_cause() {
         ("a.json", format!("[{first},\n"), "line 2: this is not valid JSON: the file ends too soon"),
         ("a.json", format!("[{first}\n{first}]"), "line 2: this is not valid JSON: expected `,`"),
         ("a.jsonl", second(r#"{"words": "x"}"#), "line 2: the row has no `prompt`, `messages` or other known key"),
+        ("a.jsonl", second(r#"{"turns": [{"from": "humn", "value": "x"}]}"#), "unknown speaker `humn`; did you mean"),
+        ("a.csv", "question,answer\n,5\n".into(), "but no row asks anything"),
         ("a.parquet", "PAR1".into(), "must end in .jsonl"),
         ("a.toml", "\n[[case]]".repeat(200_001), "more than the limit of 200000 cases"),
         ("a.toml", "[[case]]\nprompt = 'x'\nexpect.contain = 'y'".into(), "line 3: unknown field `contain`; did you"),
