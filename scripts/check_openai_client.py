@@ -11,6 +11,7 @@ import sys
 from collections.abc import Callable
 
 import openai
+from openai.types import Completion
 from openai.types.chat import ChatCompletion, ChatCompletionMessageParam
 
 QUESTION: list[ChatCompletionMessageParam] = [{"role": "user", "content": "Name three rivers."}]
@@ -79,6 +80,30 @@ class Checks:
         before = text[: text.index(stop)]
         require((choice.message.content or "", choice.finish_reason) == (before, "stop"), repr(before), choice)
 
+    def log_probabilities(self) -> None:
+        reply = self.client.chat.completions.create(
+            model=self.model, messages=QUESTION, temperature=0, max_tokens=TOKENS, logprobs=True, top_logprobs=3
+        )
+        ChatCompletion.model_validate(reply.to_dict())
+        logprobs = reply.choices[0].logprobs
+        entries = (logprobs.content if logprobs else None) or []
+        require(reply.usage is not None and len(entries) == reply.usage.completion_tokens, "an entry a token", reply)
+        for entry in entries:
+            top = entry.top_logprobs
+            require(len(top) == 3 and top[0].logprob == entry.logprob, "the greedy token first of three", entry)
+
+    def raw_prompt(self) -> None:
+        prompt, cold = "The three longest rivers are", {"cache_prompt": False}
+        whole = self.client.completions.create(
+            model=self.model, prompt=prompt, temperature=0, max_tokens=TOKENS, logprobs=2, extra_body=cold
+        )
+        Completion.model_validate(whole.to_dict())
+        chunks = self.client.completions.create(
+            model=self.model, prompt=prompt, temperature=0, max_tokens=TOKENS, stream=True, extra_body=cold
+        )
+        streamed = "".join(chunk.choices[0].text for chunk in chunks)
+        require(bool(streamed) and streamed == whole.choices[0].text, repr(whole.choices[0].text), streamed)
+
     def refused(self, cause: str, messages: list[ChatCompletionMessageParam], temperature: float) -> None:
         for stream in (False, True):
             try:
@@ -122,6 +147,8 @@ def main() -> int:
         checks.whole_reply,
         checks.streamed_reply,
         checks.stop_string,
+        checks.log_probabilities,
+        checks.raw_prompt,
         checks.bad_parameter,
         checks.prompt_over_the_context,
     ]

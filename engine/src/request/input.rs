@@ -12,7 +12,7 @@ const MAX_IMAGES: usize = 32;
 const ROLES: [&str; 5] = ["system", "developer", "user", "assistant", "tool"];
 
 pub enum Input {
-    Chat(Chat, Attachments),
+    Chat(Box<Chat>, Attachments),
     /// Text that no template touches.
     Raw(String),
 }
@@ -20,7 +20,7 @@ pub enum Input {
 impl Input {
     pub fn chat(fields: &mut Fields) -> Result<Self> {
         let mut attachments = Attachments { marker: format!("<image-{:032x}>", rand::random::<u128>()), files: vec![] };
-        Ok(Self::Chat(chat(fields, &mut attachments)?, attachments))
+        Ok(Self::Chat(chat(fields, &mut attachments)?.into(), attachments))
     }
 
     pub fn raw(fields: &mut Fields) -> Result<Self> {

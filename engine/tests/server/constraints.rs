@@ -49,7 +49,8 @@ fn every_reply_fits_a_schema_that_is_accepted() {
     let server = Served::start(Tiny::Llama, &["--context", "8192", "--draft", "none"]);
     let digits = json!({"type": "string", "pattern": r"^\d{3}$"});
     let tagged = |tag| json!({"type": "object", "properties": {"tag": {"const": tag}}, "required": ["tag"]});
-    let cases: Vec<(Value, fn(&Value) -> bool)> = vec![
+    type Fits = fn(&Value) -> bool;
+    let cases: Vec<(Value, Fits)> = vec![
         (digits.clone(), three_digits),
         (json!({}), |_| true),
         (json!({"pattern": "^.{20}$"}), |value| text(value).chars().count() == 20),

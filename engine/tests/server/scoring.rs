@@ -97,6 +97,13 @@ fn the_end_is_scored_when_the_reply_stopped_and_its_name_is_only_text() {
 }
 
 #[test]
+fn the_space_that_sentencepiece_adds_is_no_part_of_a_reply() {
+    let server = Served::start(Tiny::SentencePiece, &[]);
+    let tokens = server.score(&json!({"prompt": "xyz"}), json!([{"chunks": ["ab", " a b", "a!"]}])).remove(0);
+    assert_eq!(texts(&tokens), ["a", "b", " a", " ", "b", "a", "!"]);
+}
+
+#[test]
 fn an_ignored_end_token_is_never_the_first_choice() {
     let server = Served::start(Tiny::Curt, &[]);
     let ignoring = merged(&ask("end"), json!({"ignore_eos": true, "max_tokens": 10}));

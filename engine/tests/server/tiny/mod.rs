@@ -64,6 +64,8 @@ pub enum Tiny {
     /// A hybrid with no MTP layer, and that layer as a file of its own.
     Trunk,
     Mtp,
+    /// A Llama whose tokeniser puts a space before every text.
+    SentencePiece,
 }
 
 impl Tiny {
@@ -94,6 +96,7 @@ impl Tiny {
             Self::Curt => Builder { end_weight: 20.0, ..new("llama", WIDTH) }.vocabulary(0).llama(3, 1.0),
             Self::Trunk => new("qwen35", WIDTH).vocabulary(0).hybrid_parts(true, false),
             Self::Mtp => new("qwen35", WIDTH).vocabulary(0).hybrid_parts(false, true),
+            Self::SentencePiece => new("llama", WIDTH).sentence_pieces().llama(3, 1.0),
             Self::Draft => new("llama", WIDTH).vocabulary(0).llama(1, 0.2),
             Self::Foreign => new("llama", WIDTH).vocabulary(1).llama(3, 1.0),
             Self::Dflash => new("dflash", WIDTH).vocabulary(0).dflash(),
@@ -145,6 +148,25 @@ impl Builder {
             pieces[usize::from(letter)] = bytes.iter().copied().map(spelling).collect();
         }
         self.tokens(pieces, &["a b", "c d", "e f", "ef g", "p Z"]).chat_template()
+    }
+
+    /// Letters, the space and " a" are pieces, and every other byte falls back to a token of its own.
+    fn sentence_pieces(mut self) -> Self {
+        let piece = |id: u64| match id as u8 {
+            _ if id >= TURN_START => (format!("<control{id}>"), 3),
+            1 => ("▁a".into(), 1),
+            b' ' => ("▁".into(), 1),
+            letter @ b'a'..=b'z' => (char::from(letter).into(), 1),
+            byte => (format!("<0x{byte:02X}>"), 6),
+        };
+        let (pieces, types): (Vec<String>, Vec<i32>) = (0..TOKENS).map(piece).unzip();
+        self.gguf.set("tokenizer.ggml.model", "llama");
+        self.gguf.set("tokenizer.ggml.tokens", pieces.iter().map(String::as_str).collect::<Vec<_>>());
+        self.gguf.set("tokenizer.ggml.token_type", types);
+        for (role, id) in [("bos", TURN_START), ("eos", TURN_END), ("unknown", MASK)] {
+            self.gguf.set(&format!("tokenizer.ggml.{role}_token_id"), id as u32);
+        }
+        self
     }
 
     fn chat_template(mut self) -> Self {
