@@ -19,7 +19,7 @@ const LAG_INTERVAL: Duration = Duration::from_millis(50);
 /// Requests are built before their batch starts, so that building delays no read, until their bodies come to this.
 const READY_BYTES: usize = 256 << 20;
 /// With this much sent and unanswered, the next request waits. Its wait counts from when it was due.
-const IN_FLIGHT_BYTES: usize = 1 << 30;
+const IN_FLIGHT_BYTES: usize = 512 << 20;
 
 /// A request that is ready to leave, and its record so far.
 pub struct Pending {
