@@ -43,7 +43,10 @@ fn a_resumed_run_keeps_its_recorded_reply_and_its_sample() {
     let first_round: Vec<String> =
         sandbox.read("run/records.jsonl").lines().take(3).map(|it| format!("{it}\n")).collect();
     sandbox.write("run/records.jsonl", first_round.concat());
-    std::fs::remove_file(sandbox.path(&format!("run/{}", bench::store::SUMS))).unwrap();
+    // As a crash leaves it.
+    for seal in [bench::store::SUMS, bench::store::SUMMARY] {
+        std::fs::remove_file(sandbox.path("run").join(seal)).unwrap();
+    }
 
     sandbox.bench("run --resume run").exits(0);
     let sent = server.completions();
