@@ -3,9 +3,13 @@
 //! A [`plan`] drives the [`runner`], which appends records to the [`store`]. Every figure is then a pure function of
 //! those records ([`analysis`]), so a [`report`] can be recomputed on another machine.
 
+mod address;
 pub mod analysis;
 pub mod cli;
+mod document;
 mod file;
+mod findings;
+mod formats;
 pub mod hash;
 pub mod host;
 pub mod jobs;

@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::ValueEnum;
 
-use super::{Exit, emit, note};
-use crate::analysis::Summarizer;
-use crate::analysis::gate::{self, Against, Design, Judgement, OnInconclusive, Policy, Tolerance, Verdict};
-use crate::model::{Metric, Summary};
-use crate::report::gate::{Format, render};
-use crate::report::output;
+use super::{Exit, complain, emit, note, terminal, warn_if_changed};
+use crate::analysis::gate::Verdict;
+use crate::jobs::gate::{Ruling, judge, judge_against};
+use crate::model::{Definitions, FullSummary, Metric, OnInconclusive, Policy, Summary, Tolerance};
+use crate::plan::typed_path;
+use crate::report::gate::{Format, render_ruling};
+use crate::report::{Terminal, output};
 use crate::store::Run;
 use crate::text;
 
@@ -31,7 +32,7 @@ pub struct Args {
     #[arg(required = true, value_name = "RUN")]
     runs: Vec<PathBuf>,
     /// Compare with a stored run, in place of the run's own baseline (the weaker test). Repeat it for shards
-    #[arg(long, value_name = "RUN")]
+    #[arg(long, value_name = "RUN", value_parser = typed_path())]
     against: Vec<PathBuf>,
     /// Allow a stored run from other hardware
     #[arg(long, requires = "against")]
@@ -39,7 +40,7 @@ pub struct Args {
     #[arg(long, short, value_enum, ignore_case = true, default_value = "table")]
     format: Format,
     /// Write to this file, in place of stdout
-    #[arg(long, short, value_name = "FILE")]
+    #[arg(long, short, value_name = "FILE", value_parser = typed_path())]
     output: Option<PathBuf>,
     #[command(flatten)]
     options: Options,
@@ -99,7 +100,9 @@ impl Options {
     /// Refuses a file that could not be written, before any time is spent. `run` may not exist yet.
     pub(super) fn check_places(&self, run: Option<&Path>) -> Result<()> {
         self.destinations.iter().try_for_each(|(_, file)| {
-            run.map_or(Ok(()), |run| output::check_outside(file, run)).and(output::check_place(file, &[]))
+            run.map_or(Ok(()), |run| output::check_outside(file, run))?;
+            output::check_place(file, &[])?;
+            output::check_writable(file)
         })
     }
 
@@ -121,20 +124,31 @@ pub fn run(args: &Args) -> Result<Exit> {
     options.check_places(None)?;
     let run = open(&args.runs)?;
     let policy = options.policy_for(&run)?;
-    let summary = run.summarize()?;
-    let judgement = match &args.against[..] {
-        [] => gate::judge(&summary, &policy, Design::of(&run)),
-        stored => judge_against(&run, &open(stored)?, &policy, args.any_host)?,
+    let full = run.derive(Definitions::TODAY)?;
+    let ruling = if args.against.is_empty() {
+        judge(&run, &full, &policy)
+    } else {
+        let stored = open(&args.against)?;
+        if run.manifest.seed != stored.manifest.seed {
+            let seed = stored.manifest.seed;
+            note(&format!(
+                "The runs' seeds differ, and so may their prompts. For the same ones, run with --seed {seed}."
+            ));
+        }
+        judge_against(&run, &stored, &policy, args.any_host)?
     };
-    let first = (args.format, args.output.as_ref());
-    announce(&judgement, &summary, &policy, first, options)
+    Ok(announce(&ruling, &full.summary, &policy, (args.format, args.output.as_ref()), options))
 }
 
 /// Judges a run that has just ended, prints the table and writes the other outputs.
 pub fn conclude(run: &Run, summary: &Summary, options: &Options) -> Result<Exit> {
+    let annex = run.derive(Definitions::TODAY)?.annex;
+    conclude_full(run, &FullSummary { summary: summary.clone(), annex }, options)
+}
+
+pub(super) fn conclude_full(run: &Run, full: &FullSummary, options: &Options) -> Result<Exit> {
     let policy = options.policy_for(run)?;
-    let judgement = gate::judge(summary, &policy, Design::of(run));
-    announce(&judgement, summary, &policy, (Format::Table, None), options)
+    Ok(announce(&judge(run, full, &policy), &full.summary, &policy, (Format::Table, None), options))
 }
 
 fn open(paths: &[PathBuf]) -> Result<Run> {
@@ -145,52 +159,41 @@ fn open(paths: &[PathBuf]) -> Result<Run> {
             runs.len()
         )
     })?;
+    warn_if_changed(&run);
     Ok(run)
 }
 
-fn judge_against(run: &Run, stored: &Run, policy: &Policy, any_host: bool) -> Result<Judgement> {
-    let against = Against::new(&run.manifest, &stored.manifest, any_host);
-    let design = match against.design() {
-        Ok(design) => design,
-        Err(refusal) => return Ok(*refusal),
-    };
-    if run.manifest.seed != stored.manifest.seed {
-        note(&format!(
-            "The runs' prompts differ in their markers. For the same ones, run with --seed {}.",
-            stored.manifest.seed
-        ));
-    }
-    let mut summarizer = Summarizer::new(&against.manifest);
-    stored.each_record(|record| against.adopt(record).into_iter().for_each(|record| summarizer.add(record)))?;
-    run.each_record(|record| summarizer.add(record))?;
-    Ok(gate::judge(&summarizer.finish(Vec::new()), policy, design))
-}
-
+/// Writes every output that can be written. One that cannot fails a pass, and replaces no other verdict.
 fn announce(
-    judgement: &Judgement,
+    ruling: &Ruling,
     summary: &Summary,
     policy: &Policy,
     first: (Format, Option<&PathBuf>),
     options: &Options,
-) -> Result<Exit> {
+) -> Exit {
     let inconclusive_fails = policy.inconclusive == OnInconclusive::Fail;
-    let others = options.destinations.iter().map(|(format, file)| (*format, Some(file)));
-    for (format, file) in std::iter::once(first).chain(others) {
+    let write = |(format, file): (Format, Option<&PathBuf>)| {
         if let Some(dir) = file.and_then(|file| file.parent()) {
             std::fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
         }
+        let terminal = if file.is_some() { Terminal::default() } else { terminal() };
         // Written in place: a CI service may hand over a file in a folder that is not ours.
-        emit(&render(format, judgement, summary, inconclusive_fails), file.map(PathBuf::as_path))?;
-    }
+        emit(&render_ruling(format, ruling, summary, inconclusive_fails, terminal), file.map(PathBuf::as_path))
+    };
+    let others = options.destinations.iter().map(|(format, file)| (*format, Some(file)));
+    let unwritten =
+        std::iter::once(first).chain(others).filter_map(|output| write(output).err()).inspect(complain).count();
+    let verdict = ruling.judgement.verdict;
     if first != (Format::Table, None) {
-        note(&format!("Verdict: {}.", judgement.verdict.name()));
+        note(&format!("Verdict: {}.", verdict.name()));
     }
-    Ok(match judgement.verdict {
+    match verdict {
         Verdict::Inconclusive if inconclusive_fails => Exit::Inconclusive,
+        Verdict::Pass | Verdict::Inconclusive if unwritten > 0 => Exit::BadInput,
         Verdict::Pass | Verdict::Inconclusive => Exit::Done,
         Verdict::Regressed => Exit::Rejected,
         Verdict::Invalid => Exit::Failed,
-    })
+    }
 }
 
 /// By its key, or by its field in a summary.

@@ -14,13 +14,15 @@ mod score;
 mod serve;
 mod verify;
 
-use std::io::{ErrorKind, Write};
+use std::io::{BufWriter, ErrorKind, IsTerminal, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 
+use crate::report::Terminal;
+use crate::store::Run;
 pub use crate::text::note;
 
 #[derive(Debug, Parser)]
@@ -100,9 +102,36 @@ fn complain(error: &anyhow::Error) {
 pub fn emit(result: &str, file: Option<&Path>) -> Result<()> {
     match file {
         Some(file) => std::fs::write(file, result).with_context(|| format!("cannot write {}", file.display())),
-        None => match std::io::stdout().write_all(result.as_bytes()) {
-            Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot write to stdout"),
-            _ => Ok(()),
-        },
+        None => stream(|out| Ok(out.write_all(result.as_bytes())?)),
+    }
+}
+
+/// [`emit`] to stdout, for a result that is written piece by piece.
+fn stream(write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let mut out = BufWriter::new(std::io::stdout().lock());
+    let Err(error) = write(&mut out).and_then(|()| Ok(out.flush()?)) else { return Ok(()) };
+    let of_json = error.downcast_ref::<serde_json::Error>().and_then(serde_json::Error::io_error_kind);
+    match error.downcast_ref::<std::io::Error>().map(std::io::Error::kind).or(of_json) {
+        Some(ErrorKind::BrokenPipe) => Ok(()),
+        _ => Err(error),
+    }
+}
+
+/// What stdout can show. `COLUMNS` overrides its width.
+fn terminal() -> Terminal {
+    let stdout = std::io::stdout();
+    let stated = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
+    let measured = terminal_size::terminal_size_of(&stdout).map(|(width, _)| usize::from(width.0));
+    Terminal {
+        colour: stdout.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()),
+        ..stated.or(measured).map_or_else(Terminal::default, Terminal::of_width)
+    }
+}
+
+fn warn_if_changed(run: &Run) {
+    if let Some(change) = run.changes_since_sealed().first() {
+        note(&format!(
+            "warning: this run is not as it was measured: {change}\n  help: `bench verify` lists every change"
+        ));
     }
 }

@@ -6,9 +6,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 use clap::ArgGroup;
 
-use super::{Exit, emit, note};
+use super::{Exit, note, stream, terminal, warn_if_changed};
+use crate::model::Definitions;
+use crate::plan::typed_path;
 use crate::report::embed::Host;
-use crate::report::{self, Format, Input, Options, Selection, output};
+use crate::report::{self, Format, Options, Report, Selection, Source, output};
+use crate::verify::{self, Place};
 
 /// Show a run as a table, a page, a spreadsheet or one of the published formats
 #[derive(Debug, clap::Args)]
@@ -21,10 +24,10 @@ pub struct Args {
     #[arg(long, short, ignore_case = true)]
     format: Option<Format>,
     /// Write to this file in place of stdout
-    #[arg(long, short, value_name = "FILE")]
+    #[arg(long, short, value_name = "FILE", value_parser = typed_path())]
     output: Option<PathBuf>,
     /// Rewrite the lines between <!-- bench:start --> and <!-- bench:end --> in a README or page
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = typed_path())]
     update: Option<PathBuf>,
     /// Update the lines after <!-- bench:start NAME -->
     #[arg(long, value_name = "NAME", requires = "update")]
@@ -32,7 +35,7 @@ pub struct Args {
     /// Write nothing, and exit 1 if the file of --update or -o is stale
     #[arg(long, requires = "file")]
     check: bool,
-    /// Leave out prompts, outputs, reference answers and servers' error messages
+    /// Leave out prompts, outputs, reference answers, command lines and servers' error messages
     #[arg(long)]
     private: bool,
     /// The chart that `svg` draws [default: the first; with -o DIR/, every one]
@@ -53,22 +56,23 @@ pub fn run(mut args: Args) -> Result<Exit> {
     args.output.take_if(|file| file == Path::new("-"));
     let format = args.format();
     args.check_selection(format)?;
-    if let Some(dir) = args.gallery() {
-        return save_charts(dir, &args);
-    }
-    if let Some(file) = args.output.as_ref().or(args.update.as_ref()) {
+    if let Some(file) = args.output.as_ref().or(args.update.as_ref()).filter(|_| args.gallery().is_none()) {
         output::check_place(file, &args.inputs)?;
     }
-    let inputs = report::load(&args.inputs)?;
-    let colour = args.output.is_none() && args.update.is_none() && has_colour();
+    let sources = report::open(&args.inputs)?;
+    sources.iter().filter_map(Source::run).for_each(warn_if_changed);
+    let report = Report::new(&sources, Definitions::TODAY, args.private)?;
     let options =
-        Options { private: args.private, colour, chart: args.chart.clone(), selection: args.selection.clone() };
-    let exit = match (&args.update, &args.output) {
-        (Some(file), _) => update(file, &inputs, format, &options, &args)?,
-        (None, Some(file)) => save(file, &report::render(&inputs, format, &options)?, args.check)?,
-        (None, None) => emit(&report::render(&inputs, format, &options)?, None).map(|()| Exit::Done)?,
+        Options { private: args.private, colour: false, chart: args.chart.clone(), selection: args.selection.clone() };
+    let caveats = report.caveats(format, &options);
+    let order = Order { sources: &sources, report, format, options, check: args.check };
+    let exit = match (args.gallery(), &args.update, &args.output) {
+        (Some(dir), ..) => order.save_charts(dir, &args.inputs)?,
+        (None, Some(file), _) => order.update(file, args.marker.as_deref().unwrap_or_default())?,
+        (None, None, Some(file)) => order.save(file)?,
+        (None, None, None) => order.print()?,
     };
-    report::caveats(&inputs, format, &options).iter().for_each(|caveat| note(&format!("note: {caveat}")));
+    caveats.iter().for_each(|caveat| note(&format!("note: {caveat}")));
     Ok(exit)
 }
 
@@ -103,45 +107,75 @@ impl Args {
     }
 }
 
-pub(super) fn has_colour() -> bool {
-    std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+/// A report, and the form that it is wanted in.
+struct Order<'a> {
+    sources: &'a [Source],
+    report: Report<'a>,
+    format: Format,
+    options: Options,
+    /// Nothing is to be written.
+    check: bool,
 }
 
-fn update(file: &Path, inputs: &[Input], format: Format, options: &Options, args: &Args) -> Result<Exit> {
-    let host = Host::read(file)?;
-    let slot = host.slot(args.marker.as_deref().unwrap_or_default())?;
-    let report = host.render(inputs, format, options)?;
-    match crate::verify::first_difference(&host.content(&slot), &report, slot.line) {
-        None => note(&format!("{} is up to date.", file.display())),
-        Some(difference) if args.check => return Ok(stale(file, &difference)),
-        Some(_) => host.replace(&slot, &report).map(|()| note(&format!("Updated {}.", file.display())))?,
+impl Order<'_> {
+    fn print(mut self) -> Result<Exit> {
+        self.report.terminal = terminal();
+        self.options.colour = self.report.terminal.colour;
+        self.report.is_stamped = self.format != Format::Table || !std::io::stdout().is_terminal();
+        stream(|out| self.report.write(self.format, &self.options, out)).map(|()| Exit::Done)
     }
-    Ok(Exit::Done)
-}
 
-fn save_charts(dir: &Path, args: &Args) -> Result<Exit> {
-    let charts = report::chart::all(&report::shown(&report::load(&args.inputs)?, args.private))?;
-    ensure!(!charts.is_empty(), "there is no figure to draw\n  help: --format table says why");
-    let mut exit = Exit::Done;
-    for chart in charts {
-        let file = dir.join(format!("{}.svg", chart.name));
-        output::check_place(&file, &args.inputs)?;
-        if save(&file, &chart.svg(), args.check)? != Exit::Done {
-            exit = Exit::Rejected;
+    fn save(&self, file: &Path) -> Result<Exit> {
+        if self.check {
+            return self.check_file(file, &self.report.render(self.format, &self.options)?, &self.options);
         }
+        output::write_with(file, |out| self.report.write(self.format, &self.options, out)).map(|()| Exit::Done)
     }
-    Ok(exit)
-}
 
-fn save(file: &Path, report: &str, check: bool) -> Result<Exit> {
-    if !check {
-        return output::write(file, report.as_bytes()).map(|()| Exit::Done);
+    fn save_charts(&self, dir: &Path, inputs: &[PathBuf]) -> Result<Exit> {
+        let charts = self.report.chart_files()?;
+        ensure!(!charts.is_empty(), "there is no figure to draw\n  help: --format table says why");
+        let mut exit = Exit::Done;
+        for (name, svg) in charts {
+            let file = dir.join(format!("{name}.svg"));
+            output::check_place(&file, inputs)?;
+            if !self.check {
+                output::write(&file, svg.as_bytes())?;
+            } else if self.check_file(&file, &svg, &Options { chart: Some(name), ..self.options.clone() })?
+                != Exit::Done
+            {
+                exit = Exit::Rejected;
+            }
+        }
+        Ok(exit)
     }
-    if !file.exists() {
-        return Ok(stale(file, "it does not exist"));
+
+    fn check_file(&self, file: &Path, current: &str, options: &Options) -> Result<Exit> {
+        if !file.exists() {
+            return Ok(stale(file, "it does not exist"));
+        }
+        let saved = Host::read(file)?;
+        let staleness = verify::staleness((saved.text(), Place::File), current, (self.format, options), self.sources)?;
+        Ok(staleness.map_or(Exit::Done, |difference| stale(file, &difference)))
     }
-    let difference = crate::verify::first_difference(Host::read(file)?.text(), report, 0);
-    Ok(difference.map_or(Exit::Done, |difference| stale(file, &difference)))
+
+    fn update(&self, file: &Path, marker: &str) -> Result<Exit> {
+        let host = Host::read(file)?;
+        let slot = host.slot(marker)?;
+        let (saved, current) = (host.content(&slot), self.report.embedded(&host, self.format, &self.options)?);
+        if self.check {
+            let saved = (saved.as_str(), Place::Slot(&host, slot.line));
+            if let Some(difference) = verify::staleness(saved, &current, (self.format, &self.options), self.sources)? {
+                return Ok(stale(file, &difference));
+            }
+        } else if verify::first_difference(&saved, &current, slot.line).is_some() {
+            host.replace(&slot, &current)?;
+            note(&format!("Updated {}.", file.display()));
+            return Ok(Exit::Done);
+        }
+        note(&format!("{} is up to date.", file.display()));
+        Ok(Exit::Done)
+    }
 }
 
 fn stale(file: &Path, difference: &str) -> Exit {

@@ -52,8 +52,8 @@ pub fn run(args: Args) -> Result<Exit> {
             emit(&format!("not checked: {}, because its run does not verify\n", name(file)), None)
         })?;
     } else if !files.is_empty() {
-        let inputs = report::load(&sources)?;
-        files.iter().try_for_each(|file| tell(verify::report(file, &inputs)?).map(drop))?;
+        let sources = report::open(&sources)?;
+        files.iter().try_for_each(|file| tell(verify::report_against(file, &sources)?).map(drop))?;
     }
     Ok(if all_hold { Exit::Done } else { Exit::Rejected })
 }

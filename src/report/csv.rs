@@ -3,26 +3,24 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use serde::Serialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use super::Input;
-use super::published::Published;
+use super::subject::Origin;
+use super::view::View;
+use crate::formats::shape::{Fields, fields};
 use crate::lists::distinct;
-use crate::model::{Cell, Row, Summary};
+use crate::model::{Cell, Row};
 use crate::text::printable;
 
-type Fields = Map<String, Value>;
-
 /// Several inputs share one header, and a `source` column tells them apart.
-pub(super) fn render(inputs: &[Input]) -> Result<String> {
+pub(super) fn render(views: &[View]) -> Result<String> {
     let mut rows = Vec::new();
-    for (number, input) in (1..).zip(inputs) {
-        let (source, own) = match input {
-            Input::Run { summary, .. } => (format!("run {number}, {}", summary.run.started), of_run(summary)),
-            Input::Imported { name, file, .. } => (name.clone(), of_file(file)),
+    for (number, view) in (1..).zip(views) {
+        let (source, own) = match view.origin {
+            Origin::Imported { name, file, .. } => ((*name).to_owned(), file.shape().rows()),
+            _ => (format!("run {number}, {}", view.summary.run.started), of_run(view)),
         };
-        let source = if inputs.len() > 1 { json!({"source": source}) } else { json!({}) };
+        let source = if views.len() > 1 { json!({"source": source}) } else { json!({}) };
         rows.extend(own.into_iter().map(|row| fields(&source).into_iter().chain(row).collect::<Fields>()));
     }
     let header = distinct(rows.iter().flat_map(Fields::keys));
@@ -34,69 +32,39 @@ pub(super) fn render(inputs: &[Input]) -> Result<String> {
     Ok(String::from_utf8(sheet.into_inner()?)?)
 }
 
-fn of_run(summary: &Summary) -> Vec<Fields> {
+fn of_run(view: &View) -> Vec<Fields> {
+    let summary = view.summary;
     let comparisons = summary.comparisons.iter();
     let rows =
         comparisons.flat_map(|it| it.rows.iter().map(move |row| ([&it.workload, &row.case, &it.candidate], (it, row))));
     let rows: HashMap<_, _> = rows.collect();
     let line = |cell: &Cell| {
         let (comparison, row) = rows.get(&[&cell.workload, &cell.case, &cell.arm]).copied().unzip();
+        let doubts = comparison.zip(row).map(|(comparison, row)| view.row_doubts(comparison, row)).unwrap_or_default();
         let row = row.cloned().unwrap_or_default();
         let Row { decode_x, decode_low, decode_high, e2e_x, ttft_x, total_x, identical, first_diff_char, .. } = row;
         let arm = summary.arm(&cell.arm);
         let mut line = fields(cell);
         line.retain(|column, _| !["load", "rounds"].contains(&column.as_str()));
+        line["flags"] = json!(view.cell_doubts(cell));
         line.extend(fields(&cell.load));
         line.extend(fields(&json!({
             "baseline": comparison.map(|comparison| &comparison.baseline),
             "decode_x": decode_x, "decode_low": decode_low, "decode_high": decode_high,
             "e2e_x": e2e_x, "ttft_x": ttft_x, "total_x": total_x,
-            "identical": identical, "first_diff_char": first_diff_char, "comparison_flags": row.flags,
+            "identical": identical, "first_diff_char": first_diff_char, "comparison_flags": doubts,
             "engine": arm.map(|arm| &arm.engine), "model": arm.map(|arm| &arm.label),
             "weights": arm.map(|arm| &arm.weights), "drafting": arm.map(|arm| &arm.drafting),
         })));
+        // Newer columns come last, for those who read by position.
+        if let Some(annex) = view.cell_annex(cell) {
+            let text = comparison.and_then(|comparison| view.text_verdict(comparison));
+            line.extend(fields(annex));
+            line.insert("fidelity".to_owned(), json!(text.map(|text| text.fidelity.verdict)));
+        }
         line
     };
     summary.cells.iter().map(line).collect()
-}
-
-fn of_file(file: &Published) -> Vec<Fields> {
-    fn under<T: Serialize>(shared: Value, rows: &[T]) -> Vec<Fields> {
-        rows.iter().map(|row| fields(&shared).into_iter().chain(flat(fields(row))).collect()).collect()
-    }
-    match file {
-        Published::Tasks(file) => {
-            let sets = file.sets.iter();
-            sets.flat_map(|(key, set)| under(json!({"set": key, "label": set.label, "config": set.config}), &set.rows))
-                .collect()
-        }
-        Published::Matrix(file) => under(json!({}), &file.rows),
-        Published::Context(file) => {
-            let series = file.series.iter();
-            series
-                .flat_map(|it| {
-                    under(json!({"key": it.key, "engine": it.engine, "model": it.model, "arm": it.arm}), &it.points)
-                })
-                .collect()
-        }
-        Published::Load(file) => under(json!({"arm": file.arm}), &file.rows),
-        Published::Single(file) => under(json!({"model": file.model_path}), &file.runs),
-    }
-}
-
-fn fields(value: &impl Serialize) -> Fields {
-    match serde_json::to_value(value) {
-        Ok(Value::Object(fields)) => fields,
-        _ => Fields::new(),
-    }
-}
-
-/// `baseline: {tps}` becomes `baseline_tps`.
-fn flat(row: Fields) -> impl Iterator<Item = (String, Value)> {
-    row.into_iter().flat_map(|(column, value)| match value {
-        Value::Object(inner) => inner.into_iter().map(|(name, value)| (format!("{column}_{name}"), value)).collect(),
-        value => vec![(column, value)],
-    })
 }
 
 fn cell(value: &Value) -> String {

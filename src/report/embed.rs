@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 
-use super::{FILE_LIMIT_MIB, Format, Input, Options, digest, markdown, output, render, shown};
+use super::{FILE_LIMIT_MIB, Format, markdown, output};
 use crate::text;
 
 /// A file that holds reports, read so that it can be written back as it was saved.
@@ -99,15 +99,12 @@ impl<'a> Host<'a> {
     }
 
     /// A report in the form that keeps it text in this kind of file.
-    pub fn render(&self, inputs: &[Input], format: Format, options: &Options) -> Result<String> {
-        if self.is_html() && format == Format::Markdown {
-            return Ok(markdown::draw_html(&digest::of(&shown(inputs, options.private))));
-        }
+    pub(super) fn fit(&self, report: &str, format: Format) -> Result<String> {
         ensure!(
             format != Format::Html,
             "a whole page cannot stand between markers\n  help: leave out --format, or use -o"
         );
-        let report = render(inputs, format, options)?;
+
         let paragraphs = || report.lines().filter(|line| !line.trim().is_empty());
         Ok(match format {
             Format::Markdown => format!("\n{report}\n"),
@@ -143,7 +140,7 @@ impl<'a> Host<'a> {
         output::write(self.path, &bytes)
     }
 
-    fn is_html(&self) -> bool {
+    pub(crate) fn is_html(&self) -> bool {
         self.path
             .extension()
             .is_some_and(|it| ["html", "htm", "xhtml"].iter().any(|html| it.eq_ignore_ascii_case(html)))

@@ -1,16 +1,12 @@
-//! The formats of `bench report`, and the one way into all of them.
+//! The formats of `bench report`.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::path::Path;
 
-use anyhow::{Result, bail};
 use clap::ValueEnum;
 
-use super::export::{self, Selection};
-use super::{Input, badge, chart, claims, csv, digest, html, markdown, table};
-use crate::model::Summary;
-use crate::{store, text};
+use crate::formats::series::Selection;
+use crate::model::Kind;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -70,7 +66,28 @@ impl Format {
     }
 
     pub fn is_published(self) -> bool {
-        matches!(self, Self::Tasks | Self::Matrix | Self::Context | Self::Load | Self::Single)
+        self.kind().is_some()
+    }
+
+    /// The kind of workload that a published format is made for.
+    pub(super) fn kind(self) -> Option<Kind> {
+        Some(match self {
+            Self::Tasks => Kind::Tasks,
+            Self::Matrix => Kind::Matrix,
+            Self::Context => Kind::Context,
+            Self::Load => Kind::Load,
+            Self::Single => Kind::Vision,
+            _ => return None,
+        })
+    }
+
+    /// It holds figures alone, and has no wording and no place for a stamp.
+    pub(crate) fn is_plain_data(self) -> bool {
+        matches!(self, Self::Json | Self::Csv | Self::Matrix)
+    }
+
+    pub(crate) fn is_json(self) -> bool {
+        self.is_published() || matches!(self, Self::Json | Self::Claims)
     }
 }
 
@@ -78,42 +95,4 @@ impl fmt::Display for Format {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         self.to_possible_value().map_or(Ok(()), |value| out.write_str(value.get_name()))
     }
-}
-
-pub fn render(inputs: &[Input], format: Format, options: &Options) -> Result<String> {
-    let inputs = &*shown(inputs, options.private);
-    Ok(match format {
-        Format::Table => table::draw(&digest::of(inputs), options.colour),
-        Format::Json => match summaries(inputs, format)?[..] {
-            [summary] => store::summary_json(summary),
-            ref several => text::json(&several),
-        },
-        Format::Csv => csv::render(inputs)?,
-        Format::Markdown => markdown::draw(&digest::of(inputs)),
-        Format::Html => html::page(inputs, options.private)?,
-        Format::Svg => chart::svg(inputs, options.chart.as_deref())?,
-        Format::Badge => badge::svg(inputs),
-        Format::Claims => claims::json(inputs)?,
-        Format::Sentences => claims::sentences(inputs),
-        Format::Tasks | Format::Matrix | Format::Context | Format::Load | Format::Single => {
-            summaries(inputs, format)?;
-            text::json(&export::file(inputs, format, options)?.to_value()?)
-        }
-    })
-}
-
-/// The inputs as a report may show them.
-pub fn shown(inputs: &[Input], private: bool) -> Cow<'_, [Input]> {
-    if private { inputs.iter().cloned().map(Input::made_private).collect() } else { inputs.into() }
-}
-
-fn summaries(inputs: &[Input], format: Format) -> Result<Vec<&Summary>> {
-    let summaries = inputs.iter().map(|input| match input {
-        Input::Run { summary, .. } => Ok(summary),
-        Input::Imported { name, .. } => bail!(
-            "--format {format} is written from runs, and {name} is a file of figures\n  \
-             help: show it with --format table, markdown, csv or html"
-        ),
-    });
-    summaries.collect()
 }

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::published::Published;
-use crate::model::{Summary, WarningKind};
+use crate::formats::Published;
+use crate::model::Summary;
 use crate::store::{MANIFEST, RECORDS, Run, SUMMARY, SUMS};
 use crate::{hash, text};
 
@@ -34,68 +34,14 @@ impl Input {
         }
     }
 
-    /// Without prompts, outputs and reference answers. A server's error may quote any of them, so those go too.
-    pub(super) fn made_private(mut self) -> Self {
-        match &mut self {
-            Self::Run { run, summary } => {
-                hide_in_summary(summary);
-                for manifest in run.parts.iter_mut().map(|part| &mut part.manifest).chain([&mut run.manifest]) {
-                    manifest.cases.iter_mut().for_each(|case| case.expect = None);
-                    manifest.arms.iter_mut().for_each(|arm| hide(&mut arm.errors));
-                }
-            }
-            Self::Imported { file: Published::Single(file), .. } => file.prompt = None,
-            Self::Imported { .. } => {}
-        }
-        self
-    }
-
     pub fn import(path: &Path) -> Result<Self> {
-        let json = text::read_file(path, FILE_LIMIT_MIB)?;
-        let file = Published::parse(&json).with_context(|| format!("cannot import {}", path.display()))?;
-        let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        // A checkout that changes the line ends must not change the report.
-        Ok(Self::Imported { name, sha256: hash::of_bytes(json.replace("\r\n", "\n")), file })
+        Source::import(path)?.into_input()
     }
 }
 
 /// Opens runs, joining shards, and then files, each in the order given. Summaries are derived afresh from the records.
 pub fn load(paths: &[PathBuf]) -> Result<Vec<Input>> {
-    let (mut dirs, mut files) = (Vec::new(), Vec::new());
-    for path in paths {
-        let place = path.display();
-        ensure!(
-            path.exists(),
-            "{place} does not exist\n  help: name a directory that `bench run` wrote, or a JSON file"
-        );
-        match run_dir(path) {
-            Some(dir) => dirs.push(dir),
-            None => files.push(Input::import(path)?),
-        }
-    }
-    let runs = Run::open_all(&dirs)?.into_iter().map(|run| Ok(Input::Run { summary: run.summarize()?, run }));
-    runs.chain(files.into_iter().map(Ok)).collect()
-}
-
-fn hide_in_summary(summary: &mut Summary) {
-    summary.comparisons.iter_mut().flat_map(|it| &mut it.rows).for_each(|row| row.first_diff = None);
-    summary.arms.iter_mut().for_each(|arm| hide(&mut arm.identity.errors));
-    for cell in &mut summary.cells {
-        hide(&mut cell.errors);
-        // bench gives the reason; what follows a colon is the server's.
-        if let Some(reason) = &mut cell.skipped {
-            reason.truncate(reason.find(": ").unwrap_or(reason.len()));
-        }
-    }
-    for warning in summary.warnings.iter_mut().filter(|warning| warning.kind == WarningKind::Failures) {
-        let arm = warning.arm.as_deref().unwrap_or_default();
-        warning.message = format!("Arm `{arm}` had failures, which no figure includes; their messages are private.");
-    }
-}
-
-fn hide(messages: &mut Vec<String>) {
-    messages.truncate(1);
-    messages.fill("(private)".to_owned());
+    open(paths)?.into_iter().map(Source::into_input).collect()
 }
 
 /// The directory that `path` stands for: itself, or the run of which it is one of the fixed files.
@@ -112,4 +58,61 @@ pub fn run_dir(path: &Path) -> Option<PathBuf> {
 pub fn is_run(dir: &Path) -> bool {
     dir.join(RECORDS).exists() && [MANIFEST, SUMMARY].iter().any(|name| dir.join(name).exists())
         || [MANIFEST, SUMMARY, SUMS].iter().all(|name| dir.join(name).exists())
+}
+
+/// An input from which nothing has been derived yet.
+#[derive(Debug, Clone)]
+#[expect(clippy::large_enum_variant, reason = "a report has a handful of inputs")]
+pub(crate) enum Source {
+    Run(Run),
+    Imported { name: String, sha256: String, file: Published },
+}
+
+impl Source {
+    fn import(path: &Path) -> Result<Self> {
+        let json = text::read_file(path, FILE_LIMIT_MIB)?;
+        let file = Published::parse(&json).with_context(|| format!("cannot import {}", path.display()))?;
+        let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        // A checkout that changes the line ends must not change the report.
+        Ok(Self::Imported { name, sha256: hash::of_bytes(json.replace("\r\n", "\n")), file })
+    }
+
+    fn into_input(self) -> Result<Input> {
+        Ok(match self {
+            Self::Run(run) => Input::Run { summary: run.summarize()?, run },
+            Self::Imported { name, sha256, file } => Input::Imported { name, sha256, file },
+        })
+    }
+
+    pub fn run(&self) -> Option<&Run> {
+        match self {
+            Self::Run(run) => Some(run),
+            Self::Imported { .. } => None,
+        }
+    }
+
+    pub fn all_of(inputs: &[Input]) -> Vec<Self> {
+        let source = |input: &Input| match input.clone() {
+            Input::Run { run, .. } => Self::Run(run),
+            Input::Imported { name, sha256, file } => Self::Imported { name, sha256, file },
+        };
+        inputs.iter().map(source).collect()
+    }
+}
+
+/// Opens runs, joining shards, and then files, each in the order given.
+pub(crate) fn open(paths: &[PathBuf]) -> Result<Vec<Source>> {
+    let (mut dirs, mut files) = (Vec::new(), Vec::new());
+    for path in paths {
+        let place = path.display();
+        ensure!(
+            path.exists(),
+            "{place} does not exist\n  help: name a directory that `bench run` wrote, or a JSON file"
+        );
+        match run_dir(path) {
+            Some(dir) => dirs.push(dir),
+            None => files.push(Source::import(path)?),
+        }
+    }
+    Ok(Run::open_all(&dirs)?.into_iter().map(Source::Run).chain(files).collect())
 }

@@ -2,7 +2,7 @@
 
 use maud::html;
 
-use super::document::{self, Block, Column, Document};
+use crate::document::{Block, Column, Document, Sheet};
 use crate::text::printable;
 
 pub(super) fn draw(document: &Document) -> String {
@@ -12,16 +12,17 @@ pub(super) fn draw(document: &Document) -> String {
         Block::Text(text) => format!("{}\n", escape(text)),
         Block::Verdict(field) => format!("**{}**\n", escape(&field.text)),
         Block::List(items) => items.iter().map(|item| format!("- {}\n", escape(item))).collect(),
-        Block::Table(columns) => table(columns),
+        Block::Table(sheet) => table(sheet),
     });
     blocks.collect::<Vec<_>>().join("\n")
 }
 
-fn table(columns: &[Column]) -> String {
+pub(super) fn table(sheet: &Sheet) -> String {
+    let columns = &sheet.columns;
     let line = |fields: Vec<String>| format!("| {} |\n", fields.join(" | "));
-    let titles = columns.iter().map(|column| escape(&column.title.replace('\n', " ")));
-    let rules = columns.iter().map(|column| if column.is_figure { "---:" } else { "---" }.to_owned());
-    let rows = document::rows(columns).map(|row| line(row.map(|field| escape(&field.text)).collect()));
+    let titles = columns.iter().map(|column| escape(&column.title_on_one_line()));
+    let rules = columns.iter().map(|column| if column.is_figure() { "---:" } else { "---" }.to_owned());
+    let rows = sheet.rows().map(|row| line(row.map(|(field, _)| escape(&field.text)).collect()));
     [line(titles.collect()), line(rules.collect())].into_iter().chain(rows).collect()
 }
 
@@ -57,19 +58,19 @@ pub fn escape(text: &str) -> String {
 
 /// The same blocks as HTML with no styles, to stand between the markers of someone's own page.
 pub(super) fn draw_html(document: &Document) -> String {
-    let align = |column: &Column| column.is_figure.then_some("text-align: right");
+    let align = |column: &Column| column.is_figure().then_some("text-align: right");
     let blocks = document.blocks.iter().map(|block| match block {
         Block::Title(text) => html! { h3 { (printable(text)) } },
         Block::Heading(text) => html! { h4 { (printable(text)) } },
         Block::Text(text) => html! { p { (printable(text)) } },
         Block::Verdict(field) => html! { p { strong { (printable(&field.text)) } } },
         Block::List(items) => html! { ul { @for item in items { li { (printable(item)) } } } },
-        Block::Table(columns) => html! {
+        Block::Table(sheet) => html! {
             table {
-                thead { tr { @for column in columns {
-                    th style=[align(column)] { (printable(&column.title.replace('\n', " "))) }
+                thead { tr { @for column in &sheet.columns {
+                    th style=[align(column)] { (printable(&column.title_on_one_line())) }
                 } } }
-                tbody { @for row in document::rows(columns) { tr { @for (field, column) in row.zip(columns) {
+                tbody { @for row in sheet.rows() { tr { @for (field, column) in row {
                     td style=[align(column)] { (printable(&field.text)) }
                 } } } }
             }

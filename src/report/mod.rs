@@ -1,26 +1,36 @@
 //! Renderings of runs and of published files. The same inputs always give the same bytes.
+//!
+//! A renderer decides nothing: it shows what `findings` has decided.
 
-pub mod badge;
-pub mod chart;
-pub mod claims;
+mod charts;
+mod claim;
 mod csv;
 mod digest;
-mod document;
+mod edition;
 pub mod embed;
-mod export;
+pub(crate) mod first_release;
 mod format;
 pub mod gate;
-pub mod html;
 mod input;
-mod machine;
 mod markdown;
 mod markup;
-pub mod number;
 pub mod output;
-pub mod published;
-pub mod table;
+mod page;
+mod released;
+mod rendering;
+mod shield;
+mod stamp;
+mod subject;
+mod terminal;
 mod view;
 
-pub use export::{Selection, caveats};
-pub use format::{Format, Options, render, shown};
+pub use format::{Format, Options};
 pub use input::{FILE_LIMIT_MIB, Input, load, run_dir};
+pub(crate) use input::{Source, open};
+pub use released::{badge, caveats, chart, claims, html, published, render, shown, table};
+pub(crate) use rendering::{Report, after_run};
+pub(crate) use stamp::{Stamp, VERSION};
+pub(crate) use terminal::Terminal;
+
+pub use crate::findings::number;
+pub use crate::formats::series::Selection;

@@ -1,10 +1,11 @@
 //! Writing a report to a file without harm to a run, or to what was there.
 
 use std::fs;
+use std::io::{BufWriter, Write};
 
 use std::path::{self, Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use super::input::is_run;
 
@@ -30,19 +31,36 @@ pub(crate) fn check_outside(file: &Path, run: &Path) -> Result<()> {
 
 /// Replaces a file whole or not at all, through any link to it and with its permissions.
 pub fn write(file: &Path, bytes: &[u8]) -> Result<()> {
-    let attempt = || -> Result<()> {
-        let old = fs::metadata(file).ok();
-        // A pipe or a device cannot be replaced, and /dev/stdout must not be.
-        if old.as_ref().is_some_and(|old| !old.is_file()) || file.starts_with("/dev") {
-            return Ok(fs::write(file, bytes)?);
-        }
-        ensure!(old.as_ref().is_none_or(|old| !old.permissions().readonly()), "it is read-only");
-        let real = resolve(file)?;
-        let dir = real.parent().context("it has no directory")?;
-        fs::create_dir_all(dir)?;
-        crate::file::replace(&real, |out| Ok(out.write_all(bytes)?))
-    };
-    attempt().with_context(|| format!("cannot write {}", file.display()))
+    write_with(file, |out| Ok(out.write_all(bytes)?))
+}
+
+pub(crate) fn write_with(file: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let cannot = || format!("cannot write {}", file.display());
+    let old = fs::metadata(file).ok();
+    // A pipe or a device cannot be replaced, and /dev/stdout must not be.
+    if old.as_ref().is_some_and(|old| !old.is_file()) || file.starts_with("/dev") {
+        let mut out = BufWriter::new(fs::File::create(file).with_context(cannot)?);
+        fill(&mut out)?;
+        return out.flush().with_context(cannot);
+    }
+    ensure!(old.is_none_or(|old| !old.permissions().readonly()), "{}: it is read-only", cannot());
+    let real = resolve(file)?;
+    real.parent().map(fs::create_dir_all).transpose().with_context(cannot)?;
+    crate::file::replace(&real, fill)
+}
+
+/// Refuses a file that could not be written, without making it or its folders.
+pub(crate) fn check_writable(file: &Path) -> Result<()> {
+    let (place, real) = (file.display(), resolve(file)?);
+    let Some(nearest) = real.ancestors().find(|path| path.exists()) else { return Ok(()) };
+    let help = "help: name another place";
+    ensure!(
+        nearest == real || nearest.is_dir(),
+        "cannot write {place}: {} is not a directory\n  {help}",
+        nearest.display()
+    );
+    let access = rustix::fs::access(nearest, rustix::fs::Access::WRITE_OK);
+    access.map_err(|error| anyhow!("cannot write {place}: {error}\n  {help}"))
 }
 
 /// Where a path leads once its links are followed, even if its last parts do not exist yet.

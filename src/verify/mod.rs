@@ -3,16 +3,21 @@
 
 mod audit;
 mod difference;
-mod hashes;
+
 mod report;
 mod run;
+mod stated;
+mod unstamped;
+mod visible;
 
 use std::fmt;
 
 pub use audit::audit;
 pub use difference::first_difference;
 pub use report::report;
+pub(crate) use report::{report_against, staleness};
 pub use run::run;
+pub(crate) use stated::Place;
 
 use crate::text::{count, printable};
 

@@ -1,134 +1,110 @@
-//! A report of ours against its runs: bench writes it again, in each way that it could have been written.
+//! A report of ours against its runs. Its stamp says how to write it again.
 
 use std::path::Path;
 
 use anyhow::Result;
-use clap::ValueEnum;
-use serde::Deserialize;
-use serde_json::Value;
 
-use super::Findings;
-use super::difference::{self, first_difference};
+use super::stated::{Checked, Match, Place, Stated, oldest_definitions};
+use super::{Findings, first_difference, unstamped};
+use crate::lists::distinct;
+use crate::model::Definitions;
 use crate::report::embed::Host;
-use crate::report::published::Published;
-use crate::report::{self, Format, Input, Options, Selection};
+use crate::report::{Format, Input, Options, Report, Selection, Source, Stamp, Terminal, VERSION, first_release};
 use crate::text::count;
 
 pub fn report(path: &Path, inputs: &[Input]) -> Result<Findings> {
+    report_against(path, &Source::all_of(inputs))
+}
+
+pub(crate) fn report_against(path: &Path, sources: &[Source]) -> Result<Findings> {
     let host = Host::read(path)?;
     let mut findings = Findings::about(path);
-    let json = serde_json::from_str::<Value>(host.text()).ok();
+    let file = Stated::new(host.text(), Place::File);
+    let whole = check(&file, sources)?;
     // Only a file that is no report as a whole is searched for markers: a prompt may quote one.
-    let whole = match &json {
-        Some(stated) => json_report(host.text(), stated, inputs),
-        None => text_report(host.text(), 0, inputs, |format, options| report::render(inputs, format, options)),
-    };
-    let slots = if whole.is_ok() || json.is_some() { Vec::new() } else { host.slots()? };
-    if slots.is_empty() {
-        match whole {
-            Ok(format) => findings.confirmed = format!("every figure of this {format} report follows from the run"),
-            Err(mismatches) => {
-                findings.mismatches = mismatches;
-                findings.note("wording is compared too, so check a report with the version of bench that wrote it");
-            }
-        }
-        return Ok(findings);
-    }
+    let is_a_report = whole.is_ok() || file.json.is_some() || file.stamp().is_some();
+    let slots = if is_a_report { Vec::new() } else { host.slots()? };
+    let mut matches = Vec::new();
     for slot in &slots {
-        let render = |format, options: &Options| host.render(inputs, format, options);
-        findings
-            .mismatches
-            .extend(text_report(&host.content(slot), slot.line, inputs, render).err().unwrap_or_default());
+        matches.push(check(&Stated::new(&host.content(slot), Place::Slot(&host, slot.line)), sources)?);
     }
-    findings.confirmed =
-        format!("every figure of {} between markers follows from the run", count(slots.len(), "report"));
-    findings.note("the text outside the markers was not checked");
+    if !slots.is_empty() {
+        findings.confirmed =
+            format!("every figure of {} between markers follows from the run", count(slots.len(), "report"));
+        findings.note("the text outside the markers was not checked");
+    } else {
+        if let Ok(Checked { format, .. }) = whole {
+            findings.confirmed = format!("every figure of this {format} report follows from the run");
+        }
+        matches.push(whole);
+    }
+    for one in matches {
+        match one {
+            Ok(checked) => checked.remarks.iter().for_each(|remark| findings.note(remark)),
+            Err(mismatches) => findings.mismatches.extend(mismatches),
+        }
+    }
     Ok(findings)
 }
 
-/// The format that matched, or how the nearest one differs.
-type Match = Result<Format, Vec<String>>;
-
-fn json_report(text: &str, stated: &Value, inputs: &[Input]) -> Match {
-    if difference::repeats_a_key(text, stated) {
-        return Err(vec!["it repeats a key, which can hide an edit".to_owned()]);
+fn check(stated: &Stated, sources: &[Source]) -> Result<Match> {
+    match stated.stamp() {
+        Some(Ok(stamp)) => stamped(stated, &stamp, stated.selection(), sources),
+        Some(Err(damage)) => Ok(Err(vec![damage])),
+        None => unstamped::check(stated, sources),
     }
-    let mut ways = ways(inputs);
-    if let Ok(file) = Published::parse(text) {
-        let selection = file.provenance().and_then(|it| Selection::deserialize(&it["selection"]).ok());
-        ways.retain(|(format, _)| format.to_string() == file.name());
-        selection.iter().for_each(|selection| ways.iter_mut().for_each(|(_, it)| it.selection = selection.clone()));
-    }
-    let (mut nearest, mut refusal): (Option<Vec<String>>, _) = (None, None);
-    for (format, options) in ways {
-        let derived =
-            report::render(inputs, format, &options).inspect_err(|error| refusal = Some(format!("{error:#}")));
-        let Some(derived) = derived.ok().and_then(|text| serde_json::from_str(&text).ok()) else { continue };
-        if !is_same_kind(stated, &derived) {
-            continue;
-        }
-        let differences = difference::between(stated, &derived);
-        if differences.is_empty() {
-            return Ok(format);
-        }
-        if nearest.as_ref().is_none_or(|nearest| differences.len() < nearest.len()) {
-            nearest = Some(differences.iter().map(|it| it.against("the run gives")).collect());
-        }
-    }
-    let refusal = refusal.filter(|_| Published::parse(text).is_ok());
-    Err(nearest.unwrap_or_else(|| vec![refusal.map_or_else(unknown, |why| why.lines().take(1).collect())]))
 }
 
-/// Whether most of the keys at the top are shared.
-fn is_same_kind(stated: &Value, derived: &Value) -> bool {
-    let top =
-        |value: &'_ Value| value.get(0).unwrap_or(value).as_object().map(|it| it.keys().cloned().collect::<Vec<_>>());
-    let shared = |(ours, theirs): (Vec<String>, Vec<String>)| {
-        2 * theirs.iter().filter(|key| ours.contains(key)).count() > theirs.len()
+/// The version that wrote a report compares its bytes. Any other compares its figures and verdicts.
+fn stamped(stated: &Stated, stamp: &Stamp, selection: Selection, sources: &[Source]) -> Result<Match> {
+    let Stamp { version, format, definitions, private, .. } = stamp.clone();
+    if definitions < oldest_definitions(sources).max(Definitions::Second) {
+        return Ok(Err(vec!["its stamp names older definitions than any stamped report of this run has".to_owned()]));
+    }
+    let mut report = Report::new(sources, definitions, private)?;
+    report.terminal = stamp.width.map_or_else(Terminal::default, Terminal::of_width);
+    let options = Options { chart: stamp.chart.clone(), selection, ..Options::default() };
+    if report.stamp(format, &options).is_none_or(|ours| ours.sources != stamp.sources) {
+        return Ok(Err(vec!["it was written from other runs or files, or from these in another order".to_owned()]));
+    }
+    let derived = match stated.derive(&report, format, &options) {
+        Ok(derived) => derived,
+        Err(error) => return Ok(Err(vec![error.to_string().lines().take(1).collect()])),
     };
-    stated == derived || top(stated).zip(top(derived)).is_some_and(shared)
-}
-
-fn text_report(
-    stated: &str,
-    lines_before: usize,
-    inputs: &[Input],
-    render: impl Fn(Format, &Options) -> Result<String>,
-) -> Match {
-    let mut nearest: Option<(usize, String)> = None;
-    for (format, options) in ways(inputs) {
-        let Ok(derived) = render(format, &options) else { continue };
-        let Some(difference) = first_difference(stated, &derived, lines_before) else { return Ok(format) };
-        let likeness = likeness(stated, &derived);
-        if likeness > nearest.as_ref().map_or(0, |(best, _)| *best) {
-            nearest = Some((likeness, format!("{difference} (as --format {format})")));
-        }
+    if version == VERSION {
+        let differences = stated.differences(&derived, format);
+        return Ok(if differences.is_empty() { Ok(Checked::exactly(format)) } else { Err(differences) });
     }
-    Err(vec![nearest.map_or_else(unknown, |(_, difference)| difference)])
+    let arms = distinct(report.runs().flat_map(|(_, full)| &full.summary.arms).map(|arm| arm.name.clone()));
+    Ok(stated.compare_figures(&derived, format, &arms).map(|lacking| {
+        let wording =
+            format!("bench {version} wrote it, and this is {VERSION}: its wording and drawings were not compared");
+        let lacking = (lacking > 0).then(|| format!("today's report has {} that it lacks", count(lacking, "figure")));
+        Checked { format, remarks: [wording].into_iter().chain(lacking).collect() }
+    }))
 }
 
-/// How much two texts share at their start and at their end, not counting space.
-fn likeness(ours: &str, theirs: &str) -> usize {
-    let [ours, theirs] = [ours, theirs].map(|text| text.bytes().filter(|byte| !byte.is_ascii_whitespace()));
-    let same = |(a, b): &(u8, u8)| a == b;
-    ours.clone().zip(theirs.clone()).take_while(same).count() + ours.rev().zip(theirs.rev()).take_while(same).count()
-}
-
-fn unknown() -> String {
-    "it is like no report that `bench report` writes from this run".to_owned()
-}
-
-/// Every format, with every option that its text does not record.
-fn ways(inputs: &[Input]) -> Vec<(Format, Options)> {
-    let workloads = inputs.iter().filter_map(Input::summary).flat_map(|summary| &summary.run.workloads);
-    let of_matrix = workloads.map(|workload| {
-        let selection = Selection { workload: Some(workload.name.clone()), ..Selection::default() };
-        (Format::Matrix, Options { selection, ..Options::default() })
-    });
-    let of_svg = report::chart::all(inputs).unwrap_or_default().into_iter().skip(1);
-    let of_svg = of_svg.map(|chart| (Format::Svg, Options { chart: Some(chart.name), ..Options::default() }));
-    let plain = Format::value_variants().iter().map(|&format| (format, Options::default()));
-    let open: Vec<(Format, Options)> = plain.chain(of_matrix).chain(of_svg).collect();
-    let private = open.iter().map(|(format, options)| (*format, Options { private: true, ..options.clone() }));
-    open.iter().cloned().chain(private).collect()
+/// How a saved report falls short of `current`. One that another version wrote is not stale while its figures hold.
+pub(crate) fn staleness(
+    (text, place): (&str, Place),
+    current: &str,
+    (format, options): (Format, &Options),
+    sources: &[Source],
+) -> Result<Option<String>> {
+    let lines_before = if let Place::Slot(_, line) = place { line } else { 0 };
+    let Some(difference) = first_difference(text, current, lines_before) else { return Ok(None) };
+    let stated = Stated::new(text, place);
+    let holds = match stated.stamp() {
+        Some(Ok(stamp)) => {
+            let chart = options.chart.as_ref().map(|name| name.to_lowercase());
+            (stamp.format, stamp.private, &stamp.chart) == (format, options.private, &chart)
+                && stamped(&stated, &stamp, options.selection.clone(), sources)?.is_ok()
+        }
+        None if oldest_definitions(sources) == Definitions::First => {
+            let derived = stated.derive(&first_release::report(sources, options.private)?, format, options);
+            derived.is_ok_and(|derived| stated.differences(&derived, format).is_empty())
+        }
+        _ => false,
+    };
+    Ok((!holds).then_some(difference))
 }

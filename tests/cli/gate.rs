@@ -199,3 +199,26 @@ fn a_file_that_cannot_be_written_is_refused_before_any_request() {
     dir.bench(&format!("{run} --write junit=reports/")).exits(2).says("is a directory");
     assert!(server.completions().is_empty() && !dir.path("run").exists());
 }
+
+#[test]
+fn a_place_that_cannot_be_written_is_refused_and_runs_that_start_together_get_a_folder_each() {
+    let (dir, server) = (Sandbox::new(), Script::default().start());
+    let arms = format!("--arm {} --arm {}", server.arm("old"), server.arm("new"));
+    dir.write("file", "");
+    dir.bench(&format!("run {arms} --gate --write junit=file/gate.xml")).exits(2).says("is not a directory");
+    assert!(server.completions().is_empty() && !dir.path("results").exists());
+
+    let line = format!("run {arms} --workload gate --only prose --rounds 1 --warmup 0");
+    for mut run in [(); 5].map(|()| dir.spawn(&line)) {
+        assert!(run.wait().unwrap().success());
+    }
+    assert_eq!(dir.path("results").read_dir().unwrap().count(), 5);
+}
+
+#[test]
+fn a_run_that_measured_nothing_fails() {
+    let (dir, server) = (Sandbox::new(), Script { context: Some(1), ..Script::default() }.start());
+    dir.bench(&format!("run --arm {} --workload gate --rounds 1 --warmup 0", server.arm("a")))
+        .exits(3)
+        .says("nothing was measured");
+}

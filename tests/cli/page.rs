@@ -3,133 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use bench::plan::{Arm, Plan};
-use bench::store::{
-    ArmIdentity, Batch, DraftCounts, FORMAT, Manifest, Outcome, Read, Record, Reply, Usage, WorkloadIdentity,
-};
 use bench::workload::{CaseInfo, Expect};
 use serde_json::{Value, json};
 
+use crate::given::*;
 use crate::support::{Sandbox, in_repository};
 
 const HOSTILE: &str = "</pre></text><script>alert(1)</script><img src=x onerror=alert(1)>&amp;\"]]>";
-
-#[derive(Clone)]
-struct Case {
-    info: CaseInfo,
-    /// How many times as fast as `base` the arm `ours` decodes.
-    speed: f64,
-    prompt: String,
-    /// Of `base` and of `ours`, a token a word.
-    outputs: [String; 2],
-    fails: bool,
-}
-
-fn words(count: usize) -> String {
-    (0..count).map(|index| format!("w{index} ")).collect()
-}
-
-fn case(id: &str, speed: f64) -> Case {
-    let [workload, id, task, title] = ["tasks", id, id, id].map(str::to_owned);
-    let info = CaseInfo { workload, id, task, title, concurrency: 1, requests: 1, ..Default::default() };
-    Case { info, speed, prompt: "a private prompt".to_owned(), outputs: [words(40), words(40)], fails: false }
-}
-
-/// A run of two arms.
-struct Fixture {
-    cases: Vec<Case>,
-    /// For each round, a factor on the speed of `ours`.
-    rounds: Vec<f64>,
-    names: [&'static str; 2],
-    draft: Option<String>,
-    on_battery: bool,
-}
-
-impl Fixture {
-    fn of(cases: impl IntoIterator<Item = Case>) -> Self {
-        let (cases, rounds) = (cases.into_iter().collect(), vec![0.999, 1.0, 1.001]);
-        Self { cases, rounds, names: ["base", "ours"], draft: None, on_battery: false }
-    }
-
-    fn record(&self, case: &Case, side: usize, round: usize, index: u32) -> Record {
-        let step_ns = 2e7 / if side == 1 { case.speed * self.rounds[round] } else { 1.0 };
-        let prompt_tokens = case.info.context.unwrap_or(50);
-        let read = |(place, word): (usize, &str)| {
-            let at_ns = prompt_tokens * 1_000_000 * u64::from(index + 1) + (place as f64 * step_ns) as u64;
-            Read { at_ns, text: word.to_owned(), ..Default::default() }
-        };
-        let reads: Vec<Read> = case.outputs[side].split_inclusive(' ').enumerate().map(read).collect();
-        let end_ns = reads.last().unwrap().at_ns;
-        let (prompt_tokens, completion_tokens) = (Some(prompt_tokens), Some(reads.len() as u64));
-        let usage = Usage { prompt_tokens, completion_tokens, ..Default::default() };
-        let outcome = Outcome::Complete { finish_reason: "length".to_owned() };
-        let mut reply = Reply { outcome, reads, finish_ns: Some(end_ns), end_ns, usage, ..Default::default() };
-        if side == 1 && self.draft.is_some() {
-            reply.server.draft = DraftCounts { drafted: Some(30), accepted: Some(20), steps: None };
-        }
-        let mut record = Record {
-            workload: case.info.workload.clone(),
-            case: case.info.id.clone(),
-            arm: self.names[side].to_owned(),
-            round: round as u32 + 1,
-            index,
-            reply: if case.fails && side == 1 { Reply::default() } else { reply },
-            batch: (index + 1 == case.info.requests).then(Batch::default),
-            ..Default::default()
-        };
-        record.request.body = json!({"messages": [{"role": "user", "content": case.prompt}]});
-        record.batch.iter_mut().for_each(|batch| batch.host.on_battery = Some(self.on_battery));
-        record
-    }
-
-    /// Writes the run as `run` in a folder of its own.
-    fn saved(&self) -> Sandbox {
-        let draft = |side: usize| self.draft.clone().filter(|_| side == 1);
-        let arm = |side: usize| Arm { name: self.names[side].to_owned(), draft: draft(side), ..Default::default() };
-        let identity = |side: usize| ArmIdentity { name: arm(side).name, draft: draft(side), ..Default::default() };
-        let mut workloads: Vec<String> = self.cases.iter().map(|case| case.info.workload.clone()).collect();
-        workloads.dedup();
-        let manifest = Manifest {
-            format: FORMAT,
-            plan: Plan { arms: vec![arm(0), arm(1)], ..Default::default() },
-            rounds: self.rounds.len() as u32,
-            arms: vec![identity(0), identity(1)],
-            workloads: workloads.into_iter().map(|name| WorkloadIdentity { name, ..Default::default() }).collect(),
-            cases: self.cases.iter().map(|case| case.info.clone()).collect(),
-            started: "2026-01-02T03:04:05Z".to_owned(),
-            ended: Some("2026-01-02T03:14:05Z".to_owned()),
-            ..Default::default()
-        };
-        let mut records = String::new();
-        for round in 0..self.rounds.len() {
-            for (case, side) in self.cases.iter().flat_map(|case| [(case, 0), (case, 1)]) {
-                for index in 0..case.info.requests {
-                    records += &(serde_json::to_string(&self.record(case, side, round, index)).unwrap() + "\n");
-                }
-            }
-        }
-        let dir = Sandbox::new();
-        dir.write("run/manifest.json", serde_json::to_string(&manifest).unwrap());
-        dir.write("run/records.jsonl", records);
-        dir
-    }
-}
-
-fn report(dir: &Sandbox, format: &str) -> String {
-    dir.bench(&format!("report run --format {format}")).exits(0).stdout
-}
-
-fn claim(dir: &Sandbox, metric: &str) -> Value {
-    let claims: Value = serde_json::from_str(&report(dir, "claims")).unwrap();
-    claims["claims"].as_array().unwrap().iter().find(|claim| claim["metric"] == metric).unwrap().clone()
-}
-
-#[track_caller]
-fn holds(text: &str, parts: &[&str]) {
-    for part in parts {
-        assert!(text.contains(part), "`{part}` is not in:\n{}", bench::text::shorten(text, 4000));
-    }
-}
 
 #[test]
 fn a_claim_rounds_down_and_never_gives_the_best_alone() {
@@ -138,10 +18,10 @@ fn a_claim_rounds_down_and_never_gives_the_best_alone() {
     let ratios = ["/median_x", "/geomean_x", "/best/x", "/worst/x"]
         .map(|field| figures.pointer(field).unwrap().as_f64().unwrap());
     assert_eq!(ratios, [1.57, 1.96, 3.99, 1.2]);
-    let sentence = "ours decodes faster than base: 1.57× the speed at the median of 3 cases of the tasks workload, \
-                    geomean 1.96× (95% interval 1.96–1.98×); best 3.99× (quick), worst 1.20× (slow).";
+    let sentence = "ours decodes faster than base: 1.96× the speed (95% interval 1.96–1.98×), as the geomean of 3 \
+                    cases of the tasks workload; median 1.57×, best 3.99× (quick), worst 1.20× (slow).";
     holds(&report(&dir, "sentences"), &[sentence, "identical in 3 of 3", "2026-01-02"]);
-    holds(&report(&dir, "badge"), &[">1.57× median</text>"]);
+    holds(&report(&dir, "badge"), &[">1.96× (1.96–1.98×) · same text</text>"]);
     holds(&report(&dir, "html"), &["<h1>ours decodes faster than base</h1>", "95% interval\n1.96–1.98×"]);
 }
 
@@ -150,7 +30,7 @@ fn a_slower_candidate_is_called_slower_and_rounded_down_too() {
     let dir = Fixture::of([case("only", 0.809)]).saved();
     assert_eq!(claim(&dir, "decode")["verdict"], "slower");
     holds(&report(&dir, "sentences"), &["ours decodes more slowly than base: 0.80×"]);
-    holds(&report(&dir, "badge"), &[">slower: 0.80× median<"]);
+    holds(&report(&dir, "badge"), &[">slower: 0.80× (0.80–0.82×)"]);
 }
 
 #[test]
@@ -162,7 +42,7 @@ fn a_gain_that_the_median_lacks_is_qualified() {
 #[test]
 fn a_claim_without_a_clear_interval_is_withheld_everywhere_and_says_why() {
     let doubtful = [
-        (1.2, vec![0.7, 1.0, 1.4], "includes_one"),
+        (1.2, vec![0.8, 1.0, 1.2], "includes_one"),
         (1.007, vec![0.999, 1.0, 1.001], "includes_one"),
         (3.0, vec![1.0], "no_interval"),
     ];
@@ -185,14 +65,11 @@ fn a_looping_reply_is_left_out_only_when_an_arm_drafts() {
     let looping = "again and again and on ".repeat(60);
     let cases = [case("plain", 1.5), Case { outputs: [looping.clone(), looping], ..case("loop", 3.0) }];
     let dir = Fixture { draft: Some("lookup".to_owned()), ..Fixture::of(cases.clone()) }.saved();
-    holds(
-        &report(&dir, "markdown"),
-        &["geomean 2.12×", "without the 1 case that looped, the geomean of ours is 1.50×"],
-    );
+    holds(&report(&dir, "markdown"), &["geomean 1.50×", "Left out: 1 case (a reply looped, which flatters drafting)"]);
     let drafting = claim(&dir, "decode");
     assert_eq!([&drafting["figures"]["best"]["case"], &drafting["left_out"][0]["case"]], ["plain", "loop"]);
     let dir = Fixture::of(cases).saved();
-    assert!(!report(&dir, "markdown").contains("Loops flatter"));
+    assert!(!report(&dir, "markdown").contains("Left out"));
     let plain = claim(&dir, "decode");
     assert_eq!(plain["figures"]["n"], 2);
     holds(plain["sentence"].as_str().unwrap(), &["(looped, in 1 counted case)"]);
@@ -203,8 +80,8 @@ fn an_answer_that_the_token_cap_cut_is_not_called_wrong() {
     let mut cut = case("only", 2.0);
     cut.info.expect = Some(Expect { contains: vec!["w99".to_owned()], ..Default::default() });
     let dir = Fixture::of([cut]).saved();
-    holds(&report(&dir, "markdown"), &["ours 0/1 (1 cut at the token cap)"]);
-    assert!(report(&dir, "html").contains("1 cut at the token cap") && !report(&dir, "html").contains("wrong answer"));
+    holds(&report(&dir, "markdown"), &["ours (1 not judged: cut at the token cap)"]);
+    assert!(report(&dir, "html").contains("1 not judged") && !report(&dir, "html").contains("wrong answer"));
 
     dir.write("run/records.jsonl", dir.read("run/records.jsonl").replace(r#""length""#, r#""stop""#));
     holds(&report(&dir, "markdown"), &["ours 0/1."]);
@@ -248,7 +125,7 @@ fn failures_and_warnings_travel_with_the_claim_the_badge_and_the_chart() {
     for format in ["sentences", "html", "svg", "badge"] {
         holds(&report(&dir, format), &["battery", "failed"]);
     }
-    holds(&report(&dir, "badge"), &["median · 2 warnings<"]);
+    holds(&report(&dir, "badge"), &["· 2 warnings<"]);
 }
 
 #[test]

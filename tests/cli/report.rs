@@ -29,20 +29,22 @@ fn line_of<'a>(text: &'a str, start: &str) -> Vec<&'a str> {
 }
 
 #[test]
-fn the_table_shows_the_summarys_figures_within_120_columns() {
+fn the_table_shows_the_summarys_figures_within_100_columns() {
     let dir = with_fixture();
     let table = dir.bench("report run").exits(0).prints("ours is faster than base on decode rate: geomean").stdout;
     let comparison = &dir.json("run/summary.json")["comparisons"][0];
-    let ratio = |value: &serde_json::Value| format!("{:.2}×", value.as_f64().unwrap());
+    let ratio = |value: &serde_json::Value| format!("{:.2}×", (100.0 * value.as_f64().unwrap()).floor() / 100.0);
     assert!(line_of(&table, "greet").contains(&&*ratio(&comparison["rows"][0]["decode_x"])), "{table}");
     assert_eq!(line_of(&table, "decode rate")[2], ratio(&comparison["decode"]["geomean"]));
     assert!(table.contains("[a] derived (ours): The acceptance length is inferred"), "{table}");
-    assert!(table.lines().all(|line| line.chars().count() <= 120) && !table.contains('\x1b'), "{table}");
+    assert!(table.lines().all(|line| line.chars().count() <= 100) && !table.contains('\x1b'), "{table}");
 }
 
 #[test]
 fn json_is_the_summary_and_any_file_of_a_run_stands_for_it() {
-    let dir = with_fixture();
+    let (dir, server) = (Sandbox::new(), Script::default().start());
+    cases(&dir, ["one"]);
+    dir.bench(&format!("run --arm {} --workload cases.jsonl --rounds 1 --out run", server.arm("a"))).exits(0);
     for input in ["run", "run/summary.json", "run/manifest.json", "run/records.jsonl"] {
         assert_eq!(dir.bench(&format!("report {input} --format json")).exits(0).stdout, dir.read("run/summary.json"));
     }

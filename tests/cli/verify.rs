@@ -10,10 +10,10 @@ use crate::support::*;
 
 const FILES: [&str; 5] = ["manifest.json", "records.jsonl", "summary.json", "logs/base.log", "SHA256SUMS"];
 
-fn make_hashes_fit(dir: &Sandbox) {
-    let line =
-        |line: &str| format!("{}  {}\n", hash::of_file(&dir.path("run").join(&line[66..])).unwrap(), &line[66..]);
-    dir.write("run/SHA256SUMS", dir.read("run/SHA256SUMS").lines().map(line).collect::<String>());
+pub fn make_hashes_fit(dir: &Sandbox, run: &str) {
+    let line = |line: &str| format!("{}  {}\n", hash::of_file(&dir.path(run).join(&line[66..])).unwrap(), &line[66..]);
+    let sums = format!("{run}/SHA256SUMS");
+    dir.write(&sums, dir.read(&sums).lines().map(line).collect::<String>());
 }
 
 fn edited(file: &str, edit: impl FnOnce(&mut Value)) -> Sandbox {
@@ -21,7 +21,7 @@ fn edited(file: &str, edit: impl FnOnce(&mut Value)) -> Sandbox {
     let mut value = dir.json(file);
     edit(&mut value);
     dir.write(file, value.to_string());
-    make_hashes_fit(&dir);
+    make_hashes_fit(&dir, "run");
     dir
 }
 
@@ -29,7 +29,7 @@ fn scale(figure: &mut Value, factor: f64) {
     *figure = json!(figure.as_f64().unwrap() * factor);
 }
 
-/// If this fails after a change to the definitions, add the fixture's `derivation_sha256` to `verify::run::RELEASED`.
+/// If this fails after a change to the definitions, the change belongs in a new `model::Definitions`.
 #[test]
 fn a_run_of_format_1_always_opens_and_verifies_wherever_it_is_moved() {
     let dir = with_fixture();
@@ -101,7 +101,7 @@ fn neither_an_invented_derivation_nor_a_repeated_key_hides_an_edit() {
         "run/summary.json",
         dir.read("run/summary.json").replacen("\"geomean\":", "\"geomean\": 9, \"geomean\":", 1),
     );
-    make_hashes_fit(&dir);
+    make_hashes_fit(&dir, "run");
     dir.bench("verify run").exits(1).prints("repeats a key");
 }
 
@@ -109,7 +109,7 @@ fn neither_an_invented_derivation_nor_a_repeated_key_hides_an_edit() {
 fn a_dropped_record_fails_although_the_hashes_fit() {
     let dir = with_fixture();
     dir.write("run/records.jsonl", dir.read("run/records.jsonl").split_once('\n').unwrap().1);
-    make_hashes_fit(&dir);
+    make_hashes_fit(&dir, "run");
     dir.bench("verify run").exits(1).prints("sources[0].sha256 is").prints(".requests is");
 }
 
@@ -138,8 +138,21 @@ fn a_newer_format_asks_for_an_upgrade_and_other_input_is_explained() {
     dir.bench("verify report.md").exits(2).says("give its run");
 }
 
+/// The fixture's lead ratio as `format` writes it, and the same a little better.
+fn result_in(dir: &Sandbox, format: &str) -> [String; 2] {
+    let summary = dir.json("run/summary.json");
+    let (comparison, cell) = (&summary["comparisons"][0], &summary["cells"][1]);
+    let (figure, show): (&Value, fn(f64) -> String) = match format {
+        "json" | "csv" | "tasks" => (&comparison["rows"][0]["decode_x"], |ratio| ratio.to_string()),
+        "single" => (&cell["rounds"][0]["decode_tok_s"], |rate| rate.to_string()),
+        "matrix" => (&cell["decode_tok_s"], |rate| format!("{rate:.1}")),
+        _ => (&comparison["decode"]["geomean"], |ratio| format!("{:.2}×", (100.0 * ratio).floor() / 100.0)),
+    };
+    [1.0, 1.1].map(|factor| show(factor * figure.as_f64().unwrap()))
+}
+
 #[test]
-fn every_report_follows_from_its_run_until_a_digit_changes() {
+fn every_report_follows_from_its_run_until_a_result_changes() {
     let dir = with_fixture();
     for format in TEXT_FORMATS.iter().chain(&["tasks", "matrix", "single"]) {
         let private = dir.bench(&format!("report run --format {format} --private")).exits(0).stdout;
@@ -148,13 +161,61 @@ fn every_report_follows_from_its_run_until_a_digit_changes() {
         dir.write("report", format!("\u{feff}{}", report.replace('\n', "\r\n")));
         dir.bench("verify report private --run run").exits(0).prints(&format!("this {format} report follows"));
 
-        let mut bytes = report.into_bytes();
-        let is_figure = |it: &[u8]| it[0].is_ascii_digit() && it[1] == b'.' && it[2].is_ascii_digit();
-        let at = bytes.windows(3).rposition(is_figure).unwrap();
-        bytes[at + 2] ^= 1;
-        dir.write("report", bytes);
+        let [result, better] = result_in(&dir, format);
+        assert!(report.contains(&result), "{format} lacks {result}");
+        dir.write("report", report.replacen(&result, &better, 1));
         dir.bench("verify run report").exits(1).prints("mismatch: report");
     }
+}
+
+#[test]
+fn another_version_may_word_a_report_otherwise_but_not_change_a_figure_or_a_verdict() {
+    let dir = with_fixture();
+    let stamp = |version| format!("bench:stamp {version} ");
+    for format in ["table", "markdown", "html", "svg", "badge", "claims", "sentences"] {
+        let ours = dir.bench(&format!("report run --format {format}")).exits(0).stdout;
+        let reworded = ours.replace("95% interval", "95% range").replace("font-size", "font-weight");
+        assert_ne!(reworded, ours, "{format}");
+        dir.write("report", &reworded);
+        dir.bench("verify run report").exits(1);
+
+        let theirs = reworded.replace(&stamp(env!("CARGO_PKG_VERSION")), &stamp("0.9.0"));
+        dir.write("report", &theirs);
+        dir.bench("verify run report").exits(0).prints("its wording and drawings were not compared");
+        dir.bench(&format!("report run --format {format} -o report --check")).exits(0);
+
+        let [result, better] = result_in(&dir, format);
+        for (from, to) in [(&*result, &*better), ("faster", "slower")] {
+            assert!(theirs.contains(from), "{format} lacks {from}");
+            dir.write("report", theirs.replacen(from, to, 1));
+            dir.bench("verify run report").exits(1).prints("mismatch: report");
+            dir.bench(&format!("report run --format {format} -o report --check")).exits(1);
+        }
+    }
+}
+
+#[test]
+fn a_stamp_excuses_neither_another_run_nor_older_definitions() {
+    let dir = with_fixture();
+    let report = dir.bench("report run --format markdown").exits(0).stdout;
+    for (from, to, complaint) in [
+        ("sources=", "sources=0", "other runs"),
+        ("definitions=2", "definitions=1", "older definitions"),
+        ("definitions=2", "definitions=9", "upgrade"),
+        ("bench:stamp", "no stamp", "mismatch"),
+    ] {
+        dir.write("report.md", report.replace(from, to));
+        dir.bench("verify report.md run").exits(1).prints(complaint);
+    }
+}
+
+#[test]
+fn report_and_gate_warn_of_a_run_that_was_changed() {
+    let dir = with_fixture();
+    assert!(!dir.bench("report run").exits(0).stderr.contains("warning"));
+    dir.write("run/logs/base.log", "rewritten");
+    dir.bench("report run").exits(0).says("is not as it was measured");
+    dir.bench("gate run").says("is not as it was measured");
 }
 
 #[test]

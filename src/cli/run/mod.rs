@@ -3,17 +3,18 @@
 mod args;
 mod preview;
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 
 pub use args::Args;
 
-use super::{Exit, complain, emit, gate, note};
+use super::{Exit, complain, emit, gate, note, terminal};
+use crate::jobs::compare::{self, BrokeOff, Measured, Start};
 use crate::model::Plan;
 use crate::plan::{Redactor, Resolved};
-use crate::runner::{self, Finished, Runner};
-use crate::store::Run;
+use crate::{report, runner};
 
 const AFTER_THE_TOUR: &str = "\
 Drafting can change an output: checking several tokens at once rounds differently, which tips a near tie.
@@ -31,70 +32,88 @@ pub fn run(args: Args) -> Result<Exit> {
         if args.dry_run {
             return emit(&preview::render(&resolved, args.shard)?, None).map(|()| Exit::Done);
         }
-        // One thread: a second would take a core from the engine, and add its hand-overs to every time.
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        runtime.block_on(measure(resolved, &args))
+        measure(resolved, &args)
     };
     attempt().map_err(|error| anyhow!(redactor.text(&format!("{error:#}"))))
 }
 
-async fn measure(resolved: Resolved, args: &Args) -> Result<Exit> {
-    let dir = args.resume.clone().or(args.out.clone()).unwrap_or_else(|| default_dir(&resolved.plan));
-    args.gate_options.check_places(Some(&dir))?;
+fn measure(resolved: Resolved, args: &Args) -> Result<Exit> {
+    let named = args.resume.clone().or(args.out.clone());
+    args.gate_options.check_places(named.as_deref())?;
+    let dir = named.clone().map_or_else(|| claim_default_dir(&resolved.plan), Ok)?;
     let place = shlex::try_quote(&dir.to_string_lossy())?.into_owned();
-    let runner = match &args.resume {
-        Some(_) => Runner::resume(resolved, &dir).await?,
-        None => Some(Runner::create(resolved, &dir, args.shard).await?),
-    };
-    let finished = match runner {
-        Some(runner) => runner.run().await,
-        None => already_finished(&dir),
-    };
     let resume = format!("The finished requests are saved. To complete the run: bench run --resume {place}");
-    let finished = match finished {
-        Ok(finished) => finished,
-        Err(error) => {
+    let start = match args.resume {
+        Some(_) if args.retry_failed => Start::RetryFailed,
+        Some(_) => Start::Resume,
+        None => Start::New(args.shard),
+    };
+    let measured = match compare::run(resolved, &dir, start) {
+        Ok(measured) => measured,
+        Err(error) if error.is::<BrokeOff>() => {
             complain(&error);
             note(&resume);
             return Ok(Exit::Failed);
         }
+        Err(error) => {
+            // Only an empty directory can be removed, so this takes back what was claimed and nothing else.
+            if named.is_none() {
+                _ = dir.ancestors().take(2).try_for_each(std::fs::remove_dir);
+            }
+            return Err(error);
+        }
     };
-
-    emit(&crate::report::table::render(&finished.summary, super::report::has_colour()), None)?;
-    if finished.interrupted {
+    if measured.was_complete {
+        note("This run is complete already.");
+    }
+    let manifest = &measured.run.manifest;
+    let is_gated = manifest.plan.gate.is_some() && manifest.shard.is_none() && !measured.was_interrupted();
+    emit(&report::after_run(measured.full.clone(), is_gated, terminal()), None)?;
+    if measured.was_interrupted() {
         note(&format!("Interrupted. {resume}"));
         return Ok(Exit::Interrupted);
     }
-    let exit = verdict(&finished, args)?;
+    let exit = if is_gated {
+        emit("\n", None)?;
+        gate::conclude_full(&measured.run, &measured.full, &args.gate_options)?
+    } else {
+        exit_without_a_gate(&measured)
+    };
     note(&format!("\nSaved in {place}. For a page with charts: bench report {place} -o report.html"));
+    if measured.has_failed_requests() {
+        note(&format!("To measure what failed again: bench run --resume {place} --retry-failed"));
+    }
     if args.is_tour() && exit == Exit::Done {
         emit(&format!("\n{AFTER_THE_TOUR}\n"), None)?;
     }
     Ok(exit)
 }
 
-fn already_finished(dir: &Path) -> Result<Finished> {
-    note("This run is complete already.");
-    let run = Run::open(dir)?;
-    Ok(Finished { summary: run.summarize()?, run, interrupted: false })
-}
-
-fn verdict(Finished { run, summary, .. }: &Finished, args: &Args) -> Result<Exit> {
-    let manifest = &run.manifest;
-    if manifest.plan.gate.is_some() && manifest.shard.is_none() {
-        emit("\n", None)?;
-        return gate::conclude(run, summary, &args.gate_options);
+fn exit_without_a_gate(measured: &Measured) -> Exit {
+    if measured.has_failed_requests() || measured.has_failed_engines() {
+        Exit::Failed
+    } else if measured.is_empty() {
+        note("error: nothing was measured: every case was skipped, or every reply was empty");
+        Exit::Failed
+    } else {
+        Exit::Done
     }
-    let failed =
-        summary.cells.iter().any(|cell| cell.failed > 0) || manifest.arms.iter().any(|arm| !arm.errors.is_empty());
-    Ok(if failed { Exit::Failed } else { Exit::Done })
 }
 
-fn default_dir(plan: &Plan) -> PathBuf {
+/// Makes the directory, so that runs which start together each get their own.
+fn claim_default_dir(plan: &Plan) -> Result<PathBuf> {
     let workload = || Path::new(plan.workloads.first()?).file_stem()?.to_str();
     let name = plan.name.as_deref().or_else(workload).unwrap_or("run");
     let name: String = name.chars().take(48).map(|c| if c.is_alphanumeric() || c == '_' { c } else { '-' }).collect();
     let stem = format!("results/{}-{name}", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ"));
-    let numbered = (2..).map(|number| PathBuf::from(format!("{stem}-{number}")));
-    [PathBuf::from(&stem)].into_iter().chain(numbered).find(|dir| !dir.exists()).unwrap_or_default()
+    let cannot = || format!("cannot create {stem}\n  help: name another place with --out");
+    std::fs::create_dir_all("results").with_context(cannot)?;
+    let mut dir = PathBuf::from(&stem);
+    for number in 2.. {
+        match std::fs::create_dir(&dir) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => dir = format!("{stem}-{number}").into(),
+            made => return made.with_context(cannot).map(|()| dir),
+        }
+    }
+    unreachable!("some number is free")
 }

@@ -1,12 +1,14 @@
 //! A workload's figures case by case, in the layout that suits its arms and its size.
 
 use super::notes::Marks;
-use super::{Kind, Line, Workload, name, spread, tone};
+use super::workload::{Line, Workload};
 use crate::analysis::stats;
-use crate::model::{Cell, Figures, Metric};
-use crate::report::document::{Block, Document, Field, Table, Tone};
-use crate::report::number::{self, MISSING, yes_or_no};
-use crate::report::published::Extras;
+use crate::document::{Block, Document, Field, MISSING, Table, Tone, name};
+use crate::findings::Layout;
+use crate::findings::figures::{self, Figure};
+use crate::findings::number::{self, yes_or_no};
+use crate::formats::tasks::extras_columns;
+use crate::model::{Cell, Metric};
 use crate::text::count;
 
 /// With more cases than this, only the extremes are listed.
@@ -17,34 +19,33 @@ const MANY_ARMS: usize = 5;
 const MOST_COLUMNS: usize = 10;
 /// Two arms stand side by side if their names, which head four columns, are no longer than this together.
 const PAIR_NAMES_WIDTH: usize = 22;
+const NOT_JUDGED: &str = "not judged";
 
-pub(super) fn add(document: &mut Document, workload: &Workload, marks: &Marks) {
-    let is_plain = matches!(workload.kind, Kind::Tasks | Kind::Sweep);
+pub fn add(document: &mut Document, workload: &Workload, marks: &Marks) {
+    document.push(Block::Heading(format!("{}: {}", workload.name, count(workload.cases.len(), "case"))));
+    let is_plain = matches!(workload.layout, Layout::Tasks | Layout::Sweep);
     if is_plain && workload.arms.len() >= MANY_ARMS && workload.cases.len() <= MOST_COLUMNS {
         return arms_by_cases(document, workload, marks);
     }
     let mut cases: Vec<&[Line]> = workload.cases.iter().map(Vec::as_slice).collect();
     if cases.len() > MOST_CASES {
         document.table(medians(workload));
-        let by = keep_extremes(&mut cases, workload.metric());
+        let by = keep_extremes(&mut cases, workload.metric);
         let all = count(workload.cases.len(), "case");
         let text = format!("The {} with the lowest and highest {by}; --format csv has all {all}.", cases.len());
         document.push(Block::Text(text));
     }
     let is_pair = workload.comparisons.len() == 1 && cases.iter().all(|case| case.len() == 2);
-    if workload.kind == Kind::Tasks && is_pair && workload.arms.concat().chars().count() <= PAIR_NAMES_WIDTH {
+    if workload.layout == Layout::Tasks && is_pair && workload.arms.concat().chars().count() <= PAIR_NAMES_WIDTH {
         document.table(side_by_side(&cases, workload, marks));
     } else {
         document.table(line_by_line(&cases.concat(), workload, marks));
-    }
-    if workload.kind == Kind::Agent {
-        document.table(conversation(workload));
     }
 }
 
 /// Returns the name of the figure that it sorted by.
 fn keep_extremes(cases: &mut Vec<&[Line]>, metric: Metric) -> String {
-    let ratio = |case: &[Line]| case.iter().find_map(|line| line.row?.ratio(metric));
+    let ratio = |case: &[Line]| case.iter().find_map(|line| line.row()?.ratio(metric));
     let has_ratios = cases.iter().any(|case| ratio(case).is_some());
     let key = |case: &[Line]| if has_ratios { ratio(case) } else { case.iter().find_map(|it| it.cell.figures.e2e_s) };
     cases.retain(|case| key(case).is_some());
@@ -56,40 +57,45 @@ fn keep_extremes(cases: &mut Vec<&[Line]>, metric: Metric) -> String {
 }
 
 fn medians<'a>(workload: &'a Workload) -> Table<'a, &'a str> {
-    let median = |arm: &str, figure: fn(&Figures) -> Option<f64>| {
-        stats::median(&workload.cells_of(arm).filter_map(|cell| figure(&cell.figures)).collect::<Vec<_>>())
-    };
-    Table::of(&workload.arms)
-        .text("Median over cases", |arm| name(arm))
-        .figure("TTFT", |arm| number::seconds(median(arm, |it| it.ttft_s)))
-        .figure("Prefill tok/s", |arm| number::rate(median(arm, |it| it.prefill_tok_s)))
-        .figure("Decode tok/s", |arm| number::rate(median(arm, |it| it.decode_tok_s)))
-        .figure("End to end", |arm| number::seconds(median(arm, |it| it.e2e_s)))
-        .figure("Accepted", |arm| number::percent(median(arm, |it| it.acceptance_rate)))
+    let columns = [figures::TTFT, figures::PREFILL, figures::DECODE, figures::END_TO_END, figures::ACCEPTED];
+    let table = Table::of(&workload.arms).text("Median over cases", |arm| name(arm));
+    table.spread(
+        &columns,
+        |figure| figure.title.replace('\n', " "),
+        |arm, &figure| {
+            let values = workload.cells_of(arm).filter_map(|cell| workload.view.value(figure, cell));
+            (figure.show)(stats::median(&values.collect::<Vec<_>>()))
+        },
+    )
 }
 
 fn side_by_side<'a>(cases: &'a [&'a [Line<'a>]], workload: &Workload, marks: &Marks) -> Table<'a, &'a [Line<'a>]> {
-    let metric = workload.metric();
-    let per_arm = |table, title: &str, field: fn(&Cell) -> String| {
-        let title = |&arm: &usize| format!("{title}\n{}", workload.arms[arm]);
-        spread(table, &[0, 1], title, |case: &&[Line], &arm| field(case[arm].cell))
+    let view = workload.view;
+    let per_arm = |table: Table<'a, &'a [Line<'a>]>, title: &str, field: &dyn Fn(&Cell) -> String| {
+        table.spread(&[0, 1], |&arm| format!("{title}\n{}", workload.arms[arm]), |case, &arm| field(case[arm].cell))
     };
-    let candidate = |case: &[Line<'a>]| case[usize::from(case[1].row.is_some())];
+    let candidate = |case: &[Line<'a>]| case[usize::from(case[1].compared.is_some())];
     let table = Table::of(cases).text("Case", |case| name(&case[0].cell.case));
-    let table = per_arm(table, "TTFT", |cell| absence(cell).unwrap_or_else(|| number::seconds(cell.figures.ttft_s)));
-    let table = match metric {
-        Metric::E2e => per_arm(table, "End to end", |cell| number::seconds(cell.figures.e2e_s)),
-        _ => per_arm(table, "tok/s", |cell| number::rate(cell.figures.decode_tok_s)),
+    let table = per_arm(table, "TTFT", &|cell| or_absence(workload, figures::TTFT, cell));
+    let table = match workload.metric {
+        Metric::E2e => per_arm(table, "End to end", &|cell| view.show(figures::END_TO_END, cell)),
+        _ => per_arm(table, "tok/s", &|cell| view.show(figures::DECODE, cell)),
     };
-    let table = table.figure(&ratio_title(metric), |case| ratio(candidate(case), metric));
-    per_arm(table, "Accepted", |cell| number::percent(cell.figures.acceptance_rate))
-        .text("Identical", |case| yes_or_no(candidate(case).row.and_then(|row| row.identical)))
-        .text("Correct", |case| who_is_correct(case[0].cell, case[1].cell))
-        .text("Notes", |case| marks.on(case))
+    let table = table.figure(&ratio_title(workload.metric), |case| ratio(workload, candidate(case), workload.metric));
+    per_arm(table, "Accepted", &|cell| view.show(figures::ACCEPTED, cell))
+        .text("Identical", |case| yes_or_no(candidate(case).row().and_then(|row| row.identical)))
+        .text("Correct", |case| who_is_correct(workload, case[0].cell, case[1].cell))
+        .marks(|case| marks.on(case))
 }
 
-fn who_is_correct(first: &Cell, second: &Cell) -> Field {
+/// `yes`, `no`, or why there is neither.
+fn is_correct(workload: &Workload, cell: &Cell) -> &'static str {
+    if cell.correct.is_none() && workload.view.is_cut_short(cell) { NOT_JUDGED } else { yes_or_no(cell.correct) }
+}
+
+fn who_is_correct(workload: &Workload, first: &Cell, second: &Cell) -> Field {
     match (first.correct, second.correct) {
+        (None, None) if [first, second].iter().any(|cell| workload.view.is_cut_short(cell)) => NOT_JUDGED.into(),
         (None, None) => MISSING.into(),
         (Some(true), Some(true)) => "both".into(),
         (Some(true), _) => Tone::Doubt.on(&first.arm),
@@ -100,108 +106,92 @@ fn who_is_correct(first: &Cell, second: &Cell) -> Field {
 }
 
 fn line_by_line<'a>(lines: &'a [Line<'a>], workload: &Workload, marks: &Marks) -> Table<'a, Line<'a>> {
+    let Workload { view, layout, metric, .. } = *workload;
     let table = Table::of(lines)
         .group("Case", |line| name(&line.cell.case))
         .when(workload.arms.len() > 1, |table| table.text("Arm", |line| name(&line.cell.arm)));
-    let table = match workload.kind {
-        Kind::Load => under_load(table),
-        _ => one_at_a_time(table, workload),
-    };
-    let metric = workload.metric();
+    let table = if layout == Layout::Load { under_load(table, workload) } else { one_at_a_time(table, workload) };
     table
-        .figure(&ratio_title(metric), |&line| ratio(line, metric))
-        .when(workload.kind == Kind::Sweep, |table| {
-            table.figure(&ratio_title(Metric::Ttft), |&line| ratio(line, Metric::Ttft))
+        .figure(&ratio_title(metric), |&line| ratio(workload, line, metric))
+        .when(layout == Layout::Sweep && metric != Metric::Ttft, |table| {
+            table.figure(&ratio_title(Metric::Ttft), |&line| ratio(workload, line, Metric::Ttft))
         })
-        .when(workload.kind != Kind::Load, |table| {
+        .when(layout != Layout::Load, |table| {
             table
-                .figure("Accepted", |line| number::percent(line.cell.figures.acceptance_rate))
-                .text("Identical", |line| line.row.map_or("", |row| yes_or_no(row.identical)))
-                .text("Correct", |line| yes_or_no(line.cell.correct))
+                .figure("Accepted", |line| view.show(figures::ACCEPTED, line.cell))
+                .text("Identical", |line| line.row().map_or("", |row| yes_or_no(row.identical)))
+                .text("Correct", |line| is_correct(workload, line.cell))
         })
-        .text("Notes", |&line| marks.on(&[line]))
+        .marks(|&line| marks.on(&[line]))
+}
+
+/// A column for each figure that is wanted.
+fn columns<'a>(table: Table<'a, Line<'a>>, workload: &Workload, figures: &[(Figure, bool)]) -> Table<'a, Line<'a>> {
+    let wanted: Vec<Figure> = figures.iter().filter(|(_, is_wanted)| *is_wanted).map(|(figure, _)| *figure).collect();
+    table.spread(&wanted, |figure| figure.title.to_owned(), |line, &figure| workload.view.show(figure, line.cell))
 }
 
 fn one_at_a_time<'a>(table: Table<'a, Line<'a>>, workload: &Workload) -> Table<'a, Line<'a>> {
-    let (kind, is_alone) = (workload.kind, workload.arms.len() == 1);
-    let is_detailed = is_alone || kind == Kind::Vision;
-    let drafts = |line: &Line| line.cell.figures.acceptance_rate.is_some();
-    table
-        .when(is_alone || kind != Kind::Tasks, |table| {
-            table.figure("Prompt\ntokens", |line| number::integer(line.cell.figures.prompt_tokens))
+    let (layout, is_alone) = (workload.layout, workload.arms.len() == 1);
+    let counts = [
+        (figures::PROMPT_TOKENS, is_alone || layout != Layout::Tasks),
+        (figures::CACHED_TOKENS, layout == Layout::Agent),
+        (figures::OUTPUT_TOKENS.titled("Reply\ntokens"), is_alone || layout == Layout::Vision),
+    ];
+    let table = columns(table, workload, &counts).figure("TTFT", |line| or_absence(workload, figures::TTFT, line.cell));
+    let rates = [(figures::PREFILL, layout == Layout::Sweep || is_alone), (figures::DECODE, true)];
+    let table = columns(table, workload, &rates).when(layout == Layout::Sweep, |table| {
+        table.figure("Tokens\na step", |Line { cell, .. }| {
+            number::decimal(cell.figures.acceptance_rate.and(cell.figures.acceptance_length))
         })
-        .when(kind == Kind::Agent, |table| {
-            table.figure("Cached\ntokens", |line| number::integer(line.cell.figures.cached_tokens))
-        })
-        .when(is_detailed, |table| table.figure("Reply\ntokens", |it| number::integer(it.cell.figures.output_tokens)))
-        .figure("TTFT", |line| absence(line.cell).unwrap_or_else(|| number::seconds(line.cell.figures.ttft_s)))
-        .when(kind == Kind::Sweep || is_alone, |table| {
-            table.figure("Prefill\ntok/s", |line| number::rate(line.cell.figures.prefill_tok_s))
-        })
-        .figure("Decode\ntok/s", |line| number::rate(line.cell.figures.decode_tok_s))
-        .when(kind == Kind::Sweep, |table| {
-            table.figure("Tokens\na step", |it| {
-                number::decimal(it.cell.figures.acceptance_length.filter(|_| drafts(it)))
-            })
-        })
-        .when(matches!(kind, Kind::Tasks | Kind::Vision) || workload.metric() == Metric::E2e, |table| {
-            table.figure("End\nto end", |line| number::seconds(line.cell.figures.e2e_s))
-        })
+    });
+    let shows_the_end = matches!(layout, Layout::Tasks | Layout::Vision) || workload.metric == Metric::E2e;
+    columns(table, workload, &[(figures::END_TO_END, shows_the_end)])
 }
 
-fn under_load<'a>(table: Table<'a, Line<'a>>) -> Table<'a, Line<'a>> {
+fn under_load<'a>(table: Table<'a, Line<'a>>, workload: &Workload) -> Table<'a, Line<'a>> {
     let engine = |cell: &Cell| match (cell.load.engine_running_peak, cell.load.engine_waiting_peak) {
         (None, None) => MISSING.to_owned(),
         (running, waiting) => format!("{}/{}", number::whole(running), number::whole(waiting)),
     };
-    // Without reasoning, the first visible output is the first output.
-    let visible = |cell: &Cell| cell.load.first_visible_p95_s.filter(|&p95| Some(p95) != cell.load.first_output_p95_s);
-    table
-        .figure("Reached\nat once", |line| number::integer(line.cell.load.concurrency_reached.map(u64::from)))
+    let table = columns(table, workload, &[(figures::CONCURRENCY_REACHED, true)])
         .figure("Peak\nrun/wait", |line| engine(line.cell))
-        .figure("TTFT\np50", |it| absence(it.cell).unwrap_or_else(|| number::seconds(it.cell.load.first_output_p50_s)))
-        .figure("TTFT\np95", |line| number::seconds(line.cell.load.first_output_p95_s))
-        .figure("Visible\np95", |line| number::seconds(visible(line.cell)))
-        .figure("Within\nlimits", |line| number::percent(line.cell.load.within_limits))
-        .figure("GPU\nMiB", |line| number::whole(line.cell.load.gpu_used_peak_mib))
-        .figure("Decode\ntok/s", |line| number::rate(line.cell.load.decode_tok_s_p50))
-        .figure("Total\ntok/s", |line| number::rate(line.cell.figures.total_tok_s))
+        .figure(figures::TTFT_P50.title, |line| or_absence(workload, figures::TTFT_P50, line.cell));
+    let table = columns(table, workload, &figures::UNDER_LOAD.map(|figure| (figure, true)));
+    columns(table, workload, &[(figures::END_TO_END, workload.metric == Metric::E2e)])
 }
 
 fn arms_by_cases(document: &mut Document, workload: &Workload, marks: &Marks) {
     let lines_of = |arm: &str| workload.cases.iter().flatten().filter(|it| it.cell.arm == arm).copied().collect();
     let arms: Vec<Vec<Line>> = workload.arms.iter().map(|arm| lines_of(arm)).collect();
-    let mut add = |title: &str, figure: fn(&Figures) -> String| {
+    let mut add = |title: &str, figure: Figure| {
         let table = Table::of(&arms).text(title, |lines| name(&lines[0].cell.arm));
         let title = |case: &Vec<Line>| name(&case[0].cell.case).replacen('@', "\n", 1);
-        let table = spread(table, &workload.cases, title, |lines, case| {
+        let table = table.spread(&workload.cases, title, |lines, case| {
             let cell = lines.iter().map(|line| line.cell).find(|cell| cell.case == case[0].cell.case);
-            cell.map_or(MISSING.to_owned(), |cell| absence(cell).unwrap_or_else(|| figure(&cell.figures)))
+            cell.map_or(MISSING.to_owned(), |cell| or_absence(workload, figure, cell))
         });
-        document.table(table.text("Notes", |lines| marks.on(lines)));
+        document.table(table.marks(|lines| marks.on(lines)));
     };
-    add("Decode tok/s", |figures| number::rate(figures.decode_tok_s));
-    add("TTFT", |figures| number::seconds(figures.ttft_s));
-    if workload.kind == Kind::Sweep {
-        add("Prefill tok/s", |figures| number::rate(figures.prefill_tok_s));
+    add("Decode tok/s", figures::DECODE);
+    add("TTFT", figures::TTFT);
+    if workload.layout == Layout::Sweep {
+        add("Prefill tok/s", figures::PREFILL);
     }
 }
 
-fn conversation<'a>(workload: &'a Workload) -> Table<'a, &'a str> {
-    super::imported::extras(Table::of(&workload.arms).text("Arm", |arm| name(arm)), |arm| {
-        Extras::of(&workload.cells_of(arm).collect::<Vec<_>>())
-    })
+pub fn conversation<'a>(workload: &'a Workload) -> Table<'a, &'a str> {
+    extras_columns(Table::of(&workload.arms).text("Arm", |arm| name(arm)), |arm| workload.extras(arm))
 }
 
-/// A word in place of the figures of a cell that has none.
-fn absence(cell: &Cell) -> Option<String> {
-    let word = match cell {
-        Cell { skipped: Some(_), .. } => "skipped",
-        Cell { requests: 0, .. } => "not run",
-        _ if !cell.is_measured() => "failed",
-        _ => return None,
-    };
-    Some(word.to_owned())
+/// A figure, or a word for why the cell has none.
+fn or_absence(workload: &Workload, figure: Figure, cell: &Cell) -> String {
+    match cell {
+        Cell { skipped: Some(_), .. } => "skipped".to_owned(),
+        Cell { requests: 0, .. } => "not run".to_owned(),
+        _ if !cell.is_measured() => "failed".to_owned(),
+        _ => workload.view.show(figure, cell),
+    }
 }
 
 fn ratio_title(metric: Metric) -> String {
@@ -214,8 +204,14 @@ fn ratio_title(metric: Metric) -> String {
     format!("{name}\nratio")
 }
 
-fn ratio(line: Line, metric: Metric) -> Field {
-    let Some(row) = line.row else { return Field::default() };
-    let tone = if metric == Metric::Decode { tone(row.decode_low, row.decode_high) } else { Tone::Plain };
-    tone.on(number::ratio(row.ratio(metric)))
+/// It has a colour only when the case's whole interval lies on one side of 1×.
+fn ratio(workload: &Workload, line: Line, metric: Metric) -> Field {
+    let Some((comparison, row)) = line.compared else { return Field::default() };
+    let may_win = !workload.view.text_verdict(comparison).is_some_and(|text| text.forbids_a_win);
+    let tone = match workload.view.case_interval(comparison, row, metric) {
+        Some([low, _]) if low > 1.0 && may_win => Tone::Good,
+        Some([_, high]) if high < 1.0 => Tone::Bad,
+        _ => Tone::Plain,
+    };
+    tone.on((workload.ratio)(row.ratio(metric)))
 }

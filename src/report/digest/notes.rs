@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Line, name};
+use super::workload::Line;
+use crate::document::{Document, Field, Tone, name};
 use crate::lists::{distinct, first_few};
-use crate::model::{Cell, Flag, Summary};
-use crate::report::document::{Document, Field, Tone};
+use crate::model::{Cell, Doubt, Summary};
+use crate::report::view::View;
 use crate::text::{count, shorten};
 
 const MOST_ITEMS: usize = 8;
@@ -13,28 +14,35 @@ const MOST_NAMES: usize = 4;
 const MESSAGE_WIDTH: usize = 240;
 
 /// A letter for each flag that the run raised on a case, with the arms whose cells have it.
-pub(super) struct Marks<'a>(BTreeMap<Flag, Vec<&'a str>>);
+pub struct Marks<'a> {
+    view: &'a View<'a>,
+    arms: BTreeMap<Doubt, Vec<&'a str>>,
+}
 
 impl<'a> Marks<'a> {
-    pub fn of(summary: &'a Summary) -> Self {
-        let mut flags = BTreeMap::new();
-        for comparison in &summary.comparisons {
+    pub fn of(view: &'a View<'a>) -> Self {
+        let mut arms = BTreeMap::new();
+        for comparison in &view.summary.comparisons {
             // A flag of the whole comparison is spelt out under its verdict.
-            let of_rows = comparison.rows.iter().flat_map(|row| &row.flags);
-            flags.extend(of_rows.filter(|flag| !comparison.flags.contains(flag)).map(|&flag| (flag, Vec::new())));
+            let is_own = |doubt: &Doubt| comparison.flags.iter().all(|&flag| *doubt != flag.into());
+            let of_rows = comparison.rows.iter().flat_map(|row| view.row_doubts(comparison, row));
+            arms.extend(of_rows.filter(is_own).map(|doubt| (doubt, Vec::new())));
         }
-        for cell in &summary.cells {
-            cell.flags.iter().for_each(|&flag| flags.entry(flag).or_default().push(cell.arm.as_str()));
+        for cell in &view.summary.cells {
+            view.cell_doubts(cell).into_iter().for_each(|doubt| arms.entry(doubt).or_default().push(cell.arm.as_str()));
         }
-        Self(flags)
+        Self { view, arms }
     }
 
     /// The marks of one row of a table, and how many of its requests failed beside those that it shows.
     pub fn on(&self, lines: &[Line]) -> Field {
-        let flags =
-            lines.iter().flat_map(|line| line.cell.flags.iter().chain(line.row.iter().flat_map(|it| &it.flags)));
-        let flags: BTreeSet<&Flag> = flags.collect();
-        let letters = self.0.keys().zip('a'..).filter(|(flag, _)| flags.contains(flag));
+        let of_rows = lines
+            .iter()
+            .filter_map(|line| line.compared)
+            .flat_map(|(comparison, row)| self.view.row_doubts(comparison, row));
+        let flags: BTreeSet<Doubt> =
+            lines.iter().flat_map(|line| self.view.cell_doubts(line.cell)).chain(of_rows).collect();
+        let letters = self.arms.keys().zip('a'..).filter(|(flag, _)| flags.contains(flag));
         let mut marks: Vec<String> = letters.map(|(_, letter)| letter.to_string()).collect();
         let partly_failed = lines.iter().map(|line| line.cell).filter(|cell| cell.is_measured());
         match partly_failed.map(|cell| cell.failed).sum() {
@@ -45,19 +53,20 @@ impl<'a> Marks<'a> {
     }
 
     fn footnotes(&self) -> Vec<String> {
-        let footnote = |((flag, arms), letter): ((&Flag, &Vec<&str>), char)| {
+        let footnote = |((flag, arms), letter): ((&Doubt, &Vec<&str>), char)| {
             let arms = if arms.is_empty() { String::new() } else { format!(" ({})", some(distinct(arms.clone()))) };
-            format!("[{letter}] {}{arms}: {}", flag.name(), flag.explain())
+            format!("[{letter}] {}{arms}: {}", flag.name(), self.view.rules.explain(*flag))
         };
-        self.0.iter().zip('a'..).map(footnote).collect()
+        self.arms.iter().zip('a'..).map(footnote).collect()
     }
 }
 
-pub(super) fn add(document: &mut Document, summary: &Summary, marks: &Marks) {
+pub fn add(document: &mut Document, view: &View, marks: &Marks) {
+    let summary = view.summary;
     document.section("Notes", marks.footnotes());
     document.section("Skipped", by_message(summary, |cell| cell.skipped.as_slice()));
     document.section("Failed", by_message(summary, |cell| &cell.errors));
-    document.section("Warnings", summary.warnings.iter().map(|warning| warning.message.clone()).collect());
+    document.section("Warnings", view.warnings());
 }
 
 /// `arm on case, case: message`, once for each arm and message.

@@ -1,123 +1,145 @@
 //! A workload's ratios across cases, and who won, if anyone did.
 
-use super::{Workload, name, share, tone};
-use crate::analysis::ratios_over;
-use crate::lists::distinct;
-use crate::model::{Comparison, Flag, Metric, Ratios, Row};
-use crate::report::document::{Block, Document, Field, Table, Tone};
-use crate::report::number::{self, MISSING};
+use super::workload::Workload;
+use crate::document::{Block, Document, Field, MISSING, Table, Tone, name, share};
+use crate::findings::{Conclusion, Count, Figures, Verdict, number};
+use crate::lists::{distinct, group_by, join};
+use crate::model::{Comparison, Flag, Metric};
 use crate::text::count;
 
-const METRICS: [Metric; 4] = [Metric::Decode, Metric::Ttft, Metric::E2e, Metric::Total];
-
-pub(super) fn add(document: &mut Document, workload: &Workload) {
+pub fn add(document: &mut Document, workload: &Workload) {
     match workload.comparisons[..] {
         [] => {}
-        [comparison] => one_candidate(document, comparison, workload.metric()),
-        _ => document.table(many_candidates(workload)),
+        [comparison] => one_candidate(document, workload, comparison),
+        _ => many_candidates(document, workload),
     }
-    let mut sentences: Vec<String> = workload.comparisons.iter().filter_map(|it| without_loops(workload, it)).collect();
-    if workload.comparisons.len() > 1
-        && workload.comparisons.iter().all(|it| it.ratios(workload.metric()).low.is_none())
-    {
-        sentences.push("No winner can be named: no ratio has an interval, which takes two complete rounds.".to_owned());
-    }
-    if let [comparison] = workload.comparisons[..]
-        && comparison.compared > 0
-    {
-        let compared = count(comparison.compared as usize, "case");
-        sentences.push(format!("Identical output on {} of {compared}.", comparison.identical));
-    }
-    let correct: Vec<String> = workload.arms.iter().filter_map(|arm| workload.correct(arm)).collect();
-    if !correct.is_empty() {
-        sentences.push(format!("Correct: {}.", correct.join(", ")));
-    }
-    for flag in distinct(workload.comparisons.iter().flat_map(|it| it.flags.iter().copied())) {
-        let flagged = workload.comparisons.iter().filter(|comparison| comparison.flags.contains(&flag));
-        let arms: Vec<String> = flagged.map(|comparison| name(&comparison.candidate)).collect();
-        sentences.push(format!("Caution, {} ({}): {}", flag.name(), arms.join(", "), flag.explain()));
-    }
+    let sentences = join([answers(workload)].into_iter().chain(cautions(workload)), " ");
     if !sentences.is_empty() {
-        document.push(Block::Text(sentences.join(" ")));
+        document.push(Block::Text(sentences));
     }
 }
 
-/// The tables count every case, and a claim leaves out those that flatter a drafter.
-fn without_loops(workload: &Workload, comparison: &Comparison) -> Option<String> {
-    let (summary, metric) = (workload.summary, workload.metric());
-    let loops = |row: &Row| row.flags.contains(&Flag::Looped) && row.ratio(metric).is_some();
-    let looped = comparison.rows.iter().filter(|row| loops(row)).count();
-    if looped == 0 || !summary.drafts(comparison) {
-        return None;
+fn one_candidate<'a>(document: &mut Document, workload: &Workload<'a>, comparison: &'a Comparison) {
+    let view = workload.view;
+    let conclusions: Vec<Conclusion> = view.conclusions(comparison).collect();
+    let lead = &conclusions[0];
+    if conclusions.iter().any(|conclusion| conclusion.figures.is_some()) {
+        let title = format!("{} vs {}", name(&lead.candidate), name(&lead.baseline));
+        document.table(across_cases(Table::of(&conclusions).text(&title, |it| it.metric.definition().title)));
     }
-    let Ratios { geomean, low, high, n, .. } = ratios_over(summary, comparison, metric, |row| !loops(row));
-    let candidate = name(&comparison.candidate);
-    if n == 0 {
-        return Some(format!("Loops flatter drafting, and every case behind the ratio of {candidate} looped."));
+    document.push(Block::Verdict(sentence(lead)));
+    let text = view.text_verdict(comparison).map(|text| text.sentence).unwrap_or_default();
+    let identical = view
+        .identical(comparison)
+        .map(|Count { count: same, of }| format!("Identical output on {same} of {}.", count(of, "case")));
+    let sentences = join([text, identical.unwrap_or_default(), lead.omissions()], " ");
+    if !sentences.is_empty() {
+        document.push(Block::Text(sentences));
     }
-    let interval = low.map(|_| format!(" (95% interval {})", number::interval(low, high))).unwrap_or_default();
-    Some(format!(
-        "Loops flatter drafting: without the {} that looped, the geomean of {candidate} is {}{interval}.",
-        count(looped, "case"),
-        number::ratio(geomean)
-    ))
 }
 
-fn one_candidate(document: &mut Document, comparison: &Comparison, headline: Metric) {
-    // With one request at a time, the total rate only repeats the end-to-end time.
-    let is_shown =
-        |&metric: &Metric| comparison.ratios(metric).n > 0 && (metric != Metric::Total || metric == headline);
-    let metrics: Vec<Metric> = METRICS.into_iter().filter(is_shown).collect();
-    let title = format!("{} vs {}", name(&comparison.candidate), name(&comparison.baseline));
-    let table = Table::of(&metrics).text(&title, |metric| metric.definition().title);
-    document.table(across_cases(table, |&metric| comparison.ratios(metric)));
-    document.push(Block::Verdict(sentence(comparison, headline)));
+fn many_candidates(document: &mut Document, workload: &Workload) {
+    let view = workload.view;
+    let leads: Vec<Conclusion> = workload.comparisons.iter().map(|comparison| view.lead(comparison)).collect();
+    for (metric, leads) in group_by(leads, |lead| lead.metric) {
+        let table = Table::of(&leads).text(&format!("Ratio of {}", metric.definition().title), |lead| {
+            format!("{} vs {}", name(&lead.candidate), name(&lead.baseline))
+        });
+        let identical =
+            |lead: &Conclusion| view.identical(lead.comparison).map_or(MISSING.to_owned(), |it| share(it.count, it.of));
+        let end_to_end = |lead: &Conclusion| {
+            number::ratio(view.conclusion(lead.comparison, Metric::E2e).figures.map(|figures| figures.geomean_x))
+        };
+        document.table(
+            across_cases(table)
+                .when(metric != Metric::E2e, |table| table.figure("End to end", end_to_end))
+                .figure("Identical", identical),
+        );
+        let remarks = |lead: &Conclusion| {
+            let no_interval = (lead.verdict == Verdict::NoInterval).then(|| NO_INTERVAL.to_owned());
+            let text = view.text_verdict(lead.comparison).map(|text| text.sentence);
+            join([no_interval, text, Some(lead.omissions())].into_iter().flatten(), " ")
+        };
+        let alike = group_by(&leads, |lead| remarks(lead)).into_iter().filter(|(remarks, _)| !remarks.is_empty());
+        let items: Vec<String> = alike
+            .map(|(remarks, leads)| {
+                format!("{}: {remarks}", join(leads.iter().map(|lead| name(&lead.candidate)), ", "))
+            })
+            .collect();
+        if !items.is_empty() {
+            document.push(Block::List(items));
+        }
+    }
 }
 
-fn many_candidates<'a>(workload: &'a Workload) -> Table<'a, &'a Comparison> {
-    let metric = workload.metric();
-    let table = Table::of(&workload.comparisons).text(&format!("Ratio of {}", metric.definition().title), |it| {
-        format!("{} vs {}", name(&it.candidate), name(&it.baseline))
-    });
-    across_cases(table, |comparison| comparison.ratios(metric))
-        .when(metric != Metric::E2e, |table| table.figure("End to end", |it| number::ratio(it.e2e.geomean)))
-        .figure("Identical", |comparison| share(comparison.identical as usize, comparison.compared as usize))
-}
+const NO_INTERVAL: &str = "No winner can be named: the ratio has no interval, which takes two complete rounds.";
 
-pub(super) fn across_cases<'a, T>(table: Table<'a, T>, ratios: impl Fn(&T) -> Ratios) -> Table<'a, T> {
-    let range = |ratios: Ratios| match ratios.n {
-        0 | 1 => MISSING.to_owned(),
-        _ => format!("{}–{}", number::ratio(ratios.min).trim_end_matches('×'), number::ratio(ratios.max)),
-    };
-    let outcome = |ratios: Ratios| match tone(ratios.low, ratios.high) {
-        Tone::Good => Tone::Good.on("faster"),
-        Tone::Bad => Tone::Bad.on("slower"),
-        _ if ratios.low.is_some() => "no clear winner".into(),
-        _ => MISSING.into(),
+fn across_cases<'a, 'c>(table: Table<'a, Conclusion<'c>>) -> Table<'a, Conclusion<'c>> {
+    let shown = |conclusion: &Conclusion, show: fn(&Figures) -> String| {
+        conclusion.figures.as_ref().map_or(MISSING.to_owned(), show)
     };
     table
-        .figure("Geomean", |item| number::ratio(ratios(item).geomean))
-        .figure("95% interval", |item| number::interval(ratios(item).low, ratios(item).high))
-        .figure("Median", |item| number::ratio(ratios(item).median))
-        .figure("Range", |item| range(ratios(item)))
-        .figure("Cases", |item| number::integer(u64::from(ratios(item).n)))
-        .text("Verdict", |item| outcome(ratios(item)))
+        .figure("Geomean", |it| shown(it, |figures| number::ratio(figures.geomean_x)))
+        .figure("95% interval", Conclusion::interval)
+        .figure("Median", |it| shown(it, |figures| number::ratio(figures.median_x)))
+        .figure("Range", |it| {
+            shown(it, |figures| number::range(figures.n, [figures.worst.x, figures.best.x].map(number::ratio)))
+        })
+        .figure("Cases", |it| it.counted.len().to_string())
+        .text("Verdict", |it| match it.verdict {
+            Verdict::NoRatio | Verdict::NoInterval => MISSING.into(),
+            verdict => tone(verdict).on(verdict.label()),
+        })
 }
 
-fn sentence(comparison: &Comparison, metric: Metric) -> Field {
-    let (candidate, baseline) = (name(&comparison.candidate), name(&comparison.baseline));
-    let (ratios, title) = (comparison.ratios(metric), metric.definition().title);
-    let (geomean, interval) = (number::ratio(ratios.geomean), number::interval(ratios.low, ratios.high));
-    let figures =
-        format!("on {title}: geomean {geomean} (95% interval {interval}), median {}.", number::ratio(ratios.median));
-    match tone(ratios.low, ratios.high) {
-        Tone::Good => Tone::Good.on(format!("{candidate} is faster than {baseline} {figures}")),
-        Tone::Bad => Tone::Bad.on(format!("{candidate} is slower than {baseline} {figures}")),
-        _ if ratios.n == 0 => Tone::Doubt.on("No winner: no case has comparable figures from both arms."),
-        _ if ratios.low.is_none() => {
-            format!("No winner can be named: {geomean} on {title} has no interval, which takes two complete rounds.")
-                .into()
-        }
-        _ => format!("No clear winner on {title}: {geomean}, and its 95% interval ({interval}) includes 1×.").into(),
+fn tone(verdict: Verdict) -> Tone {
+    match verdict {
+        Verdict::Faster => Tone::Good,
+        Verdict::Slower | Verdict::Degraded => Tone::Bad,
+        Verdict::NoRatio => Tone::Doubt,
+        _ => Tone::Plain,
     }
+}
+
+fn sentence(lead: &Conclusion) -> Field {
+    let (candidate, baseline) = (name(&lead.candidate), name(&lead.baseline));
+    let (title, reason) = (lead.metric.definition().title, lead.reason().unwrap_or_default());
+    let figures = lead.figures.as_ref();
+    let [geomean, median] = [figures.map(|it| it.geomean_x), figures.map(|it| it.median_x)].map(number::ratio);
+    tone(lead.verdict).on(match lead.verdict {
+        Verdict::Faster | Verdict::Slower => format!(
+            "{candidate} is {} than {baseline} on {title}: geomean {geomean} (95% interval {}), median {median}.",
+            lead.verdict.label(),
+            lead.interval()
+        ),
+        Verdict::Degraded => format!("No claim of speed for {candidate}: {reason}."),
+        Verdict::NoRatio | Verdict::Imported => format!("No winner: {reason}."),
+        Verdict::NoInterval => NO_INTERVAL.to_owned(),
+        Verdict::TooFewRounds => format!("Too few rounds to tell {geomean} on {title} from noise; raise --rounds."),
+        Verdict::IncludesOne | Verdict::RoundsDisagree => {
+            format!("No clear winner on {title}: {geomean}, and {reason}.")
+        }
+    })
+}
+
+/// `Correct: ours 14/16, base 13/15 (1 not judged: cut at the token cap).`
+fn answers(workload: &Workload) -> String {
+    let of = |arm: &&str| {
+        let answers = workload.view.answers(workload.cells_of(arm));
+        let cut = (answers.cut_short > 0).then(|| format!("({} not judged: cut at the token cap)", answers.cut_short));
+        let parts = [answers.correct.map(|it| share(it.count, it.of)), cut];
+        parts.iter().any(Option::is_some).then(|| join([name(arm)].into_iter().chain(parts.into_iter().flatten()), " "))
+    };
+    let arms = join(workload.arms.iter().filter_map(of), ", ");
+    if arms.is_empty() { arms } else { format!("Correct: {arms}.") }
+}
+
+/// The flags of whole comparisons.
+pub fn cautions(workload: &Workload) -> Vec<String> {
+    let caution = |flag: Flag| {
+        let flagged = workload.comparisons.iter().filter(|comparison| comparison.flags.contains(&flag));
+        let arms = join(flagged.map(|comparison| name(&comparison.candidate)), ", ");
+        format!("Caution, {} ({arms}): {}", flag.name(), flag.explain())
+    };
+    distinct(workload.comparisons.iter().flat_map(|it| it.flags.iter().copied())).into_iter().map(caution).collect()
 }

@@ -3,7 +3,8 @@
 use maud::{Markup, html};
 
 use super::prose;
-use crate::analysis::gate::{Judgement, Verdict};
+use crate::analysis::gate::Verdict;
+use crate::findings::gate::Ruling;
 use crate::text::printable;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -21,7 +22,8 @@ struct Case {
     message: String,
 }
 
-pub fn render(judgement: &Judgement, inconclusive_fails: bool) -> String {
+pub fn render(ruling: &Ruling, inconclusive_fails: bool) -> String {
+    let judgement = &ruling.judgement;
     let status = |verdict| match verdict {
         Verdict::Pass => Status::Passed,
         Verdict::Inconclusive if !inconclusive_fails => Status::Skipped,
@@ -52,7 +54,10 @@ pub fn render(judgement: &Judgement, inconclusive_fails: bool) -> String {
             testsuite name="bench gate" tests=(cases.len()) failures=(failures) errors=(errors) skipped=(skipped) {
                 @for case in &cases { "\n" (test_case(case)) }
                 "\n"
-                system-out { (legal(&prose::headline(judgement))) }
+                system-out {
+                    (legal(&prose::headline(judgement)))
+                    @for sentence in prose::text_verdicts(ruling) { "\n" (legal(&sentence)) }
+                }
             }
         }
     };

@@ -4,7 +4,9 @@ mod export;
 mod junit;
 mod prose;
 
+use super::Terminal;
 use crate::analysis::gate::Judgement;
+use crate::findings::gate::Ruling;
 use crate::model::{Better, Summary};
 use crate::text::json;
 
@@ -28,11 +30,26 @@ pub enum Format {
 
 /// `summary` is of the run that was judged.
 pub fn render(format: Format, judgement: &Judgement, summary: &Summary, inconclusive_fails: bool) -> String {
+    render_ruling(format, &judgement.clone().into(), summary, inconclusive_fails, Terminal::default())
+}
+
+pub(crate) fn render_ruling(
+    format: Format,
+    ruling: &Ruling,
+    summary: &Summary,
+    inconclusive_fails: bool,
+    terminal: Terminal,
+) -> String {
+    let judgement = &ruling.judgement;
     match format {
-        Format::Table => prose::table(judgement),
-        Format::Markdown => prose::markdown(judgement),
-        Format::Junit => junit::render(judgement, inconclusive_fails),
-        Format::Json => json(judgement),
+        Format::Table => {
+            // In a log each sentence keeps to one line, so that a search finds it.
+            let prose_width = terminal.stated_width().map_or(usize::MAX, |_| terminal.prose_width);
+            Terminal { prose_width, ..terminal }.draw(&prose::document(ruling))
+        }
+        Format::Markdown => prose::markdown(ruling),
+        Format::Junit => junit::render(ruling, inconclusive_fails),
+        Format::Json => json(ruling),
         Format::Bencher => json(&export::bencher(judgement, summary)),
         Format::GithubBigger => json(&export::github(judgement, summary, Better::Higher)),
         Format::GithubSmaller => json(&export::github(judgement, summary, Better::Lower)),

@@ -1,47 +1,47 @@
 //! The judgement in words: for a terminal, and as Markdown.
 
-use comfy_table::{CellAlignment, Table, presets};
-
 use crate::analysis::gate::{Judgement, Test, Verdict};
-use crate::model::{Flag, Metric};
-use crate::report::markdown::escape;
-use crate::report::number::{self, MISSING};
-use crate::text::{count, printable};
+use crate::document::{Block, Document, MISSING, Table, Tone};
+use crate::findings::gate::Ruling;
+use crate::findings::{Rules, Today, number};
+use crate::lists::{distinct, join};
+use crate::model::{FidelityVerdict, Flag, Metric};
+use crate::report::markdown::{self, escape};
+use crate::text::count;
 
-const HEADER: [&str; 9] =
-    ["Test", "Baseline", "Candidate", "Change", "Bounds", "Tolerance", "Detectable", "Rounds needed", "Verdict"];
 /// The JSON and JUnit forms list them all.
 const FINDINGS_SHOWN: usize = 30;
 
-pub fn table(judgement: &Judgement) -> String {
-    let mut blocks = Vec::new();
+pub fn document(ruling: &Ruling) -> Document {
+    let judgement = &ruling.judgement;
+    let mut document = Document::default();
     for tests in by_comparison(judgement) {
-        let mut table = Table::new();
-        table.load_style(presets::NOTHING).set_header(HEADER);
-        table.add_rows(decisive(tests).map(|test| row(test).map(|cell| printable(&cell))));
-        for column in table.column_iter_mut().take(HEADER.len() - 1).skip(1) {
-            column.set_cell_alignment(CellAlignment::Right);
-        }
-        blocks.push(format!("{}\n{}", printable(&caption(&tests[0])), table.trim_fmt()));
+        document.push(Block::Heading(caption(&tests[0])));
+        document.table(table(&decisive(tests)));
     }
-    for lines in [findings(judgement), notes(judgement)].into_iter().filter(|lines| !lines.is_empty()) {
-        blocks.push(lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n"));
-    }
-    blocks.push(printable(&headline(judgement)));
-    blocks.join("\n\n") + "\n"
+    let lists = [text_verdicts(ruling), findings(ruling), notes(judgement)];
+    document.blocks.extend(lists.into_iter().filter(|lines| !lines.is_empty()).map(Block::List));
+    let tone = match judgement.verdict {
+        Verdict::Pass => Tone::Good,
+        Verdict::Inconclusive => Tone::Doubt,
+        Verdict::Regressed | Verdict::Invalid => Tone::Bad,
+    };
+    document.push(Block::Verdict(tone.on(headline(judgement))));
+    document
 }
 
-pub fn markdown(judgement: &Judgement) -> String {
+pub fn markdown(ruling: &Ruling) -> String {
+    let judgement = &ruling.judgement;
     let list = |lines: Vec<String>| lines.iter().map(|line| format!("- {}\n", escape(line))).collect::<String>();
     let mut blocks = vec![
         format!("## bench gate: {}\n", judgement.verdict.name()),
         format!("{}\n", escape(&headline(judgement))),
-        list(findings(judgement)),
+        list([text_verdicts(ruling), findings(ruling)].concat()),
     ];
     for tests in by_comparison(judgement) {
         blocks.push(format!("### {}\n", escape(&caption(&tests[0]))));
-        blocks.push(markdown_table(decisive(tests)));
-        let cases = markdown_table(tests.iter().flat_map(|test| &test.cases));
+        blocks.push(markdown::table(&table(&decisive(tests)).sheet));
+        let cases = markdown::table(&table(&tests.iter().flat_map(|test| &test.cases).collect::<Vec<_>>()).sheet);
         blocks.push(format!("<details><summary>Each case</summary>\n\n{cases}\n</details>\n"));
     }
     blocks.push(list(notes(judgement)));
@@ -49,11 +49,10 @@ pub fn markdown(judgement: &Judgement) -> String {
     blocks.join("\n")
 }
 
-fn markdown_table<'a>(tests: impl Iterator<Item = &'a Test>) -> String {
-    let line = |cells: &[String]| format!("| {} |\n", cells.join(" | "));
-    let rule = format!("|---|{}---|\n", "--:|".repeat(HEADER.len() - 2));
-    let rows: String = tests.map(|test| line(&row(test).map(|cell| escape(&cell)))).collect();
-    format!("{}{rule}{rows}", line(&HEADER.map(str::to_owned)))
+/// What was found of each candidate's text. A degraded one is among the findings.
+pub fn text_verdicts(ruling: &Ruling) -> Vec<String> {
+    let checks = ruling.fidelity.iter().filter(|check| check.fidelity.verdict != FidelityVerdict::Degraded);
+    distinct(checks.map(|check| format!("Output of `{}`. {}", check.candidate, check.sentence)))
 }
 
 fn by_comparison(judgement: &Judgement) -> impl Iterator<Item = &[Test]> {
@@ -61,28 +60,31 @@ fn by_comparison(judgement: &Judgement) -> impl Iterator<Item = &[Test]> {
 }
 
 /// The geomeans, and the single cases that fail the run.
-fn decisive(tests: &[Test]) -> impl Iterator<Item = &Test> {
-    tests.iter().flat_map(|test| std::iter::once(test).chain(&test.cases)).filter(|test| test.verdict.is_some())
+fn decisive(tests: &[Test]) -> Vec<&Test> {
+    let all = tests.iter().flat_map(|test| std::iter::once(test).chain(&test.cases));
+    all.filter(|test| test.verdict.is_some()).collect()
 }
 
 fn caption(test: &Test) -> String {
     format!("{} against {}, on {}", test.candidate, test.baseline, test.workload)
 }
 
-fn row(test: &Test) -> [String; HEADER.len()] {
-    let of = test.case.clone().unwrap_or_else(|| count(test.cases.len(), "case"));
-    let verdict = test.verdict.map(Verdict::name).into_iter().chain(test.flags.iter().map(|flag| flag.name()));
-    [
-        format!("{}, {of}", test.metric.definition().title),
-        figure(test.metric, test.baseline_value),
-        figure(test.metric, test.candidate_value),
-        change(test.change),
-        bounds(test),
-        test.tolerance.to_string(),
-        test.detectable.map_or(MISSING.to_owned(), |change| format!("{:.1}%", 100.0 * change)),
-        number::integer(test.rounds_needed.map(u64::from)),
-        verdict.collect::<Vec<_>>().join(", "),
-    ]
+fn table<'a>(tests: &'a [&Test]) -> Table<'a, &'a Test> {
+    let cases = |test: &Test| test.case.clone().unwrap_or_else(|| count(test.cases.len(), "case"));
+    Table::of(tests)
+        .text("Test", |test| format!("{}, {}", test.metric.definition().title, cases(test)))
+        .figure("Baseline", |test| figure(test.metric, test.baseline_value))
+        .figure("Candidate", |test| figure(test.metric, test.candidate_value))
+        .figure("Change", |test| change(test.change))
+        .figure("Bounds", |test| bounds(test))
+        .figure("Tolerance", |test| test.tolerance.to_string())
+        .figure("Detectable", |test| {
+            test.detectable.map_or(MISSING.to_owned(), |change| format!("{:.1}%", 100.0 * change))
+        })
+        .figure("Rounds\nneeded", |test| number::integer(test.rounds_needed.map(u64::from)))
+        .text("Verdict", |test| {
+            join(test.verdict.map(Verdict::name).into_iter().chain(test.flags.iter().map(|flag| flag.name())), ", ")
+        })
 }
 
 fn figure(metric: Metric, value: Option<f64>) -> String {
@@ -95,7 +97,11 @@ fn change(change: Option<f64>) -> String {
 }
 
 fn bounds(test: &Test) -> String {
-    if test.low.is_some() { format!("{} to {}", change(test.low), change(test.high)) } else { MISSING.to_owned() }
+    match Today.interval(test.low.map(|low| 1.0 + low), test.high.map(|high| 1.0 + high)) {
+        Some(_) => format!("{} to {}", change(test.low), change(test.high)),
+        None if test.low.is_some() => "too few rounds".to_owned(),
+        None => MISSING.to_owned(),
+    }
 }
 
 /// One test on its own.
@@ -137,7 +143,8 @@ fn advice(judgement: &Judgement) -> String {
     }
 }
 
-fn findings(judgement: &Judgement) -> Vec<String> {
+fn findings(ruling: &Ruling) -> Vec<String> {
+    let judgement = &ruling.judgement;
     let mut findings: Vec<_> = judgement.findings.iter().collect();
     findings.sort_by_key(|finding| std::cmp::Reverse(finding.verdict));
     let shown = findings.iter().take(FINDINGS_SHOWN);
@@ -146,7 +153,7 @@ fn findings(judgement: &Judgement) -> Vec<String> {
     if findings.len() > FINDINGS_SHOWN {
         lines.push(format!("and {} more, which `--format json` lists.", findings.len() - FINDINGS_SHOWN));
     }
-    lines.extend(judgement.warnings.iter().map(|warning| format!("warning: {}", warning.message)));
+    lines.extend(ruling.warnings().iter().map(|warning| format!("warning: {warning}")));
     lines
 }
 
@@ -158,12 +165,15 @@ fn notes(judgement: &Judgement) -> Vec<String> {
     let looks =
         if judgement.looks > 1 { format!(" (95% spread over {} looks)", judgement.looks) } else { String::new() };
     let mut notes = vec![
+        "Change: the mean over all rounds and cases. A report's ratio takes each case's median round and leaves out \
+ loops, so the two can differ."
+            .to_owned(),
         format!("Each bound is one-sided, at {percent}%{looks}."),
         "Detectable: the smallest change that this run could have detected. Rounds needed: to detect the tolerance."
             .to_owned(),
     ];
     let raised = Flag::ALL.into_iter().filter(|flag| judgement.tests.iter().any(|test| test.flags.contains(flag)));
-    notes.extend(raised.map(|flag| format!("{}: {}", flag.name(), flag.explain())));
+    notes.extend(raised.map(|flag| format!("{}: {}", flag.name(), Today.explain(flag.into()))));
     if !judgement.paired {
         notes.push(
             "A stored run is the weaker test: the arms did not alternate, so any change in the machine between the two \

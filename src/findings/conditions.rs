@@ -1,0 +1,106 @@
+//! What a verdict holds under, and what bears on it.
+
+use serde::Serialize;
+
+use super::{Conclusion, Results, doubt_name, listed};
+use crate::lists::{distinct, join};
+use crate::model::{Cell, Comparison, Doubt, Flag, Row, Warning};
+use crate::text;
+
+#[derive(Debug, Clone, Copy, Serialize)]
+pub struct Count {
+    pub count: usize,
+    pub of: usize,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Conditions {
+    pub model: String,
+    pub machine: String,
+    pub baseline_version: String,
+    pub candidate_version: String,
+    pub date: String,
+}
+
+impl Count {
+    /// Of the outcomes that are known. Null if none is.
+    pub(crate) fn tally(outcomes: impl Iterator<Item = Option<bool>>) -> Option<Self> {
+        let (count, of) = outcomes.flatten().fold((0, 0), |(count, of), yes| (count + usize::from(yes), of + 1));
+        (of > 0).then_some(Self { count, of })
+    }
+}
+
+/// How an arm's checked answers came out.
+#[derive(Debug, Clone, Copy)]
+pub struct Answers {
+    pub correct: Option<Count>,
+    /// Those that the token cap cut before they were right.
+    pub cut_short: usize,
+}
+
+impl<'a> Results<'a> {
+    pub fn conditions(&self, comparison: &Comparison) -> Conditions {
+        let Comparison { baseline, candidate, .. } = comparison;
+        Conditions {
+            model: join(distinct([self.model(candidate), self.model(baseline)]), " against "),
+            machine: self.machine([baseline, candidate].into_iter().filter_map(|arm| self.arm(arm))),
+            baseline_version: self.version(baseline),
+            candidate_version: self.version(candidate),
+            date: self.date(),
+        }
+    }
+
+    pub fn identical(&self, comparison: &Comparison) -> Option<Count> {
+        Count::tally(comparison.rows.iter().map(|row| row.identical))
+    }
+
+    pub fn answers(&self, cells: impl Iterator<Item = &'a Cell> + Clone) -> Answers {
+        let cut_short = cells.clone().filter(|cell| self.is_cut_short(cell)).count();
+        Answers { correct: Count::tally(cells.map(|cell| cell.correct)), cut_short }
+    }
+
+    /// The baseline's, then the candidate's.
+    pub fn answers_in(&self, comparison: &Comparison) -> [Answers; 2] {
+        [0, 1].map(|side| self.answers(comparison.rows.iter().filter_map(|row| self.sides(comparison, row)[side])))
+    }
+
+    /// The run's warnings, as whole sentences.
+    pub fn warnings(&self) -> Vec<String> {
+        self.rules.warnings(&self.summary.warnings.iter().collect::<Vec<_>>())
+    }
+
+    /// The run's warnings that bear on two arms, and then the conclusion's own.
+    pub fn warnings_about(&self, conclusion: &Conclusion) -> Vec<String> {
+        let Comparison { baseline, candidate, .. } = conclusion.comparison;
+        let bears = |warning: &&Warning| warning.arm.as_ref().is_none_or(|arm| arm == baseline || arm == candidate);
+        let of_run: Vec<&Warning> = self.summary.warnings.iter().filter(bears).collect();
+        [self.rules.warnings(&of_run), self.own_warnings(conclusion)].concat()
+    }
+
+    /// Answers that only the baseline got right, and the doubts about the cases that count.
+    pub fn own_warnings(&self, conclusion: &Conclusion) -> Vec<String> {
+        let Conclusion { comparison, baseline, candidate, .. } = conclusion;
+        let mut warnings = Vec::new();
+        let wrong = comparison.rows.iter().filter(|row| self.only_the_baseline_is_right(comparison, row));
+        let wrong: Vec<String> = wrong.map(|row| row.case.clone()).collect();
+        if !wrong.is_empty() {
+            warnings.push(format!("{candidate} answered wrongly where {baseline} was right: {}.", listed(&wrong)));
+        }
+        let mut doubts: Vec<Doubt> =
+            conclusion.counted.iter().flat_map(|row| self.row_doubts(comparison, row)).collect();
+        // The first three only bear on other figures, and the run has a warning for the last.
+        doubts.retain(|doubt| {
+            !matches!(doubt, Doubt::Flag(Flag::Buffered | Flag::Short | Flag::Derived | Flag::ClientBehind))
+        });
+        doubts.sort();
+        for same in doubts.chunk_by(Doubt::eq) {
+            let cases = text::count(same.len(), "counted case");
+            warnings.push(self.doubt_meaning(same[0], &format!("{}, in {cases}", doubt_name(same[0]))));
+        }
+        warnings
+    }
+
+    pub fn only_the_baseline_is_right(&self, comparison: &Comparison, row: &Row) -> bool {
+        self.sides(comparison, row).map(|cell| cell?.correct) == [Some(true), Some(false)]
+    }
+}

@@ -1,0 +1,88 @@
+//! Measuring a plan's arms on the same work.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use crate::model::{Definitions, FullSummary, Shard, WarningKind};
+use crate::plan::Resolved;
+use crate::runner::Runner;
+use crate::store::Run;
+
+/// How a job comes by its run directory.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub enum Start {
+    /// In a new or empty directory: the whole plan, or one shard of it.
+    New(Option<Shard>),
+    /// Measures what the directory's run lacks.
+    Resume,
+    /// The same, and the batches that failed too.
+    RetryFailed,
+}
+
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Measured {
+    pub run: Run,
+    pub full: FullSummary,
+    /// It was to be resumed, and nothing was left to do.
+    pub was_complete: bool,
+}
+
+/// Marks an error that came after the run had begun. Its finished requests are saved, and it can be resumed.
+#[derive(Debug, thiserror::Error)]
+#[error("the run broke off")]
+pub struct BrokeOff;
+
+/// Runs a plan to its end, or until a signal comes. Progress goes to stderr.
+///
+/// ```no_run
+/// use bench::jobs::{compare, gate};
+/// use bench::plan::{Origin, Resolved};
+///
+/// let (plan, origin) = Origin::read("plan.toml".as_ref())?;
+/// let measured = compare::run(Resolved::new(plan, origin)?, "results/a".as_ref(), compare::Start::New(None))?;
+/// let ruling = gate::judge(&measured.run, &measured.full, &Default::default());
+/// println!("{}", ruling.judgement.verdict.name());
+/// # anyhow::Ok(())
+/// ```
+pub fn run(resolved: Resolved, dir: &Path, start: Start) -> Result<Measured> {
+    // One thread: a second would take a core from the engine, and add its hand-overs to every time.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(async {
+        let runner = match start {
+            Start::New(shard) => Some(Runner::create(resolved, dir, shard).await?),
+            Start::Resume => Runner::resume(resolved, dir).await?,
+            Start::RetryFailed => Runner::retry_failed(resolved, dir).await?,
+        };
+        let Some(runner) = runner else {
+            let run = Run::open(dir)?;
+            return Ok(Measured { full: run.derive(Definitions::TODAY)?, run, was_complete: true });
+        };
+        let (run, full) = runner.measure().await.context(BrokeOff)?;
+        Ok(Measured { run, full, was_complete: false })
+    })
+}
+
+impl Measured {
+    pub fn was_interrupted(&self) -> bool {
+        self.run.manifest.ended.is_none()
+    }
+
+    pub fn has_failed_requests(&self) -> bool {
+        self.full.summary.cells.iter().any(|cell| cell.failed > 0)
+    }
+
+    /// An engine could not start, or died. That stays on record, and is forgiven once resuming has filled every gap.
+    pub fn has_failed_engines(&self) -> bool {
+        let manifest = &self.run.manifest;
+        let has_gaps = self.full.summary.warnings.iter().any(|warning| warning.kind == WarningKind::Incomplete);
+        manifest.arms.iter().any(|arm| !arm.errors.is_empty()) && (manifest.resumed.is_empty() || has_gaps)
+    }
+
+    /// No reply held any output.
+    pub fn is_empty(&self) -> bool {
+        self.full.summary.cells.iter().all(|cell| cell.figures.ttft_s.is_none())
+    }
+}

@@ -1,0 +1,205 @@
+//! The one way into every format.
+
+use std::io::Write;
+
+use anyhow::{Result, bail};
+use serde_json::Value;
+
+use super::charts::{self, Chart};
+use super::edition::Today;
+use super::embed::Host;
+use super::stamp::{Stamp, VERSION};
+use super::subject::{self, Origin, Subject};
+use super::terminal::Terminal;
+use super::view::{Edition, View};
+use super::{Format, Options, Source, claim, csv, digest, markdown, page, shield};
+use crate::document::Document;
+use crate::formats::series::{self, Measured, Request};
+use crate::formats::{self, Published};
+use crate::model::{Definitions, FullSummary};
+use crate::store::Run;
+use crate::{hash, text};
+
+/// Inputs with all that is derived from them, ready to be written in any format.
+pub struct Report<'a> {
+    pub(super) subjects: Vec<Subject<'a>>,
+    pub(super) edition: &'static dyn Edition,
+    pub(super) definitions: Definitions,
+    pub(super) is_private: bool,
+    pub terminal: Terminal,
+    /// The first release wrote no stamp, and a table that is only looked at needs none.
+    pub is_stamped: bool,
+}
+
+impl<'a> Report<'a> {
+    pub fn new(sources: &'a [Source], definitions: Definitions, is_private: bool) -> Result<Self> {
+        let subjects = sources.iter().map(|source| Subject::derive(source, definitions)).collect::<Result<_>>()?;
+        Ok(Self { definitions, ..Self::of_subjects(subjects, is_private) })
+    }
+
+    pub(super) fn of_subjects(mut subjects: Vec<Subject<'a>>, is_private: bool) -> Self {
+        for subject in subjects.iter_mut().filter(|_| is_private) {
+            subject.hide_texts();
+            subject::hide_commands_and_reasons(&mut subject.full.summary);
+        }
+        let (definitions, terminal) = (Definitions::TODAY, Terminal::default());
+        Self { subjects, edition: &Today, definitions, is_private, terminal, is_stamped: true }
+    }
+
+    pub(super) fn views(&self) -> Vec<View<'_>> {
+        View::all(&self.subjects, self.edition, self.is_private)
+    }
+
+    /// Each run, with its summary.
+    pub fn runs(&self) -> impl Iterator<Item = (&'a Run, &FullSummary)> {
+        self.subjects.iter().filter_map(|subject| match subject.origin {
+            Origin::Run(run) => Some((run, &subject.full)),
+            _ => None,
+        })
+    }
+
+    pub fn render(&self, format: Format, options: &Options) -> Result<String> {
+        let stamp = self.stamp(format, options).filter(|_| !format.is_plain_data());
+        if format.is_json()
+            && let Some(stamp) = stamp
+        {
+            let mut report = self.json(format, options)?;
+            let owner = if format == Format::Claims { &mut report } else { &mut report["provenance"] };
+            owner["stamp"] = stamp.to_string().into();
+            return Ok(text::json(&report));
+        }
+        let body = self.body(format, options)?;
+        Ok(match stamp {
+            Some(stamp) => stamp.put_on(body),
+            None => body,
+        })
+    }
+
+    /// [`Self::render`], which never holds the whole of a summary's JSON.
+    pub fn write(&self, format: Format, options: &Options, out: &mut dyn Write) -> Result<()> {
+        if format != Format::Json {
+            return Ok(out.write_all(self.render(format, options)?.as_bytes())?);
+        }
+        self.need_runs(format)?;
+        match &self.runs().map(|(_, full)| full).collect::<Vec<_>>()[..] {
+            [full] => text::write_json(out, full),
+            several => text::write_json(out, &several),
+        }
+    }
+
+    /// The report as it stands between the markers of a README or a page.
+    pub fn embedded(&self, host: &Host, format: Format, options: &Options) -> Result<String> {
+        let report = match format {
+            Format::Markdown if host.is_html() => markdown::draw_html(&self.document()),
+            Format::Markdown => return host.fit(&self.render(format, options)?, format),
+            _ => host.fit(&self.body(format, options)?, format)?,
+        };
+        Ok(report + &self.stamp(format, options).map(|stamp| stamp.comment() + "\n").unwrap_or_default())
+    }
+
+    pub fn charts(&self) -> Result<Vec<Chart>> {
+        charts::all(&self.views())
+    }
+
+    /// The name of every chart, with the file that [`Self::render`] would give for it.
+    pub fn chart_files(&self) -> Result<Vec<(String, String)>> {
+        let file = |chart: Chart| {
+            let options = Options { chart: Some(chart.name.clone()), ..Options::default() };
+            let svg = self.stamp(Format::Svg, &options).map_or_else(|| chart.svg(), |stamp| stamp.put_on(chart.svg()));
+            (chart.name, svg)
+        };
+        Ok(self.charts()?.into_iter().map(file).collect())
+    }
+
+    /// What the user should hear that the file cannot say: the choices made for them, and a bare array's doubts.
+    pub fn caveats(&self, format: Format, options: &Options) -> Vec<String> {
+        let Some(request) = self.request(format, options) else { return Vec::new() };
+        let views = self.views();
+        let runs = measured(&views);
+        let mut caveats = series::choices_made(&runs, &request);
+        if format == Format::Matrix {
+            caveats.extend(formats::limitations(&series::select(&runs, &request).unwrap_or_default()));
+        }
+        caveats
+    }
+
+    pub fn stamp(&self, format: Format, options: &Options) -> Option<Stamp> {
+        let hashes = self.subjects.iter().map(|subject| match subject.origin {
+            Origin::Imported { sha256, .. } => sha256.to_owned(),
+            _ => hash::of_json(&subject.full.summary.sources),
+        });
+        self.is_stamped.then(|| Stamp {
+            version: VERSION.to_owned(),
+            format,
+            definitions: self.definitions,
+            chart: options.chart.as_ref().map(|name| name.to_lowercase()),
+            width: self.terminal.stated_width().filter(|_| format == Format::Table),
+            private: self.is_private,
+            sources: hash::of_bytes(hashes.collect::<String>())[..12].to_owned(),
+        })
+    }
+
+    /// Without a stamp.
+    fn body(&self, format: Format, options: &Options) -> Result<String> {
+        Ok(match format {
+            Format::Table => Terminal { colour: options.colour, ..self.terminal }.draw(&self.document()),
+            Format::Markdown => markdown::draw(&self.document()),
+            Format::Csv => csv::render(&self.views())?,
+            Format::Html => page::render(&self.views())?,
+            Format::Svg => charts::svg(&self.views(), options.chart.as_deref())?,
+            Format::Badge => shield::svg(&self.views()),
+            Format::Sentences => claim::sentences(&self.views()),
+            Format::Json => {
+                let mut json = Vec::new();
+                self.write(format, options, &mut json)?;
+                String::from_utf8(json)?
+            }
+            Format::Claims | Format::Tasks | Format::Matrix | Format::Context | Format::Load | Format::Single => {
+                text::json(&self.json(format, options)?)
+            }
+        })
+    }
+
+    fn json(&self, format: Format, options: &Options) -> Result<Value> {
+        let Some(request) = self.request(format, options) else { return Ok(claim::json(&self.views())) };
+        self.need_runs(format)?;
+        let mut file = Published::of_runs(&measured(&self.views()), &request)?;
+        self.edition.amend(&mut file);
+        file.to_value()
+    }
+
+    fn document(&self) -> Document {
+        Document { blocks: self.views().iter().flat_map(|view| digest::of(view).blocks).collect() }
+    }
+
+    fn request<'r>(&self, format: Format, options: &'r Options) -> Option<Request<'r>> {
+        let (selection, private) = (&options.selection, self.is_private);
+        Some(Request { format: format.to_string(), kind: format.kind()?, selection, private })
+    }
+
+    fn need_runs(&self, format: Format) -> Result<()> {
+        for subject in &self.subjects {
+            if let Origin::Imported { name, .. } = subject.origin {
+                bail!(
+                    "--format {format} is written from runs, and {name} is a file of figures\n  \
+                     help: show it with --format table, markdown, csv or html"
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+fn measured<'a>(views: &'a [View]) -> Vec<Measured<'a>> {
+    let of = |view: &'a View| match view.origin {
+        Origin::Run(run) => Some((*run, &**view)),
+        _ => None,
+    };
+    views.iter().filter_map(of).collect()
+}
+
+/// The table that ends `bench run`. Under a gate it names no winner, because the gate's verdict follows.
+pub fn after_run(full: FullSummary, is_gated: bool, terminal: Terminal) -> String {
+    let report = Report::of_subjects(vec![Subject::new(Origin::Summary, full)], false);
+    terminal.draw(&digest::of_run(&report.views()[0], !is_gated))
+}

@@ -1,0 +1,87 @@
+//! The line by which a report says what it is, so that `bench verify` can write it again.
+//!
+//! `bench:stamp 0.1.1 svg definitions=2 chart=ratio private sources=5f0c9a1e22b7`
+
+use std::fmt;
+
+use clap::ValueEnum;
+use serde_json::Value;
+
+use super::Format;
+use crate::model::Definitions;
+
+/// Raise it in `Cargo.toml` with any change to a report's bytes: the version that wrote a report compares its bytes.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Stamp {
+    pub version: String,
+    pub format: Format,
+    pub definitions: Definitions,
+    pub chart: Option<String>,
+    /// The columns that a table was fitted to.
+    pub width: Option<usize>,
+    pub private: bool,
+    /// The start of a hash of all the files that the report was derived from.
+    pub sources: String,
+}
+
+impl Stamp {
+    pub const OPENING: &str = "bench:stamp ";
+
+    /// The stamp on a report's last line, which no quoted prompt can reach. The error names what is wrong with it.
+    pub fn of_text(report: &str) -> Option<Result<Self, String>> {
+        let (_, rest) = report.trim_end().lines().last()?.rsplit_once(Self::OPENING)?;
+        Some(Self::parse(rest.split(" -->").next()?))
+    }
+
+    pub fn of_json(report: &Value) -> Option<Result<Self, String>> {
+        let stamp = report.get("stamp").or(report.pointer("/provenance/stamp"))?;
+        Some(Self::parse(stamp.as_str().and_then(|stamp| stamp.strip_prefix(Self::OPENING)).unwrap_or_default()))
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let words: Vec<&str> = text.split_whitespace().collect();
+        let value = |key: &str| words.iter().find_map(|word| word.strip_prefix(key)?.strip_prefix('='));
+        let unknown =
+            |what| format!("its stamp names no {what} that this bench knows; if a newer one wrote it, upgrade");
+        let named = |it: &&Definitions| value("definitions") == Some(&(**it as u32).to_string());
+        Ok(Self {
+            version: words.first().copied().unwrap_or_default().to_owned(),
+            format: words
+                .get(1)
+                .and_then(|name| Format::from_str(name, false).ok())
+                .ok_or_else(|| unknown("format"))?,
+            definitions: *Definitions::ALL.iter().find(named).ok_or_else(|| unknown("definitions"))?,
+            chart: value("chart").map(str::to_owned),
+            width: value("width").and_then(|width| width.parse().ok()),
+            private: words.contains(&"private"),
+            sources: value("sources").unwrap_or_default().to_owned(),
+        })
+    }
+
+    pub fn comment(&self) -> String {
+        format!("<!-- {self} -->")
+    }
+
+    /// Puts the stamp on a report's last line, where a reader sees it only if the format has no comments.
+    pub fn put_on(&self, mut report: String) -> String {
+        match (self.format, report.rfind("</")) {
+            (Format::Html | Format::Svg | Format::Badge, Some(last_tag)) => {
+                report.insert_str(last_tag, &self.comment())
+            }
+            (Format::Markdown, _) => report += &format!("\n{}\n", self.comment()),
+            _ => report += &format!("\n{self}\n"),
+        }
+        report
+    }
+}
+
+impl fmt::Display for Stamp {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}{} {} definitions={}", Self::OPENING, self.version, self.format, self.definitions as u32)?;
+        self.chart.iter().try_for_each(|chart| write!(out, " chart={chart}"))?;
+        self.width.iter().try_for_each(|width| write!(out, " width={width}"))?;
+        write!(out, "{} sources={}", if self.private { " private" } else { "" }, self.sources)
+    }
+}
