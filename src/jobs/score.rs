@@ -1,1 +1,103 @@
 //! Scoring a finished run.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use itertools::Itertools;
+
+use crate::analysis::fidelity::NO_REFERENCE;
+use crate::model::{FullSummary, Plan};
+use crate::plan::{Origin, Resolved};
+use crate::runner::score::{BASELINE, Scorer};
+use crate::store::{LOGS, MANIFEST, RECORDS, Run, Writer};
+use crate::verify;
+
+const NAME_A_REFERENCE: &str = "help: name the weights to judge by, with --reference MODEL";
+
+/// `RUN-scored`, beside `RUN`.
+pub fn default_out(dir: &Path) -> Result<PathBuf> {
+    // `.` and `..` have no name of their own.
+    let named = if dir.file_name().is_some() { dir.components().collect() } else { dir.canonicalize()? };
+    let mut name = named.into_os_string();
+    name.push("-scored");
+    Ok(name.into())
+}
+
+/// Writes a scored copy of the run in `dir` to `out`, and leaves `dir` as it is.
+///
+/// `reference` is a model or `baseline`. By default it is the weights that the run's baseline was started on. As in a
+/// run, a model is loaded by this program's own `serve` command.
+pub async fn score(dir: &Path, reference: Option<&str>, out: &Path) -> Result<(Run, FullSummary)> {
+    let run = Run::open(dir)?;
+    ensure!(run.manifest.arms.len() > 1, "{} has one arm, so there is no text to compare", dir.display());
+    ensure!(reference != Some(NO_REFERENCE), "`{NO_REFERENCE}` scores nothing\n  {NAME_A_REFERENCE}");
+    // The copy gets new hashes, which must not vouch for a run that fails its own.
+    if let Some(mismatch) = verify::run(dir)?.mismatches.first() {
+        bail!("{} does not verify: {mismatch}", dir.display());
+    }
+    Writer::check_free(out)?;
+    let parent = std::path::absolute(out)?.parent().map(Path::to_owned).unwrap_or_default();
+    let existing = parent.ancestors().find_map(|folder| folder.canonicalize().ok()).unwrap_or_default();
+    ensure!(
+        !existing.starts_with(dir.canonicalize()?),
+        "the copy cannot lie inside the run\n  help: choose another --out"
+    );
+
+    let mut plan = run.manifest.plan.clone();
+    plan.anchor_paths(Path::new("."));
+    let scorer = match reference {
+        Some(name) => Scorer::named(name, &plan).await?,
+        None => own_weights(&run, &plan).await?,
+    };
+    // A model needs the workloads only for long prompts, so it can score a run whose files are gone.
+    let resolved = match Resolved::with_annex(plan, run.annex()?.plan, Origin::default()) {
+        Err(error) if reference == Some(BASELINE) => return Err(error.context("cannot ask the run's baseline")),
+        resolved => resolved.ok(),
+    };
+    let arms = match &resolved {
+        Some(resolved) => scorer.reach_arms(resolved, &run).await?,
+        None => Vec::new(),
+    };
+
+    // The copy takes its name only once it is whole.
+    fs::create_dir_all(&parent).with_context(|| format!("cannot create {}", parent.display()))?;
+    let draft = tempfile::Builder::new().prefix(".scoring-").tempdir_in(&parent);
+    let draft = draft.with_context(|| format!("cannot write in {}", parent.display()))?;
+    let copied = draft.path().join("run");
+    copy(dir, &copied).with_context(|| format!("cannot copy {}", dir.display()))?;
+    let writer = Writer::reopen(&copied)?;
+    scorer.score(&writer, resolved.as_ref(), &arms).await?;
+    let (_, full) = writer.seal_full()?;
+    fs::rename(&copied, out).with_context(|| format!("cannot write {}", out.display()))?;
+    Ok((Run::open(out)?, full))
+}
+
+/// The file that the baselines were started on, if it is still that file.
+async fn own_weights(run: &Run, plan: &Plan) -> Result<Scorer> {
+    let is_baseline =
+        |name: &str| plan.arms.iter().any(|arm| arm.baseline.as_deref().unwrap_or(plan.baseline()) == name);
+    let baselines = plan.arms.iter().zip(&run.manifest.arms).filter(|(arm, _)| is_baseline(&arm.name));
+    let weights = baselines.map(|(arm, it)| (arm.model.as_deref(), it.server.model_sha256.as_deref(), it.started));
+    let Ok((Some(model), sha256 @ Some(_), true)) = weights.dedup().exactly_one() else {
+        bail!("this run has no one file of weights that bench started its baseline on\n  {NAME_A_REFERENCE}");
+    };
+    let scorer = Scorer::named(model, plan).await?;
+    ensure!(
+        scorer.sha256().is_none() || scorer.sha256() == sha256,
+        "`{model}` is no longer the file that the baseline ran\n  {NAME_A_REFERENCE}"
+    );
+    Ok(scorer)
+}
+
+/// Copies the observations. Everything else is derived again.
+fn copy(from: &Path, to: &Path) -> Result<()> {
+    fs::create_dir_all(to.join(LOGS))?;
+    let logs = fs::read_dir(from.join(LOGS)).into_iter().flatten().flatten();
+    let logs = logs.filter(|log| log.path().is_file()).map(|log| Path::new(LOGS).join(log.file_name()));
+    for name in logs.chain([MANIFEST, RECORDS].map(PathBuf::from)) {
+        // `fs::copy` would keep a stored run's files read-only.
+        std::io::copy(&mut fs::File::open(from.join(&name))?, &mut fs::File::create(to.join(&name))?)?;
+    }
+    Ok(())
+}

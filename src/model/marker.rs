@@ -1,28 +1,73 @@
 //! The marker that keeps a prompt out of a server's cache.
 
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{Prompt, prepend};
+
+const LENGTH: usize = 12;
+/// One for each digit. After a space, each is one token.
+const SYMBOLS: [char; 10] = ['.', ',', ';', ':', '-', '~', '=', '+', '/', '*'];
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Marker {
-    /// Twelve digits in brackets, on a line of their own before the first message
+    /// Send every prompt as it is
+    Off,
+    /// Twelve punctuation marks on a line of their own, which models seldom repeat; images are marked too
+    Symbols,
+    /// Twelve digits in brackets on a line of their own, as the first release sent
     #[default]
     Digits,
 }
 
+impl Marker {
+    fn spell(self, digits: &str) -> Option<String> {
+        match self {
+            _ if digits.is_empty() => None,
+            Self::Off => None,
+            Self::Symbols => Some(digits.chars().filter_map(|c| Some(SYMBOLS[c.to_digit(10)? as usize])).join(" ")),
+            Self::Digits => Some(format!("[{digits}]")),
+        }
+    }
+
+    /// Whether `output` holds the marker that opens `content`, the content of a request's first message. Two thirds of
+    /// it count, since a model may slip or be cut off.
+    pub(crate) fn is_echoed(self, content: &Value, output: &str) -> bool {
+        let opening = content.as_str().or(content[0]["text"].as_str()).unwrap_or_default();
+        let Some(marker) = self.spell(&"0".repeat(LENGTH)).and_then(|any| opening.get(..any.len())) else {
+            return false;
+        };
+        let signs = marker.trim_matches(['[', ']']);
+        let digit = |c: char| match self {
+            Self::Symbols => char::from_digit(SYMBOLS.iter().position(|&symbol| symbol == c)? as u32, 10),
+            _ => c.is_ascii_digit().then_some(c),
+        };
+        // A run may hold prompts with no marker.
+        let is_marker = self.spell(&signs.chars().filter_map(digit).collect::<String>()).is_some_and(|it| it == marker);
+        let third = signs.len() / 3;
+        is_marker && (output.contains(&signs[third..]) || output.contains(&signs[..signs.len() - third]))
+    }
+}
+
 impl Prompt {
-    /// Puts the marker wherever a chat template may begin: in the first message and in the first tool.
-    pub(crate) fn mark(&mut self, marker: &str) {
-        // A bracketed label on a line of its own reads as a header, which models neither answer nor copy.
+    /// [`Self::mark_as`], in the first release's form.
+    pub(crate) fn mark(&mut self, digits: &str) {
+        self.mark_as(Marker::Digits, digits);
+    }
+
+    /// Puts the marker wherever a chat template may begin: in the first message and in the first tool. With no digits
+    /// it adds nothing.
+    pub(crate) fn mark_as(&mut self, form: Marker, digits: &str) {
+        let Some(marker) = form.spell(digits) else { return };
         if let Some(first) = self.messages.first_mut() {
-            prepend(&mut first["content"], &format!("[{marker}]\n\n"));
+            prepend(&mut first["content"], &format!("{marker}\n\n"));
         }
         if let Some(first) = self.tools.first_mut() {
-            prepend(&mut first["function"]["description"], &format!("[{marker}] "));
+            prepend(&mut first["function"]["description"], &format!("{marker} "));
         }
     }
 }

@@ -27,6 +27,11 @@ fn digits(number: u64) -> String {
     format!("{:012}", number % 1_000_000_000_000)
 }
 
+/// Sorting names by this shuffles them.
+pub(super) fn rank(seed: u64, name: &str) -> u64 {
+    draw(&("rank", seed, name))
+}
+
 /// When each request of an open-loop batch is due: a Poisson process from 0, the same for all arms.
 pub fn arrivals(seed: u64, round: u32, case: &CaseInfo) -> Option<Vec<Duration>> {
     let rate = case.rate?;

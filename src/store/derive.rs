@@ -1,11 +1,19 @@
 //! From a stored run to its figures.
 
-use anyhow::Result;
+use std::fs;
+use std::path::Path;
 
-use super::Run;
+use anyhow::{Context, Result};
+
+use super::run::MANIFEST_LIMIT_MIB;
+use super::{Part, Run};
 use crate::analysis::Derivation;
 use crate::analysis::gate::Design;
-use crate::model::{Definitions, FullSummary, Summary};
+use crate::model::{Definitions, FullSummary, Scores, Source, Summary};
+use crate::{file, hash, text};
+
+/// What a reference said of the run's text. A run in which nothing was scored has no such file.
+const SCORES: &str = "scores.json";
 
 impl Run {
     pub fn summarize(&self) -> Result<Summary> {
@@ -16,7 +24,38 @@ impl Run {
         let annex = self.annex()?;
         let mut derivation = Derivation::new(&self.manifest, &annex, definitions);
         self.each_record(|record| derivation.add(record))?;
-        Ok(derivation.finish(self.sources()?))
+        let (mut sources, mut scores) = (self.sources()?, Vec::new());
+        for part in self.parts.iter().filter(|part| definitions > Definitions::First && part.dir.join(SCORES).is_file())
+        {
+            let path = match part.manifest.shard {
+                Some(shard) if self.parts.len() > 1 => format!("shard-{}/{SCORES}", shard.index),
+                _ => SCORES.to_owned(),
+            };
+            scores.extend(part.scores()?);
+            sources.push(Source { path, sha256: hash::of_file(&part.dir.join(SCORES))? });
+        }
+        Ok(derivation.finish_scored(sources, &scores))
+    }
+}
+
+impl Part {
+    pub(crate) fn scores(&self) -> Result<Vec<Scores>> {
+        let file = self.dir.join(SCORES);
+        let json = text::read_file(&file, MANIFEST_LIMIT_MIB)?;
+        serde_json::from_str(&json).with_context(|| format!("{} is damaged", file.display()))
+    }
+}
+
+impl Scores {
+    /// Makes `scores` all the scores of the run in `dir`.
+    pub(crate) fn save(scores: &[Self], dir: &Path) -> Result<()> {
+        let path = dir.join(SCORES);
+        if !scores.is_empty() {
+            file::replace(&path, |file| text::write_json(file, &scores))?;
+        } else if path.exists() {
+            fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))?;
+        }
+        Ok(())
     }
 }
 

@@ -3,6 +3,7 @@
 
 use serde_json::{Value, json};
 
+use crate::fidelity::assert_verdict;
 use crate::run::cells;
 use crate::support::Sandbox;
 
@@ -16,7 +17,8 @@ fn model(quant: &str) -> String {
 fn real_engines_count_and_answer_the_tasks_alike() {
     let (sandbox, model) = (Sandbox::new(), model("F16"));
     let arms = format!("--arm llama=llama.cpp,model={model} --arm ours=builtin,model={model},draft=none");
-    let work = "--only translate,story,regex,markdown_table --max-tokens 12 --rounds 1 --seed 1 --rest 0";
+    let work =
+        "--only translate,story,regex,markdown_table --max-tokens 12 --rounds 1 --seed 1 --rest 0 --reference none";
     sandbox.bench(&format!("run {arms} {work} --out run")).exits(0).prints("Geomean");
     sandbox.bench("verify run").exits(0);
 
@@ -55,4 +57,22 @@ fn real_acceptance_equals_the_counts_in_the_log_of_llama_server() {
     let log = sandbox.read("run/logs/llama.log").split_whitespace().collect::<String>();
     assert!(log.contains(&format!("({accepted}accepted/{drafted}generated)")), "{accepted} of {drafted}: {log}");
     assert_eq!(cells(&sandbox, "acceptance_rate")[0], accepted.as_f64().unwrap() / drafted.as_f64().unwrap());
+}
+
+#[test]
+#[ignore = "needs a real model"]
+fn another_kernel_is_faithful_and_a_coarse_cache_is_degraded_with_no_flag() {
+    let (sandbox, model) = (Sandbox::new(), model("Q8_0"));
+    let arm = |name: &str, args: &str| format!("--arm {name}=builtin,model={model},draft=none,'args={args}'");
+    let arms = [arm("base", "--flash-attn on"), arm("kernel", "--flash-attn off"), arm("cache", "--kv-type q4_0")];
+    let work = "--workload gate --rounds 1 --warmup 0 --seed 1 --rest 0";
+    sandbox.bench(&format!("run {} {work} --out run", arms.join(" "))).exits(0);
+    sandbox.bench("verify run").exits(0);
+
+    let summary = sandbox.json("run/summary.json");
+    let [kernel, cache] = [0, 1].map(|at| &summary["comparisons"][at]["fidelity"]);
+    assert_verdict(kernel, "faithful", "reference");
+    assert_verdict(cache, "degraded", "reference");
+    assert!(kernel["candidate"]["agreement"].as_f64() > Some(0.95), "{kernel}");
+    assert_eq!(cache["reference"]["sha256"], summary["arms"][0]["identity"]["server"]["model_sha256"]);
 }

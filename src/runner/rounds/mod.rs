@@ -14,7 +14,7 @@ use super::server::Server;
 use super::{Runner, generate};
 use crate::analysis::gate;
 use crate::host::Sampler;
-use crate::model::{Plan, Unit};
+use crate::model::{Marker, Plan, Scores, Unit};
 use crate::plan::Block;
 use crate::store::Run;
 
@@ -43,6 +43,8 @@ impl<'a> Rounds<'a> {
 
     /// An error here is the run directory's. An arm's trouble is recorded, and the others go on.
     pub async fn run(mut self) -> Result<()> {
+        // A resumed run may get other replies than those that were scored.
+        Scores::save(&[], self.runner.writer.dir())?;
         let mut first = 1;
         loop {
             let rounds = first..=self.runner.manifest.rounds;
@@ -63,7 +65,9 @@ impl<'a> Rounds<'a> {
         for arm in (0..self.runner.arms.len()).filter(|arm| !self.given_up.contains(arm)) {
             generate::add_rates(self.runner, arm, &self.progress).await;
         }
-        Ok(())
+        drop(self.progress);
+        let Runner { scorer, writer, resolved, arms, .. } = self.runner;
+        scorer.score(writer, Some(resolved), arms).await
     }
 
     fn plan(&self) -> &Plan {
@@ -109,6 +113,10 @@ impl<'a> Rounds<'a> {
             if !self.live.contains_key(&arm) && !self.given_up.contains(&arm) {
                 self.bring_up(arm, block.round, None).await?;
             }
+        }
+        if self.runner.writer.annex.marker == Marker::Off {
+            // With no marker, only a cache that is switched off is known not to hold the prompt.
+            self.live.values_mut().for_each(|live| live.sender.shares_markers = true);
         }
         self.size(&block).await?;
         for &arm in &block.arms {

@@ -1,0 +1,146 @@
+//! The built-in engine as the reference. It runs as a child with its own defaults, so no arm's setting reaches it.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
+
+use super::excerpt::Token;
+use super::{Answer, Question};
+use crate::host::{self, Process};
+use crate::model::{LeftOut, Plan, Reference};
+use crate::plan::Redactor;
+use crate::wire::{Endpoint, Page};
+
+const ROUTE: &str = "/v1/chat/completions/score";
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+const LOG_LINES_SHOWN: usize = 6;
+pub const NO_ENGINE: &str = "this bench was built without the engine that runs a reference";
+
+/// Weights on this machine.
+#[derive(Debug, Clone)]
+pub struct Model {
+    path: PathBuf,
+    pub identity: Reference,
+}
+
+impl Model {
+    /// Finds, downloads or imports the model.
+    #[cfg(feature = "engine")]
+    pub async fn find(name: &str) -> Result<Self> {
+        let name = name.to_owned();
+        let model = tokio::task::spawn_blocking(move || bench_engine::models::resolve(&name, None)).await??;
+        Ok(Self { path: model.path, identity: Reference { name: model.name, sha256: Some(model.sha256) } })
+    }
+
+    #[cfg(not(feature = "engine"))]
+    pub async fn find(name: &str) -> Result<Self> {
+        let path = PathBuf::from(name);
+        ensure!(is_gguf(&path), "`{name}` is not a GGUF file, and a bench built without its engine fetches no model");
+        let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        Ok(Self { path, identity: Reference { name, sha256: None } })
+    }
+
+    /// Only loading a model shows that it is whole.
+    pub async fn check_loads(&self, plan: &Plan) -> Result<()> {
+        const SMALL_CONTEXT: u64 = 256;
+        if cfg!(feature = "engine") {
+            Engine::start(self, SMALL_CONTEXT, plan, tempfile::NamedTempFile::new()?.path()).await?;
+        }
+        Ok(())
+    }
+}
+
+pub fn is_gguf(path: &Path) -> bool {
+    let mut magic = [0; 4];
+    let read = |mut file| std::io::Read::read_exact(&mut file, &mut magic);
+    path.is_file() && std::fs::File::open(path).and_then(read).is_ok() && magic == *b"GGUF"
+}
+
+/// Dropping it stops the server.
+pub struct Engine {
+    process: Process,
+    endpoint: Endpoint,
+    patience: Duration,
+}
+
+impl Engine {
+    /// An error ends with the engine's last words.
+    pub async fn start(model: &Model, context: u64, plan: &Plan, log: &Path) -> Result<Self> {
+        ensure!(cfg!(feature = "engine"), NO_ENGINE);
+        let port = host::free_port().context("cannot find a free port")?;
+        let files = [&std::env::current_exe()?, &model.path].map(|path| path.to_string_lossy().into_owned());
+        let [program, file] = files;
+        let mut argv = vec![program, "serve".to_owned(), file];
+        argv.extend(format!("--port {port} --context {context} --parallel 1 --draft none").split(' ').map(Into::into));
+        let redactor = Redactor::new(plan);
+        let process = Process::spawn(&argv, &BTreeMap::new(), log, move |line| redactor.text(line))?;
+        let endpoint = Endpoint::parse(&format!("http://127.0.0.1:{port}"), None)?;
+        // The plan's timeout is meant for the arms, which may be much faster than this engine.
+        let patience = Duration::from_secs_f64(Plan::default().timeout);
+        let engine = Self { process, endpoint, patience };
+        let ready = timeout(patience, engine.wait_until_ready(port)).await;
+        ready.unwrap_or_else(|_| Err(anyhow!("the engine did not answer"))).map(|()| engine)
+    }
+
+    async fn wait_until_ready(&self, port: u16) -> Result<()> {
+        loop {
+            if let Some(status) = self.process.exited() {
+                bail!("the built-in engine ended ({status}): {}", self.process.log_tail(LOG_LINES_SHOWN).trim());
+            }
+            let health = Page::fetch(&self.endpoint, "/health", None, self.patience).await;
+            if health.is_ok_and(|page| page.is_success()) {
+                ensure!(self.process.owns_port(port) != Some(false), "another process holds port {port}");
+                return Ok(());
+            }
+            sleep(POLL_INTERVAL).await;
+        }
+    }
+
+    /// An error quotes nothing that the engine said, which may hold the prompt.
+    pub async fn answer(&self, question: &Question) -> Result<Answer> {
+        #[derive(Deserialize)]
+        struct Scored {
+            tokens: Vec<Token>,
+        }
+
+        let parts = question.body["messages"].as_array().into_iter().flatten().flat_map(|it| it["content"].as_array());
+        if parts.flatten().any(|part| part["type"] != "text") {
+            return Ok(Err(LeftOut::Image));
+        }
+        let mut body = question.body.clone();
+        body["replies"] = json!(question.excerpts);
+        let Ok(page) = Page::fetch(&self.endpoint, ROUTE, Some(&body), self.patience).await else {
+            // Its socket closes a moment before its exit can be seen.
+            sleep(4 * POLL_INTERVAL).await;
+            match self.process.exited() {
+                Some(status) => bail!("the reference died while scoring ({status})"),
+                None => bail!("the reference stopped answering"),
+            }
+        };
+        match page.status {
+            400 if page.text.contains("context") => return Ok(Err(LeftOut::TooLong)),
+            400 | 413 => return Ok(Err(LeftOut::Refused)),
+            status => ensure!(page.is_success(), "the reference failed while scoring (status {status})"),
+        }
+        let replies = Vec::<Scored>::deserialize(&page.json["replies"]).ok();
+        let replies = replies.filter(|replies| replies.len() == question.excerpts.len());
+        Ok(Ok(replies.context("the reference's answer is damaged")?.into_iter().map(|it| it.tokens).collect()))
+    }
+}
+
+/// What shapes the prompt and the choice of a token, and nothing else. Arms that agree in it share one pass.
+pub fn body(sent: &Value) -> Value {
+    let mut kwargs = sent["chat_template_kwargs"].as_object().cloned().unwrap_or_default();
+    // Each dialect has its own switch for this, and a reply with reasoning is never scored.
+    kwargs.entry("enable_thinking").or_insert(false.into());
+    let mut body = json!({"chat_template_kwargs": kwargs, "ignore_eos": sent["ignore_eos"] == true});
+    for field in ["messages", "tools"].into_iter().filter(|field| !sent[field].is_null()) {
+        body[field] = sent[field].clone();
+    }
+    body
+}
