@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{Exit, emit, note};
+use super::{Exit, emit, note, terminal};
 use crate::jobs::score;
+use crate::report;
 
 /// Judge the text of a finished run, and write a scored copy of it
 #[derive(Debug, clap::Args)]
@@ -33,7 +34,7 @@ pub fn run(args: Args) -> Result<Exit> {
             _ = terminate.recv() => return Ok(Exit::Interrupted),
             scored = score::score(&args.run, args.reference.as_deref(), &out) => scored?,
         };
-        emit(&crate::report::table::render(&full.summary, super::report::has_colour()), None)?;
+        emit(&report::after_run(full, false, terminal()), None)?;
         note(&format!("\nThe scored copy is in {}.", out.display()));
         Ok(Exit::Done)
     })

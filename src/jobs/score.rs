@@ -8,10 +8,9 @@ use itertools::Itertools;
 
 use crate::analysis::fidelity::NO_REFERENCE;
 use crate::model::{FullSummary, Plan};
-use crate::plan::{Origin, Resolved};
+use crate::plan::{Origin, Redactor, Resolved};
 use crate::runner::score::{BASELINE, Scorer};
 use crate::store::{LOGS, MANIFEST, RECORDS, Run, Writer};
-use crate::verify;
 
 const NAME_A_REFERENCE: &str = "help: name the weights to judge by, with --reference MODEL";
 
@@ -33,8 +32,8 @@ pub async fn score(dir: &Path, reference: Option<&str>, out: &Path) -> Result<(R
     ensure!(run.manifest.arms.len() > 1, "{} has one arm, so there is no text to compare", dir.display());
     ensure!(reference != Some(NO_REFERENCE), "`{NO_REFERENCE}` scores nothing\n  {NAME_A_REFERENCE}");
     // The copy gets new hashes, which must not vouch for a run that fails its own.
-    if let Some(mismatch) = verify::run(dir)?.mismatches.first() {
-        bail!("{} does not verify: {mismatch}", dir.display());
+    if let Some(mismatch) = run.changes_since_sealed().first() {
+        bail!("this run is not as it was measured: {mismatch}\n  help: `bench verify` lists every change");
     }
     Writer::check_free(out)?;
     let parent = std::path::absolute(out)?.parent().map(Path::to_owned).unwrap_or_default();
@@ -44,14 +43,19 @@ pub async fn score(dir: &Path, reference: Option<&str>, out: &Path) -> Result<(R
         "the copy cannot lie inside the run\n  help: choose another --out"
     );
 
-    let mut plan = run.manifest.plan.clone();
+    let (mut plan, mut annex) = (run.manifest.plan.clone(), run.annex()?.plan);
     plan.anchor_paths(Path::new("."));
+    annex.anchor_paths(Path::new("."));
+    ensure!(
+        reference != Some(BASELINE) || !(plan.lacks_secrets() || annex.lacks_secrets()),
+        "the run's plan held a secret, which was not stored, so its arms cannot be asked again\n  {NAME_A_REFERENCE}"
+    );
     let scorer = match reference {
-        Some(name) => Scorer::named(name, &plan).await?,
+        Some(name) => Scorer::named(name, &Redactor::new(&plan)).await?,
         None => own_weights(&run, &plan).await?,
     };
     // A model needs the workloads only for long prompts, so it can score a run whose files are gone.
-    let resolved = match Resolved::with_annex(plan, run.annex()?.plan, Origin::default()) {
+    let resolved = match Resolved::with_annex(plan, annex, Origin::default()) {
         Err(error) if reference == Some(BASELINE) => return Err(error.context("cannot ask the run's baseline")),
         resolved => resolved.ok(),
     };
@@ -82,7 +86,7 @@ async fn own_weights(run: &Run, plan: &Plan) -> Result<Scorer> {
     let Ok((Some(model), sha256 @ Some(_), true)) = weights.dedup().exactly_one() else {
         bail!("this run has no one file of weights that bench started its baseline on\n  {NAME_A_REFERENCE}");
     };
-    let scorer = Scorer::named(model, plan).await?;
+    let scorer = Scorer::named(model, &Redactor::new(plan)).await?;
     ensure!(
         scorer.sha256().is_none() || scorer.sha256() == sha256,
         "`{model}` is no longer the file that the baseline ran\n  {NAME_A_REFERENCE}"

@@ -22,8 +22,8 @@ use super::request::Sender;
 use super::server::Server;
 use super::{identity, marker};
 use crate::analysis::fidelity::{NO_REFERENCE, UNTIMED_FOR_LOGPROBS, UNTIMED_FOR_REFERENCE};
-use crate::model::{Comparison, FidelityMethod, Plan, Reference, Scores};
-use crate::plan::Resolved;
+use crate::model::{Comparison, FidelityMethod, Reference, Scores};
+use crate::plan::{Redactor, Resolved};
 use crate::store::{Run, Writer};
 use logprobs::Baseline;
 use pairs::{Exchange, Selection};
@@ -51,15 +51,15 @@ impl Scorer {
     /// Refuses a reference that could not be used, before any time is spent.
     pub async fn prepare(resolved: &Resolved, _: &[Ready]) -> Result<Self> {
         match resolved.annex.reference.as_deref() {
-            Some(name) => Self::named(name, &resolved.plan).await,
+            Some(name) => Self::named(name, &resolved.redactor).await,
             None => Ok(Self::Default),
         }
     }
 
-    pub async fn named(name: &str, plan: &Plan) -> Result<Self> {
+    pub async fn named(name: &str, redactor: &Redactor) -> Result<Self> {
         let load = async || {
             let model = Model::find(name).await?;
-            model.check_loads(plan).await.map(|()| Self::Model(model))
+            model.check_loads(redactor).await.map(|()| Self::Model(model))
         };
         match name {
             NO_REFERENCE => Ok(Self::Off),
@@ -106,11 +106,19 @@ impl Scorer {
         }
         let summary = run.summarize()?;
         let differing: Vec<&Comparison> = summary.comparisons.iter().filter(|it| it.identical < it.compared).collect();
-        let scoring = Scoring { scorer: self, run: &run, writer, resolved, arms, progress: Progress::start() };
+        let redactor = resolved.map_or_else(|| Redactor::new(&run.manifest.plan), |it| it.redactor.clone());
+        let scoring =
+            Scoring { scorer: self, run: &run, writer, resolved, arms, redactor, progress: Progress::start() };
         let mut scores = Vec::new();
         for baseline in differing.iter().map(|comparison| &comparison.baseline).unique() {
             let comparisons: Vec<_> = differing.iter().copied().filter(|it| it.baseline == *baseline).collect();
             scores.extend(scoring.against(baseline, &comparisons).await?);
+        }
+        // What the baseline would have written comes straight from its server.
+        for pair in scores.iter_mut().flat_map(|scores| &mut scores.pairs) {
+            for miss in pair.baseline.misses.iter_mut().chain(&mut pair.candidate.misses) {
+                miss.expected = scoring.redactor.prompt(&miss.expected);
+            }
         }
         Scores::save(&scores, writer.dir())
     }
@@ -122,6 +130,7 @@ struct Scoring<'a> {
     writer: &'a Writer,
     resolved: Option<&'a Resolved>,
     arms: &'a [Ready],
+    redactor: Redactor,
     progress: Progress,
 }
 
@@ -170,7 +179,7 @@ impl Scoring<'_> {
         let file = launcher.model().filter(|file| is_bench && reference::is_gguf(Path::new(file)))?;
         self.progress.doing("loading the reference".to_owned());
         let model = Model::find(file).await.ok()?;
-        model.check_loads(&resolved.plan).await.ok().map(|()| model)
+        model.check_loads(&self.redactor).await.ok().map(|()| model)
     }
 
     async fn by_reference(&self, model: &Model, baseline: &str, selections: &mut [Selection]) -> Result<()> {
@@ -178,8 +187,7 @@ impl Scoring<'_> {
         self.add_untimed(baseline, selections, UNTIMED_FOR_REFERENCE).await;
         let questions = Questions::of(selections, |sides, arm| reference::body(&sides[arm].body));
         self.progress.doing("loading the reference".to_owned());
-        let plan = self.resolved.map_or(&self.run.manifest.plan, |resolved| &resolved.plan);
-        let engine = Engine::start(model, questions.context(), plan, &self.writer.log(REFERENCE_LOG)).await;
+        let engine = Engine::start(model, questions.context(), &self.redactor, &self.writer.log(REFERENCE_LOG)).await;
         let engine = engine.with_context(|| format!("the reference did not start (see logs/{REFERENCE_LOG}.log)"))?;
         questions.ask(selections, &self.progress, async |question| engine.answer(question).await).await
     }
@@ -226,6 +234,7 @@ impl Scoring<'_> {
         if let Ok((_running, sender)) = self.connect(arm).await {
             self.progress.doing(format!("untimed prompts, {arm}"));
             replies = untimed.send(&sender, &self.progress).await;
+            replies.iter_mut().for_each(|exchange| self.redactor.reply(&mut exchange.reply));
         }
         if replies.len() < count {
             self.progress.note(&format!("warning: arm `{arm}` answered {} of {count} untimed prompts", replies.len()));
