@@ -2,9 +2,9 @@
 """Holds bench and other clients against a scripted server that logs when it really wrote.
 
     cargo build --release --bins --examples
-    scripts/accuracy.py --tools bench bare aiperf llama-benchy
+    scripts/accuracy.py --write docs/accuracy.md
 
-Prints a Markdown table. docs/accuracy.md explains it.
+Prints a Markdown table, which docs/accuracy.md explains. Exits with 1 if bench misses a target.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ import ctypes
 import hashlib
 import json
 import os
+import platform
 import resource
 import subprocess
 import sys
@@ -29,6 +30,9 @@ from typing import Any
 RELEASE = Path(__file__).resolve().parent.parent / "target" / "release"
 PROMPT = "Say something."
 OPEN_FILES = 4096
+MOST_TTFT_ERROR_MS = 1.0
+MOST_CPU_OF_BARE = 1.3
+BEGIN, END = "<!-- accuracy:begin -->", "<!-- accuracy:end -->"
 
 
 @dataclass(frozen=True)
@@ -192,8 +196,7 @@ CLIENTS: dict[str, Callable[[Job], tuple[Figures, Cost]]] = {
 @contextlib.contextmanager
 def serving(server: str, load: Load, log: Path) -> Iterator[str]:
     flags = ["--ttft", load.ttft_s, "--step", load.step_s, "--tokens", load.tokens, "--log", log]
-    command = [sys.executable, server] if server.endswith(".py") else [server]
-    with subprocess.Popen([*command, *map(str, flags)], stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen([server, *map(str, flags)], stdout=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout
             yield f"http://127.0.0.1:{int(process.stdout.readline())}"
@@ -219,17 +222,70 @@ def spread(values: list[float], digits: int, unit: str) -> str:
     return middle if len(values) == 1 else f"{middle} ({min(values):.{digits}f} to {max(values):.{digits}f})"
 
 
-def column(options: argparse.Namespace, tool: str) -> dict[str, str]:
-    start, one, many = ([trial(options, tool, load) for _ in range(options.repeat)] for load in (START, ONE, MANY))
-    fixed_cpu_s = median(it.cost.cpu_s for it in start)
-    cpu_us = [1e6 * (it.cost.cpu_s - fixed_cpu_s) / (MANY.streams * MANY.tokens) for it in many]
-    return {
-        "TTFT error, one stream": spread([it.ttft_error_ms for it in one], 2, " ms"),
-        "TTFT error, 256 streams": spread([it.ttft_error_ms for it in many], 0, " ms"),
-        "Decode error, 256 streams": spread([it.decode_error_percent for it in many], 3, "%"),
-        "Client CPU a chunk": spread(cpu_us, 0, " µs"),
-        "Start-up and reporting": spread([it.cost.wall_s for it in start], 2, " s"),
-    }
+@dataclass(frozen=True)
+class Column:
+    """One tool's trials."""
+
+    start: list[Trial]
+    one: list[Trial]
+    many: list[Trial]
+
+    def ttft_error_ms(self) -> list[float]:
+        return [it.ttft_error_ms for it in self.one]
+
+    def cpu_us(self) -> list[float]:
+        fixed_cpu_s = median(it.cost.cpu_s for it in self.start)
+        return [1e6 * (it.cost.cpu_s - fixed_cpu_s) / (MANY.streams * MANY.tokens) for it in self.many]
+
+    def cells(self) -> dict[str, str]:
+        return {
+            "TTFT error, one stream": spread(self.ttft_error_ms(), 2, " ms"),
+            "TTFT error, 256 streams": spread([it.ttft_error_ms for it in self.many], 1, " ms"),
+            "Decode error, 256 streams": spread([it.decode_error_percent for it in self.many], 3, "%"),
+            "Client CPU a chunk": spread(self.cpu_us(), 1, " µs"),
+            "Start-up and reporting": spread([it.cost.wall_s for it in self.start], 2, " s"),
+        }
+
+
+def measure(options: argparse.Namespace) -> dict[str, Column]:
+    """The tools take turns, so that a drift of the machine falls on all alike."""
+    columns = {tool: Column([], [], []) for tool in options.tools}
+    for turn in range(options.repeat):
+        for tool in reversed(options.tools) if turn % 2 else options.tools:
+            column = columns[tool]
+            for load, trials in ((START, column.start), (ONE, column.one), (MANY, column.many)):
+                trials.append(trial(options, tool, load))
+    return columns
+
+
+def targets(columns: dict[str, Column]) -> list[tuple[str, bool]]:
+    """Each target that these tools can show, as a sentence, and whether bench met it."""
+    if "bench" not in columns:
+        return []
+    error_ms = median(columns["bench"].ttft_error_ms())
+    sentence = (
+        f"bench's TTFT error on one stream is {error_ms:.2f} ms; the target is {MOST_TTFT_ERROR_MS:g} ms or less."
+    )
+    found = [(sentence, abs(error_ms) <= MOST_TTFT_ERROR_MS)]
+    if "bare" in columns:
+        ratio = median(columns["bench"].cpu_us()) / median(columns["bare"].cpu_us())
+        sentence = f"At 256 streams it uses {ratio:.2f} times the bare client's CPU; the target is {MOST_CPU_OF_BARE}."
+        found.append((sentence, ratio <= MOST_CPU_OF_BARE))
+    return found
+
+
+def section(columns: dict[str, Column], repeat: int) -> str:
+    cells = [column.cells() for column in columns.values()]
+    lines = ["## Against the repository's server", "", f"| | {' | '.join(columns)} |", "|---|" + "---|" * len(cells)]
+    lines += [f"| {row} | {' | '.join(column[row] for column in cells)} |" for row in cells[0]]
+    machine = f"{os.cpu_count()} cores ({platform.system()}, {platform.machine()})"
+    lines += ["", f"Each figure is the median and range of {repeat} trials. Client and server shared {machine}."]
+    return "\n".join(lines + [sentence for sentence, _ in targets(columns)])
+
+
+def write(page: Path, text: str) -> None:
+    before, rest = page.read_text().split(BEGIN)
+    page.write_text(f"{before}{BEGIN}\n{text}\n{END}{rest.split(END)[1]}")
 
 
 def scale(options: argparse.Namespace) -> None:
@@ -247,9 +303,10 @@ def program(name: str) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--tools", nargs="+", choices=CLIENTS, default=["bench", "bare"])
-    parser.add_argument("--repeat", type=int, default=3, help="trials of each load")
+    parser.add_argument("--repeat", type=int, default=7, help="trials of each load")
+    parser.add_argument("--write", type=Path, metavar="PAGE", help="put the table between this page's markers")
     parser.add_argument("--scale", action="store_true", help="instead, measure bench's memory, and 2,000 streams")
-    parser.add_argument("--server", default=str(RELEASE / "examples/scripted_server"), help="a program or a .py file")
+    parser.add_argument("--server", default=str(RELEASE / "examples/scripted_server"), help="takes the same flags")
     parser.add_argument("--bench", type=program, default=str(RELEASE / "bench"))
     parser.add_argument("--bare", type=program, default=str(RELEASE / "examples/bare_client"))
     parser.add_argument("--aiperf", type=program, default="aiperf")
@@ -263,10 +320,12 @@ def main() -> None:
     if options.scale:
         scale(options)
         return
-    columns = [column(options, tool) for tool in options.tools]
-    print("| |", " | ".join(options.tools), "|\n|---|" + "---|" * len(columns))
-    for row in columns[0]:
-        print("|", row, "|", " | ".join(cells[row] for cells in columns), "|")
+    columns = measure(options)
+    text = section(columns, options.repeat)
+    print(text)
+    if options.write:
+        write(options.write, text)
+    sys.exit(not all(met for _, met in targets(columns)))
 
 
 if __name__ == "__main__":

@@ -72,7 +72,7 @@ impl Resolved {
         check_arms(&plan, &annex, &presets, &origin)?;
         let cases::Loaded { workloads, annexes: workload_annexes, cases } = cases::load(&plan, &annex, &origin)?;
         Ok(Self {
-            redactor: Redactor::of_whole_plan(&plan, &annex, &cases),
+            redactor: Redactor::of_whole_plan(&plan, &annex, presets.user_files(), &cases),
             plan,
             annex,
             origin,

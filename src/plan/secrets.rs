@@ -1,6 +1,8 @@
 //! Keeps a plan's secrets and the home directory out of everything that is stored or printed.
 
 use anyhow::{Result, bail};
+use itertools::Itertools;
+use regex_lite::Regex;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
@@ -22,14 +24,15 @@ pub struct Redactor {
 impl Redactor {
     /// Knows the secrets in a plan, and those in the environment, which started servers inherit.
     pub fn new(plan: &Plan) -> Self {
-        Self::of_whole_plan(plan, &PlanAnnex::default(), &[])
+        Self::of_whole_plan(plan, &PlanAnnex::default(), &[], &[])
     }
 
-    /// [`Self::new`], with the secrets in the arms' headers and in the cases' request fields.
-    pub(crate) fn of_whole_plan(plan: &Plan, annex: &PlanAnnex, cases: &[Case]) -> Self {
+    /// [`Self::new`], with the secrets in the arms' headers, the user's preset files and the cases' request fields.
+    pub(crate) fn of_whole_plan(plan: &Plan, annex: &PlanAnnex, preset_files: &[Value], cases: &[Case]) -> Self {
         let mut scrubber = Scrubber::default();
         scrubber.learn_environment();
         scrubber.learn_json(&json!({"request": plan.request, "preset": plan.preset}));
+        preset_files.iter().for_each(|file| scrubber.learn_json(file));
         for arm in &plan.arms {
             if let Some(key) = arm.api_key_env.as_deref().and_then(|variable| api_key(variable).ok()) {
                 scrubber.learn("Bearer", &key);
@@ -37,10 +40,9 @@ impl Redactor {
             scrubber.learn_json(&json!({"request": arm.request, "env": arm.env, "generate": arm.generate}));
             scrubber.learn_arguments(&[&arm.command[..], &arm.args].concat());
             scrubber.learn_arguments(&[&arm.target]);
-            for url in arm.model.iter().chain(&arm.draft).chain(&annex.reference).filter(|name| name.contains("://")) {
-                scrubber.learn_url(url);
-            }
         }
+        let models = plan.arms.iter().flat_map(|arm| arm.model.iter().chain(&arm.draft)).chain(&annex.reference);
+        models.filter(|model| model.contains("://")).for_each(|url| scrubber.learn_url(url));
         for (name, template) in annex.arms.values().flat_map(|arm| &arm.headers) {
             // An unset variable is reported when the arm is prepared.
             let _ = wire::header_value(name, template, &mut scrubber);
@@ -89,12 +91,14 @@ impl Redactor {
             Value::String(text) => *text = self.setting(name, text),
             Value::Number(number) if self.setting(name, &number.to_string()) == HIDDEN => *value = HIDDEN.into(),
             Value::Array(items) => {
-                let mut before = name.to_owned();
+                // A string may be the value of the flag before it.
+                let mut flag = String::new();
                 for item in items {
-                    let typed = item.as_str().unwrap_or(name).to_owned();
-                    self.field(&before, item);
+                    if let Value::String(text) = item {
+                        let hidden = self.setting(&flag, text);
+                        flag = std::mem::replace(text, hidden);
+                    }
                     self.field(name, item);
-                    before = typed;
                 }
             }
             Value::Object(fields) => self.fields(fields),
@@ -171,13 +175,10 @@ impl Redactor {
     pub(crate) fn could_be(&self, stored: &Value, given: &Value) -> bool {
         match (stored, given) {
             (Value::String(stored), Value::String(given)) => {
-                let pieces: Vec<String> = self.without_home(stored).split(HIDDEN).map(regex_lite::escape).collect();
-                let given = self.without_home(given);
-                match pieces.len() {
-                    1 => self.without_home(stored) == given,
-                    _ => regex_lite::Regex::new(&format!("(?s)^{}$", pieces.join(".+")))
-                        .is_ok_and(|pattern| pattern.is_match(&given)),
-                }
+                let (stored, given) = (self.without_home(stored), self.without_home(given));
+                let pattern = || stored.split(HIDDEN).map(regex_lite::escape).join(".+");
+                let fits = || Regex::new(&format!("(?s)^{}$", pattern())).is_ok_and(|it| it.is_match(&given));
+                stored == given || (stored.contains(HIDDEN) && fits())
             }
             (Value::Array(stored), Value::Array(given)) => {
                 stored.len() == given.len() && stored.iter().zip(given).all(|(a, b)| self.could_be(a, b))

@@ -17,7 +17,10 @@ static BUILT_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/presets");
 const NOT_INHERITED: [&str; 4] = ["aliases", "tried", "detect", "hosts"];
 
 #[derive(Debug, Clone)]
-pub struct Presets(Vec<Preset>);
+pub struct Presets {
+    all: Vec<Preset>,
+    user_files: Vec<serde_json::Value>,
+}
 
 /// Presets as written, by name, before `extends` is followed.
 #[derive(Default)]
@@ -31,7 +34,7 @@ impl Presets {
 
     /// [`Presets::load`], with the user's files taken from `directory`.
     pub fn load_from(directory: Option<&Path>, extra: &Table) -> Result<Self> {
-        let mut layers = Layers::default();
+        let (mut layers, mut user_files) = (Layers::default(), Vec::new());
         for file in BUILT_IN.files() {
             layers.add(&stem(file.path()), file.contents_utf8().unwrap_or_default().parse()?);
         }
@@ -39,13 +42,20 @@ impl Presets {
             let (content, place) = (text::read_file(&path, 1)?, path.display().to_string());
             // Checked alone first, while its lines are still known.
             text::parse_toml::<Preset>(&content, &place)?;
-            layers.add(&stem(&path), text::parse_toml(&content, &place)?);
+            let table: Table = text::parse_toml(&content, &place)?;
+            user_files.push(serde_json::json!(table));
+            layers.add(&stem(&path), table);
         }
         for (name, table) in extra {
             let table = table.as_table().with_context(|| format!("preset `{name}` must be a table: [preset.NAME]"))?;
             layers.add(name, table.clone());
         }
-        layers.0.keys().map(|name| layers.preset(name)).collect::<Result<_>>().map(Self)
+        Ok(Self { all: layers.0.keys().map(|name| layers.preset(name)).collect::<Result<_>>()?, user_files })
+    }
+
+    /// The user's files as they were written. They may hold secrets.
+    pub(crate) fn user_files(&self) -> &[serde_json::Value] {
+        &self.user_files
     }
 
     /// By name or alias, in any letter case and with any punctuation.
@@ -57,7 +67,7 @@ impl Presets {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Preset> {
-        self.0.iter()
+        self.all.iter()
     }
 }
 

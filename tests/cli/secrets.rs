@@ -69,6 +69,16 @@ fn a_secret_that_a_reply_echoes_is_masked_wherever_it_was_given() {
 }
 
 #[test]
+fn a_secret_in_a_users_preset_file_is_kept_out() {
+    let sandbox = with_prompts();
+    sandbox.write("serve.sh", format!("echo \"$@\"; exec {} --port $1", Sandbox::scripted_server().display()));
+    let launch = "launch.args = ['serve.sh', '{port}', '--token', 'hunter22a']";
+    sandbox.write("config/presets/mine.toml", format!("bin = 'sh'\n{launch}\nrequest.always.api_key = 'hunter22b'"));
+    let finished = sandbox.bench(&format!("run --arm a=mine --workload two.jsonl {WORK}")).exits(0);
+    assert_kept_out(&sandbox, &finished, "hunter22");
+}
+
+#[test]
 fn a_placeholder_key_spoils_no_name_and_no_reply() {
     let server = Script { model: "llama-latest".into(), ..Script::default() }.start();
     for key in ["lm-studio", "test", "latest", "the", "llama-latest"] {

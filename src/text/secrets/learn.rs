@@ -11,6 +11,7 @@ use super::{Reach, Scrubber, Secret};
 const NESTING: u32 = 8;
 /// Under a name that says nothing, a shorter value is taken as a setting.
 const SHORTEST_UNNAMED: usize = 8;
+const LONGEST_KEY: usize = 1024;
 /// Flags that take a secret and do not say so. llama.cpp's `-hft` is its Hugging Face token.
 const SECRET_FLAGS: [&str; 1] = ["-hft"];
 const IN_URLS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
@@ -70,7 +71,7 @@ impl Scrubber {
             Value::String(text) if names_a_secret(name) => self.learn(name, text),
             Value::Number(number) if names_a_secret(name) => self.learn(name, &number.to_string()),
             Value::Array(items) => items.iter().for_each(|item| self.learn_fields(name, item)),
-            Value::Object(fields) if name.to_lowercase().ends_with("headers") => {
+            Value::Object(fields) if looks::names_headers(name) => {
                 for (name, field) in fields {
                     self.learn_header(name, field.as_str().unwrap_or_default());
                 }
@@ -83,7 +84,7 @@ impl Scrubber {
     /// [`Self::learn_fields`], and whatever the value's strings and lists of arguments hold.
     pub fn learn_json(&mut self, value: &Value) {
         self.learn_fields("", value);
-        self.search_json(value, NESTING);
+        self.search_json("", value, NESTING);
     }
 
     pub fn learn_arguments(&mut self, arguments: &[impl AsRef<str>]) {
@@ -93,7 +94,9 @@ impl Scrubber {
     /// A URL's password and the values of its query, as typed.
     pub fn learn_url(&mut self, url: &str) {
         self.learn_password(url);
-        let Some((_, query)) = url.split_once('?') else { return };
+        let Some((_, query)) = url.split_once(['?', '#']).filter(|(address, _)| address.contains([':', '/'])) else {
+            return;
+        };
         for pair in query.split(['&', '#']) {
             let (name, value) = pair.split_once('=').unwrap_or(("", pair));
             self.learn_header(name, value);
@@ -118,28 +121,27 @@ impl Scrubber {
         self.learn("Basic", &BASE64_STANDARD.encode(pair));
     }
 
-    fn search_json(&mut self, value: &Value, depth: u32) {
+    fn search_json(&mut self, name: &str, value: &Value, depth: u32) {
         match value {
-            Value::String(text) => self.search_argument(text, true, depth),
+            Value::String(text) => self.search_argument(name, text, depth),
             Value::Array(items) => match items.iter().map(Value::as_str).collect::<Option<Vec<_>>>() {
                 Some(arguments) => self.search_arguments(&arguments, depth),
-                None => items.iter().for_each(|item| self.search_json(item, depth)),
+                None => items.iter().for_each(|item| self.search_json(name, item, depth)),
             },
-            Value::Object(fields) => fields.values().for_each(|field| self.search_json(field, depth)),
+            Value::Object(fields) => fields.iter().for_each(|(name, field)| self.search_json(name, field, depth)),
             _ => {}
         }
     }
 
     fn search_arguments(&mut self, arguments: &[&str], depth: u32) {
-        let mut is_script = false;
+        let mut flag = "";
         for (at, &argument) in arguments.iter().enumerate() {
-            self.search_argument(argument, is_script, depth);
-            is_script = argument.starts_with('-') && !argument.starts_with("--") && argument.ends_with('c');
+            self.search_argument(flag, argument, depth);
+            let is_flag = argument.starts_with('-') && is_name(argument);
+            flag = if is_flag { argument } else { "" };
             let mut values = arguments[at + 1..].iter().copied().take_while(|value| !value.starts_with('-'));
             let Some(value) = values.next() else { continue };
-            let is_flag = argument.starts_with('-') && argument.chars().all(|c| is_name_char(c) || c == '.');
             match (argument, value.split_once(':')) {
-                ("-H" | "--header" | "--headers", Some((name, value))) => self.learn_header(name, value.trim()),
                 ("-u" | "--user", Some((user, password))) => self.learn(user, password),
                 _ if SECRET_FLAGS.contains(&argument) || argument.eq_ignore_ascii_case("bearer") => {
                     self.learn(argument, value);
@@ -167,44 +169,58 @@ impl Scrubber {
         }
     }
 
-    /// In a script, the value of a leading `NAME=` ends with its word. In any other argument it runs to the end.
-    fn search_argument(&mut self, argument: &str, is_script: bool, depth: u32) {
+    /// `name` is the flag before the argument, or the field or variable that holds it.
+    fn search_argument(&mut self, name: &str, argument: &str, depth: u32) {
         let Some(depth) = depth.checked_sub(1) else { return };
         if argument.starts_with(['{', '['])
             && let Ok(json) = serde_json::from_str(argument)
         {
-            self.learn_fields("", &json);
-            return self.search_json(&json, depth);
+            self.learn_fields(name, &json);
+            return self.search_json(name, &json, depth);
         }
         let has_words = argument.contains(char::is_whitespace);
-        let named =
-            argument.split_once(['=', ':']).filter(|(name, _)| name.chars().all(|c| is_name_char(c) || c == '.'));
-        match named {
-            Some((name, _)) if is_script && has_words && argument[name.len()..].starts_with('=') => {}
-            Some((name, value)) if names_a_secret(name) => return self.learn(name, value),
-            Some((_, value)) if !has_words || argument.starts_with('-') => {
-                // Options such as `a=b,token=c`, and a line such as `a=b;TOKEN=c`.
-                let is_list = !has_words && !value.starts_with(['{', '[']);
-                for piece in value.split(|c| is_list && matches!(c, ',' | ';')) {
-                    self.search_argument(piece, false, depth);
-                }
+        // In the script of `sh -c`, a leading `NAME=` ends with its word. Elsewhere its value runs to the end.
+        let is_script = has_words && name.starts_with('-') && !name.starts_with("--") && name.ends_with('c');
+        if let Some((key, value)) = argument.split_once(['=', ':']).filter(|(key, _)| is_name(key) && !is_script) {
+            if name == "-H" || looks::names_headers(name) {
+                self.learn_header(key, value.trim());
+            } else if names_a_secret(key) {
+                self.learn(key, value);
             }
-            _ => {}
+            // Options such as `a=b,token=c`, and a line such as `a=b;TOKEN=c`.
+            let is_list = !has_words && !value.starts_with(['{', '[']);
+            for piece in value.split(|c| is_list && matches!(c, ',' | ';')) {
+                self.search_argument(key, piece, depth);
+            }
+            if argument.starts_with('-') || !(has_words || argument.contains(['@', '?', '/'])) {
+                return;
+            }
         }
         if has_words {
             let words = shlex::split(argument).unwrap_or_else(|| argument.split_whitespace().map(Into::into).collect());
             return self.search_arguments(&words.iter().map(String::as_str).collect::<Vec<_>>(), depth);
         }
         if let Some((_, rest)) = argument.rsplit_once([';', '&', '(']).filter(|_| !argument.contains('?')) {
-            self.search_argument(rest, false, depth);
+            self.search_argument("", rest, depth);
         }
         self.learn_url(argument);
-        if !argument.starts_with(['/', '.', '~']) {
-            for word in looks::words(argument).map(|range| &argument[range]) {
-                if word.len() <= 1024 && (looks::has_key_prefix(word) || looks::is_random(word)) {
-                    self.learn("", word);
-                }
+        self.learn_random_words(name, argument);
+    }
+
+    /// A path is full of random names, and so is left alone.
+    fn learn_random_words(&mut self, name: &str, argument: &str) {
+        if argument.starts_with(['/', '.', '~']) {
+            return;
+        }
+        let may_hold_a_hash = looks::names_a_hash(name) || (argument.contains(['/', '@']) && !argument.contains("://"));
+        for word in looks::words(argument).map(|range| &argument[range]).filter(|word| word.len() <= LONGEST_KEY) {
+            if looks::has_key_prefix(word) || looks::is_random(word) || (looks::is_long_hex(word) && !may_hold_a_hash) {
+                self.learn("", word);
             }
         }
     }
+}
+
+fn is_name(text: &str) -> bool {
+    text.chars().all(|c| is_name_char(c) || c == '.')
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 /// A name that ends in one of these words is a secret's.
-const LAST_WORDS: [&str; 16] = [
+const LAST_WORDS: [&str; 17] = [
     "key",
     "keys",
     "token",
@@ -16,6 +16,7 @@ const LAST_WORDS: [&str; 16] = [
     "cookie",
     "credential",
     "credentials",
+    "creds",
     "jwt",
     "sig",
     "signature",
@@ -97,6 +98,15 @@ pub fn names_a_secret(name: &str) -> bool {
     }
 }
 
+pub fn names_headers(name: &str) -> bool {
+    words_of_name(name).last().is_some_and(|last| last == "header" || last == "headers")
+}
+
+pub fn names_a_hash(name: &str) -> bool {
+    const WORDS: [&str; 10] = ["revision", "rev", "commit", "ref", "sha", "hash", "digest", "checksum", "salt", "id"];
+    words_of_name(name).iter().any(|word| WORDS.contains(&word.as_str()))
+}
+
 pub fn names_something_public(name: &str) -> bool {
     words_of_name(name).last().is_some_and(|last| PUBLIC_LAST_WORDS.contains(&last.as_str()))
 }
@@ -134,12 +144,16 @@ pub fn has_key_prefix(word: &str) -> bool {
         && word.contains(|c: char| c.is_ascii_digit() || c.is_ascii_uppercase())
 }
 
-/// Whether a word holds a long stretch that was drawn at random from both cases. A commit's hash has only one.
+/// Whether a word holds a long stretch that was drawn at random from both cases.
 pub fn is_random(word: &str) -> bool {
     word.split(['-', '_']).any(|part| {
         let has_both_cases = part.contains(char::is_lowercase) && part.contains(char::is_uppercase);
         part.len() >= 14 && has_both_cases && 10 * changes_of_kind(part) >= 3 * part.len()
     })
+}
+
+pub fn is_long_hex(word: &str) -> bool {
+    word.len() >= 32 && word.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 /// How often digits, small letters and capitals take turns. A capital that opens a word does not count.

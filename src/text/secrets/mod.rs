@@ -117,7 +117,7 @@ impl Scrubber {
 impl Secret {
     fn is_in_place(&self, before: &str, after: &str) -> bool {
         let in_url = after.starts_with('@') && before.ends_with([':', '/']);
-        let before = before.trim_end_matches([' ', '\t', '=', ':', '"', '\'', '\\']);
+        let before = before.trim_end_matches([' ', '\t', '=', ':', ',', '[', '"', '\'', '\\']);
         let name = &before[before.trim_end_matches(is_name_char).len()..];
         in_url || names_a_secret(name) || (!self.name.is_empty() && before.ends_with(&self.name))
     }
@@ -133,8 +133,10 @@ impl std::fmt::Debug for Scrubber {
 /// Where `value` stands in `text`, as it is or with quotes and backslashes inside it.
 fn occurrences(text: &str, value: &str) -> Vec<Range<usize>> {
     let mut ranges: Vec<_> = memmem::find_iter(text.as_bytes(), value).map(|at| at..at + value.len()).collect();
+    // No quoting parts a run of letters and digits, so a text without the longest run needs no second look.
+    let longest = looks::words(value).map(|range| &value[range]).max_by_key(|word| word.len()).unwrap_or(value);
     let bare = value.replace(QUOTING, "");
-    if value.chars().all(is_name_char) || bare.is_empty() || !text.contains(QUOTING) {
+    if longest == value || memmem::find(text.as_bytes(), longest.as_bytes()).is_none() {
         return ranges;
     }
     let (offsets, unquoted): (Vec<usize>, Vec<u8>) =
@@ -179,29 +181,28 @@ mod tests {
     #[test]
     fn a_secret_is_found_by_its_place_whatever_it_looks_like() {
         let lines = [
-            "serve --api-key K --port 1",
-            "serve --api_key=K",
-            "serve --api-key first-one K --port 1",
-            "serve -hft K",
-            "sh -c 'exec serve --api-key K'",
-            "sh -c 'HF_TOKEN=K serve'",
-            "bash -lc \"cd . && export MY_SECRET='K'; serve\"",
-            "sh -c 'ssh box \"serve --password K\"'",
-            "docker run -e OPENAI_API_KEY_2=K image",
-            "serve --header 'Authorization: Bearer K'",
-            "serve -H 'X-Api-Key: K'",
-            "serve '--header=Cookie: K'",
-            "serve --options a=b,accessToken=K",
-            "serve --config '{\"hub\": {\"authToken\": \"K\"}}'",
-            "serve --from https://me:K@hub.example/m",
-            "serve --from 'https://hub.example/m?v=2&sig=K'",
-            "curl -u me:K",
+            "serve --api-key % --port 1",
+            "serve --api_key=%",
+            "serve --api-key first-one % --port 1",
+            "serve -hft %",
+            "sh -c 'exec serve --api-key %'",
+            "sh -c 'HF_TOKEN=% serve'",
+            "bash -lc \"cd . && export MY_SECRET='%'; serve\"",
+            "sh -c 'ssh box \"serve --password %\"'",
+            "docker run -e OPENAI_API_KEY_2=% image",
+            "serve --header 'Authorization: Bearer %'",
+            "serve -H 'X-Api-Key: %'",
+            "serve '--header=Cookie: %'",
+            "serve --options a=b,accessToken=%",
+            "serve --config '{\"hub\": {\"authToken\": \"%\"}}'",
+            "serve --from https://me:%@hub.example/m",
+            "serve --from 'https://hub.example/m?v=2&sig=%'",
+            "curl -u me:%",
+            "serve '[\"--api-key\",\"%\"]'",
         ];
         for line in lines {
             for key in ["Zq7sEcReT9w1xYz", "swordfish", "pw", "open-sesame"] {
-                let expected = line.replace("first-one", "#").replace(":K", ":#").replace("=K", "=#");
-                let expected = expected.replace(" K", " #").replace("'K'", "'#'").replace("\"K\"", "\"#\"");
-                assert_eq!(stored(&expected.replacen("# #", "first-one #", 1).replace('#', key)), expected);
+                assert_eq!(stored(&line.replace('%', key)), line.replace('%', "#").replace("first-one", "#"));
             }
         }
     }
@@ -210,6 +211,23 @@ mod tests {
     fn a_random_word_is_a_secret_under_any_name() {
         assert_eq!(stored("serve --licence Zq7sEcReT9w1xYz"), "serve --licence #");
         assert_eq!(stored("serve X=hf_abcDEFghiJKLmnoPQRstuVWX"), "serve X=#");
+    }
+
+    #[test]
+    fn a_long_number_in_hex_is_a_secret_unless_it_is_given_as_a_hash() {
+        let hex = "d41d8cd98f00b204e9800998ecf8427e";
+        for line in ["serve -k %", "WANDB=% serve", "serve https://a.example/%/v1"] {
+            assert_eq!(stored(&line.replace('%', hex)), line.replace('%', "#"));
+        }
+        for line in ["serve --revision=%", "docker run org/image@sha256:%", "serve snapshots/%/m.gguf"] {
+            assert_eq!(stored(&line.replace('%', hex)), line.replace('%', hex));
+        }
+    }
+
+    #[test]
+    fn a_headers_long_value_is_a_secret_unless_its_name_is_harmless() {
+        let line = "serve --header=X-Door:open-sesame -H 'X-Pool: blue' -H 'Content-Type: application/json'";
+        assert_eq!(stored(line), line.replace("open-sesame", "#"));
     }
 
     #[test]
