@@ -11,6 +11,7 @@ use reqwest::Url;
 use tokio_rustls::TlsConnector;
 
 use super::{Fault, check_header, header_value, tls};
+use crate::address;
 use crate::model::{ArmAnnex, Route};
 use crate::text::{self, Scrubber};
 
@@ -121,10 +122,7 @@ impl Endpoint {
     }
 
     pub fn is_loopback(&self) -> bool {
-        match self.host().parse::<IpAddr>() {
-            Ok(address) => address.to_canonical().is_loopback() || address.is_unspecified(),
-            Err(_) => self.host() == "localhost" || self.host().ends_with(".localhost"),
-        }
+        address::is_loopback(self.host())
     }
 
     /// `text` with every credential taken out. Servers do echo them.
