@@ -1,5 +1,6 @@
 //! The verdict on one metric of one comparison, and the cases that it rests on.
 
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::Results;
@@ -70,6 +71,16 @@ impl<'a> Results<'a> {
 
     pub fn lead(&self, comparison: &'a Comparison) -> Conclusion<'a> {
         self.conclusion(comparison, self.metrics(comparison)[0])
+    }
+
+    /// The lead of each comparison, the best geomean first. Degraded text ranks last.
+    pub fn ranking(&self, comparisons: &[&'a Comparison]) -> Vec<Conclusion<'a>> {
+        let score = |lead: &Conclusion| match (&lead.figures, lead.verdict) {
+            (_, Verdict::Degraded) => -1.0,
+            (figures, _) => figures.as_ref().map_or(0.0, |figures| figures.geomean_x),
+        };
+        let leads = comparisons.iter().map(|comparison| self.lead(comparison));
+        leads.sorted_by(|a, b| score(b).total_cmp(&score(a))).collect()
     }
 
     /// Every conclusion. The first is the headline.

@@ -8,6 +8,7 @@ use super::{claim, digest, page};
 use crate::document::Document;
 use crate::findings::{self, Conclusion, Rules, number};
 use crate::formats::shape::ShowRatio;
+use crate::lists::group_by;
 use crate::store::Run;
 
 pub struct Today;
@@ -27,6 +28,11 @@ impl Edition for Today {
 
     fn claim(&self, view: &View, conclusion: &Conclusion) -> [String; 2] {
         [claim::statement(view, conclusion), claim::qualifications(view, conclusion)]
+    }
+
+    fn overview_order<'a>(&self, view: &View<'a>) -> Vec<Conclusion<'a>> {
+        let workloads = group_by(view.comparisons(), |comparison| &comparison.workload);
+        workloads.iter().flat_map(|(_, comparisons)| view.ranking(comparisons)).collect()
     }
 
     fn badge_figure(&self, conclusion: &Conclusion) -> String {

@@ -25,6 +25,7 @@ pub struct Report<'a> {
     pub(super) subjects: Vec<Subject<'a>>,
     pub(super) edition: &'static dyn Edition,
     pub(super) definitions: Definitions,
+    pub(super) baseline: Option<String>,
     pub(super) is_private: bool,
     pub terminal: Terminal,
     /// The first release wrote no stamp, and a table that is only looked at needs none.
@@ -33,8 +34,22 @@ pub struct Report<'a> {
 
 impl<'a> Report<'a> {
     pub fn new(sources: &'a [Source], definitions: Definitions, is_private: bool) -> Result<Self> {
-        let subjects = sources.iter().map(|source| Subject::derive(source, definitions)).collect::<Result<_>>()?;
-        Ok(Self { definitions, ..Self::of_subjects(subjects, is_private) })
+        Self::against(None, sources, definitions, is_private)
+    }
+
+    /// With `baseline` in place of the one that each run's plan named.
+    pub fn against(
+        baseline: Option<&str>,
+        sources: &'a [Source],
+        definitions: Definitions,
+        is_private: bool,
+    ) -> Result<Self> {
+        let derive = |source| match baseline {
+            Some(baseline) => Subject::derive_against(source, definitions, baseline),
+            None => Subject::derive(source, definitions),
+        };
+        let subjects = sources.iter().map(derive).collect::<Result<_>>()?;
+        Ok(Self { definitions, baseline: baseline.map(str::to_owned), ..Self::of_subjects(subjects, is_private) })
     }
 
     pub(super) fn of_subjects(mut subjects: Vec<Subject<'a>>, is_private: bool) -> Self {
@@ -43,7 +58,7 @@ impl<'a> Report<'a> {
             subject::hide_commands_and_reasons(&mut subject.full.summary);
         }
         let (definitions, terminal) = (Definitions::TODAY, Terminal::default());
-        Self { subjects, edition: &Today, definitions, is_private, terminal, is_stamped: true }
+        Self { subjects, edition: &Today, definitions, baseline: None, is_private, terminal, is_stamped: true }
     }
 
     pub(super) fn views(&self) -> Vec<View<'_>> {
@@ -132,6 +147,7 @@ impl<'a> Report<'a> {
             version: VERSION.to_owned(),
             format,
             definitions: self.definitions,
+            baseline: self.baseline.clone(),
             chart: options.chart.as_ref().map(|name| name.to_lowercase()),
             width: self.terminal.stated_width().filter(|_| format == Format::Table),
             private: self.is_private,

@@ -5,6 +5,7 @@
 use std::fmt;
 
 use clap::ValueEnum;
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde_json::Value;
 
 use super::Format;
@@ -18,6 +19,8 @@ pub struct Stamp {
     pub version: String,
     pub format: Format,
     pub definitions: Definitions,
+    /// The arm that took the place of the plan's baseline.
+    pub baseline: Option<String>,
     pub chart: Option<String>,
     /// The columns that a table was fitted to.
     pub width: Option<usize>,
@@ -53,6 +56,7 @@ impl Stamp {
                 .and_then(|name| Format::from_str(name, false).ok())
                 .ok_or_else(|| unknown("format"))?,
             definitions: *Definitions::ALL.iter().find(named).ok_or_else(|| unknown("definitions"))?,
+            baseline: value("baseline").map(|name| percent_decode_str(name).decode_utf8_lossy().into_owned()),
             chart: value("chart").map(str::to_owned),
             width: value("width").and_then(|width| width.parse().ok()),
             private: words.contains(&"private"),
@@ -80,6 +84,9 @@ impl Stamp {
 impl fmt::Display for Stamp {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         write!(out, "{}{} {} definitions={}", Self::OPENING, self.version, self.format, self.definitions as u32)?;
+        // A name may hold `--`, which would end a comment.
+        let mut encoded = self.baseline.iter().map(|name| utf8_percent_encode(name, NON_ALPHANUMERIC));
+        encoded.try_for_each(|name| write!(out, " baseline={name}"))?;
         self.chart.iter().try_for_each(|chart| write!(out, " chart={chart}"))?;
         self.width.iter().try_for_each(|width| write!(out, " width={width}"))?;
         write!(out, "{} sources={}", if self.private { " private" } else { "" }, self.sources)

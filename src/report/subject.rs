@@ -1,12 +1,13 @@
 //! One input of a report, with all that is derived from it.
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 
 use super::input::{Input, Source};
 use crate::formats::Published;
 use crate::formats::shape::Appendix;
 use crate::model::{Definitions, FullSummary, Summary, WarningKind};
 use crate::store::Run;
+use crate::text;
 
 const PRIVATE: &str = "(private)";
 
@@ -35,6 +36,17 @@ impl<'a> Subject<'a> {
             Source::Run(run) => Self::new(Origin::Run(run), run.derive(definitions)?),
             Source::Imported { name, sha256, file } => Self::imported(name, sha256, file),
         })
+    }
+
+    /// A run with every arm compared with `baseline`, whatever its plan said.
+    pub fn derive_against(source: &'a Source, definitions: Definitions, baseline: &str) -> Result<Self> {
+        let run = source.run().context("--baseline needs a run, and an imported file is none")?;
+        let names = || run.manifest.arms.iter().map(|arm| arm.name.as_str());
+        ensure!(names().any(|name| name == baseline), "no arm `{baseline}`; {}", text::suggest(baseline, names()));
+        let mut rebased = run.clone();
+        rebased.manifest.plan.baseline = Some(baseline.to_owned());
+        rebased.manifest.plan.arms.iter_mut().for_each(|arm| arm.baseline = None);
+        Ok(Self::new(Origin::Run(run), rebased.derive(definitions)?))
     }
 
     /// An input has a summary and no annex, so that is derived again. A caller's own summary gets none.

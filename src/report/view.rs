@@ -30,6 +30,9 @@ pub trait Edition {
     /// A claim's first sentence, and those that must go with it.
     fn claim(&self, view: &View, conclusion: &Conclusion) -> [String; 2];
 
+    /// The lead of each comparison, in the order of the chart that shows them all.
+    fn overview_order<'a>(&self, view: &View<'a>) -> Vec<Conclusion<'a>>;
+
     /// The figure on a badge.
     fn badge_figure(&self, conclusion: &Conclusion) -> String;
 

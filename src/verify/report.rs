@@ -61,7 +61,7 @@ fn stamped(stated: &Stated, stamp: &Stamp, selection: Selection, sources: &[Sour
     if definitions < oldest_definitions(sources).max(Definitions::Second) {
         return Ok(Err(vec!["its stamp names older definitions than any stamped report of this run has".to_owned()]));
     }
-    let mut report = Report::new(sources, definitions, private)?;
+    let mut report = Report::against(stamp.baseline.as_deref(), sources, definitions, private)?;
     report.terminal = stamp.width.map_or_else(Terminal::default, Terminal::of_width);
     let options = Options { chart: stamp.chart.clone(), selection, ..Options::default() };
     if report.stamp(format, &options).is_none_or(|ours| ours.sources != stamp.sources) {
@@ -94,13 +94,14 @@ pub(crate) fn staleness(
     let lines_before = if let Place::Slot(_, line) = place { line } else { 0 };
     let Some(difference) = first_difference(text, current, lines_before) else { return Ok(None) };
     let stated = Stated::new(text, place);
+    let wanted = Stated::new(current, place).stamp().and_then(Result::ok);
     let holds = match stated.stamp() {
         Some(Ok(stamp)) => {
-            let chart = options.chart.as_ref().map(|name| name.to_lowercase());
-            (stamp.format, stamp.private, &stamp.chart) == (format, options.private, &chart)
+            let options_of = |it: &Stamp| (it.format, it.private, it.chart.clone(), it.baseline.clone());
+            wanted.as_ref().is_some_and(|wanted| options_of(wanted) == options_of(&stamp))
                 && stamped(&stated, &stamp, options.selection.clone(), sources)?.is_ok()
         }
-        None if oldest_definitions(sources) == Definitions::First => {
+        None if oldest_definitions(sources) == Definitions::First && wanted.is_none_or(|it| it.baseline.is_none()) => {
             let derived = stated.derive(&first_release::report(sources, options.private)?, format, options);
             derived.is_ok_and(|derived| stated.differences(&derived, format).is_empty())
         }

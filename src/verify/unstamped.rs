@@ -3,6 +3,7 @@
 
 use anyhow::Result;
 use clap::ValueEnum;
+use itertools::iproduct;
 use serde_json::Value;
 
 use super::stated::{Checked, Match, Stated, oldest_definitions};
@@ -12,33 +13,46 @@ use crate::report::{Format, Options, Report, Selection, Source, first_release};
 pub fn check(stated: &Stated, sources: &[Source]) -> Result<Match> {
     let oldest = oldest_definitions(sources);
     let (mut nearest, mut refusal): (Option<(usize, Vec<String>)>, _) = (None, None);
-    for private in [false, true] {
-        for &definitions in Definitions::ALL.iter().filter(|&&definitions| definitions >= oldest) {
-            let report = match definitions {
-                Definitions::First => first_release::report(sources, private)?,
-                _ => Report::new(sources, definitions, private)?,
+    let definitions = Definitions::ALL.iter().copied().filter(|&definitions| definitions >= oldest);
+    for (baseline, private, definitions) in iproduct!(baselines(stated, sources), [false, true], definitions) {
+        let report = match definitions {
+            Definitions::First if baseline.is_some() => continue,
+            Definitions::First => first_release::report(sources, private)?,
+            _ => Report::against(baseline, sources, definitions, private)?,
+        };
+        for (format, options) in ways(stated, &report) {
+            let derived = match stated.derive(&report, format, &options) {
+                Ok(derived) => derived,
+                Err(error) => {
+                    refusal = stated.published.as_ref().and(error.to_string().lines().next().map(str::to_owned));
+                    continue;
+                }
             };
-            for (format, options) in ways(stated, &report) {
-                let derived = match stated.derive(&report, format, &options) {
-                    Ok(derived) => derived,
-                    Err(error) => {
-                        refusal = stated.published.as_ref().and(error.to_string().lines().next().map(str::to_owned));
-                        continue;
-                    }
-                };
-                let differences = stated.differences(&derived, format);
-                if differences.is_empty() {
-                    return Ok(Ok(Checked::exactly(format)));
-                }
-                let likeness = likeness(stated, &derived, differences.len());
-                if likeness > nearest.as_ref().map_or(0, |(best, _)| *best) {
-                    nearest = Some((likeness, differences));
-                }
+            let differences = stated.differences(&derived, format);
+            if differences.is_empty() {
+                return Ok(Ok(Checked::exactly(format)));
+            }
+            let likeness = likeness(stated, &derived, differences.len());
+            if likeness > nearest.as_ref().map_or(0, |(best, _)| *best) {
+                nearest = Some((likeness, differences));
             }
         }
     }
     let unknown = || "it has no stamp, and is like no report that `bench report` writes from this run".to_owned();
     Ok(Err(nearest.map_or_else(|| vec![refusal.unwrap_or_else(unknown)], |(_, differences)| differences)))
+}
+
+/// The plan's own first. A summary or a spreadsheet may have been written with `--baseline`.
+fn baselines<'a>(stated: &Stated, sources: &'a [Source]) -> Vec<Option<&'a str>> {
+    let has = |source: &Source, name: &str| {
+        source.run().is_some_and(|run| run.manifest.arms.iter().any(|arm| arm.name == name))
+    };
+    let is_data =
+        stated.json.is_some() || stated.text.lines().next().is_some_and(|header| header.contains(",baseline,"));
+    let arms = sources.iter().take(1).filter_map(Source::run).flat_map(|run| &run.manifest.arms);
+    let shared =
+        arms.map(|arm| arm.name.as_str()).filter(|name| is_data && sources.iter().all(|source| has(source, name)));
+    [None].into_iter().chain(shared.map(Some)).collect()
 }
 
 /// Every format that the text could be, with every option that it does not record.

@@ -219,3 +219,24 @@ fn a_private_report_shows_no_argument() {
         assert!(!report(&dir, &format!("{format} --private")).contains("hunter2"), "{format}");
     }
 }
+
+#[test]
+fn many_arms_are_ranked_against_any_baseline() {
+    let (dir, servers) =
+        (Sandbox::new(), [0.02, 0.04, 0.01].map(|step| Script::default().tokens(10).step(step).start()));
+    let arms: String =
+        ["mid", "slow", "quick"].iter().zip(&servers).map(|(name, it)| format!(" --arm {}", it.arm(name))).collect();
+    dir.bench(&format!("run {arms} --workload gate --only prose --rounds 1 --warmup 0 --out run")).exits(0);
+    for (flag, first, second) in
+        [("", "quick vs mid", "slow vs mid"), ("--baseline slow", "quick vs slow", "mid vs slow")]
+    {
+        let table = report(&dir, &format!("markdown {flag}"));
+        assert!(table.find(first).unwrap() < table.find(second).unwrap(), "{table}");
+    }
+    for file in ["a.md", "a.csv", "a.json"] {
+        dir.bench(&format!("report run --baseline slow -o {file}")).exits(0);
+        dir.bench(&format!("verify {file} run")).exits(0);
+        dir.bench(&format!("report run -o {file} --check")).exits(1);
+    }
+    dir.bench("report run --baseline slw").exits(2).says("did you mean `slow`?");
+}

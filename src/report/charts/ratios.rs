@@ -179,7 +179,8 @@ fn table(view: &View, comparison: &Comparison, conclusions: &[Conclusion]) -> Sh
 
 /// The main figure of every comparison, where there is more than one.
 pub fn overview(views: &[View]) -> Option<Chart> {
-    let leads = views.iter().flat_map(|view| view.comparisons().into_iter().map(move |it| (view, view.lead(it))));
+    let leads =
+        views.iter().flat_map(|view| view.edition.overview_order(view).into_iter().map(move |lead| (view, lead)));
     let mut conclusions: Vec<(&View, Conclusion)> = leads.filter(|(_, lead)| lead.figures.is_some()).collect();
     if conclusions.len() < 2
         || views.len() > 1 && conclusions.iter().all(|(view, _)| view.title == conclusions[0].0.title)

@@ -40,9 +40,8 @@ fn one_candidate<'a>(document: &mut Document, workload: &Workload<'a>, compariso
 
 fn many_candidates(document: &mut Document, workload: &Workload) {
     let view = workload.view;
-    let leads: Vec<Conclusion> = workload.comparisons.iter().map(|comparison| view.lead(comparison)).collect();
-    for (metric, leads) in group_by(leads, |lead| lead.metric) {
-        let table = Table::of(&leads).text(&format!("Ratio of {}", metric.definition().title), |lead| {
+    for (metric, leads) in group_by(view.ranking(&workload.comparisons), |lead| lead.metric) {
+        let table = Table::of(&leads).text(&format!("Ranked by {}", metric.definition().title), |lead| {
             format!("{} vs {}", name(&lead.candidate), name(&lead.baseline))
         });
         let identical =

@@ -45,7 +45,15 @@ pub fn report(sources: &[Source], is_private: bool) -> Result<Report<'_>> {
         }
     }
     let terminal = Terminal::of_width(usize::MAX);
-    Ok(Report { subjects, edition: &FirstRelease, definitions, is_private, terminal, is_stamped: false })
+    Ok(Report {
+        subjects,
+        edition: &FirstRelease,
+        definitions,
+        baseline: None,
+        is_private,
+        terminal,
+        is_stamped: false,
+    })
 }
 
 struct FirstRelease;
@@ -112,6 +120,10 @@ impl Edition for FirstRelease {
             _ => claim::statement(view, conclusion),
         };
         [statement, claim::qualifications(view, conclusion)]
+    }
+
+    fn overview_order<'a>(&self, view: &View<'a>) -> Vec<Conclusion<'a>> {
+        view.comparisons().into_iter().map(|comparison| view.lead(comparison)).collect()
     }
 
     fn badge_figure(&self, conclusion: &Conclusion) -> String {
