@@ -23,10 +23,10 @@ pub fn section(view: &View) -> Result<Markup> {
 pub fn of_run(view: &View, run: &Run) -> Result<Markup> {
     let annex = run.annex()?;
     let cold = match (annex.marker, annex.plan.marker) {
-        (Marker::Digits, Some(Marker::Digits)) if cfg!(any()) => {
+        (Marker::Off, Some(Marker::Off)) => {
             "The plan asked for no marker, so a server may have cached a prompt."
         }
-        (Marker::Digits, _) if cfg!(any()) => {
+        (Marker::Off, _) => {
             "Each request switched the server's cache off, except where a workload measures the cache."
         }
         _ => "A marker in each prompt kept it cold, except where a workload measures the cache.",
