@@ -1,9 +1,6 @@
 //! Grouping and joining that keep the order in which things were given.
 
-use std::collections::BTreeMap;
-use std::hash::Hash;
-
-use itertools::Itertools;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// Groups in the order of their first members.
 pub fn group_by<T, K: Ord + Clone>(items: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> Vec<(K, Vec<T>)> {
@@ -19,13 +16,14 @@ pub fn group_by<T, K: Ord + Clone>(items: impl IntoIterator<Item = T>, key: impl
 }
 
 /// Each item once, in the order of first appearance.
-pub fn distinct<T: Hash + Eq + Clone>(items: impl IntoIterator<Item = T>) -> Vec<T> {
-    items.into_iter().unique().collect()
+pub fn distinct<T: Ord + Clone>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    distinct_by(items, T::clone)
 }
 
 /// The first item of each key.
-pub fn distinct_by<T, K: Hash + Eq>(items: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> Vec<T> {
-    items.into_iter().unique_by(key).collect()
+pub fn distinct_by<T, K: Ord>(items: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> Vec<T> {
+    let mut seen = BTreeSet::new();
+    items.into_iter().filter(|item| seen.insert(key(item))).collect()
 }
 
 /// The parts that are not empty, joined.
