@@ -142,7 +142,7 @@ impl Measured {
             doubts,
         };
         if !reading.is_first() {
-            details.work = Some(Work::of(record, setting.case, &stream, &measured));
+            details.work = Some(Work::of(record, setting.case, &stream, &measured.doubts, measured.reasoned));
             details.token_gaps = TokenGaps::of(&stream, measured.has(Flag::Buffered));
         }
         (measured, details)

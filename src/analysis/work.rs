@@ -1,7 +1,7 @@
 //! Whether two arms did the same work on a case, judged request by request.
 
 use super::flag;
-use super::request::Measured;
+
 use super::stream::{Stream, estimate_tokens};
 use super::token_bounds::{exceeds, unsent_tokens};
 use crate::model::{Cache, CaseInfo, Doubt, Flag, Record};
@@ -36,7 +36,7 @@ enum EndedBy {
 }
 
 impl Work {
-    pub fn of(record: &Record, case: &CaseInfo, stream: &Stream, reply: &Measured) -> Self {
+    pub fn of(record: &Record, case: &CaseInfo, stream: &Stream, doubts: &[Doubt], reasoned: bool) -> Self {
         let request = &record.request;
         // Some servers count only what their cache lacked.
         let may_be_partial = |tokens| case.cache == Cache::Warm && tokens <= request.most_new_tokens();
@@ -53,11 +53,11 @@ impl Work {
             tokens: counted.then_some(stream.tokens),
             shown_tokens: counted.then_some(stream.shown_tokens),
             bytes: stream.bytes(),
-            reasoned: reply.reasoned,
-            empty: reply.has(Doubt::EmptyReply),
-            miscounted: reply.has(Doubt::MiscountedTokens),
-            hidden_reasoning: reply.has(Doubt::HiddenReasoning),
-            short_of_length: reply.has(Doubt::ShortOfLength),
+            reasoned,
+            empty: doubts.contains(&Doubt::EmptyReply),
+            miscounted: doubts.contains(&Doubt::MiscountedTokens),
+            hidden_reasoning: doubts.contains(&Doubt::HiddenReasoning),
+            short_of_length: doubts.contains(&Doubt::ShortOfLength),
             length_forced: request.forces_length(),
             ended_by,
         }

@@ -95,8 +95,8 @@ impl<'a> Results<'a> {
         self.annex.row_doubts(self.summary, comparison, row)
     }
 
-    /// A checked answer was cut at the token cap before it was right.
+    /// The token cap cut its answers before they were right, and none of them was plainly wrong.
     pub fn is_cut_short(&self, cell: &Cell) -> bool {
-        self.cell_annex(cell).map_or_else(|| cell.was_cut_short(), |annex| annex.cut_short)
+        self.cell_annex(cell).map_or_else(|| cell.was_cut_short(), |annex| annex.cut_short && cell.correct.is_none())
     }
 }

@@ -13,7 +13,7 @@ const NARROWEST: usize = 40;
 /// Longer lines of prose are hard to read.
 const WIDEST_PROSE: usize = 100;
 /// A column of words is not folded to less than this.
-const NARROWEST_TEXT: usize = 16;
+const NARROWEST_TEXT: usize = 15;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Terminal {
@@ -76,7 +76,9 @@ impl Terminal {
         if span(&folded) <= width {
             return vec![folded];
         }
-        let leading = natural.iter().take(2).take_while(|(column, _)| column.role == Role::Text).count().max(1);
+        // A first column that names a group of rows needs the second to name one row.
+        let names_groups = |(column, _): &Fitted| column.fields.iter().any(|field| field.text.is_empty());
+        let leading = if natural.len() > 1 && names_groups(&natural[0]) { 2 } else { 1 };
         let (names, rest) = natural.split_at(leading);
         let names = fold(names, width / 2, |_| 1);
         let (marks, rest): (Vec<Fitted>, Vec<Fitted>) = rest.iter().partition(|(column, _)| column.role == Role::Marks);

@@ -12,6 +12,10 @@ use toml::Spanned;
 
 use crate::model::{Cache, Expect, Kind, Measure, Texts, parse_length};
 
+/// Body fields that bench must set itself to measure one streamed reply.
+pub(super) const RESERVED_FIELDS: [&str; 8] =
+    ["model", "messages", "tools", "stream", "stream_options", "n", "max_tokens", "max_completion_tokens"];
+
 /// A workload file in TOML. A line of JSON Lines, or a row of CSV, is one `case` of it.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::folder::Image;
 use super::read::{Source, error_at};
-use super::spec::{CaseSpec, JsonList};
+use super::spec::{CaseSpec, JsonList, RESERVED_FIELDS};
 use super::{BUILTINS, estimate};
 use crate::model::{Cache, CaseInfo, Expect, Prompt, prepend};
 use crate::text;
@@ -22,9 +22,6 @@ const MAX_PROMPTS_MIB: u64 = 512;
 /// About what a message takes in memory beside its text.
 const MESSAGE_BYTES: u64 = 400;
 const ROLES: [&str; 5] = ["system", "developer", "user", "assistant", "tool"];
-/// Body fields that bench must set itself to measure one streamed reply.
-pub(super) const RESERVED_FIELDS: [&str; 8] =
-    ["model", "messages", "tools", "stream", "stream_options", "n", "max_tokens", "max_completion_tokens"];
 
 /// What a case sends, before its marker and padding.
 #[derive(Debug, Clone, Default, Serialize)]

@@ -126,7 +126,7 @@ fn no_winner_is_named_against_the_gates_estimate() {
     // Each case has its own wild round, which no median shows and every round's mean holds.
     let dir = Fixture { rounds: vec![1.0; 4], ..Fixture::of(["1", "2", "3", "4"].map(|id| case(id, 0.9))) }.saved();
     edit_records(&dir, |record| {
-        if record["arm"] == "base" && record["case"] == record["round"].to_string() {
+        if record["arm"] == "base" && record["case"].as_str() == Some(&record["round"].to_string()) {
             for read in record["reply"]["reads"].as_array_mut().unwrap() {
                 read["at_ns"] = (3 * read["at_ns"].as_u64().unwrap()).into();
             }
@@ -182,14 +182,18 @@ fn tables_fit_the_terminal_and_lose_nothing() {
 
 #[test]
 fn a_degraded_arm_is_faster_nowhere_and_fails_the_gate() {
-    let broken = |id| Case { outputs: [words(40), ", ".repeat(40)], ..case(id, 2.0) };
+    let prose = "A lock keeper closes the lower gates, opens two paddles, and waits while water lifts your boat to \
+                 the level of the upper reach.";
+    let broken = |id| Case { outputs: [prose.to_owned(), ", ".repeat(24)], ..case(id, 2.0) };
     let dir = Fixture { rounds: vec![1.0; 6], ..Fixture::of(["a", "b", "c", "d"].map(broken)) }.saved();
     for format in WORDED.iter().chain(&["tasks"]) {
         let output = report(&dir, format).to_lowercase();
         assert!(output.contains("degraded") && !output.contains("faster"), "{output}");
     }
-    holds(&report(&dir, "html"), &["The worst places", "w0 w1"]);
-    assert!(["html", "json"].iter().all(|format| !report(&dir, &format!("{format} --private")).contains("w0 w1")));
+    holds(&report(&dir, "html"), &["The worst places", "A lock keeper"]);
+    assert!(
+        ["html", "json"].iter().all(|format| !report(&dir, &format!("{format} --private")).contains("lock keeper"))
+    );
 
     dir.bench("gate run --write markdown=md --write junit=xml --write json=json").exits(1).prints("REGRESSED");
     holds(&dir.read("md"), &["Degraded text", ", , ,"]);

@@ -6,8 +6,9 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
-use super::routes::MAX_BODY_BYTES;
 use crate::engine::Refusal;
+
+pub const MAX_BODY_BYTES: usize = 32 << 20;
 
 pub struct ApiError {
     status: StatusCode,

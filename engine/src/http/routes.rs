@@ -14,13 +14,11 @@ use axum::{Json, Router};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::error::ApiError;
+use super::error::{ApiError, MAX_BODY_BYTES};
 use super::reply::Reply;
 use crate::engine::{Engine, Prepared, Refusal};
 use crate::request::{Fields, Input, Request, ScoreRequest};
 use crate::scheduler::Event;
-
-pub const MAX_BODY_BYTES: usize = 32 << 20;
 
 type Shared = State<Arc<Engine>>;
 type Upload = Result<Bytes, BytesRejection>;

@@ -79,7 +79,7 @@ fn across_cases<'a, 'c>(table: Table<'a, Conclusion<'c>>) -> Table<'a, Conclusio
     };
     table
         .figure("Geomean", |it| shown(it, |figures| number::ratio(figures.geomean_x)))
-        .figure("95% interval", Conclusion::interval)
+        .figure("95%\ninterval", Conclusion::interval)
         .figure("Median", |it| shown(it, |figures| number::ratio(figures.median_x)))
         .figure("Range", |it| {
             shown(it, |figures| number::range(figures.n, [figures.worst.x, figures.best.x].map(number::ratio)))

@@ -23,12 +23,8 @@ pub fn section(view: &View) -> Result<Markup> {
 pub fn of_run(view: &View, run: &Run) -> Result<Markup> {
     let annex = run.annex()?;
     let cold = match (annex.marker, annex.plan.marker) {
-        (Marker::Off, Some(Marker::Off)) => {
-            "The plan asked for no marker, so a server may have cached a prompt."
-        }
-        (Marker::Off, _) => {
-            "Each request switched the server's cache off, except where a workload measures the cache."
-        }
+        (Marker::Off, Some(Marker::Off)) => "The plan asked for no marker, so a server may have cached a prompt.",
+        (Marker::Off, _) => "Each request switched the server's cache off, except where a workload measures the cache.",
         _ => "A marker in each prompt kept it cold, except where a workload measures the cache.",
     };
     let requests = html! { (what_was_asked(&view.annex.requests)) " " (cold) };

@@ -138,27 +138,3 @@ fn check_quotes(record: &StringRecord, written: &str, separator: u8) -> Result<(
     }
     Ok(())
 }
-
-/// A cell is text, except where its column needs something else.
-pub(super) fn value(key: &str, cell: &str) -> Result<Value> {
-    let trimmed = cell.trim();
-    let json = || serde_json::from_str::<Value>(trimmed);
-    Ok(match key {
-        "prompt" | "system" | "tools" => cell.into(),
-        "request" | "response_format" => json().with_context(|| format!("`{key}` is not valid JSON"))?,
-        "expect" | "stop" | "tool_choice" if trimmed.starts_with(['{', '[']) => {
-            json().with_context(|| format!("`{key}` opens like JSON, but is not valid"))?
-        }
-        "images" => json().unwrap_or_else(|_| trimmed.split([';', '\n']).map(str::trim).collect()),
-        "full_length" | "pad" | "restart" | "generate" => match trimmed.to_lowercase().as_str() {
-            "true" | "yes" | "1" => true.into(),
-            "false" | "no" | "0" => false.into(),
-            _ => bail!("`{key}` must be true or false, not `{trimmed}`"),
-        },
-        "temperature" | "top_p" | "top_k" | "seed" | "frequency_penalty" | "presence_penalty" => {
-            let number = trimmed.replace(',', ".").parse::<serde_json::Number>();
-            number.map_err(|_| anyhow!("`{key}` must be a number, not `{trimmed}`"))?.into()
-        }
-        _ => trimmed.into(),
-    })
-}

@@ -13,7 +13,7 @@ use serde_json::{Map, Value};
 use super::row::{Row, Syntax, plain_key};
 use super::window::{MAX_ROW_MIB, Window};
 use super::{Visit, error_at};
-use crate::workload::task::RESERVED_FIELDS;
+use crate::workload::spec::RESERVED_FIELDS;
 
 /// A value, with the line on which it starts and its size in the file.
 struct Item {

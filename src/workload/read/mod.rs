@@ -6,6 +6,7 @@
 mod csv;
 mod dialogue;
 mod json;
+mod known_shapes;
 mod prompts;
 pub(super) mod row;
 mod shape;

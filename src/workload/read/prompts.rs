@@ -8,8 +8,9 @@ use itertools::Itertools;
 use serde_json::json;
 
 use super::dialogue::Turn;
+use super::known_shapes::{self, Shape};
 use super::row::{CASE_KEYS, Row, Syntax};
-use super::shape::{self, Shape};
+use super::shape;
 use super::{Columns, MAX_CASES, Source};
 use crate::text::{self, count};
 use crate::workload::folder::MAX_TEXT_MIB;
@@ -26,7 +27,7 @@ pub(super) fn read(path: &Path, column: Option<&str>, sampling: Option<Sampling>
             Columns { is_wanted: &move |key| shape::is_named(key, column), wanted: format!("a column `{column}`") }
         }
         None => Columns {
-            is_wanted: &shape::holds_prompts,
+            is_wanted: &known_shapes::holds_prompts,
             wanted: "a `prompt`, `messages` or other known column; begin with `id,prompt`, or name the column with \
                      --prompt-column. A trace needs --trace"
                 .to_owned(),

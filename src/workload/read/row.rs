@@ -2,10 +2,10 @@
 //!
 //! Such files are mostly exported from somewhere else, so unlike TOML they may hold keys that mean nothing to bench.
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{Map, Value, json};
 
-use super::{csv, shape};
+use super::known_shapes;
 use crate::text;
 use crate::workload::spec::CaseSpec;
 
@@ -81,9 +81,9 @@ pub(super) fn plain_key(written: &str) -> String {
         "image" => Some("images"),
         "systemprompt" => Some("system"),
         "maxcompletiontokens" => Some("max_tokens"),
-        _ => {
-            known_keys().chain(shape::columns()).find(|key| key.bytes().filter(|&byte| byte != b'_').eq(wanted.bytes()))
-        }
+        _ => known_keys()
+            .chain(known_shapes::columns())
+            .find(|key| key.bytes().filter(|&byte| byte != b'_').eq(wanted.bytes())),
     };
     known.unwrap_or(written.trim()).to_owned()
 }
@@ -159,7 +159,7 @@ impl Row {
                 continue;
             }
             if let Some(cell) = value.as_str().filter(|_| self.syntax == Syntax::Csv) {
-                value = csv::value(&key, cell)?;
+                value = cell_value(&key, cell)?;
             }
             if !is_own_shape && key == "tools" {
                 value = openai_tools(value);
@@ -218,6 +218,30 @@ fn whole_number(written: &str) -> Option<u32> {
     let groups: Vec<&str> = written.split([',', '.', ' ', '\'', '\u{a0}', '\u{202f}']).collect();
     let leads = groups.len() == 1 || (1..=3).contains(&groups[0].len()) && !groups[0].starts_with('0');
     (leads && groups[1..].iter().all(|group| group.len() == 3)).then(|| groups.concat().parse().ok())?
+}
+
+/// A cell is text, except where its column needs something else.
+fn cell_value(key: &str, cell: &str) -> Result<Value> {
+    let trimmed = cell.trim();
+    let json = || serde_json::from_str::<Value>(trimmed);
+    Ok(match key {
+        "prompt" | "system" | "tools" => cell.into(),
+        "request" | "response_format" => json().with_context(|| format!("`{key}` is not valid JSON"))?,
+        "expect" | "stop" | "tool_choice" if trimmed.starts_with(['{', '[']) => {
+            json().with_context(|| format!("`{key}` opens like JSON, but is not valid"))?
+        }
+        "images" => json().unwrap_or_else(|_| trimmed.split([';', '\n']).map(str::trim).collect()),
+        "full_length" | "pad" | "restart" | "generate" => match trimmed.to_lowercase().as_str() {
+            "true" | "yes" | "1" => true.into(),
+            "false" | "no" | "0" => false.into(),
+            _ => bail!("`{key}` must be true or false, not `{trimmed}`"),
+        },
+        "temperature" | "top_p" | "top_k" | "seed" | "frequency_penalty" | "presence_penalty" => {
+            let number = trimmed.replace(',', ".").parse::<serde_json::Number>();
+            number.map_err(|_| anyhow!("`{key}` must be a number, not `{trimmed}`"))?.into()
+        }
+        _ => trimmed.into(),
+    })
 }
 
 fn parse_case(case: Map<String, Value>) -> Result<CaseSpec> {
