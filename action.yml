@@ -5,10 +5,22 @@ branding:
   color: gray-dark
 
 inputs:
+  engine:
+    description: >-
+      The engine to build at `base` and at `head`, as the TARGET[,key=value]... of `bench run --arm`. {checkout} stands
+      for the folder of each commit.
+  build:
+    description: A shell command that builds a commit, run in its checkout.
+  base:
+    description: The commit to compare with.
+    default: ${{ github.event.pull_request.base.sha || github.event.before }}
+  head:
+    description: The commit to judge. For a pull request the default is its merge into the base.
+    default: ${{ github.sha }}
   baseline:
-    description: The engine to compare with, as the TARGET[,key=value]... of `bench run --arm`.
+    description: In place of `engine`, a ready engine to compare with, written the same way.
   candidate:
-    description: The engine to judge, written the same way.
+    description: In place of `engine`, a ready engine to judge.
   args:
     description: Further arguments of `bench run`, one a line, such as a plan or `--workload=tasks`.
   gate-args:
@@ -25,6 +37,12 @@ inputs:
     default: bench-gate
   bench:
     description: A bench binary to use. Without one the harness is built, with no built-in engine.
+  comment:
+    description: Keep one comment with the verdict on the pull request. It needs `pull-requests` write permission.
+    default: 'true'
+  token:
+    description: The token to comment with.
+    default: ${{ github.token }}
 
 outputs:
   verdict:
@@ -38,6 +56,10 @@ runs:
       shell: bash
       # Inputs may hold a pull request's text, so they reach the script as data and never as code.
       env:
+        INPUT_ENGINE: ${{ inputs.engine }}
+        INPUT_BUILD: ${{ inputs.build }}
+        INPUT_BASE: ${{ inputs.base }}
+        INPUT_HEAD: ${{ inputs.head }}
         INPUT_BASELINE: ${{ inputs.baseline }}
         INPUT_CANDIDATE: ${{ inputs.candidate }}
         INPUT_ARGS: ${{ inputs.args }}
@@ -48,3 +70,12 @@ runs:
         INPUT_REPORTS: ${{ inputs.reports }}
         INPUT_BENCH: ${{ inputs.bench }}
       run: '"$GITHUB_ACTION_PATH/scripts/action"'
+
+    # A step of its own, so that the token is not in the environment of the pull request's build.
+    - if: ${{ !cancelled() && inputs.comment == 'true' && inputs.shard == '' && github.event.pull_request.number }}
+      shell: bash
+      env:
+        INPUT_TOKEN: ${{ inputs.token }}
+        INPUT_REPORTS: ${{ inputs.reports }}
+        PULL_REQUEST: ${{ github.event.pull_request.number }}
+      run: '"$GITHUB_ACTION_PATH/scripts/comment"'

@@ -6,6 +6,7 @@
 mod address;
 pub mod analysis;
 pub mod cli;
+mod commits;
 mod document;
 mod file;
 mod findings;
@@ -19,6 +20,7 @@ pub mod plan;
 pub mod preset;
 pub mod report;
 pub mod runner;
+mod search;
 pub mod store;
 pub mod text;
 pub mod verify;

@@ -67,6 +67,8 @@ jobs:
     if: ${{ !cancelled() }}
     runs-on: ubuntu-latest
     timeout-minutes: 20
+    permissions:
+      pull-requests: write
     steps:
       - uses: actions/download-artifact@v4
         with:

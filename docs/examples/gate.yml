@@ -1,5 +1,5 @@
-# Builds the base and the head of a pull request on one Mac, and fails if the head is slower.
-# Written for a fork of llama.cpp. Change the build step and the two arms for your engine, point `your-org/bench` at
+# Builds the base and the head of a pull request on one Mac, comments, and fails if the head is slower.
+# Written for a fork of llama.cpp. Change `engine` and `build` for your engine, point `your-org/bench` at
 # the repository that holds bench, and set the repository variable MODEL_URL to a small GGUF.
 name: Speed
 
@@ -7,6 +7,7 @@ on: pull_request
 
 permissions:
   contents: read
+  pull-requests: write
 
 concurrency:
   group: ${{ github.workflow }}-${{ github.ref }}
@@ -14,27 +15,15 @@ concurrency:
 
 jobs:
   gate:
+    # GitHub's hosted Macs are virtual, with a paravirtual GPU. Use your own Mac for figures to publish.
     runs-on: macos-latest
     timeout-minutes: 90
     steps:
+      # The pull request merged into its base, with the history that holds the base.
       - uses: actions/checkout@v4
         with:
-          ref: ${{ github.event.pull_request.base.sha }}
-          path: base
+          fetch-depth: 0
           persist-credentials: false
-
-      # The pull request merged into its base, so that the two builds differ by nothing else.
-      - uses: actions/checkout@v4
-        with:
-          path: head
-          persist-credentials: false
-
-      - name: Build both
-        run: |
-          for tree in base head; do
-            cmake -S "$tree" -B "$tree/build" -DCMAKE_BUILD_TYPE=Release
-            cmake --build "$tree/build" --target llama-server --parallel "$(getconf _NPROCESSORS_ONLN)"
-          done
 
       - name: Fetch the model
         env:
@@ -43,8 +32,8 @@ jobs:
 
       - uses: your-org/bench@v0.1.0
         with:
-          baseline: llama.cpp,bin=base/build/bin/llama-server,model=model.gguf
-          candidate: llama.cpp,bin=head/build/bin/llama-server,model=model.gguf
+          engine: llama.cpp,bin={checkout}/build/bin/llama-server,model=model.gguf
+          build: cmake -B build -DCMAKE_BUILD_TYPE=Release && cmake --build build --target llama-server --parallel 3
           gate-args: |
             --tolerance=5%
             --inconclusive=pass

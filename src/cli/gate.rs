@@ -65,7 +65,7 @@ pub struct Options {
     /// Fail if a candidate is over this on any case: ttft=0.5 (seconds), memory=8000 (MiB)
     #[arg(long, value_name = "METRIC=N", value_delimiter = ',', value_parser = limit)]
     ceiling: Vec<(Metric, f64)>,
-    /// The most rounds that `bench run --gate` goes on to [default: 24]
+    /// The most rounds that one comparison goes on to [default: 24]
     #[arg(long, value_name = "N")]
     max_rounds: Option<u32>,
     /// Whether an inconclusive verdict exits with 4 or 0 [default: fail]
@@ -95,6 +95,15 @@ impl Options {
         policy.max_rounds = self.max_rounds.unwrap_or(policy.max_rounds);
         policy.inconclusive = self.inconclusive.unwrap_or(policy.inconclusive);
         policy.validate()
+    }
+
+    /// The policy of a series of runs, which has no one verdict to write or to exit by.
+    pub(super) fn series_policy(&self, mut policy: Policy) -> Result<Policy> {
+        ensure!(
+            self.destinations.is_empty() && self.inconclusive.is_none(),
+            "--write and --inconclusive are about one gate's verdict\n  help: leave them out; the result is saved as JSON"
+        );
+        self.apply(&mut policy).map(|()| policy)
     }
 
     /// Refuses a file that could not be written, before any time is spent. `run` may not exist yet.
@@ -197,7 +206,7 @@ fn announce(
 }
 
 /// By its key, or by its field in a summary.
-fn metric(name: &str) -> Result<Metric> {
+pub(super) fn metric(name: &str) -> Result<Metric> {
     let wanted = name.trim().to_lowercase().replace('-', "_");
     let named = |metric: &Metric| [metric.definition().key, metric.definition().field].contains(&wanted.as_str());
     let keys = Metric::ALL.map(|metric| metric.definition().key);

@@ -1,8 +1,10 @@
 //! One file a command: arguments in, exit code out.
 
+mod bisect;
 mod completions;
 mod doctor;
 pub mod gate;
+mod history;
 mod init;
 mod list;
 #[cfg(feature = "engine")]
@@ -10,8 +12,10 @@ mod pull;
 mod report;
 mod run;
 mod score;
+mod series;
 #[cfg(feature = "engine")]
 mod serve;
+mod tune;
 mod verify;
 
 use std::io::{BufWriter, ErrorKind, IsTerminal, Write};
@@ -43,6 +47,9 @@ enum Command {
     Run(Box<run::Args>),
     Report(report::Args),
     Gate(gate::Args),
+    Bisect(Box<bisect::Args>),
+    History(Box<history::Args>),
+    Tune(Box<tune::Args>),
     Score(score::Args),
     Verify(verify::Args),
     #[cfg(feature = "engine")]
@@ -81,6 +88,9 @@ fn dispatch(command: Command) -> Result<Exit> {
         Command::Run(args) => run::run(*args),
         Command::Report(args) => report::run(args),
         Command::Gate(args) => gate::run(&args),
+        Command::Bisect(args) => bisect::run(&args),
+        Command::History(args) => history::run(&args),
+        Command::Tune(args) => tune::run(&args),
         Command::Score(args) => score::run(args),
         Command::Verify(args) => verify::run(args),
         #[cfg(feature = "engine")]

@@ -6,18 +6,20 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 use clap::ArgGroup;
 
-use super::{Exit, note, stream, terminal, warn_if_changed};
+use super::{Exit, emit, note, stream, terminal, warn_if_changed};
+use crate::jobs::history;
+use crate::jobs::series::Series;
 use crate::model::Definitions;
 use crate::plan::typed_path;
 use crate::report::embed::Host;
-use crate::report::{self, Format, Options, Report, Selection, Source, output};
+use crate::report::{self, Format, Options, Report, Selection, Source, Terminal, output};
 use crate::verify::{self, Place};
 
 /// Show a run as a table, a page, a spreadsheet or one of the published formats
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES, group(ArgGroup::new("file").args(["output", "update"])))]
 pub struct Args {
-    /// Run directories (all the shards of a sharded one), or files in a published format
+    /// Run directories (all the shards of a sharded one), a history, or files in a published format
     #[arg(required = true, value_name = "RUN|FILE")]
     inputs: Vec<PathBuf>,
     /// [default: by the extension of -o; markdown with --update; else table]
@@ -35,6 +37,9 @@ pub struct Args {
     /// Write nothing, and exit 1 if the file of --update or -o is stale
     #[arg(long, requires = "file")]
     check: bool,
+    /// Compare every arm with this one, in place of the plan's baseline
+    #[arg(long, value_name = "ARM")]
+    baseline: Option<String>,
     /// Leave out prompts, outputs, reference answers, command lines and servers' error messages
     #[arg(long)]
     private: bool,
@@ -56,12 +61,15 @@ pub fn run(mut args: Args) -> Result<Exit> {
     args.output.take_if(|file| file == Path::new("-"));
     let format = args.format();
     args.check_selection(format)?;
+    if let Some(dir) = args.inputs.iter().find(|input| Series::is_in(input)) {
+        return show_history(dir, &args, format);
+    }
     if let Some(file) = args.output.as_ref().or(args.update.as_ref()).filter(|_| args.gallery().is_none()) {
         output::check_place(file, &args.inputs)?;
     }
     let sources = report::open(&args.inputs)?;
     sources.iter().filter_map(Source::run).for_each(warn_if_changed);
-    let report = Report::new(&sources, Definitions::TODAY, args.private)?;
+    let report = Report::against(args.baseline.as_deref(), &sources, Definitions::TODAY, args.private)?;
     let options =
         Options { private: args.private, colour: false, chart: args.chart.clone(), selection: args.selection.clone() };
     let caveats = report.caveats(format, &options);
@@ -74,6 +82,24 @@ pub fn run(mut args: Args) -> Result<Exit> {
     };
     caveats.iter().for_each(|caveat| note(&format!("note: {caveat}")));
     Ok(exit)
+}
+
+fn show_history(dir: &Path, args: &Args, format: Format) -> Result<Exit> {
+    let is_plain = args.update.is_none() && args.baseline.is_none() && !args.check && !args.private;
+    ensure!(
+        args.inputs.len() == 1 && is_plain,
+        "{} holds a series of runs\n  help: give it alone, with no flags but --format and -o",
+        dir.display()
+    );
+    let history = history::replay(dir)?;
+    match &args.output {
+        Some(file) => {
+            output::check_place(file, &[])?;
+            output::write(file, report::series::history(&history, format, Terminal::default())?.as_bytes())?;
+        }
+        None => emit(&report::series::history(&history, format, terminal())?, None)?,
+    }
+    Ok(Exit::Done)
 }
 
 impl Args {

@@ -1,10 +1,11 @@
 //! `bench verify`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
 use super::{Exit, emit};
+use crate::jobs::series::Series;
 use crate::report;
 use crate::verify::{self, Findings};
 
@@ -24,6 +25,7 @@ const EXAMPLES: &str = "\
 Examples:
   bench verify results/my-run
   bench verify report.html results/my-run
+  bench verify history.html results/my-history
   bench verify someone-elses-tasks.json
 
 Exit codes: 0 all holds, 1 a mismatch, 2 the input could not be checked";
@@ -31,6 +33,9 @@ Exit codes: 0 all holds, 1 a mismatch, 2 the input could not be checked";
 pub fn run(args: Args) -> Result<Exit> {
     for path in args.paths.iter().chain(&args.runs) {
         ensure!(path.exists(), "{} does not exist\n  help: name a run's directory, or a file", path.display());
+    }
+    if let Some(dir) = args.paths.iter().chain(&args.runs).find(|path| Series::is_in(path)) {
+        return verify_series(dir, args.paths.iter().chain(&args.runs).filter(|path| *path != dir));
     }
     let (runs, files): (Vec<PathBuf>, Vec<PathBuf>) =
         args.paths.into_iter().partition(|it| report::run_dir(it).is_some());
@@ -58,6 +63,18 @@ pub fn run(args: Args) -> Result<Exit> {
     Ok(if all_hold { Exit::Done } else { Exit::Rejected })
 }
 
-fn name(file: &std::path::Path) -> String {
+fn verify_series<'a>(dir: &Path, reports: impl Iterator<Item = &'a PathBuf>) -> Result<Exit> {
+    let mut all = vec![verify::series(dir)?];
+    for file in reports {
+        ensure!(file.is_file(), "{} is not a report\n  help: verify one directory at a time", file.display());
+        if all[0].hold() {
+            all.push(verify::series_report(file, dir)?);
+        }
+    }
+    all.iter().try_for_each(|findings| emit(&findings.to_string(), None))?;
+    Ok(if all.iter().all(Findings::hold) { Exit::Done } else { Exit::Rejected })
+}
+
+fn name(file: &Path) -> String {
     crate::text::printable(&file.to_string_lossy())
 }

@@ -1,10 +1,12 @@
 //! A gate's verdict: the judgement on speed, and the verdict on each candidate's text.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use super::{Results, Rules, Today};
 use crate::analysis::gate::{Finding, FindingKind, Judgement, Verdict};
-use crate::model::{Fidelity, FullSummary, Place};
+use crate::model::{Commit, Fidelity, FullSummary, Place};
 use crate::text::shorten;
 
 /// `bench gate --format json` prints it as it is.
@@ -15,6 +17,8 @@ pub struct Ruling {
     pub judgement: Judgement,
     /// One for each workload and candidate.
     pub fidelity: Vec<TextCheck>,
+    /// By the arm's name, for each arm that has a `rev`.
+    pub commits: BTreeMap<String, Commit>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -54,7 +58,7 @@ impl Ruling {
             let (baseline, sentence) = (comparison.baseline.clone(), text.sentence);
             fidelity.push(TextCheck { workload, baseline, candidate, fidelity: text.fidelity.clone(), sentence });
         }
-        Self { judgement, fidelity }
+        Self { fidelity, ..judgement.into() }
     }
 
     pub(crate) fn warnings(&self) -> Vec<String> {
@@ -65,7 +69,7 @@ impl Ruling {
 impl From<Judgement> for Ruling {
     /// With no verdict on the text.
     fn from(judgement: Judgement) -> Self {
-        Self { judgement, fidelity: Vec::new() }
+        Self { judgement, fidelity: Vec::new(), commits: BTreeMap::new() }
     }
 }
 

@@ -4,10 +4,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
+use crate::commits;
 use crate::model::{Definitions, FullSummary, Shard, WarningKind};
 use crate::plan::Resolved;
 use crate::runner::Runner;
-use crate::store::Run;
+use crate::store::{Run, Writer};
 
 /// How a job comes by its run directory.
 #[derive(Debug, Clone, Copy)]
@@ -35,7 +36,7 @@ pub struct Measured {
 #[error("the run broke off")]
 pub struct BrokeOff;
 
-/// Runs a plan to its end, or until a signal comes. Progress goes to stderr.
+/// Builds the commits that a plan names, and runs it to its end, or until a signal comes. Progress goes to stderr.
 ///
 /// ```no_run
 /// use bench::jobs::{compare, gate};
@@ -47,7 +48,12 @@ pub struct BrokeOff;
 /// println!("{}", ruling.judgement.verdict.name());
 /// # anyhow::Ok(())
 /// ```
-pub fn run(resolved: Resolved, dir: &Path, start: Start) -> Result<Measured> {
+pub fn run(mut resolved: Resolved, dir: &Path, start: Start) -> Result<Measured> {
+    if matches!(start, Start::New(_)) {
+        // Builds can take an hour, and should not end in this.
+        Writer::check_free(dir)?;
+    }
+    let _builds = commits::prepare(&mut resolved)?;
     // One thread: a second would take a core from the engine, and add its hand-overs to every time.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {

@@ -10,7 +10,8 @@ use crate::store::Run;
 
 /// `full` is what was derived from `run`.
 pub fn judge(run: &Run, full: &FullSummary, policy: &Policy) -> Ruling {
-    Ruling::new(gate::judge_with_annex(&full.summary, &full.annex, policy, Design::of(run)), full)
+    let ruling = Ruling::new(gate::judge_with_annex(&full.summary, &full.annex, policy, Design::of(run)), full);
+    Ruling { commits: run.annex().map(|annex| annex.commits).unwrap_or_default(), ..ruling }
 }
 
 /// The weaker test: the two runs' arms did not alternate. With `any_host`, the stored run may be of other hardware.
@@ -25,5 +26,6 @@ pub fn judge_against(run: &Run, stored: &Run, policy: &Policy, any_host: bool) -
     stored.each_record(|record| against.adopt(record).into_iter().for_each(|record| derivation.add(record)))?;
     run.each_record(|record| derivation.add(record))?;
     let full = derivation.finish(Vec::new());
-    Ok(Ruling::new(gate::judge_with_annex(&full.summary, &full.annex, policy, design), &full))
+    let ruling = Ruling::new(gate::judge_with_annex(&full.summary, &full.annex, policy, design), &full);
+    Ok(Ruling { commits: annex.commits.clone(), ..ruling })
 }

@@ -1,6 +1,10 @@
 //! What the commands do, as functions from values to values. A job prints no result, so another job can call it in
 //! a loop.
 
+pub(crate) mod bisect;
 pub mod compare;
 pub mod gate;
+pub(crate) mod history;
 pub mod score;
+pub(crate) mod series;
+pub(crate) mod tune;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Marker, PlanAnnex, Route, WorkloadAnnex};
+use super::{Commit, Marker, PlanAnnex, Route, WorkloadAnnex};
 
 /// It stands under the manifest's key `annex`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -18,6 +18,10 @@ pub struct ManifestAnnex {
     pub workloads: BTreeMap<String, WorkloadAnnex>,
     /// By the arm's name.
     pub servers: BTreeMap<String, ServerAnnex>,
+    /// By the arm's name, for each arm that has a `rev`.
+    pub commits: BTreeMap<String, Commit>,
+    /// The servers kept running together because they fitted, although the plan did not ask for it.
+    pub kept_resident: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

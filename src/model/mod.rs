@@ -4,6 +4,7 @@
 //! in its *annex*, which may grow freely and is written into the same file.
 
 mod case;
+mod commit;
 mod doubt;
 mod expect;
 mod fidelity;
@@ -19,12 +20,14 @@ mod plan_annex;
 mod policy;
 mod prompt;
 mod record;
+mod series;
 mod shard;
 mod summary;
 mod summary_annex;
 mod workload;
 
 pub use case::*;
+pub use commit::*;
 pub use doubt::*;
 pub use expect::*;
 pub use fidelity::*;
@@ -40,6 +43,7 @@ pub use plan_annex::*;
 pub use policy::*;
 pub use prompt::*;
 pub use record::*;
+pub(crate) use series::*;
 pub use shard::*;
 pub use summary::*;
 pub use summary_annex::*;

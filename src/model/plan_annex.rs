@@ -25,6 +25,13 @@ pub struct PlanAnnex {
     pub rates: Vec<f64>,
     /// A file of arrival times and lengths to replay.
     pub trace: Option<String>,
+    /// A shell command that builds an arm's `rev`, run in its checkout.
+    pub build: Option<String>,
+    /// The git repository that holds each `rev`. By default the current one.
+    pub repo: Option<String>,
+    /// Start every server anew in each round. If false, they keep running when they clearly fit in memory together.
+    /// By default it is false under a gate, and true otherwise.
+    pub restart: Option<bool>,
     /// By the arm's name. A plan's file gives these keys in the arm's own table.
     #[schemars(skip)]
     pub arms: BTreeMap<String, ArmAnnex>,
@@ -42,6 +49,8 @@ pub struct ArmAnnex {
     pub certificate: Option<String>,
     /// Ask for `model` although the server does not list it, and nothing shows that it serves it.
     pub unlisted: bool,
+    /// A commit to build. `{checkout}` in `bin`, `command`, `args`, `env`, `model` or `draft` stands for its folder.
+    pub rev: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

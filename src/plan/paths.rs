@@ -23,7 +23,7 @@ impl PlanAnnex {
     pub fn anchor_paths(&mut self, dir: &Path) {
         let reference = self.reference.iter_mut().filter(|name| !matches!(name.as_str(), "baseline" | "none"));
         let certificates = self.arms.values_mut().flat_map(|arm| &mut arm.certificate);
-        for file in reference.chain(&mut self.trace).chain(certificates) {
+        for file in reference.chain(&mut self.trace).chain(&mut self.repo).chain(certificates) {
             anchor(file, dir);
         }
     }

@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::{Origin, Redactor, Schedule, cases};
-use crate::model::{Arm, ArmAnnex, CaseInfo, Plan, PlanAnnex, Route, Shard, WorkloadAnnex, WorkloadIdentity};
+use crate::model::{Arm, ArmAnnex, CaseInfo, Commit, Plan, PlanAnnex, Route, Shard, WorkloadAnnex, WorkloadIdentity};
 use crate::preset::Presets;
 use crate::wire::{self, Endpoint};
 use crate::workload::Case;
@@ -28,6 +28,9 @@ pub struct Resolved {
     pub cases: Vec<Case>,
     /// The command line that asked for this plan, for the manifest. Empty unless the caller sets it.
     pub command: Vec<String>,
+    /// The commit of each arm that has a `rev`, and the folder that it is built in. `commits` fills them in.
+    pub(crate) commits: BTreeMap<String, Commit>,
+    pub(crate) checkouts: BTreeMap<String, String>,
 }
 
 /// How an arm is reached.
@@ -81,6 +84,8 @@ impl Resolved {
             workload_annexes,
             cases,
             command: Vec::new(),
+            commits: BTreeMap::new(),
+            checkouts: BTreeMap::new(),
         })
     }
 
@@ -236,6 +241,10 @@ fn check_arm_annex(arm: &Arm, annex: &ArmAnnex) -> Result<()> {
     ensure!(
         arm.is_attached() || annex.certificate.is_none(),
         "`certificate` has no effect on a server that bench starts\n  help: remove it"
+    );
+    ensure!(
+        !arm.is_attached() || annex.rev.is_none(),
+        "`rev` has no effect on a running server\n  help: remove it, or name a preset as the target"
     );
     ensure!(!annex.unlisted || arm.model.is_some(), "`unlisted` needs a `model`\n  help: name the model to ask for");
     Ok(())

@@ -41,6 +41,7 @@ impl Redactor {
             scrubber.learn_arguments(&[&arm.command[..], &arm.args].concat());
             scrubber.learn_arguments(&[&arm.target]);
         }
+        scrubber.learn_arguments(&annex.build.iter().flat_map(|build| ["sh", "-c", build]).collect::<Vec<_>>());
         let models = plan.arms.iter().flat_map(|arm| arm.model.iter().chain(&arm.draft)).chain(&annex.reference);
         models.filter(|model| model.contains("://")).for_each(|url| scrubber.learn_url(url));
         for (name, template) in annex.arms.values().flat_map(|arm| &arm.headers) {
@@ -155,7 +156,7 @@ impl Redactor {
     /// The annex as the manifest holds it.
     pub fn annex(&self, annex: &PlanAnnex) -> PlanAnnex {
         let mut annex = annex.clone();
-        for file in annex.reference.iter_mut().chain(&mut annex.trace) {
+        for file in annex.reference.iter_mut().chain(&mut annex.trace).chain(&mut annex.repo).chain(&mut annex.build) {
             *file = self.name(file);
         }
         for arm in annex.arms.values_mut() {

@@ -18,6 +18,7 @@ pub mod output;
 mod page;
 mod released;
 mod rendering;
+pub(crate) mod series;
 mod shield;
 mod stamp;
 mod subject;

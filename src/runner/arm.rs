@@ -125,6 +125,7 @@ fn extra_fields(arm: &Arm, resolved: &Resolved) -> Map<String, Value> {
 
 impl Launcher {
     fn new(arm: &Arm, resolved: &Resolved) -> Result<Self> {
+        let arm = &resolved.in_checkout(arm);
         let dialect = match arm.target() {
             Target::Preset(name) => Some(name.to_owned()),
             _ => arm.dialect.clone(),
@@ -211,7 +212,7 @@ impl Launcher {
 }
 
 /// The context and the slots that the plan's largest case needs, alike for all arms.
-fn room(resolved: &Resolved) -> (u64, u32) {
+pub(super) fn room(resolved: &Resolved) -> (u64, u32) {
     // Warm-ups and sizing probes must fit too.
     const SMALLEST_CONTEXT: u64 = 4096;
     let cases = || resolved.cases.iter();

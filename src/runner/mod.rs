@@ -10,6 +10,7 @@ mod marker;
 mod progress;
 mod recording;
 mod request;
+mod residence;
 mod rest;
 mod resume;
 mod rounds;
@@ -57,9 +58,12 @@ impl Runner {
     pub async fn create(resolved: Resolved, dir: &Path, shard: Option<Shard>) -> Result<Self> {
         Writer::check_free(dir)?;
         survive_file_size_limit()?;
-        let schedule = resolved.schedule(shard)?;
+        let mut schedule = resolved.schedule(shard)?;
         let (arms, identities): (Vec<_>, Vec<_>) = arm::prepare(&resolved).await?.into_iter().unzip();
         let scorer = score::Scorer::prepare(&resolved, &arms).await?;
+        let host = host::facts();
+        let kept_resident = !schedule.case_by_case && residence::is_wanted(&resolved, &arms, &host);
+        schedule.case_by_case |= kept_resident;
 
         let manifest = Manifest {
             format: FORMAT,
@@ -71,7 +75,7 @@ impl Runner {
             shard,
             rounds: resolved.plan.rounds(),
             command: resolved.redactor.list(&resolved.command),
-            host: host::facts(),
+            host,
             arms: identities,
             workloads: resolved.workloads.clone(),
             cases: resolved.case_infos(),
@@ -86,6 +90,8 @@ impl Runner {
                 .collect(),
             marker: marker::choose(&resolved, &arms)?,
             workloads: resolved.workload_annexes.clone(),
+            commits: resolved.commits.clone(),
+            kept_resident,
         };
         let writer = Writer::create_with(dir, &manifest, annex)?;
         Ok(Self {

@@ -34,7 +34,8 @@ impl Runner {
         let cannot = || format!("cannot resume {}", dir.display());
         check_unedited(dir).with_context(cannot)?;
         check_same_plan(&resolved, &manifest, &writer.annex).with_context(cannot)?;
-        let schedule = resolved.schedule(manifest.shard)?;
+        let mut schedule = resolved.schedule(manifest.shard)?;
+        schedule.case_by_case |= writer.annex.kept_resident;
         let ledger = Ledger::read(&run, &schedule, retry_failed)?;
         if writer.is_sealed() && manifest.ended.is_some() && ledger.is_complete() {
             return Ok(None);

@@ -94,6 +94,7 @@ fn facts(manifest: &Manifest, annex: &ManifestAnnex, at: usize, models_are_hashe
         ("ran different quantisations", server.quantization.clone()),
         ("ran different engines", Some(server.engine.clone()).filter(|engine| !engine.is_empty())),
         ("ran different versions", server.version.clone()),
+        ("ran different commits", annex.commits.get(&identity.name).map(|commit| commit.hash.clone())),
         ("was asked for different drafting", Some(without_folders(identity.draft.as_deref().unwrap_or("the default")))),
         ("had different drafting", server.drafting.as_deref().filter(|_| !identity.started).map(without_folders)),
         ("was sent different request fields", shown(&request)),

@@ -6,6 +6,7 @@ mod difference;
 
 mod report;
 mod run;
+mod series;
 mod stated;
 mod unstamped;
 mod visible;
@@ -17,6 +18,7 @@ pub use difference::first_difference;
 pub use report::report;
 pub(crate) use report::{report_against, staleness};
 pub use run::run;
+pub(crate) use series::{series, series_report};
 pub(crate) use stated::Place;
 
 use crate::text::{count, printable};

@@ -115,6 +115,18 @@ fn every_output_is_written_and_the_exit_code_still_tells() {
 }
 
 #[test]
+fn a_comment_opens_with_the_verdict_and_calls_a_gain_a_gain() {
+    let comment = |tok_s: f64| run_with(|_| reply(tok_s)).bench("gate run --format markdown").stdout;
+    let slower = comment(80.0);
+    assert_eq!(slower.lines().next(), Some("**bench gate: regressed.** Decode rate -20.0%, from base to new."));
+    let (shown, folded) = slower.split_once("<details>").unwrap();
+    assert!(shown.contains("| decode rate | 100.0 tok/s | 80.0 tok/s | -20.0% (") && shown.contains("Model: model"));
+    assert!(folded.contains("Detectable") && !shown.contains("Detectable"));
+    assert!(comment(125.0).starts_with("**bench gate: pass.** A gain: decode rate +25.0%, from base to new."));
+    assert!(!comment(100.0).contains("gain"));
+}
+
+#[test]
 fn exports_leave_out_what_was_not_measured() {
     let dir = run_with(|_| failure("no"));
     dir.bench("gate run --format github-bigger -o rates.json --write bencher=bmf.json").exits(3);

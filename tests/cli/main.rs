@@ -1,5 +1,7 @@
 //! The real binary against scripted and real servers.
 
+mod action;
+mod commits;
 mod completions;
 mod docs;
 mod doctor;
@@ -33,4 +35,5 @@ mod story;
 mod streams;
 mod support;
 mod sweeps;
+mod tune;
 mod verify;

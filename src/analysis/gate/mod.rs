@@ -13,6 +13,7 @@ mod trial;
 
 pub use crate::model::{OnInconclusive, Policy, Tolerance};
 pub use judgement::{Finding, FindingKind, Judgement, Test, Verdict};
+pub(crate) use series::log_gains;
 pub use stored::Against;
 
 use super::{Comparison, Pair, Summary};

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::Design;
 use crate::analysis::Pair;
 use crate::analysis::stats::{self, Estimate};
-use crate::model::{Cell, Flag, Metric, RoundFigures};
+use crate::model::{Better, Cell, Flag, Metric, RoundFigures};
 
 /// An acceptance of nothing has no logarithm, and must still count as a fall.
 const LEAST_ACCEPTANCE: f64 = 0.01;
@@ -94,6 +94,30 @@ impl LogRatio {
             estimate,
         }
     }
+}
+
+/// Each round's mean log ratio over the cases, turned so that better is positive. It is empty where the gate would
+/// not judge the metric: if the candidate lacks it on a quarter of the cases.
+pub(crate) fn log_gains(pairs: &[Pair], metric: Metric, rounds: u32) -> BTreeMap<u32, f64> {
+    let design = Design { rounds, stored_rounds: None, looks: 1 };
+    let sign = if metric.definition().better == Better::Higher { 1.0 } else { -1.0 };
+    let (mut gains, mut kept, mut lost) = (BTreeMap::<u32, Vec<f64>>::new(), 0, 0);
+    for &pair in pairs {
+        match Series::of(pair, metric, design) {
+            Ok(Series { baseline, candidate, .. }) => {
+                kept += 1;
+                for (round, log) in candidate {
+                    gains.entry(round).or_default().push(sign * (log - baseline[&round]));
+                }
+            }
+            Err(Lacking::Baseline) => {}
+            Err(Lacking::Candidate | Lacking::Ratio) => lost += 1,
+        }
+    }
+    if 4 * lost >= lost + kept {
+        return BTreeMap::new();
+    }
+    gains.into_iter().filter_map(|(round, gains)| Some((round, stats::mean(&gains)?))).collect()
 }
 
 fn round_means<'a>(cases: impl Iterator<Item = &'a Logs>) -> Vec<f64> {

@@ -1,6 +1,7 @@
 //! `bench run`.
 
 mod args;
+mod flags;
 mod preview;
 
 use std::io::ErrorKind;
@@ -9,8 +10,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow};
 
 pub use args::Args;
+pub(super) use flags::PlanFlags;
 
 use super::{Exit, complain, emit, gate, note, terminal};
+use crate::commits::{self, Unbuilt};
 use crate::jobs::compare::{self, BrokeOff, Measured, Start};
 use crate::model::Plan;
 use crate::plan::{Redactor, Resolved};
@@ -26,8 +29,8 @@ pub fn run(args: Args) -> Result<Exit> {
     let redactor = Redactor::new(&plan);
     let attempt = || {
         let mut resolved = Resolved::with_annex(plan, annex, origin)?;
-        let words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
-        resolved.command = ["bench".to_owned()].into_iter().chain(words).collect();
+        resolved.command = command_line();
+        commits::pin(&mut resolved)?;
         runner::check_launches(&resolved)?;
         if args.dry_run {
             return emit(&preview::render(&resolved, args.shard)?, None).map(|()| Exit::Done);
@@ -35,6 +38,11 @@ pub fn run(args: Args) -> Result<Exit> {
         measure(resolved, &args)
     };
     attempt().map_err(|error| anyhow!(redactor.text(&format!("{error:#}"))))
+}
+
+pub(super) fn command_line() -> Vec<String> {
+    let words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
+    ["bench".to_owned()].into_iter().chain(words).collect()
 }
 
 fn measure(resolved: Resolved, args: &Args) -> Result<Exit> {
@@ -59,6 +67,10 @@ fn measure(resolved: Resolved, args: &Args) -> Result<Exit> {
             // Only an empty directory can be removed, so this takes back what was claimed and nothing else.
             if named.is_none() {
                 _ = dir.ancestors().take(2).try_for_each(std::fs::remove_dir);
+            }
+            if error.is::<Unbuilt>() {
+                complain(&error);
+                return Ok(Exit::Failed);
             }
             return Err(error);
         }

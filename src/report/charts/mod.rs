@@ -4,7 +4,7 @@ mod cases;
 mod matrix;
 mod measure;
 mod notes;
-mod plot;
+pub(super) mod plot;
 mod ratios;
 mod sweeps;
 mod timeline;

@@ -1,8 +1,11 @@
 //! A gate's judgement, for people and for CI services.
 
+mod comment;
 mod export;
 mod junit;
 mod prose;
+
+pub(crate) use prose::{headline, sentence};
 
 use super::Terminal;
 use crate::analysis::gate::Judgement;
@@ -47,7 +50,7 @@ pub(crate) fn render_ruling(
             let prose_width = terminal.stated_width().map_or(usize::MAX, |_| terminal.prose_width);
             Terminal { prose_width, ..terminal }.draw(&prose::document(ruling))
         }
-        Format::Markdown => prose::markdown(ruling),
+        Format::Markdown => comment::render(ruling, summary),
         Format::Junit => junit::render(ruling, inconclusive_fails),
         Format::Json => json(ruling),
         Format::Bencher => json(&export::bencher(judgement, summary)),

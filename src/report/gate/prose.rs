@@ -1,4 +1,4 @@
-//! The judgement in words: for a terminal, and as Markdown.
+//! The judgement in words and tables.
 
 use crate::analysis::gate::{Judgement, Test, Verdict};
 use crate::document::{Block, Document, MISSING, Table, Tone};
@@ -6,7 +6,6 @@ use crate::findings::gate::Ruling;
 use crate::findings::{Rules, Today, number};
 use crate::lists::{distinct, join};
 use crate::model::{FidelityVerdict, Flag, Metric};
-use crate::report::markdown::{self, escape};
 use crate::text::count;
 
 /// The JSON and JUnit forms list them all.
@@ -30,46 +29,27 @@ pub fn document(ruling: &Ruling) -> Document {
     document
 }
 
-pub fn markdown(ruling: &Ruling) -> String {
-    let judgement = &ruling.judgement;
-    let list = |lines: Vec<String>| lines.iter().map(|line| format!("- {}\n", escape(line))).collect::<String>();
-    let mut blocks = vec![
-        format!("## bench gate: {}\n", judgement.verdict.name()),
-        format!("{}\n", escape(&headline(judgement))),
-        list([text_verdicts(ruling), findings(ruling)].concat()),
-    ];
-    for tests in by_comparison(judgement) {
-        blocks.push(format!("### {}\n", escape(&caption(&tests[0]))));
-        blocks.push(markdown::table(&table(&decisive(tests)).sheet));
-        let cases = markdown::table(&table(&tests.iter().flat_map(|test| &test.cases).collect::<Vec<_>>()).sheet);
-        blocks.push(format!("<details><summary>Each case</summary>\n\n{cases}\n</details>\n"));
-    }
-    blocks.push(list(notes(judgement)));
-    blocks.retain(|block| !block.is_empty());
-    blocks.join("\n")
-}
-
 /// What was found of each candidate's text. A degraded one is among the findings.
 pub fn text_verdicts(ruling: &Ruling) -> Vec<String> {
     let checks = ruling.fidelity.iter().filter(|check| check.fidelity.verdict != FidelityVerdict::Degraded);
     distinct(checks.map(|check| format!("Output of `{}`. {}", check.candidate, check.sentence)))
 }
 
-fn by_comparison(judgement: &Judgement) -> impl Iterator<Item = &[Test]> {
+pub fn by_comparison(judgement: &Judgement) -> impl Iterator<Item = &[Test]> {
     judgement.tests.chunk_by(|a, b| (&a.workload, &a.candidate) == (&b.workload, &b.candidate))
 }
 
 /// The geomeans, and the single cases that fail the run.
-fn decisive(tests: &[Test]) -> Vec<&Test> {
+pub fn decisive(tests: &[Test]) -> Vec<&Test> {
     let all = tests.iter().flat_map(|test| std::iter::once(test).chain(&test.cases));
     all.filter(|test| test.verdict.is_some()).collect()
 }
 
-fn caption(test: &Test) -> String {
+pub fn caption(test: &Test) -> String {
     format!("{} against {}, on {}", test.candidate, test.baseline, test.workload)
 }
 
-fn table<'a>(tests: &'a [&Test]) -> Table<'a, &'a Test> {
+pub fn table<'a>(tests: &'a [&Test]) -> Table<'a, &'a Test> {
     let cases = |test: &Test| test.case.clone().unwrap_or_else(|| count(test.cases.len(), "case"));
     Table::of(tests)
         .text("Test", |test| format!("{}, {}", test.metric.definition().title, cases(test)))
@@ -87,16 +67,16 @@ fn table<'a>(tests: &'a [&Test]) -> Table<'a, &'a Test> {
         })
 }
 
-fn figure(metric: Metric, value: Option<f64>) -> String {
+pub fn figure(metric: Metric, value: Option<f64>) -> String {
     let unit = if matches!(metric, Metric::Decode | Metric::Total) { " tok/s" } else { "" };
     number::of_metric(metric, value) + unit
 }
 
-fn change(change: Option<f64>) -> String {
+pub fn change(change: Option<f64>) -> String {
     change.map_or(MISSING.to_owned(), |change| format!("{:+.1}%", 100.0 * change))
 }
 
-fn bounds(test: &Test) -> String {
+pub fn bounds(test: &Test) -> String {
     match Today.interval(test.low.map(|low| 1.0 + low), test.high.map(|high| 1.0 + high)) {
         Some(_) => format!("{} to {}", change(test.low), change(test.high)),
         None if test.low.is_some() => "too few rounds".to_owned(),
@@ -143,7 +123,7 @@ fn advice(judgement: &Judgement) -> String {
     }
 }
 
-fn findings(ruling: &Ruling) -> Vec<String> {
+pub fn findings(ruling: &Ruling) -> Vec<String> {
     let judgement = &ruling.judgement;
     let mut findings: Vec<_> = judgement.findings.iter().collect();
     findings.sort_by_key(|finding| std::cmp::Reverse(finding.verdict));
@@ -157,7 +137,7 @@ fn findings(ruling: &Ruling) -> Vec<String> {
     lines
 }
 
-fn notes(judgement: &Judgement) -> Vec<String> {
+pub fn notes(judgement: &Judgement) -> Vec<String> {
     if judgement.tests.is_empty() {
         return Vec::new();
     }

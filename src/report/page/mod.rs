@@ -16,7 +16,7 @@ use super::view::View;
 use crate::findings::Conclusion;
 use crate::text;
 
-const POLICY: &str =
+pub(super) const POLICY: &str =
     "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'";
 /// The bytes that the prompts and outputs of a page may take.
 const TEXT_BUDGET: usize = 1_000_000;

@@ -15,6 +15,7 @@ pub const COMPLETIONS: &str = "/v1/chat/completions";
 #[derive(Debug, Clone)]
 pub struct Request {
     pub received: Instant,
+    pub method: String,
     /// Without the query.
     pub path: String,
     pub query: String,
@@ -112,7 +113,8 @@ impl Connection {
         let mut reader = BufReader::new(&self.0);
         let mut lines = reader.by_ref().lines();
         let Some(first) = lines.next().transpose()? else { return Ok(None) };
-        let target = first.split(' ').nth(1).unwrap_or_default();
+        let (method, target) =
+            (first.split(' ').next().unwrap_or_default(), first.split(' ').nth(1).unwrap_or_default());
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
         let mut headers = BTreeMap::new();
         for line in lines.map_while(Result::ok).take_while(|line| !line.is_empty()) {
@@ -122,7 +124,14 @@ impl Connection {
         let mut body = vec![0; headers.get("content-length").and_then(|length| length.parse().ok()).unwrap_or(0)];
         reader.read_exact(&mut body)?;
         let (received, body) = (Instant::now(), serde_json::from_slice(&body).unwrap_or_default());
-        Ok(Some(Request { received, path: path.to_owned(), query: query.to_owned(), headers, body }))
+        Ok(Some(Request {
+            received,
+            method: method.to_owned(),
+            path: path.to_owned(),
+            query: query.to_owned(),
+            headers,
+            body,
+        }))
     }
 
     /// Bytes as they are, in one write.

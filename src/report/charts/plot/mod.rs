@@ -1,5 +1,6 @@
 //! The three kinds of plot. They know shapes and labels, and nothing of benchmarks.
 
+pub mod band;
 mod canvas;
 pub mod dots;
 pub mod heat;

@@ -1,0 +1,53 @@
+//! `bench bisect`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::{Exit, emit, gate, note, series, terminal};
+use crate::jobs::bisect;
+use crate::jobs::series::Series;
+use crate::plan::typed_path;
+use crate::report;
+
+const AFTER_HELP: &str = "\
+Examples:
+  bench bisect v1.2..main --build 'make server' --arm 'ours=llama.cpp,bin={checkout}/server,model=m.gguf'
+  bench bisect HEAD~40..HEAD plan.toml --metric ttft --out results/slow-start
+
+Exit codes: 0 found, 2 bad input, 3 an end does not build or run, 4 it cannot tell, 130 interrupted.";
+
+/// Find the commit that made an engine slower, or its text worse
+#[derive(Debug, clap::Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct Args {
+    /// A commit that is good, and a later one that fails the gate against it
+    #[arg(value_name = "GOOD..BAD")]
+    range: String,
+    /// The engine, as for `bench run`; {checkout} stands for the folder of the commit under test
+    #[arg(long, value_name = "NAME=TARGET[,key=value]...")]
+    arm: Option<String>,
+    /// The directory for the runs and bisect.json [default: results/bisect-<good>-<bad>-<hash of the settings>]
+    #[arg(long, value_name = "DIR", value_parser = typed_path())]
+    out: Option<PathBuf>,
+    #[command(flatten)]
+    flags: series::Flags,
+    #[command(flatten, next_help_heading = "What counts as bad")]
+    gate_options: gate::Options,
+}
+
+pub fn run(args: &Args) -> Result<Exit> {
+    let (template, repository) = args.flags.template_for_commits(args.arm.as_deref(), &args.gate_options)?;
+    let commits = repository.range(&args.range)?;
+    series::conduct(template, |template, _| {
+        // The name holds no time, so that the same command finds the same directory.
+        let (good, bad, settings) =
+            (commits[0].short(), commits[commits.len() - 1].short(), template.settings_sha256()?);
+        let dir = args.out.clone().unwrap_or_else(|| format!("results/bisect-{good}-{bad}-{}", &settings[..6]).into());
+        let mut series = Series::open(&dir, "bisect", template, bisect::ROUNDS_A_BATCH)?;
+        let bisection = bisect::run(&mut series, &commits)?;
+        emit(&terminal().draw(&report::series::bisection(&bisection)), None)?;
+        note(&format!("\nSaved in {}.", series.result_file().display()));
+        Ok(if bisection.first_bad.is_some() { Exit::Done } else { Exit::Inconclusive })
+    })
+}

@@ -1,0 +1,62 @@
+//! `bench history`.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::{Exit, emit, gate, note, series, terminal};
+use crate::jobs::history;
+use crate::jobs::series::Series;
+use crate::plan::typed_path;
+use crate::report::{self, Format};
+
+const AFTER_HELP: &str = "\
+Examples:
+  bench history v1.0..main --build 'make server' --arm 'ours=llama.cpp,bin={checkout}/server,model=m.gguf' --out results/history
+  bench history v1.0..main plan.toml --tags --out results/releases
+  bench report results/history -o history.html
+
+Exit codes: 0 done, 2 bad input, 3 the first commit or every other one does not build or run, 130 interrupted.";
+
+/// Measure an engine's commits against the first, and find its steps and its creep
+#[derive(Debug, clap::Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct Args {
+    /// The commit that the others are measured against, and the last one
+    #[arg(value_name = "FROM..TO")]
+    range: String,
+    /// The engine, as for `bench run`; {checkout} stands for the folder of the commit under test
+    #[arg(long, value_name = "NAME=TARGET[,key=value]...")]
+    arm: Option<String>,
+    /// The directory for the runs and history.json. A later call adds only the commits that it lacks
+    #[arg(long, value_name = "DIR", value_parser = typed_path())]
+    out: PathBuf,
+    /// Measure every Nth commit, and the last
+    #[arg(long, value_name = "N", default_value = "1")]
+    every: NonZeroUsize,
+    /// Measure the commits that have a tag, and the last
+    #[arg(long, conflicts_with = "every")]
+    tags: bool,
+    #[command(flatten)]
+    flags: series::Flags,
+    #[command(flatten, next_help_heading = "What counts as a change")]
+    gate_options: gate::Options,
+}
+
+pub fn run(args: &Args) -> Result<Exit> {
+    let (template, repository) = args.flags.template_for_commits(args.arm.as_deref(), &args.gate_options)?;
+    let range = repository.range(&args.range)?;
+    let tagged = args.tags.then(|| repository.tagged()).transpose()?;
+    series::conduct(template, |template, _| {
+        let mut series = Series::open(&args.out, history::JOB, template, history::ROUNDS_A_BATCH)?;
+        let history = history::run(&mut series, &range, |at, commit| match &tagged {
+            Some(tagged) => tagged.contains(&commit.hash),
+            None => at % args.every == 0,
+        })?;
+        emit(&report::series::history(&history, Format::Table, terminal())?, None)?;
+        let place = shlex::try_quote(&args.out.to_string_lossy())?.into_owned();
+        note(&format!("\nSaved in {place}. For a chart: bench report {place} -o history.html"));
+        Ok(if history.commits[1..].iter().all(|point| point.skipped.is_some()) { Exit::Failed } else { Exit::Done })
+    })
+}

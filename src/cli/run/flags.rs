@@ -1,0 +1,138 @@
+//! The flags that override a plan's keys, for every command that measures.
+
+use std::path::PathBuf;
+
+use crate::model::{Arm, ArmAnnex, Length, Marker, Plan, PlanAnnex};
+use crate::plan::typed_path;
+
+#[derive(Debug, clap::Args)]
+pub struct PlanFlags {
+    /// A plan, as `bench init` writes; flags override it
+    #[arg(id = "plan", value_name = "PLAN.toml", value_parser = typed_path())]
+    pub file: Option<PathBuf>,
+    /// A built-in workload, or a file of prompts: TOML, JSON, JSON Lines, CSV or text, gzipped or not [default: tasks, or gate for a gate, a bisection, a history and a tuning]
+    #[arg(long = "workload", value_name = "NAME|FILE")]
+    pub workloads: Vec<String>,
+    /// Run these cases alone
+    #[arg(long, value_name = "CASE,...", value_delimiter = ',')]
+    pub only: Vec<String>,
+    /// Passes of every arm over every case [default: 4]
+    #[arg(long, value_name = "N")]
+    rounds: Option<u32>,
+    /// Warm-ups for every arm in every round [default: 1]
+    #[arg(long, value_name = "N")]
+    warmup: Option<u32>,
+    /// Lower every token cap to this
+    #[arg(long, value_name = "N")]
+    max_tokens: Option<u32>,
+    /// Requests at once; each value is a case of its own
+    #[arg(long, value_name = "N,...", value_delimiter = ',')]
+    concurrency: Vec<u32>,
+    /// Prompt lengths in tokens, such as 1K,8K,32768; each is a case of its own
+    #[arg(long, value_name = "N,...", value_delimiter = ',')]
+    context: Vec<Length>,
+    /// Send this many requests a second, as seeded Poisson arrivals; each value is a case of its own
+    #[arg(long, value_name = "N,...", value_delimiter = ',')]
+    rate: Vec<f64>,
+    /// Send a workload's different prompts together, and give one result for each level of load
+    #[arg(long)]
+    mix: bool,
+    /// Replay the arrival times and lengths in this file
+    #[arg(long, value_name = "FILE")]
+    trace: Option<String>,
+    /// Take this many rows of each workload at random, or the first of a trace
+    #[arg(long, value_name = "N")]
+    sample: Option<u32>,
+    /// The column or key of a workload file that holds the prompt
+    #[arg(long, value_name = "NAME")]
+    prompt_column: Option<String>,
+    /// What judges the arms' text: a model, `baseline` or `none` [default: the best that the baseline allows]
+    #[arg(long, value_name = "MODEL")]
+    reference: Option<String>,
+    /// How prompts are kept out of the servers' caches
+    #[arg(long, value_enum, ignore_case = true)]
+    marker: Option<Marker>,
+    /// Report the share of requests whose first token came within this time of when they were due
+    #[arg(long, value_name = "SECONDS")]
+    limit_ttft: Option<f64>,
+    /// Report the share of requests that decoded at least this fast
+    #[arg(long, value_name = "TOK/S")]
+    limit_decode: Option<f64>,
+    /// Pad prompts with this text file
+    #[arg(long, value_name = "FILE")]
+    corpus: Option<String>,
+    /// Fix the prompts' markers and padding [default: random]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// Fail a request after this long a silence [default: 10800]
+    #[arg(long, value_name = "SECONDS")]
+    timeout: Option<f64>,
+    /// Rest before each server start; 0 also skips the wait for an idle machine [default: 0.5]
+    #[arg(long, value_name = "SECONDS")]
+    rest: Option<f64>,
+    /// Then wait until the machine has been idle this long [default: 0.5]
+    #[arg(long, value_name = "SECONDS")]
+    idle: Option<f64>,
+    /// Keep started servers running together, and alternate case by case
+    #[arg(long)]
+    resident: bool,
+    /// Start every server anew in each round, even where a gate would keep them running
+    #[arg(long, conflicts_with = "resident")]
+    restart: bool,
+    /// A shell command that builds a commit, run in its checkout
+    #[arg(long, value_name = "COMMAND")]
+    build: Option<String>,
+    /// The git repository that holds the commits [default: the current one]
+    #[arg(long, value_name = "DIR")]
+    repo: Option<String>,
+}
+
+impl PlanFlags {
+    /// Any `arms` replace the plan's own.
+    pub fn apply(&self, arms: Vec<(Arm, ArmAnnex)>, plan: &mut Plan, annex: &mut PlanAnnex) {
+        fn replace<T: Clone>(list: &mut Vec<T>, given: &[T]) {
+            if !given.is_empty() {
+                *list = given.to_vec();
+            }
+        }
+
+        if !arms.is_empty() {
+            (plan.arms, annex.arms) = Default::default();
+        }
+        for (arm, of_arm) in arms {
+            annex.set_arm(&arm.name, of_arm);
+            plan.arms.push(arm);
+        }
+        replace(&mut plan.workloads, &self.workloads);
+        replace(&mut plan.only, &self.only);
+        replace(&mut plan.concurrency, &self.concurrency);
+        replace(&mut plan.context, &self.context);
+        plan.corpus = self.corpus.clone().or(plan.corpus.take());
+        plan.rounds = self.rounds.or(plan.rounds);
+        plan.max_tokens = self.max_tokens.or(plan.max_tokens);
+        match self.rate[..] {
+            [] => {}
+            [rate] => (plan.rate, annex.rates) = (Some(rate), Vec::new()),
+            _ => (plan.rate, annex.rates) = (None, self.rate.clone()),
+        }
+        annex.mix |= self.mix;
+        annex.trace = self.trace.clone().or(annex.trace.take());
+        annex.sample = self.sample.or(annex.sample);
+        annex.prompt_column = self.prompt_column.clone().or(annex.prompt_column.take());
+        annex.reference = self.reference.clone().or(annex.reference.take());
+        annex.marker = self.marker.or(annex.marker);
+        plan.seed = self.seed.or(plan.seed);
+        plan.limits.ttft_s = self.limit_ttft.or(plan.limits.ttft_s);
+        plan.limits.decode_tok_s = self.limit_decode.or(plan.limits.decode_tok_s);
+        plan.warmup = self.warmup.unwrap_or(plan.warmup);
+        plan.timeout = self.timeout.unwrap_or(plan.timeout);
+        plan.rest = self.rest.unwrap_or(plan.rest);
+        plan.idle = self.idle.or(self.rest.filter(|&rest| rest == 0.0)).unwrap_or(plan.idle);
+        plan.resident |= self.resident;
+        if self.restart {
+            (plan.resident, annex.restart) = (false, Some(true));
+        }
+        annex.build = self.build.clone().or(annex.build.take());
+        annex.repo = self.repo.clone().or(annex.repo.take());
+    }
+}

@@ -1,0 +1,79 @@
+//! What `bench bisect`, `bench history` and `bench tune` share.
+
+use anyhow::{Result, anyhow, ensure};
+
+use super::run::{PlanFlags, command_line};
+use super::{Exit, complain, gate, note};
+use crate::commits::interrupt::{self, Interrupted};
+use crate::commits::{self, Repository, Unbuilt};
+use crate::jobs::compare::BrokeOff;
+use crate::jobs::series::{BrokenEnd, Template};
+use crate::model::{Arm, ArmAnnex};
+use crate::plan::{self, Origin, Redactor};
+
+#[derive(Debug, clap::Args)]
+#[group(id = "series_flags")]
+pub struct Flags {
+    #[command(flatten)]
+    pub plan: PlanFlags,
+    /// Try again what did not build, start or answer when this command last ran
+    #[arg(long)]
+    retry_failed: bool,
+}
+
+impl Flags {
+    /// The plan's file with the flags on top. Any `arms` replace the file's.
+    pub fn template(&self, arms: Vec<(Arm, ArmAnnex)>) -> Result<Template> {
+        let (mut plan, origin) = self.plan.file.as_deref().map(Origin::read).transpose()?.unwrap_or_default();
+        let mut annex = origin.annex().clone();
+        self.plan.apply(arms, &mut plan, &mut annex);
+        if plan.workloads.is_empty() && annex.trace.is_none() {
+            plan.workloads = vec!["gate".to_owned()];
+        }
+        plan.baseline = None;
+        plan.anchor_paths(".".as_ref());
+        annex.anchor_paths(".".as_ref());
+        let policy = plan.gate.take().unwrap_or_default();
+        Ok(Template { plan, annex, origin, policy, command: command_line(), retry_failed: self.retry_failed })
+    }
+
+    /// [`Self::template`], for one arm that is to be built at many commits.
+    pub fn template_for_commits(&self, arm: Option<&str>, options: &gate::Options) -> Result<(Template, Repository)> {
+        let mut template = self.template(arm.map(plan::parse_arm).into_iter().collect::<Result<_>>()?)?;
+        template.policy = options.series_policy(template.policy)?;
+        ensure!(
+            template.plan.arms.len() == 1,
+            "this takes one arm, which it builds at each commit\n  help: for example, \
+             --arm 'ours=llama.cpp,bin={{checkout}}/build/bin/llama-server,model=m.gguf'"
+        );
+        let arm = &template.plan.arms[0];
+        ensure!(
+            template.annex.arm(&arm.name).rev.is_none(),
+            "the range gives the commits\n  help: remove `rev` from the arm"
+        );
+        commits::check_names_checkout(arm)?;
+        // As under a gate, two arms stay running if they fit.
+        template.annex.restart.get_or_insert(false);
+        let repository = Repository::open(template.annex.repo.as_deref())?;
+        Ok((template, repository))
+    }
+}
+
+/// Runs a job, and gives each way in which it can stop its exit code.
+pub fn conduct(template: Template, job: impl FnOnce(Template, &Redactor) -> Result<Exit>) -> Result<Exit> {
+    let redactor = Redactor::new(&template.plan);
+    interrupt::watch()?;
+    job(template, &redactor).or_else(|error| {
+        // A terminal's Ctrl-C also reaches git, whose failure is then no news.
+        if error.is::<Interrupted>() || interrupt::check().is_err() {
+            note("Interrupted. What was measured is saved, and the same command goes on from there.");
+            return Ok(Exit::Interrupted);
+        }
+        let shown = anyhow!(redactor.text(&format!("{error:#}")));
+        if error.is::<BrokenEnd>() || error.is::<Unbuilt>() || error.is::<BrokeOff>() {
+            complain(&shown);
+            return Ok(Exit::Failed);
+        }
+        Err(shown)
+    })
+}

@@ -1,0 +1,189 @@
+//! What a bisection, a history or a tuning found.
+
+mod page;
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail};
+
+use super::{Format, Terminal, markdown};
+use crate::document::{Block, Document, Field, MISSING, Table, Tone};
+use crate::findings::number;
+use crate::lists::{first_few, join};
+use crate::model::{Bisection, FidelityVerdict, History, HistoryPoint, Metric, MetricRatios, Ranked, Tuning};
+use crate::text::{count, json, shorten};
+
+const SUBJECT_CHARS: usize = 40;
+
+pub fn bisection(bisection: &Bisection) -> Document {
+    let mut document = Document::default();
+    let (good, bad, builds) = (bisection.good.short(), bisection.bad.short(), count(bisection.builds, "build"));
+    document.push(Block::Title(format!("Bisection of {good}..{bad}, with {builds}")));
+    let steps = Table::of(&bisection.steps)
+        .text("Step", |step| step.purpose)
+        .text("Commit", |step| step.commit.short())
+        .text("Against", |step| step.baseline.short())
+        .figure("Rounds", |step| rounds(step.rounds as usize))
+        .text("Result", |step| first_line(&step.result));
+    document.table(steps);
+
+    for (at, culprit) in bisection.culprits.iter().enumerate().rev() {
+        let (commit, evidence) = (&culprit.commit, &culprit.evidence);
+        let opening = if at == 0 { "First bad commit" } else { "A later bad commit" };
+        document.push(Block::Verdict(Tone::Bad.on(format!("{opening}: {} ({})", commit.hash, commit.subject))));
+        document.push(Block::Text(format!("Against its parent, on fresh rounds: {evidence}")));
+        if commit.is_merge {
+            let merge = commit.short();
+            let range = format!("$(git merge-base {merge}^1 {merge}^2)..{merge}^2");
+            document.push(Block::Text(format!("It is a merge. To look inside its branch, bisect {range}")));
+        }
+    }
+    if let Some(undecided) = &bisection.undecided {
+        let opening = if bisection.first_bad.is_some() { "Its parent is bad too." } else { "Cannot tell." };
+        document.push(Block::Verdict(Tone::Doubt.on(format!("{opening} {undecided}"))));
+        let remaining: Vec<&str> = bisection.remaining.iter().map(|hash| &hash[..8]).collect();
+        let (first, last) = (remaining[0], remaining[remaining.len() - 1]);
+        document.push(Block::Text(format!("Remaining: {first}^..{last}, which is {}.", first_few(&remaining, 8))));
+    }
+    document
+}
+
+pub fn history(history: &History, format: Format, terminal: Terminal) -> Result<String> {
+    let mut document = Document::default();
+    document.push(Block::Title(history_title(history)));
+    document.push(Block::Text(history_conditions(history)));
+    document.table(commits_table(history));
+    document.section("Skipped", skipped_commits(history));
+    document.section("Warnings", history.warnings.clone());
+    document.section("Changes", history.changes.iter().map(|change| change.sentence.clone()).collect());
+    document.push(Block::Verdict(history_verdict(history)));
+    Ok(match format {
+        Format::Table => terminal.draw(&document),
+        Format::Markdown => markdown::draw(&document),
+        Format::Json => json(history),
+        Format::Html => page::render(history),
+        _ => bail!("a history has no --format {format}\n  help: choose table, markdown, html or json"),
+    })
+}
+
+fn history_title(history: &History) -> String {
+    let [first, last] = [0, history.commits.len() - 1].map(|at| history.commits[at].commit.short());
+    format!("History of {}, {first}..{last}", history.arm)
+}
+
+fn history_conditions(history: &History) -> String {
+    let conditions = join(history.models.iter().chain(&history.machines), "; ");
+    let ratios =
+        format!("Each ratio is against {}, in the same rounds; above 1× is better.", history.commits[0].commit.short());
+    if conditions.is_empty() { ratios } else { format!("{conditions}. {ratios}") }
+}
+
+fn history_verdict(history: &History) -> Field {
+    let measured = count(history.commits[1..].iter().filter(|point| point.skipped.is_none()).count(), "commit");
+    let worse = history.changes.iter().filter(|change| change.is_worse).count();
+    let (tone, found) = match (worse, history.changes.len() - worse) {
+        (0, 0) => (Tone::Plain, "No change was found".to_owned()),
+        (0, better) => (Tone::Good, format!("{} for the better", count(better, "change"))),
+        (_, 0) => (Tone::Bad, format!("{} for the worse", count(worse, "change"))),
+        (_, better) => (Tone::Bad, format!("{} for the worse and {better} for the better", count(worse, "change"))),
+    };
+    match history.pending {
+        0 => tone.on(format!("{found} in {measured}")),
+        pending => Tone::Doubt.on(format!("{found} in {measured}, with {pending} still to measure")),
+    }
+}
+
+fn commits_table(history: &History) -> Table<'_, HistoryPoint> {
+    let metrics: Vec<Metric> = history.tolerances.keys().copied().collect();
+    let text = |point: &HistoryPoint| match point.fidelity {
+        _ if point.skipped.is_some() => Tone::Doubt.on("skipped"),
+        _ if point.rounds == 0 => "baseline".into(),
+        FidelityVerdict::Degraded => Tone::Bad.on("degraded"),
+        _ if point.fails.is_some() => Tone::Bad.on("fails a check"),
+        FidelityVerdict::Faithful => "faithful".into(),
+        FidelityVerdict::Inconclusive => Tone::Doubt.on("inconclusive"),
+        FidelityVerdict::Unchecked => Tone::Doubt.on("unchecked"),
+    };
+    let ratio = |point: &HistoryPoint, &metric: &Metric| match point.rounds {
+        0 => number::ratio(point.ratios.x(metric)),
+        _ => with_interval(&point.ratios, metric),
+    };
+    Table::of(&history.commits)
+        .text("Commit", |point| point.commit.short())
+        .text("Subject", |point| shorten(&point.commit.subject, SUBJECT_CHARS))
+        .spread(&metrics, |&metric| metric_title(metric), ratio)
+        .figure("Rounds", |point| rounds(point.rounds as usize))
+        .text("Text", text)
+}
+
+fn skipped_commits(history: &History) -> Vec<String> {
+    let line =
+        |point: &HistoryPoint| Some(format!("{}: {}", point.commit.title(), first_line(point.skipped.as_ref()?)));
+    history.commits.iter().filter_map(line).collect()
+}
+
+pub fn tuning(tuning: &Tuning) -> Document {
+    let mut document = Document::default();
+    let (title, reference) = (tuning.metric.definition().title, setting(&tuning.reference));
+    document.push(Block::Title(format!("{} by {title}", count(tuning.ranking.len(), "setting"))));
+    document.push(Block::Text(format!("Each ratio is against {reference}; above 1× is better.")));
+    let others = [Metric::Decode, Metric::Ttft, Metric::E2e, Metric::Memory].into_iter();
+    let metrics: Vec<Metric> = [tuning.metric].into_iter().chain(others.filter(|&it| it != tuning.metric)).collect();
+    let (rejected, ranked): (Vec<&Ranked>, Vec<&Ranked>) = tuning.ranking.iter().partition(|it| it.rejected.is_some());
+    let table = Table::of(&ranked)
+        .text("Setting", |ranked| setting(&ranked.setting))
+        .spread(&metrics, |&metric| metric_title(metric), |ranked, &metric| number::ratio(ranked.ratios.x(metric)))
+        .figure("Rounds", |ranked| rounds(ranked.rounds) + if ranked.is_fresh { ", then fresh" } else { "" });
+    document.table(table);
+    let reason =
+        |it: &&Ranked| format!("{}: {}", setting(&it.setting), first_line(it.rejected.as_deref().unwrap_or_default()));
+    document.section("Rejected", rejected.iter().map(reason).collect());
+    document.push(Block::Text(format!(
+        "It took {} timed requests, where a full grid takes {}. A setting with few rounds has only a rough figure.",
+        number::integer(tuning.requests),
+        number::integer(tuning.full_grid_requests)
+    )));
+    let Some(best) = &tuning.best else {
+        document.push(Block::Verdict(Tone::Bad.on("No setting works.")));
+        return document;
+    };
+    let fresh = ranked.iter().find(|ranked| ranked.is_fresh).map(|fresh| {
+        let who =
+            if fresh.setting == *best { "it".to_owned() } else { format!("its rival, {},", setting(&fresh.setting)) };
+        let is_level = fresh.ratios.bounds(tuning.metric).is_none_or(|[low, high]| (low..=high).contains(&1.0));
+        let caveat = if is_level { ", which does not tell the two apart" } else { "" };
+        format!(
+            " On fresh rounds {who} scored {} against {reference}{caveat}.",
+            with_interval(&fresh.ratios, tuning.metric)
+        )
+    });
+    document.push(Block::Verdict(Tone::Good.on(format!("Best: {}.{}", setting(best), fresh.unwrap_or_default()))));
+    document
+}
+
+fn setting(values: &BTreeMap<String, String>) -> String {
+    join(values.iter().map(|(name, value)| format!("{name}={value}")), " ")
+}
+
+fn metric_title(metric: Metric) -> String {
+    let title = metric.definition().title;
+    title[..1].to_uppercase() + &title[1..]
+}
+
+/// `0.87× (0.85–0.89×)`.
+fn with_interval(ratios: &MetricRatios, metric: Metric) -> String {
+    let ratio = number::ratio(ratios.x(metric));
+    match ratios.bounds(metric) {
+        Some([low, high]) => format!("{ratio} ({})", number::interval(Some(low), Some(high))),
+        None => ratio,
+    }
+}
+
+fn rounds(rounds: usize) -> String {
+    if rounds == 0 { MISSING.to_owned() } else { rounds.to_string() }
+}
+
+/// The rest is a log, which the JSON holds.
+fn first_line(text: &str) -> String {
+    shorten(text.lines().next().unwrap_or_default(), 300)
+}

@@ -1,0 +1,234 @@
+//! Commits as arms, `bench bisect` and `bench history`, on a repository whose engine is the scripted server.
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+
+use crate::started::wait_until;
+use crate::support::{Finished, Sandbox};
+
+const FAST: &str = "--step 0.015";
+const SLOW: &str = "--step 0.075";
+const LOOPING: &str = "--step 0.075 --quirk split";
+/// A commit with these flags does not build.
+pub const BROKEN: &str = "broken";
+const CRASHING: &str = "--no-such-flag";
+
+pub const ENGINE: &str = "command,command={checkout}/server {port}";
+/// It counts the builds.
+pub const BUILD: &str = "echo >> $HOME/builds; if grep -q broken engine.sh; then echo no such header; exit 1; fi; \
+                         install -m 755 engine.sh server";
+pub const BRIEF: &str = "--only=prose --max-tokens=8 --warmup=0 --rest=0 --rounds=4";
+
+pub struct Project {
+    pub sandbox: Sandbox,
+    /// The hashes, oldest first.
+    pub commits: Vec<String>,
+}
+
+impl Project {
+    /// A repository with a commit for each set of the server's flags.
+    pub fn new(flags: &[&str]) -> Self {
+        let mut project = Self { sandbox: Sandbox::new(), commits: Vec::new() };
+        project.sandbox.write("home/builds", "");
+        project.sandbox.shell("git init -q -b main repo").exits(0);
+        flags.iter().for_each(|flags| project.commit(flags));
+        project
+    }
+
+    fn commit(&mut self, flags: &str) {
+        let (server, number) = (Sandbox::scripted_server(), self.commits.len());
+        self.sandbox.write("repo/engine.sh", format!("#!/bin/sh\nexec {} --port $1 {flags}\n", server.display()));
+        self.sandbox.write("subject", format!("<script>@all \u{1b}[2J change {number}"));
+        self.git("add .");
+        self.git("commit -q --allow-empty -F ../subject");
+        self.commits.push(self.git("rev-parse HEAD"));
+    }
+
+    fn git(&self, line: &str) -> String {
+        let git = format!("git -C repo -c user.name=t -c user.email=t@example.com {line}");
+        self.sandbox.shell(&git).exits(0).stdout.trim().to_owned()
+    }
+
+    /// A command line, with the flags that every test gives.
+    fn line(&self, line: &str) -> String {
+        format!("{line} --repo repo --build '{BUILD}' {BRIEF}")
+    }
+
+    fn follow(&self, command: &str, range: &str) -> String {
+        self.line(&format!("{command} {range} --arm 'e={ENGINE}' --metric decode --tolerance 45% --out out"))
+    }
+
+    fn bench(&self, line: &str) -> Finished {
+        self.sandbox.bench_with("BENCH_CACHE_DIR", self.sandbox.path("cache"), line)
+    }
+
+    fn spawn(&self, line: &str) -> std::process::Child {
+        let mut command = self.sandbox.command(line);
+        command.env("BENCH_CACHE_DIR", self.sandbox.path("cache")).stderr(std::process::Stdio::null()).spawn().unwrap()
+    }
+
+    fn builds(&self) -> usize {
+        self.sandbox.read("home/builds").len()
+    }
+
+    fn finished_runs(&self) -> Vec<(String, String)> {
+        let runs = self.sandbox.path("out/runs").read_dir().into_iter().flatten().flatten();
+        let sums = |run: std::fs::DirEntry| {
+            Some((run.file_name().into_string().ok()?, std::fs::read_to_string(run.path().join("SHA256SUMS")).ok()?))
+        };
+        runs.filter_map(sums).collect()
+    }
+}
+
+#[test]
+fn commits_are_built_once_and_recorded_and_the_repository_is_untouched() {
+    let project = Project::new(&[FAST, SLOW]);
+    project.sandbox.write("repo/engine.sh", "work in progress");
+    let state = || project.sandbox.shell("find repo -type f | sort | xargs cksum").exits(0).stdout;
+    let before = state();
+    let run = |out: &str| {
+        project
+            .line(&format!("run --arm 'old={ENGINE},rev=main~1' --arm 'new={ENGINE},rev=main' --workload gate {out}"))
+    };
+
+    project.bench(&run("--dry-run")).exits(0);
+    assert_eq!(project.builds(), 0);
+    project.bench(&run("--gate --metric decode --out a --write markdown=gate.md")).exits(1);
+    let comment = project.sandbox.read("gate.md");
+    let commits = format!("from {} to {}.", &project.commits[0][..8], &project.commits[1][..8]);
+    assert!(comment.lines().next().unwrap().ends_with(&commits) && !comment.contains("<script>"), "{comment}");
+    assert_eq!(project.sandbox.json("a/manifest.json")["annex"]["commits"]["new"]["commit"], project.commits[1]);
+    project.bench("run --resume a").exits(1).says("complete already");
+    project.bench("verify a").exits(0);
+    assert_eq!((project.builds(), state()), (2, before));
+}
+
+#[test]
+fn the_cache_gives_up_the_builds_that_are_not_in_use() {
+    let project = Project::new(&[FAST, FAST]);
+    let checkouts = || project.sandbox.shell("ls -d cache/builds/*/checkout").stdout.lines().count();
+    for (revision, limit, kept) in [("main~1", "1", 1), ("main", "1", 2), ("main", "0", 1)] {
+        let mut command =
+            project.sandbox.command(&project.line(&format!("run --arm 'a={ENGINE},rev={revision}' --workload gate")));
+        command.env("BENCH_CACHE_DIR", project.sandbox.path("cache")).env("BENCH_BUILD_CACHE_GIB", limit);
+        Finished::from(command.output().unwrap()).exits(0);
+        assert_eq!(checkouts(), kept);
+    }
+    assert_eq!(project.builds(), 2);
+}
+
+#[test]
+fn bad_input_gets_its_cause_and_its_fix() {
+    let project = Project::new(&[BROKEN, FAST, FAST]);
+    let refused = |line: String| project.bench(&line).exits(2);
+    refused(project.follow("bisect", "main")).says("is not a range").says("OLD..NEW");
+    refused(project.follow("bisect", "main~1...main")).says("is not a range");
+    refused(project.follow("bisect", "main..main")).says("is empty");
+    refused(project.follow("history", "main..main~1")).says("runs backwards").says("main~1..main");
+    refused(project.follow("history", "mian..main")).says("unknown revision `mian`");
+    refused(project.follow("bisect", "main~1..main").replace("--repo repo", "--repo home"))
+        .says("not a git repository");
+    refused(project.follow("bisect", "main~1..main").replace("{checkout}/", "")).says("takes nothing from its commit");
+    refused(project.line(&format!("run --arm 'a={ENGINE},rev=--all'"))).says("unknown revision");
+    refused(format!("run --arm 'a={ENGINE}'")).says("add rev=COMMIT");
+    refused(project.line("run --arm a=http://127.0.0.1:1,rev=main")).says("no effect on a running server");
+    project.sandbox.shell("git clone -q --depth 1 file://$PWD/repo shallow").exits(0);
+    let shallow = |line: String| line.replace("--repo repo", "--repo shallow");
+    refused(shallow(project.follow("bisect", "main~2..main"))).says("shallow clone").says("git fetch --unshallow");
+    assert!(project.builds() == 0 && !project.sandbox.path("out").exists());
+
+    project.bench(&shallow(project.line(&format!("run --arm 'a={ENGINE},rev=main' --workload gate")))).exits(0);
+    project.bench(&project.line(&format!("run --arm 'a={ENGINE},rev=main~2'"))).exits(3).says("no such header");
+    project.bench(&project.follow("bisect", "main~2..main")).exits(3).says("no such header");
+}
+
+#[test]
+fn bisect_steps_round_broken_commits_and_survives_being_killed() {
+    let project = Project::new(&[FAST, FAST, CRASHING, FAST, BROKEN, FAST, SLOW, SLOW, SLOW]);
+    let line = project.follow("bisect", "main~8..main");
+    let mut killed = project.spawn(&line);
+    wait_until(|| project.finished_runs().len() >= 2);
+    killed.kill().and_then(|()| killed.wait()).unwrap();
+    let kept = project.finished_runs();
+
+    let printed = project.bench(&line).exits(0).prints(&format!("First bad commit: {}", project.commits[6]));
+    assert!(!printed.stdout.contains('\u{1b}') && !printed.stderr.contains('\u{1b}'));
+    let found = project.sandbox.json("out/bisect.json");
+    assert_eq!(found["first_bad"], project.commits[6]);
+    assert!(found["skipped"].as_array().unwrap().contains(&json!(project.commits[4])), "{found}");
+    assert!(kept.iter().all(|run| project.finished_runs().contains(run)));
+    project.bench("verify out").exits(0);
+    project.bench(&line.replace("45%", "40%")).exits(2).says("was begun with another");
+}
+
+#[test]
+fn bisect_finds_a_loss_of_fidelity() {
+    let project = Project::new(&[SLOW, SLOW, LOOPING, LOOPING]);
+    project.bench(&project.follow("bisect", "main~3..main")).exits(0).prints("Degraded text");
+    assert_eq!(project.sandbox.json("out/bisect.json")["first_bad"], project.commits[2]);
+}
+
+#[test]
+fn bisect_says_when_it_cannot_tell() {
+    let project = Project::new(&[FAST, FAST, CRASHING, SLOW]);
+    project.bench(&project.follow("bisect", "main~3..main")).exits(4).prints("Cannot tell");
+    let found = project.sandbox.json("out/bisect.json");
+    assert_eq!([&found["first_bad"], &found["remaining"]], [&Value::Null, &json!(project.commits[2..])]);
+    project.bench(&project.follow("bisect", "main~3..main~2")).exits(4).prints("not shown to differ");
+}
+
+#[test]
+fn a_history_grows_is_drawn_and_verifies() {
+    let mut project = Project::new(&[FAST, FAST, BROKEN, SLOW]);
+    let line = project.follow("history", &format!("{}..main", project.commits[0]));
+    let mut interrupted = project.spawn(&line);
+    wait_until(|| !project.finished_runs().is_empty());
+    kill_process(Pid::from_child(&interrupted), Signal::INT).unwrap();
+    assert_eq!(interrupted.wait().unwrap().code(), Some(130));
+    project.bench("verify out").exits(0).prints("interrupted");
+    project.bench(&line).exits(0).prints("the decode rate fell by");
+
+    let (builds, runs) = (project.builds(), project.finished_runs());
+    project.commit(LOOPING);
+    project.bench(&line).exits(0).prints("the text became degraded");
+    assert!(project.builds() == builds + 1 && runs.iter().all(|run| project.finished_runs().contains(run)));
+    let history = project.sandbox.json("out/history.json");
+    let column = |list: &str, field: &str| {
+        history[list].as_array().unwrap().iter().map(|it| it[field].clone()).collect::<Value>()
+    };
+    assert_eq!(column("commits", "commit"), json!(project.commits));
+    assert_eq!(
+        [column("changes", "kind"), column("changes", "commit")],
+        [json!(["step", "fidelity"]), json!(project.commits[3..])]
+    );
+    let [first, _, broken, slow, looping] = &history["commits"].as_array().unwrap()[..] else { panic!("{history}") };
+    assert!(first["decode_x"] == 1.0 && broken["decode_x"].is_null() && looping["fidelity"] == "degraded");
+    assert!(slow["low"].as_f64() < slow["decode_x"].as_f64() && slow["high"].as_f64() < Some(0.55), "{slow}");
+
+    project.bench("report out -o history.html").exits(0);
+    let page = project.sandbox.read("history.html");
+    assert!(page.contains("class=\"band") && page.contains(&project.commits[4][..8]) && !page.contains("<script"));
+    project.bench("verify history.html out").exits(0);
+    project.bench(&project.follow("history", "main~1..main")).exits(2).says("start the range there");
+    project.sandbox.write("out/history.json", history.to_string().replace(&slow["decode_x"].to_string(), "0.99"));
+    project.bench("verify out").exits(1).prints("commits[3].decode_x");
+}
+
+#[test]
+fn a_history_takes_every_nth_commit_or_the_tags_and_follows_merges() {
+    let mut project = Project::new(&[FAST, FAST, FAST]);
+    project.git("tag -a -m one v1 main~1");
+    project.git("checkout -q -b side main~2");
+    project.git("commit -q --allow-empty -m side");
+    project.git("checkout -q main");
+    project.git("merge -q --no-ff -m merge side");
+    project.commits.push(project.git("rev-parse HEAD"));
+    let measured = |flag: &str| {
+        project.bench(&format!("{} {flag} --max-rounds 4", project.follow("history", "main~3..main"))).exits(0);
+        let history = project.sandbox.json("out/history.json");
+        let position = |it: &Value| project.commits.iter().position(|hash| it["commit"] == *hash).unwrap();
+        history["commits"].as_array().unwrap().iter().map(position).collect::<Vec<_>>()
+    };
+    assert_eq!(measured("--tags"), [0, 1, 3]);
+    assert_eq!(measured("--every 2"), [0, 1, 2, 3]);
+}
