@@ -8,8 +8,11 @@ use serde_json::Value;
 use super::{Prompt, prepend};
 
 const LENGTH: usize = 12;
+const FIRST_SIGNS_BYTES: usize = 5;
 /// One for each digit. After a space, each is one token.
-const SYMBOLS: [char; 10] = ['.', ',', ';', ':', '-', '~', '=', '+', '/', '*'];
+const SYMBOLS: [char; 10] = ['.', ',', ';', ':', ')', ']', '}', '%', '^', '?'];
+/// A model copies a marker that it could begin a reply with, and no reply begins with this.
+const FIRST_SYMBOL: char = ')';
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
@@ -29,19 +32,22 @@ impl Marker {
         match self {
             _ if digits.is_empty() => None,
             Self::Off => None,
-            Self::Symbols => Some(digits.chars().filter_map(|c| Some(SYMBOLS[c.to_digit(10)? as usize])).join(" ")),
+            Self::Symbols => {
+                let symbols = digits.chars().skip(1).filter_map(|c| Some(SYMBOLS[c.to_digit(10)? as usize]));
+                Some(std::iter::once(FIRST_SYMBOL).chain(symbols).join(" "))
+            }
             Self::Digits => Some(format!("[{digits}]")),
         }
     }
 
     /// Whether `output` holds the marker that opens `content`, the content of a request's first message. Two thirds of
-    /// it count, since a model may slip or be cut off.
+    /// it count, or its first signs at the very start, since a model may slip or be cut off.
     pub(crate) fn is_echoed(self, content: &Value, output: &str) -> bool {
         let opening = content.as_str().or(content[0]["text"].as_str()).unwrap_or_default();
         let Some(marker) = self.spell(&"0".repeat(LENGTH)).and_then(|any| opening.get(..any.len())) else {
             return false;
         };
-        let signs = marker.trim_matches(['[', ']']);
+        let signs = marker.strip_prefix('[').map_or(marker, |digits| digits.trim_end_matches(']'));
         let digit = |c: char| match self {
             Self::Symbols => char::from_digit(SYMBOLS.iter().position(|&symbol| symbol == c)? as u32, 10),
             _ => c.is_ascii_digit().then_some(c),
@@ -49,7 +55,10 @@ impl Marker {
         // A run may hold prompts with no marker.
         let is_marker = self.spell(&signs.chars().filter_map(digit).collect::<String>()).is_some_and(|it| it == marker);
         let third = signs.len() / 3;
-        is_marker && (output.contains(&signs[third..]) || output.contains(&signs[..signs.len() - third]))
+        is_marker
+            && (output.trim_start().starts_with(&marker[..FIRST_SIGNS_BYTES])
+                || output.contains(&signs[third..])
+                || output.contains(&signs[..signs.len() - third]))
     }
 }
 

@@ -14,6 +14,8 @@ use crate::wire::{BodyOptions, Page};
 
 /// mlx-lm refuses more than 11.
 const ALTERNATIVES: u32 = 10;
+/// How far back two splits of one text into tokens are taken to reach.
+const SPLIT_TOKENS: usize = 2;
 pub const NOT_OFFERED: &str = "the replies differ, and the baseline gives no logprobs to judge them by";
 
 /// A token that the baseline considered. The end token is empty.
@@ -152,7 +154,7 @@ fn follow(steps: &[Step], excerpt: &Excerpt) -> Vec<Token> {
                 .unwrap_or(&choice.bytes)
                 .to_vec()
         };
-        let token = |at, wrote: &[u8], logprob: f64, step: &Step| Token {
+        let token = |wrote: &[u8], logprob: f64| Token {
             at,
             text: lossy(wrote),
             margin: step[0].logprob - logprob,
@@ -161,23 +163,21 @@ fn follow(steps: &[Step], excerpt: &Excerpt) -> Vec<Token> {
         let fits = |bytes: &[u8]| if bytes.is_empty() { rest.is_empty() } else { rest.starts_with(bytes) };
         let written = step.iter().find(|choice| fits(&spelt(choice)));
         if let Some(best) = written.filter(|choice| **choice == step[0] && !rest.is_empty()) {
-            tokens.push(token(at, &spelt(best), best.logprob, step));
+            tokens.push(token(&spelt(best), best.logprob));
             at += spelt(best).len();
             continue;
         }
         let mut last = match written {
-            Some(choice) => token(at, &spelt(choice), choice.logprob, step),
+            Some(choice) => token(&spelt(choice), choice.logprob),
             // What is not listed is no more likely than the last that is.
-            None => token(at, first_word(rest), step[step.len() - 1].logprob, step),
+            None => token(first_word(rest), step[step.len() - 1].logprob),
         };
-        // The arm may have written ` there` where the baseline chose ` the`, and so have departed one token earlier.
-        if let Some(previous) = tokens.last() {
-            let (step, longer) = (&steps[index - 1], &text.as_bytes()[previous.at..]);
-            let spans = |choice: &&Choice| choice.bytes.len() > at - previous.at && longer.starts_with(&choice.bytes);
-            let earlier = step.iter().find(spans).map(|choice| token(previous.at, &choice.bytes, choice.logprob, step));
-            if let Some(earlier) = earlier.filter(|earlier| earlier.margin < last.margin) {
-                tokens.pop();
-                last = earlier;
+        // The arm may have departed a little earlier, with another split of the same text: ` there` for ` the`.
+        for (earlier, step) in tokens.iter().zip(steps).rev().take(SPLIT_TOKENS) {
+            let fits =
+                |choice: &&Choice| !choice.bytes.is_empty() && text.as_bytes()[earlier.at..].starts_with(&choice.bytes);
+            if let Some(choice) = step[1..].iter().find(fits) {
+                last.margin = last.margin.min(step[0].logprob - choice.logprob);
             }
         }
         tokens.push(last);
@@ -215,7 +215,7 @@ mod tests {
         assert_eq!(departure(&lists, "Go the", true), (6, String::new(), 0.5));
         assert_eq!(departure(&lists, "Go the", false), (2, " the".into(), 0.0));
         assert_eq!(departure(&lists, "Go the moon now", false), (6, " moon".into(), 0.75));
-        assert_eq!(departure(&lists, "Go there", false), (2, " there".into(), 0.25));
+        assert_eq!(departure(&lists, "Go there", false), (6, "re".into(), 0.25));
     }
 
     #[test]
