@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 
+use itertools::Itertools;
+
 use super::WORST_PLACES;
 use crate::analysis::CellIndex;
 use crate::analysis::output::Parts;
@@ -9,7 +11,7 @@ use crate::model::{Cell, Comparison, Outcome, Place, Reply};
 use crate::text;
 
 /// A small model often ends a long reply in a loop, so only a reply's opening is searched for a cycle.
-const OPENING_BYTES: usize = 512;
+const OPENING_BYTES: usize = 256;
 const LONGEST_SHORT_CYCLE: usize = 16;
 const EXCERPT_CHARS: usize = 40;
 
@@ -69,18 +71,21 @@ pub(super) fn defect(reply: &Reply, output: &str) -> Option<Defect> {
     if junk >= 4 && 12 * junk >= output.chars().count() {
         return Some(Defect::Garbled);
     }
-    match repetition(&output.as_bytes()[..output.len().min(OPENING_BYTES)]) {
-        0.75.. => Some(Defect::Cycle),
-        0.4.. => Some(Defect::NearCycle),
-        _ => None,
+    let opening = &output[..output.floor_char_boundary(OPENING_BYTES)];
+    if repetition(opening, LONGEST_SHORT_CYCLE) >= 0.8 {
+        Some(Defect::Cycle)
+    } else {
+        (repetition(opening, 2 * LONGEST_SHORT_CYCLE) >= 0.65).then_some(Defect::NearCycle)
     }
 }
 
-/// The share of the bytes that repeat the byte one period earlier, at the short period that gives the most. Prose has
-/// about a tenth.
-fn repetition(bytes: &[u8]) -> f64 {
+/// The share of a text that repeats what stood one period earlier, at the period that gives the most. A broken engine
+/// also writes uneven rows of commas and line ends, so the share of its two commonest characters counts too. Prose has
+/// about 0.3.
+fn repetition(text: &str, longest_period: usize) -> f64 {
     const FEWEST_BYTES: usize = 16;
     const FEWEST_TURNS: usize = 4;
+    let bytes = text.as_bytes();
     if bytes.len() < FEWEST_BYTES {
         return 0.0;
     }
@@ -88,7 +93,10 @@ fn repetition(bytes: &[u8]) -> f64 {
         let repeated = bytes.iter().zip(&bytes[period..]).filter(|(earlier, later)| earlier == later).count();
         repeated as f64 / (bytes.len() - period) as f64
     };
-    (1..=LONGEST_SHORT_CYCLE.min(bytes.len() / FEWEST_TURNS)).map(share).fold(0.0, f64::max)
+    let mut counts = [0u32; 128];
+    bytes.iter().filter(|byte| byte.is_ascii()).for_each(|&byte| counts[usize::from(byte)] += 1);
+    let commonest = f64::from(counts.into_iter().k_largest(2).sum::<u32>()) / bytes.len() as f64;
+    (1..=longest_period.min(bytes.len() / FEWEST_TURNS)).map(share).fold(commonest, f64::max)
 }
 
 /// The reason and the worst places, if the candidate has a defect on cases where the baseline has not.
