@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Commit, Marker, PlanAnnex, Route, WorkloadAnnex};
+use super::{Commit, Marker, PlanAnnex, ServerAnnex, WorkloadAnnex};
 
 /// It stands under the manifest's key `annex`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -22,14 +22,6 @@ pub struct ManifestAnnex {
     pub commits: BTreeMap<String, Commit>,
     /// The servers kept running together because they fitted, although the plan did not ask for it.
     pub kept_resident: bool,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-#[non_exhaustive]
-pub struct ServerAnnex {
-    /// Where the arm's prompts were sent.
-    pub route: Route,
-    /// What an attached server has said of itself, by the words for it. It is held to this after every batch.
-    pub facts: BTreeMap<String, String>,
+    /// How many cases the plan's `only` left out, by workload.
+    pub unselected: BTreeMap<String, usize>,
 }

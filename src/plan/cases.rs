@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail, ensure};
+use itertools::Itertools;
 
 use super::Origin;
 use crate::model::{Plan, PlanAnnex, Route, WorkloadAnnex, WorkloadIdentity, same_conversation};
@@ -15,6 +16,7 @@ pub(super) struct Loaded {
     pub workloads: Vec<WorkloadIdentity>,
     pub annexes: BTreeMap<String, WorkloadAnnex>,
     pub cases: Vec<Case>,
+    pub unselected: BTreeMap<String, usize>,
 }
 
 pub(super) fn load(plan: &Plan, annex: &PlanAnnex, origin: &Origin) -> Result<Loaded> {
@@ -39,7 +41,15 @@ pub(super) fn load(plan: &Plan, annex: &PlanAnnex, origin: &Origin) -> Result<Lo
         let (workload, workload_annex) = trace.map_err(|error| origin.blame("trace", file, error))?;
         loaded.add(workload, workload_annex)?;
     }
+    let offered = loaded.cases.iter().map(|case| case.info.workload.clone()).counts();
     let cases = select(loaded.cases, &plan.only, origin)?;
+    for (workload, all) in offered {
+        let kept = cases.iter().filter(|case| case.info.workload == workload).count();
+        // A mix becomes one case, which is no share of the others.
+        if kept < all && !annex.mix {
+            loaded.unselected.insert(workload, all - kept);
+        }
+    }
     Ok(Loaded { cases: if annex.mix { workload::mix(cases)? } else { cases }, ..loaded })
 }
 

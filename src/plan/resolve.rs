@@ -25,6 +25,8 @@ pub struct Resolved {
     pub redactor: Redactor,
     pub workloads: Vec<WorkloadIdentity>,
     pub workload_annexes: BTreeMap<String, WorkloadAnnex>,
+    /// How many cases `only` left out, by workload.
+    pub(crate) unselected: BTreeMap<String, usize>,
     pub cases: Vec<Case>,
     /// The command line that asked for this plan, for the manifest. Empty unless the caller sets it.
     pub command: Vec<String>,
@@ -73,7 +75,8 @@ impl Resolved {
         check_numbers(&plan, &annex, &origin)?;
         let presets = Presets::load(&toml::Table::try_from(&plan.preset)?)?;
         check_arms(&plan, &annex, &presets, &origin)?;
-        let cases::Loaded { workloads, annexes: workload_annexes, cases } = cases::load(&plan, &annex, &origin)?;
+        let cases::Loaded { workloads, annexes: workload_annexes, cases, unselected } =
+            cases::load(&plan, &annex, &origin)?;
         Ok(Self {
             redactor: Redactor::of_whole_plan(&plan, &annex, presets.user_files(), &cases),
             plan,
@@ -82,6 +85,7 @@ impl Resolved {
             presets,
             workloads,
             workload_annexes,
+            unselected,
             cases,
             command: Vec::new(),
             commits: BTreeMap::new(),

@@ -1,6 +1,7 @@
 //! Gets every arm ready before the first starts: programs found, models fetched, running servers identified.
 
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -32,6 +33,8 @@ pub struct Launcher {
     api_key: Option<String>,
     annex: ArmAnnex,
     pub extra: Map<String, Value>,
+    /// The model's context window, once its engine has refused to start with more.
+    pub window: OnceLock<u64>,
 }
 
 /// Returns each arm with what is known of it so far. Cheap checks come first, downloads last.
@@ -124,7 +127,7 @@ fn extra_fields(arm: &Arm, resolved: &Resolved) -> Map<String, Value> {
 }
 
 impl Launcher {
-    fn new(arm: &Arm, resolved: &Resolved) -> Result<Self> {
+    pub fn new(arm: &Arm, resolved: &Resolved) -> Result<Self> {
         let arm = &resolved.in_checkout(arm);
         let dialect = match arm.target() {
             Target::Preset(name) => Some(name.to_owned()),
@@ -151,6 +154,7 @@ impl Launcher {
             api_key: None,
             annex: resolved.annex.arm(&arm.name),
             extra: extra_fields(arm, resolved),
+            window: OnceLock::new(),
         })
     }
 
@@ -173,9 +177,18 @@ impl Launcher {
         Some(command)
     }
 
+    pub fn uses_preset_command(&self) -> bool {
+        self.command.is_empty()
+    }
+
+    pub fn values(&self, port: u16, cache_dir: &Path) -> LaunchValues {
+        let context = self.window.get().map_or(self.values.context, |&window| window.min(self.values.context));
+        LaunchValues { port, context, cache_dir: cache_dir.to_owned(), ..self.values.clone() }
+    }
+
     pub fn launch(&self, port: u16, cache_dir: &Path) -> Result<Launch> {
-        let values = LaunchValues { port, cache_dir: cache_dir.to_owned(), ..self.values.clone() };
-        if self.command.is_empty() {
+        let values = self.values(port, cache_dir);
+        if self.uses_preset_command() {
             return self.preset.launch(&values);
         }
         let settings = preset::expand(&values.env.values().cloned().collect::<Vec<_>>(), &values)?;

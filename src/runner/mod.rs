@@ -16,7 +16,7 @@ mod resume;
 mod rounds;
 pub(crate) mod score;
 pub mod seed;
-mod server;
+pub(crate) mod server;
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -92,6 +92,7 @@ impl Runner {
             workloads: resolved.workload_annexes.clone(),
             commits: resolved.commits.clone(),
             kept_resident,
+            unselected: resolved.unselected.clone(),
         };
         let writer = Writer::create_with(dir, &manifest, annex)?;
         Ok(Self {
@@ -137,7 +138,7 @@ fn survive_file_size_limit() -> Result<()> {
 /// What the manifest's annex holds of an arm before its first request.
 fn server_annex(resolved: &Resolved, arm: &Arm, identity: &ArmIdentity) -> ServerAnnex {
     let facts = if identity.started { Vec::new() } else { identity.server.facts() };
-    ServerAnnex { route: resolved.annex.route(arm), facts: facts.into_iter().collect() }
+    ServerAnnex { route: resolved.annex.route(arm), facts: facts.into_iter().collect(), ..Default::default() }
 }
 
 fn now() -> String {

@@ -1,0 +1,41 @@
+//! What the manifest's annex holds of each arm's server. Each default describes a run of the first release.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Route;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ServerAnnex {
+    /// Where the arm's prompts were sent.
+    pub route: Route,
+    /// What an attached server has said of itself, by the words for it. It is held to this after every batch.
+    pub facts: BTreeMap<String, String>,
+    pub setup: Setup,
+    /// Its draft counts leave out some kinds of draft, so no number of steps follows from them.
+    pub partial_draft_counts: bool,
+}
+
+/// How a started engine says that it runs. What it does not say is null.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Setup {
+    /// `CPU`, `Metal`, `CUDA`.
+    pub backend: Option<String>,
+    /// The vector instruction sets that its CPU kernels use: `AVX2`, `NEON`.
+    pub vector_instructions: Option<Vec<String>>,
+    /// Those that the machine has and its kernels do not use.
+    pub unused_vector_instructions: Vec<String>,
+    pub threads: Option<u32>,
+    pub kv_type: Option<String>,
+    pub drafting: Option<String>,
+    /// A file of the user's from which it took settings.
+    pub config_file: Option<String>,
+    /// What its preset warns of for this launch. Each completes a sentence that begins with the arm's name.
+    pub caveats: Vec<String>,
+}
