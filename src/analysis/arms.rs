@@ -1,8 +1,10 @@
 //! The arms of a run: their labels, and which is compared with which.
 
+use std::collections::BTreeMap;
+
 use super::stats;
 use super::weights::Weights;
-use crate::model::{Arm, ArmIdentity, ArmSummary, Manifest};
+use crate::model::{Arm, ArmIdentity, ArmSummary, Manifest, ManifestAnnex, NO_DRAFTING, Setup};
 
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Drafting {
@@ -56,6 +58,23 @@ impl Arms {
             reported: identity.server.reports_drafts,
         });
         Self { drafting: drafting.collect(), summaries, matches }
+    }
+
+    /// What each engine's log said, and for the rest what its routes and the plan did.
+    pub fn setups(&self, annex: &ManifestAnnex) -> BTreeMap<String, Setup> {
+        let setup = |arm: &ArmSummary| {
+            let logged = annex.servers.get(&arm.name).map(|server| server.setup.clone()).unwrap_or_default();
+            let server = &arm.identity.server;
+            // Counts of drafts outweigh a log that mentions none.
+            let drafting = match (&arm.drafting, logged.drafting.as_deref()) {
+                (Some(kind), None | Some(NO_DRAFTING)) => Some(kind.as_str()),
+                (Some(kind), Some(_)) if kind != "on" => Some(kind.as_str()),
+                (_, logged) => logged.or(server.reports_drafts.then_some(NO_DRAFTING)),
+            };
+            let (drafting, backend) = (drafting.map(str::to_owned), logged.backend.clone().or(server.backend.clone()));
+            (arm.name.clone(), Setup { drafting, backend, ..logged })
+        };
+        self.summaries.iter().map(setup).collect()
     }
 
     /// The matches that an arm takes part in, with their places.

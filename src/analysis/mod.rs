@@ -13,6 +13,7 @@ mod drift;
 pub(crate) mod fidelity;
 mod flag;
 pub mod gate;
+mod handicaps;
 mod lookup;
 mod metric;
 mod output;

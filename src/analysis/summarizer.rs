@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use itertools::Itertools;
+
 use super::CellIndex;
 use super::arms::Arms;
 use super::cell::{self, Round};
@@ -9,7 +11,7 @@ use super::compare::{self, Agreement, Output};
 use super::request::{Observed, Setting};
 use super::token_gaps::{GapsByCell, TokenGaps};
 use super::warnings::{self, Conditions, Gaps};
-use super::{comparable_output, flag};
+use super::{comparable_output, flag, handicaps};
 use crate::model::{
     Batch, Cache, CaseInfo, Cell, CellAnnex, Comparison, ComparisonAnnex, Definitions, Doubt, Flag, FullSummary,
     Manifest, ManifestAnnex, Outcome, Record, RequestsSent, Row, RunFacts, SCHEMA, Source, Summary, SummaryAnnex,
@@ -183,9 +185,14 @@ impl<'a> Summarizer<'a> {
         self.waiting.clear();
         let mut cells = Vec::with_capacity(manifest.cases.len() * manifest.arms.len());
         let mut comparisons: Vec<Comparison> = Vec::new();
+        let versions = self.annex.plan.arms.iter().filter_map(|(name, arm)| Some((name.clone(), arm.version.clone()?)));
         let mut annex = SummaryAnnex {
             kinds: self.annex.workloads.iter().map(|(name, workload)| (name.clone(), workload.kind)).collect(),
+            cases_offered: self.cases_offered(),
+            max_tokens: manifest.plan.max_tokens,
             requests: std::mem::take(&mut self.requests),
+            setups: BTreeMap::new(),
+            versions: versions.collect(),
             cells: Vec::with_capacity(cells.capacity()),
             comparisons: Vec::new(),
         };
@@ -218,6 +225,8 @@ impl<'a> Summarizer<'a> {
             arm.drafting = drafted.then(|| "on".to_owned());
         }
 
+        annex.setups = self.arms.setups(&self.annex);
+
         let mut summary = Summary {
             schema: SCHEMA,
             plan_sha256: manifest.plan_sha256.clone(),
@@ -229,8 +238,19 @@ impl<'a> Summarizer<'a> {
             comparisons,
             warnings: Vec::new(),
         };
-        summary.warnings = warnings::about(&summary, &self.conditions, &self.gaps);
+        summary.warnings = warnings::about(&summary, &self.conditions, &self.gaps, self.definitions);
+        if self.definitions > Definitions::First {
+            summary.warnings.extend(handicaps::warnings(&summary, &annex.setups));
+        }
         FullSummary { summary, annex }
+    }
+
+    fn cases_offered(&self) -> BTreeMap<String, usize> {
+        let mut offered = self.annex.unselected.clone();
+        for (workload, cases) in self.manifest.cases.iter().counts_by(|case| &case.workload) {
+            *offered.entry(workload.clone()).or_default() += cases;
+        }
+        offered
     }
 
     fn empty_comparisons(&self, workload: &str) -> impl Iterator<Item = Comparison> {

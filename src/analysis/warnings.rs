@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Pair, drift};
 use crate::lists::distinct;
-use crate::model::{ArmSummary, Cell, Flag, HostSample, Manifest, Summary, Warning, WarningKind};
+use crate::model::{ArmSummary, Cell, Definitions, Flag, HostSample, Manifest, Summary, Warning, WarningKind};
 use crate::text::{count, shorten};
 
 /// Less than this is the system's housekeeping.
@@ -117,7 +117,7 @@ impl Warnings {
     }
 }
 
-pub(super) fn about(summary: &Summary, conditions: &Conditions, gaps: &Gaps) -> Vec<Warning> {
+pub(super) fn about(summary: &Summary, conditions: &Conditions, gaps: &Gaps, definitions: Definitions) -> Vec<Warning> {
     let mut warnings = Warnings::default();
     for arm in &summary.arms {
         about_arm(summary, arm, &mut warnings);
@@ -133,7 +133,7 @@ pub(super) fn about(summary: &Summary, conditions: &Conditions, gaps: &Gaps) -> 
         );
         warnings.add(WarningKind::Drift, message);
     }
-    explain_differing_outputs(summary, &mut warnings);
+    explain_differing_outputs(summary, definitions, &mut warnings);
     warnings.0
 }
 
@@ -183,7 +183,7 @@ fn about_shared_libraries(summary: &Summary, warnings: &mut Warnings) {
     }
 }
 
-fn explain_differing_outputs(summary: &Summary, warnings: &mut Warnings) {
+fn explain_differing_outputs(summary: &Summary, definitions: Definitions, warnings: &mut Warnings) {
     let index = summary.index();
     for candidate in &summary.arms {
         let comparisons = summary.comparisons.iter().filter(|comparison| comparison.candidate == candidate.name);
@@ -194,9 +194,17 @@ fn explain_differing_outputs(summary: &Summary, warnings: &mut Warnings) {
         let mut causes: Vec<String> = differing.iter().find_map(different_prompts).into_iter().collect();
         if [baseline, candidate].iter().filter(|arm| arm.identity.server.preset == "ollama").count() == 1 {
             causes.push(
-                "Ollama uses its own chat template and, unless its Modelfile says otherwise, \
-                 a repeat penalty of 1.1 that no request can turn off."
-                    .to_owned(),
+                match definitions {
+                    Definitions::First => {
+                        "Ollama uses its own chat template and, unless its Modelfile says otherwise, \
+                         a repeat penalty of 1.1 that no request can turn off."
+                    }
+                    _ => {
+                        "Ollama may use its own chat template. Before version 0.32.10 it also gives a model that bench \
+                         did not import a repeat penalty of 1.1, unless its Modelfile says otherwise."
+                    }
+                }
+                .to_owned(),
             );
         }
         if !causes.is_empty() {

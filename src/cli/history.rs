@@ -9,7 +9,8 @@ use super::{Exit, emit, gate, note, series, terminal};
 use crate::jobs::history;
 use crate::jobs::series::Series;
 use crate::plan::typed_path;
-use crate::report::{self, Format};
+use crate::report;
+use crate::report::format::Format;
 
 const AFTER_HELP: &str = "\
 Examples:

@@ -3,7 +3,7 @@
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::ArgGroup;
 
 use super::{Exit, emit, note, stream, terminal, warn_if_changed};
@@ -12,7 +12,10 @@ use crate::jobs::series::Series;
 use crate::model::Definitions;
 use crate::plan::typed_path;
 use crate::report::embed::Host;
-use crate::report::{self, Format, Options, Report, Selection, Source, Terminal, output};
+use crate::report::format::Format;
+use crate::report::raster::{self, Picture};
+use crate::report::{self, Options, Presentation, Report, Selection, Source, Terminal, output};
+use crate::text;
 use crate::verify::{self, Place};
 
 /// Show a run as a table, a page, a spreadsheet or one of the published formats
@@ -46,6 +49,18 @@ pub struct Args {
     /// The chart that `svg` draws [default: the first; with -o DIR/, every one]
     #[arg(long, value_name = "NAME")]
     chart: Option<String>,
+    /// Lay a chart out for a phone, 375 px wide
+    #[arg(long)]
+    narrow: bool,
+    /// What readers call an arm [default: its engine's name, if that tells the arms apart]
+    #[arg(long = "name", value_name = "ARM=TEXT", value_parser = arm_and_name)]
+    names: Vec<(String, String)>,
+    /// The title of a page, a card, a chart or a table
+    #[arg(long, value_name = "TEXT", value_parser = one_line)]
+    title: Option<String>,
+    /// Where the page's card will be published, so that a link to the page shows it
+    #[arg(long, value_name = "URL", value_parser = web_address)]
+    card_url: Option<String>,
     #[command(flatten, next_help_heading = "Published formats")]
     selection: Selection,
 }
@@ -54,13 +69,37 @@ const EXAMPLES: &str = "\
 Examples:
   bench report results/my-run
   bench report results/my-run -o report.html
+  bench report results/my-run --name ours=Acme -o card.png
   bench report results/model-a results/model-b --format tasks -o tasks.json
   bench report results/my-run --update README.md --check";
+
+/// Files with these endings are opened by programs that could not read a report.
+const UNWRITABLE: [&str; 22] = [
+    "pdf", "ps", "eps", "jpg", "jpeg", "gif", "webp", "avif", "heic", "bmp", "tif", "tiff", "ico", "rtf", "doc",
+    "docx", "odt", "xls", "xlsx", "ods", "ppt", "pptx",
+];
+const MOST_CHARS: usize = 120;
+
+fn one_line(text: &str) -> Result<String> {
+    ensure!((1..=MOST_CHARS).contains(&text.trim().chars().count()), "give from 1 to {MOST_CHARS} characters");
+    Ok(text::printable(text.trim()))
+}
+
+fn arm_and_name(text: &str) -> Result<(String, String)> {
+    let (arm, name) = text.split_once('=').context("give an arm and its name, as in ours=Acme")?;
+    Ok((arm.trim().to_owned(), one_line(name)?))
+}
+
+fn web_address(text: &str) -> Result<String> {
+    let url = reqwest::Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+    Ok(url.context("give a whole URL, as in https://example.org/card.png")?.into())
+}
 
 pub fn run(mut args: Args) -> Result<Exit> {
     args.output.take_if(|file| file == Path::new("-"));
     let format = args.format();
     args.check_selection(format)?;
+    args.check_ending(format)?;
     if let Some(dir) = args.inputs.iter().find(|input| Series::is_in(input)) {
         return show_history(dir, &args, format);
     }
@@ -69,7 +108,7 @@ pub fn run(mut args: Args) -> Result<Exit> {
     }
     let sources = report::open(&args.inputs)?;
     sources.iter().filter_map(Source::run).for_each(warn_if_changed);
-    let report = Report::against(args.baseline.as_deref(), &sources, Definitions::TODAY, args.private)?;
+    let report = Report::new(&sources, Definitions::TODAY, args.private, args.presentation())?;
     let options =
         Options { private: args.private, colour: false, chart: args.chart.clone(), selection: args.selection.clone() };
     let caveats = report.caveats(format, &options);
@@ -85,7 +124,8 @@ pub fn run(mut args: Args) -> Result<Exit> {
 }
 
 fn show_history(dir: &Path, args: &Args, format: Format) -> Result<Exit> {
-    let is_plain = args.update.is_none() && args.baseline.is_none() && !args.check && !args.private;
+    let is_plain =
+        args.update.is_none() && args.presentation() == Presentation::default() && !args.check && !args.private;
     ensure!(
         args.inputs.len() == 1 && is_plain,
         "{} holds a series of runs\n  help: give it alone, with no flags but --format and -o",
@@ -105,8 +145,34 @@ fn show_history(dir: &Path, args: &Args, format: Format) -> Result<Exit> {
 impl Args {
     fn format(&self) -> Format {
         let default = if self.update.is_some() { Format::Markdown } else { Format::Table };
-        let implied = || self.chart.as_ref().map(|_| Format::Svg).or_else(|| Format::of_file(self.output.as_ref()?));
+        let of_chart = (self.chart.is_some() || self.narrow).then_some(Format::Svg);
+        let implied = || of_chart.or_else(|| Format::of_file(self.output.as_ref()?));
         self.format.or_else(implied).unwrap_or(default)
+    }
+
+    fn presentation(&self) -> Presentation {
+        Presentation {
+            baseline: self.baseline.clone(),
+            names: self.names.iter().cloned().collect(),
+            title: self.title.clone(),
+            is_narrow: self.narrow,
+            card_url: self.card_url.clone(),
+        }
+    }
+
+    fn check_ending(&self, format: Format) -> Result<()> {
+        let Some(file) = &self.output else { return Ok(()) };
+        let ending = file.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+        ensure!(
+            !UNWRITABLE.contains(&ending.as_str()),
+            "bench cannot write a .{ending} file\n  help: it writes .html, .md, .csv, .json, .txt, .svg and .png; \
+             a browser prints the page as a PDF"
+        );
+        ensure!(
+            !raster::is_png(file) || format.is_drawing(),
+            "--format {format} is no picture, so it cannot be a PNG\n  help: choose card, svg or badge"
+        );
+        Ok(())
     }
 
     /// The directory that is to hold every chart.
@@ -118,7 +184,12 @@ impl Args {
     /// A flag that would change nothing is refused, lest the user believe that it did.
     fn check_selection(&self, format: Format) -> Result<()> {
         let Selection { workload, arm, case, own_clock } = &self.selection;
+        let is_data = format.is_plain_data() || format.is_published();
         let flags = [
+            ("--name", !self.names.is_empty() && is_data, "html, card, headline and the others that have words"),
+            ("--title", self.title.is_some() && is_data, "html, card, svg, markdown or table"),
+            ("--narrow", self.narrow && format != Format::Svg, "svg"),
+            ("--card-url", self.card_url.is_some() && format != Format::Html, "html"),
             ("--workload", workload.is_some() && !format.is_published(), "tasks, matrix, context, load or single"),
             ("--arm", arm.is_some() && !matches!(format, Format::Load | Format::Single), "load or single"),
             ("--chart", self.chart.is_some() && format != Format::Svg, "svg"),
@@ -147,13 +218,19 @@ impl Order<'_> {
     fn print(mut self) -> Result<Exit> {
         self.report.terminal = terminal();
         self.options.colour = self.report.terminal.colour;
-        self.report.is_stamped = self.format != Format::Table || !std::io::stdout().is_terminal();
+        // A printed headline is there to be pasted.
+        let is_looked_at = self.format == Format::Table && std::io::stdout().is_terminal();
+        self.report.is_stamped = !is_looked_at && self.format != Format::Headline;
         stream(|out| self.report.write(self.format, &self.options, out)).map(|()| Exit::Done)
     }
 
     fn save(&self, file: &Path) -> Result<Exit> {
         if self.check {
             return self.check_file(file, &self.report.render(self.format, &self.options)?, &self.options);
+        }
+        if raster::is_png(file) {
+            let svg = self.report.render(self.format, &self.options)?;
+            return output::write(file, &raster::png(&svg)?).map(|()| Exit::Done);
         }
         output::write_with(file, |out| self.report.write(self.format, &self.options, out)).map(|()| Exit::Done)
     }
@@ -165,6 +242,10 @@ impl Order<'_> {
         for (name, svg) in charts {
             let file = dir.join(format!("{name}.svg"));
             output::check_place(&file, inputs)?;
+            // The first release had no bar chart, and its galleries are not stale for lacking one.
+            if self.check && name == report::BARS && !file.exists() {
+                continue;
+            }
             if !self.check {
                 output::write(&file, svg.as_bytes())?;
             } else if self.check_file(&file, &svg, &Options { chart: Some(name), ..self.options.clone() })?
@@ -180,8 +261,9 @@ impl Order<'_> {
         if !file.exists() {
             return Ok(stale(file, "it does not exist"));
         }
-        let saved = Host::read(file)?;
-        let staleness = verify::staleness((saved.text(), Place::File), current, (self.format, options), self.sources)?;
+        let saved =
+            if raster::is_png(file) { Picture::read(file)?.source } else { Host::read(file)?.text().to_owned() };
+        let staleness = verify::staleness((&saved, Place::File), current, (self.format, options), self.sources)?;
         Ok(staleness.map_or(Exit::Done, |difference| stale(file, &difference)))
     }
 

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::{Exit, emit};
 use crate::jobs::series::Series;
+use crate::plan::typed_path;
 use crate::report;
 use crate::verify::{self, Findings};
 
@@ -19,6 +20,9 @@ pub struct Args {
     /// What the reports were written from, in the same order: runs, shards or imported files
     #[arg(long = "run", value_name = "RUN", num_args = 1)]
     runs: Vec<PathBuf>,
+    /// Require each run to be signed by a key in this file, which is in OpenSSH's format of allowed signers
+    #[arg(long, value_name = "FILE", alias = "allowed-signers", value_parser = typed_path())]
+    signers: Option<PathBuf>,
 }
 
 const EXAMPLES: &str = "\
@@ -26,6 +30,7 @@ Examples:
   bench verify results/my-run
   bench verify report.html results/my-run
   bench verify history.html results/my-history
+  bench verify results/my-run --signers allowed_signers
   bench verify someone-elses-tasks.json
 
 Exit codes: 0 all holds, 1 a mismatch, 2 the input could not be checked";
@@ -35,11 +40,18 @@ pub fn run(args: Args) -> Result<Exit> {
         ensure!(path.exists(), "{} does not exist\n  help: name a run's directory, or a file", path.display());
     }
     if let Some(dir) = args.paths.iter().chain(&args.runs).find(|path| Series::is_in(path)) {
+        ensure!(args.signers.is_none(), "only a run has a signature\n  help: name one in {}/runs", dir.display());
         return verify_series(dir, args.paths.iter().chain(&args.runs).filter(|path| *path != dir));
     }
     let (runs, files): (Vec<PathBuf>, Vec<PathBuf>) =
         args.paths.into_iter().partition(|it| report::run_dir(it).is_some());
     let sources: Vec<PathBuf> = runs.into_iter().chain(args.runs).collect();
+    let has_run = sources.iter().any(|source| report::run_dir(source).is_some());
+    ensure!(args.signers.is_none() || has_run, "only a run has a signature\n  help: name the run too");
+    let check_run = |dir: PathBuf| {
+        let mut findings = verify::run(&dir)?;
+        verify::signature(&dir, args.signers.as_deref(), &mut findings).map(|()| findings)
+    };
     let mut all_hold = true;
     let mut tell = |findings: Findings| -> Result<bool> {
         all_hold &= findings.hold();
@@ -48,7 +60,7 @@ pub fn run(args: Args) -> Result<Exit> {
 
     let mut sources_hold = true;
     for source in &sources {
-        sources_hold = tell(report::run_dir(source).map_or_else(|| verify::audit(source), |dir| verify::run(&dir))?)?;
+        sources_hold = tell(report::run_dir(source).map_or_else(|| verify::audit(source), check_run)?)?;
     }
     if sources.is_empty() {
         files.iter().try_for_each(|file| tell(verify::audit(file)?).map(drop))?;

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::Results;
 use super::number::{self, round_down};
-use crate::analysis::{self, Pair};
+use crate::analysis::{self, Pair, stats};
 use crate::lists::{group_by, join};
 use crate::model::{Cell, Comparison, Doubt, Flag, Metric, Row};
 use crate::text::count;
@@ -107,6 +107,15 @@ impl<'a> Results<'a> {
             baseline: self.name(&comparison.baseline),
             candidate: self.name(&comparison.candidate),
         }
+    }
+
+    /// The geomean of each arm's own figure over the cases that count: the baseline's, then the candidate's.
+    pub fn typical_figures(&self, conclusion: &Conclusion) -> Option<[f64; 2]> {
+        let [baseline, candidate] = [0, 1].map(|side| {
+            let figure = |row: &&Row| conclusion.metric.of(&self.sides(conclusion.comparison, row)[side]?.figures);
+            stats::geomean(&conclusion.counted.iter().map(figure).collect::<Option<Vec<f64>>>()?)
+        });
+        Some([baseline?, candidate?])
     }
 
     /// The interval of one case's ratio, if it is worth showing.

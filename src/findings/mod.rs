@@ -3,22 +3,24 @@
 //! Each is decided here and nowhere else. The table, the page, the claims, the badge and the gate only show it.
 
 mod capacity;
+mod causes;
 mod conclusion;
 mod conditions;
 mod fidelity;
 pub mod figures;
 pub mod gate;
+mod headline;
 pub mod machine;
 mod names;
 pub mod number;
 mod rules;
 mod warnings;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 pub use conclusion::{Conclusion, Extreme, Figures, LeftOut, Verdict};
 pub use conditions::{Answers, Conditions, Count};
-
+pub use headline::as_sentence;
 pub use names::{case_title, doubt_name, doubt_names, listed, load_name, short};
 pub use rules::{Layout, Rules, Today, verdict_by_interval};
 
@@ -32,6 +34,8 @@ pub struct Results<'a> {
     pub rules: &'static dyn Rules,
     /// The figures are someone else's, with no rounds behind them.
     pub is_imported: bool,
+    /// What readers call an arm, where that is not its id.
+    pub names: BTreeMap<String, String>,
     cells: CellIndex<'a>,
     arms: HashMap<&'a str, &'a ArmSummary>,
     pub has_several_models: bool,
@@ -44,6 +48,7 @@ impl<'a> Results<'a> {
             annex,
             rules: &Today,
             is_imported: false,
+            names: BTreeMap::new(),
             cells: summary.index(),
             arms: summary.arms.iter().map(|arm| (arm.name.as_str(), arm)).collect(),
             has_several_models: summary.arms.iter().any(|arm| arm.label != summary.arms[0].label),

@@ -15,8 +15,13 @@ impl Results<'_> {
         format!("{} ({remark}).", self.rules.explain(doubt).trim_end_matches('.'))
     }
 
-    /// What readers call an arm. An imported arm's name only tells it from its namesakes on other models.
+    /// What readers call an arm.
     pub fn name(&self, arm: &str) -> String {
+        self.names.get(arm).map_or_else(|| self.id(arm), |name| short(name))
+    }
+
+    /// What scripts call it. An imported arm's name only tells it from its namesakes on other models.
+    pub fn id(&self, arm: &str) -> String {
         short(self.arm(arm).filter(|_| self.is_imported).map_or(arm, |arm| &arm.key))
     }
 
@@ -42,9 +47,17 @@ impl Results<'_> {
         machine::of_arms(&self.summary.run.host, arms, short).unwrap_or_default()
     }
 
-    /// `llama.cpp b7100`.
+    /// `llama.cpp b7100`. An author's own name or version comes with what the engine said: `Acme 2.0 (llama.cpp b7100)`.
     pub fn version(&self, arm: &str) -> String {
-        self.arm(arm).map(|arm| short(&arm.engine_and_version())).unwrap_or_default()
+        let Some(summary) = self.arm(arm) else { return String::new() };
+        let name = self.names.get(arm).filter(|name| **name != summary.engine);
+        let (version, server) = (self.annex.versions.get(arm), &summary.identity.server);
+        if name.is_none() && version.is_none() {
+            return short(&summary.engine_and_version());
+        }
+        let stated = join([Some(name.unwrap_or(&summary.engine)), version].into_iter().flatten(), " ");
+        let measured = join([Some(&server.engine), server.version.as_ref()].into_iter().flatten(), " ");
+        if measured.is_empty() { short(&stated) } else { format!("{} ({})", short(&stated), short(&measured)) }
     }
 }
 

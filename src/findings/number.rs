@@ -125,6 +125,11 @@ pub(crate) fn stated_ratio(value: impl Into<Option<f64>>) -> String {
     ratio(value.into().map(round_down))
 }
 
+/// [`of_metric`], with the unit that a table's heading would give.
+pub(crate) fn with_unit(metric: Metric, value: impl Into<Option<f64>>) -> String {
+    of_metric(metric, value.into()) + if matches!(metric, Metric::Decode | Metric::Total) { " tok/s" } else { "" }
+}
+
 /// Whether two figures agree to within a share of the larger.
 pub(crate) fn is_near(a: f64, b: f64, tolerance: f64) -> bool {
     (a - b).abs() <= tolerance * a.abs().max(b.abs())

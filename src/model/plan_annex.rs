@@ -51,6 +51,8 @@ pub struct ArmAnnex {
     pub unlisted: bool,
     /// A commit to build. `{checkout}` in `bin`, `command`, `args`, `env`, `model` or `draft` stands for its folder.
     pub rev: Option<String>,
+    /// The engine's version in reports, beside what the server says. It may also be written as `labels.version`.
+    pub version: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

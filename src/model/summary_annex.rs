@@ -5,14 +5,25 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Doubt, Fidelity, Kind};
+use super::{Doubt, Fidelity, Kind, Setup};
+
+/// The `drafting` of an arm that is known to make one token a step.
+pub const NO_DRAFTING: &str = "none";
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct SummaryAnnex {
     /// By workload.
     pub kinds: BTreeMap<String, Kind>,
+    /// By workload: how many cases it has, run or not.
+    pub cases_offered: BTreeMap<String, usize>,
+    /// The plan's cap on replies, where it overrides the workloads' own.
+    pub max_tokens: Option<u32>,
     pub requests: RequestsSent,
+    /// By the arm's name: how it ran, as far as its engine and the plan say.
+    pub setups: BTreeMap<String, Setup>,
+    /// By the arm's name: its `labels.version`.
+    pub versions: BTreeMap<String, String>,
     /// One for each of the summary's cells, in their order.
     #[serde(skip)]
     pub cells: Vec<CellAnnex>,

@@ -31,6 +31,7 @@ pub fn parse_arm(flag: &str) -> Result<(Arm, ArmAnnex)> {
     };
     let (mut arm, mut annex) = (json!({"name": name, "target": target}), json!({}));
     for (key, value) in pairs {
+        let key = if key == "labels.version" { "version" } else { key };
         let outermost = key.split('.').next().unwrap_or(key);
         let in_annex = !LABELS.contains(&key) && is_annex_key::<Arm, ArmAnnex>(outermost);
         set(if in_annex { &mut annex } else { &mut arm }, key, value)

@@ -21,6 +21,7 @@ fn split(toml: &str) -> Result<(Plan, PlanAnnex), toml::de::Error> {
         let ("arm" | "arms", DeValue::Array(arms)) = (key.get_ref().as_ref(), value.get_mut()) else { continue };
         for arm in arms.iter_mut() {
             if let DeValue::Table(arm) = arm.get_mut() {
+                lift_version(arm);
                 arm_annexes.push(take_annex::<Arm, _>(arm)?);
             }
         }
@@ -43,6 +44,15 @@ fn spell_rates(table: &mut DeTable) {
         && let Some((key, rates)) = table.remove_entry("rate")
     {
         table.insert(Spanned::new(key.span(), "rates".into()), rates);
+    }
+}
+
+/// `labels.version` is the annex's `version`.
+fn lift_version(arm: &mut DeTable) {
+    if let Some(DeValue::Table(labels)) = arm.get_mut("labels").map(Spanned::get_mut)
+        && let Some((key, version)) = labels.remove_entry("version")
+    {
+        arm.insert(key, version);
     }
 }
 

@@ -65,6 +65,9 @@ pub fn json(views: &[View]) -> Value {
             let (verdict, method) = (text.fidelity.verdict, text.fidelity.method);
             claim["fidelity"] = json!({"verdict": verdict, "method": method, "sentence": text.sentence});
         }
+        claim["differences"] = json!(view.differences(conclusion.comparison));
+        claim["share_of_workload"] = json!(view.share_of_workload(conclusion.comparison));
+        claim["causes"] = json!(view.decode_causes(&conclusion).filter(|_| conclusion.verdict.names_a_winner()));
         claim
     };
     let claims = views.iter().flat_map(|view| view.all_conclusions().map(move |conclusion| of(view, conclusion)));
@@ -112,6 +115,7 @@ pub fn qualifications(view: &View, conclusion: &Conclusion) -> String {
     let mut parts = Vec::from_iter(view.text_verdict(conclusion.comparison).map(|text| text.sentence));
     parts.push(conclusion.omissions());
     if conclusion.verdict.names_a_winner() {
+        parts.push(view.explanation(conclusion));
         let identical = view.identical(conclusion.comparison);
         parts.extend(identical.map(|Count { count, of }| format!("Outputs were identical in {count} of {of}.")));
         let Conditions { model, machine, baseline_version, candidate_version, date } =
@@ -140,8 +144,8 @@ impl Claim {
             source: view.title.clone(),
             imported: view.is_imported,
             workload: comparison.workload.clone(),
-            baseline: conclusion.baseline.clone(),
-            candidate: conclusion.candidate.clone(),
+            baseline: view.id(&comparison.baseline),
+            candidate: view.id(&comparison.candidate),
             metric: conclusion.metric,
             verdict,
             sentence: sentence(view, conclusion),

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use maud::Markup;
 
+use super::charts::{self, Chart};
 use super::view::{Edition, Headline, View};
 use super::{claim, digest, page};
 use crate::document::Document;
@@ -33,6 +34,14 @@ impl Edition for Today {
     fn overview_order<'a>(&self, view: &View<'a>) -> Vec<Conclusion<'a>> {
         let workloads = group_by(view.comparisons(), |comparison| &comparison.workload);
         workloads.iter().flat_map(|(_, comparisons)| view.ranking(comparisons)).collect()
+    }
+
+    fn link_preview(&self, views: &[View], title: &str) -> Markup {
+        page::open_graph(views, title)
+    }
+
+    fn lone_charts(&self, view: &View) -> Vec<Chart> {
+        charts::bars::chart(view).into_iter().collect()
     }
 
     fn badge_figure(&self, conclusion: &Conclusion) -> String {

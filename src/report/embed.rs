@@ -6,7 +6,8 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 
-use super::{FILE_LIMIT_MIB, Format, markdown, output};
+use super::format::Format;
+use super::{FILE_LIMIT_MIB, markdown, output};
 use crate::text;
 
 /// A file that holds reports, read so that it can be written back as it was saved.
@@ -108,11 +109,11 @@ impl<'a> Host<'a> {
         let paragraphs = || report.lines().filter(|line| !line.trim().is_empty());
         Ok(match format {
             Format::Markdown => format!("\n{report}\n"),
-            Format::Svg | Format::Badge => format!("{}\n", report.trim_end()),
-            Format::Sentences if self.is_html() => {
+            _ if format.is_drawing() => format!("{}\n", report.trim_end()),
+            Format::Sentences | Format::Headline if self.is_html() => {
                 paragraphs().map(|line| maud::html! { p { (line) } }.into_string() + "\n").collect()
             }
-            Format::Sentences => {
+            Format::Sentences | Format::Headline => {
                 paragraphs().map(|line| format!("\n{}\n", markdown::escape(line))).collect::<String>() + "\n"
             }
             _ if self.is_html() => maud::html! { pre { (report) } }.into_string() + "\n",

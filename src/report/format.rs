@@ -8,6 +8,7 @@ use clap::ValueEnum;
 use crate::formats::series::Selection;
 use crate::model::Kind;
 
+/// The library's own `report::Format` lists those of the first release, and cannot grow. This one can.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Format {
     /// For a terminal
@@ -25,6 +26,10 @@ pub enum Format {
     Svg,
     /// The headline as an SVG badge
     Badge,
+    /// The first claim, in at most 45 words
+    Headline,
+    /// The first claim as a picture of 1200×630: SVG, or PNG with -o FILE.png
+    Card,
     /// What the run allows one to say, as JSON
     Claims,
     /// The claims as ready sentences
@@ -61,6 +66,7 @@ impl Format {
             "md" | "markdown" => Self::Markdown,
             "html" | "htm" => Self::Html,
             "svg" => Self::Svg,
+            "png" => Self::Card,
             _ => return None,
         })
     }
@@ -84,6 +90,10 @@ impl Format {
     /// It holds figures alone, and has no wording and no place for a stamp.
     pub(crate) fn is_plain_data(self) -> bool {
         matches!(self, Self::Json | Self::Csv | Self::Matrix)
+    }
+
+    pub(crate) fn is_drawing(self) -> bool {
+        matches!(self, Self::Svg | Self::Badge | Self::Card)
     }
 
     pub(crate) fn is_json(self) -> bool {

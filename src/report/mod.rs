@@ -2,6 +2,7 @@
 //!
 //! A renderer decides nothing: it shows what `findings` has decided.
 
+mod card;
 mod charts;
 mod claim;
 mod csv;
@@ -9,13 +10,16 @@ mod digest;
 mod edition;
 pub mod embed;
 pub(crate) mod first_release;
-mod format;
+pub(crate) mod format;
 pub mod gate;
+mod headline;
 mod input;
 mod markdown;
 mod markup;
 pub mod output;
 mod page;
+mod presentation;
+pub(crate) mod raster;
 mod released;
 mod rendering;
 pub(crate) mod series;
@@ -25,10 +29,12 @@ mod subject;
 mod terminal;
 mod view;
 
-pub use format::{Format, Options};
+pub(crate) use charts::bars::NAME as BARS;
+pub use format::Options;
 pub use input::{FILE_LIMIT_MIB, Input, load, run_dir};
 pub(crate) use input::{Source, open};
-pub use released::{badge, caveats, chart, claims, html, published, render, shown, table};
+pub(crate) use presentation::Presentation;
+pub use released::{Format, badge, caveats, chart, claims, html, published, render, shown, table};
 pub(crate) use rendering::{Report, after_run};
 pub(crate) use stamp::{Stamp, VERSION};
 pub(crate) use terminal::Terminal;

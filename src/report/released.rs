@@ -1,12 +1,56 @@
 //! The functions of the first release, which take an [`Input`]. Each is a thin call to a [`Report`].
 
 use std::borrow::Cow;
+use std::fmt;
+use std::path::Path;
 
 use anyhow::Result;
+use clap::ValueEnum;
 
 use super::embed::Host;
 use super::subject::{self, Subject};
-use super::{Format, Input, Options, Report};
+use super::{Input, Options, Report, format};
+
+/// The formats of the first release. Callers match on it, so newer ones are offered by `bench report` alone.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Table,
+    Json,
+    Csv,
+    #[value(alias = "md")]
+    Markdown,
+    Html,
+    Svg,
+    Badge,
+    Claims,
+    Sentences,
+    Tasks,
+    Matrix,
+    Context,
+    Load,
+    Single,
+}
+
+impl Format {
+    /// The format that a file's extension names.
+    pub fn of_file(path: &Path) -> Option<Self> {
+        Self::from_str(&format::Format::of_file(path)?.to_string(), false).ok()
+    }
+
+    pub fn is_published(self) -> bool {
+        self.today().is_published()
+    }
+
+    pub(crate) fn today(self) -> format::Format {
+        ValueEnum::from_str(&self.to_string(), false).expect("no format is ever removed")
+    }
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.to_possible_value().map_or(Ok(()), |value| out.write_str(value.get_name()))
+    }
+}
 
 fn report(inputs: &[Input], private: bool) -> Report<'_> {
     Report::of_subjects(inputs.iter().map(Subject::of_input).collect(), private)
@@ -18,12 +62,12 @@ fn always(inputs: &[Input], format: Format) -> String {
 }
 
 pub fn render(inputs: &[Input], format: Format, options: &Options) -> Result<String> {
-    report(inputs, options.private).render(format, options)
+    report(inputs, options.private).render(format.today(), options)
 }
 
 /// What the user should hear that the file cannot say: the choices made for them, and a bare array's doubts.
 pub fn caveats(inputs: &[Input], format: Format, options: &Options) -> Vec<String> {
-    report(inputs, options.private).caveats(format, options)
+    report(inputs, options.private).caveats(format.today(), options)
 }
 
 /// The inputs as a report may show them.
@@ -49,7 +93,7 @@ fn made_private(mut input: Input) -> Input {
 impl Host<'_> {
     /// A report in the form that keeps it text in this kind of file.
     pub fn render(&self, inputs: &[Input], format: Format, options: &Options) -> Result<String> {
-        report(inputs, options.private).embedded(self, format, options)
+        report(inputs, options.private).embedded(self, format.today(), options)
     }
 }
 

@@ -8,11 +8,12 @@ use serde_json::Value;
 use super::charts::{self, Chart};
 use super::edition::Today;
 use super::embed::Host;
+use super::format::Format;
 use super::stamp::{Stamp, VERSION};
 use super::subject::{self, Origin, Subject};
 use super::terminal::Terminal;
 use super::view::{Edition, View};
-use super::{Format, Options, Source, claim, csv, digest, markdown, page, shield};
+use super::{Options, Presentation, Source, card, claim, csv, digest, headline, markdown, page, shield};
 use crate::document::Document;
 use crate::formats::series::{self, Measured, Request};
 use crate::formats::{self, Published};
@@ -25,7 +26,7 @@ pub struct Report<'a> {
     pub(super) subjects: Vec<Subject<'a>>,
     pub(super) edition: &'static dyn Edition,
     pub(super) definitions: Definitions,
-    pub(super) baseline: Option<String>,
+    pub(super) presentation: Presentation,
     pub(super) is_private: bool,
     pub terminal: Terminal,
     /// The first release wrote no stamp, and a table that is only looked at needs none.
@@ -33,23 +34,19 @@ pub struct Report<'a> {
 }
 
 impl<'a> Report<'a> {
-    pub fn new(sources: &'a [Source], definitions: Definitions, is_private: bool) -> Result<Self> {
-        Self::against(None, sources, definitions, is_private)
-    }
-
-    /// With `baseline` in place of the one that each run's plan named.
-    pub fn against(
-        baseline: Option<&str>,
+    pub fn new(
         sources: &'a [Source],
         definitions: Definitions,
         is_private: bool,
+        presentation: Presentation,
     ) -> Result<Self> {
-        let derive = |source| match baseline {
+        let derive = |source| match &presentation.baseline {
             Some(baseline) => Subject::derive_against(source, definitions, baseline),
             None => Subject::derive(source, definitions),
         };
-        let subjects = sources.iter().map(derive).collect::<Result<_>>()?;
-        Ok(Self { definitions, baseline: baseline.map(str::to_owned), ..Self::of_subjects(subjects, is_private) })
+        let subjects: Vec<Subject> = sources.iter().map(derive).collect::<Result<_>>()?;
+        presentation.check(&subjects)?;
+        Ok(Self { definitions, presentation, ..Self::of_subjects(subjects, is_private) })
     }
 
     pub(super) fn of_subjects(mut subjects: Vec<Subject<'a>>, is_private: bool) -> Self {
@@ -57,12 +54,29 @@ impl<'a> Report<'a> {
             subject.hide_texts();
             subject::hide_commands_and_reasons(&mut subject.full.summary);
         }
-        let (definitions, terminal) = (Definitions::TODAY, Terminal::default());
-        Self { subjects, edition: &Today, definitions, baseline: None, is_private, terminal, is_stamped: true }
+        let (definitions, terminal, presentation) = (Definitions::TODAY, Terminal::default(), Presentation::default());
+        Self { subjects, edition: &Today, definitions, presentation, is_private, terminal, is_stamped: true }
     }
 
     pub(super) fn views(&self) -> Vec<View<'_>> {
-        View::all(&self.subjects, self.edition, self.is_private)
+        View::all(&self.subjects, self.edition, self.is_private, &self.presentation)
+    }
+
+    /// For sentences and pictures, whose readers know the engines and not the arms' ids.
+    fn views_for_readers(&self) -> Vec<View<'_>> {
+        let mut views = self.views();
+        for view in views.iter_mut().filter(|view| self.definitions > Definitions::First && !view.is_imported) {
+            view.results.names = self.presentation.names_with_engines(view.summary);
+        }
+        views
+    }
+
+    /// Every word by which a sentence may name an arm.
+    pub fn arm_names(&self) -> Vec<String> {
+        let views = self.views_for_readers();
+        let ids = views.iter().flat_map(|view| &view.summary.arms).map(|arm| &arm.name);
+        let names = ids.chain(views.iter().flat_map(|view| view.names.values()));
+        names.filter_map(|name| Some(name.split_whitespace().next_back()?.to_owned())).collect()
     }
 
     /// Each run, with its summary.
@@ -113,7 +127,7 @@ impl<'a> Report<'a> {
     }
 
     pub fn charts(&self) -> Result<Vec<Chart>> {
-        charts::all(&self.views())
+        charts::all(&self.views_for_readers())
     }
 
     /// The name of every chart, with the file that [`Self::render`] would give for it.
@@ -147,7 +161,7 @@ impl<'a> Report<'a> {
             version: VERSION.to_owned(),
             format,
             definitions: self.definitions,
-            baseline: self.baseline.clone(),
+            presentation: self.presentation.clone(),
             chart: options.chart.as_ref().map(|name| name.to_lowercase()),
             width: self.terminal.stated_width().filter(|_| format == Format::Table),
             private: self.is_private,
@@ -161,10 +175,12 @@ impl<'a> Report<'a> {
             Format::Table => Terminal { colour: options.colour, ..self.terminal }.draw(&self.document()),
             Format::Markdown => markdown::draw(&self.document()),
             Format::Csv => csv::render(&self.views())?,
-            Format::Html => page::render(&self.views())?,
-            Format::Svg => charts::svg(&self.views(), options.chart.as_deref())?,
-            Format::Badge => shield::svg(&self.views()),
-            Format::Sentences => claim::sentences(&self.views()),
+            Format::Html => page::render(&self.views_for_readers())?,
+            Format::Svg => charts::svg(&self.views_for_readers(), options.chart.as_deref())?,
+            Format::Badge => shield::svg(&self.views_for_readers()),
+            Format::Card => card::svg(&self.views_for_readers())?,
+            Format::Headline => headline::render(&self.views_for_readers()),
+            Format::Sentences => claim::sentences(&self.views_for_readers()),
             Format::Json => {
                 let mut json = Vec::new();
                 self.write(format, options, &mut json)?;
@@ -177,7 +193,7 @@ impl<'a> Report<'a> {
     }
 
     fn json(&self, format: Format, options: &Options) -> Result<Value> {
-        let Some(request) = self.request(format, options) else { return Ok(claim::json(&self.views())) };
+        let Some(request) = self.request(format, options) else { return Ok(claim::json(&self.views_for_readers())) };
         self.need_runs(format)?;
         let mut file = Published::of_runs(&measured(&self.views()), &request)?;
         self.edition.amend(&mut file);

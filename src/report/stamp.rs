@@ -8,7 +8,8 @@ use clap::ValueEnum;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde_json::Value;
 
-use super::Format;
+use super::Presentation;
+use super::format::Format;
 use crate::model::Definitions;
 
 /// Raise it in `Cargo.toml` with any change to a report's bytes: the version that wrote a report compares its bytes.
@@ -19,8 +20,7 @@ pub struct Stamp {
     pub version: String,
     pub format: Format,
     pub definitions: Definitions,
-    /// The arm that took the place of the plan's baseline.
-    pub baseline: Option<String>,
+    pub presentation: Presentation,
     pub chart: Option<String>,
     /// The columns that a table was fitted to.
     pub width: Option<usize>,
@@ -45,7 +45,10 @@ impl Stamp {
 
     fn parse(text: &str) -> Result<Self, String> {
         let words: Vec<&str> = text.split_whitespace().collect();
-        let value = |key: &str| words.iter().find_map(|word| word.strip_prefix(key)?.strip_prefix('='));
+        let values = |key: &'static str| words.iter().filter_map(move |word| word.strip_prefix(key)?.strip_prefix('='));
+        let value = |key| values(key).next();
+        let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let names = values("name").filter_map(|pair| pair.split_once('='));
         let unknown =
             |what| format!("its stamp names no {what} that this bench knows; if a newer one wrote it, upgrade");
         let named = |it: &&Definitions| value("definitions") == Some(&(**it as u32).to_string());
@@ -56,7 +59,13 @@ impl Stamp {
                 .and_then(|name| Format::from_str(name, false).ok())
                 .ok_or_else(|| unknown("format"))?,
             definitions: *Definitions::ALL.iter().find(named).ok_or_else(|| unknown("definitions"))?,
-            baseline: value("baseline").map(|name| percent_decode_str(name).decode_utf8_lossy().into_owned()),
+            presentation: Presentation {
+                baseline: value("baseline").map(decode),
+                names: names.map(|(arm, name)| (decode(arm), decode(name))).collect(),
+                title: value("title").map(decode),
+                is_narrow: words.contains(&"narrow"),
+                card_url: value("card").map(decode),
+            },
             chart: value("chart").map(str::to_owned),
             width: value("width").and_then(|width| width.parse().ok()),
             private: words.contains(&"private"),
@@ -71,7 +80,7 @@ impl Stamp {
     /// Puts the stamp on a report's last line, where a reader sees it only if the format has no comments.
     pub fn put_on(&self, mut report: String) -> String {
         match (self.format, report.rfind("</")) {
-            (Format::Html | Format::Svg | Format::Badge, Some(last_tag)) => {
+            (Format::Html | Format::Svg | Format::Badge | Format::Card, Some(last_tag)) => {
                 report.insert_str(last_tag, &self.comment())
             }
             (Format::Markdown, _) => report += &format!("\n{}\n", self.comment()),
@@ -85,8 +94,13 @@ impl fmt::Display for Stamp {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         write!(out, "{}{} {} definitions={}", Self::OPENING, self.version, self.format, self.definitions as u32)?;
         // A name may hold `--`, which would end a comment.
-        let mut encoded = self.baseline.iter().map(|name| utf8_percent_encode(name, NON_ALPHANUMERIC));
-        encoded.try_for_each(|name| write!(out, " baseline={name}"))?;
+        let encode = |text: &str| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
+        let Presentation { baseline, names, title, is_narrow, card_url } = &self.presentation;
+        for (key, text) in [("baseline", baseline), ("title", title), ("card", card_url)] {
+            text.iter().try_for_each(|text| write!(out, " {key}={}", encode(text)))?;
+        }
+        names.iter().try_for_each(|(arm, name)| write!(out, " name={}={}", encode(arm), encode(name)))?;
+        out.write_str(if *is_narrow { " narrow" } else { "" })?;
         self.chart.iter().try_for_each(|chart| write!(out, " chart={chart}"))?;
         self.width.iter().try_for_each(|width| write!(out, " width={width}"))?;
         write!(out, "{} sources={}", if self.private { " private" } else { "" }, self.sources)

@@ -5,6 +5,8 @@ use std::ops::Deref;
 use anyhow::Result;
 use maud::Markup;
 
+use super::Presentation;
+use super::charts::Chart;
 use super::subject::{Origin, Subject};
 use crate::document::Document;
 use crate::findings::{Conclusion, Results, Rules, listed, machine, short};
@@ -32,6 +34,12 @@ pub trait Edition {
 
     /// The lead of each comparison, in the order of the chart that shows them all.
     fn overview_order<'a>(&self, view: &View<'a>) -> Vec<Conclusion<'a>>;
+
+    /// What a page's head says of it to other sites.
+    fn link_preview(&self, views: &[View], title: &str) -> Markup;
+
+    /// Charts that stand alone, and that the page has no need of.
+    fn lone_charts(&self, view: &View) -> Vec<Chart>;
 
     /// The figure on a badge.
     fn badge_figure(&self, conclusion: &Conclusion) -> String;
@@ -61,8 +69,9 @@ pub struct Tile {
 }
 
 pub struct View<'a> {
-    results: Results<'a>,
+    pub(super) results: Results<'a>,
     pub title: String,
+    pub presentation: &'a Presentation,
     pub origin: &'a Origin<'a>,
     pub appendix: &'a Appendix,
     pub edition: &'static dyn Edition,
@@ -79,7 +88,12 @@ impl<'a> Deref for View<'a> {
 }
 
 impl<'a> View<'a> {
-    pub fn all(subjects: &'a [Subject], edition: &'static dyn Edition, is_private: bool) -> Vec<Self> {
+    pub fn all(
+        subjects: &'a [Subject],
+        edition: &'static dyn Edition,
+        is_private: bool,
+        presentation: &'a Presentation,
+    ) -> Vec<Self> {
         let title = |(index, subject): (usize, &Subject)| {
             let run = &subject.full.summary.run;
             short(&match (&subject.origin, &run.name) {
@@ -93,8 +107,11 @@ impl<'a> View<'a> {
         let view = |(index, (subject, title)): (usize, (&'a Subject, &String))| {
             let is_imported = matches!(subject.origin, Origin::Imported { .. });
             let has_namesake = titles.iter().filter(|other| *other == title).count() > 1;
+            let mut results = Results::new(&subject.full).under(edition.rules(), is_imported);
+            results.names.clone_from(&presentation.names);
             Self {
-                results: Results::new(&subject.full).under(edition.rules(), is_imported),
+                results,
+                presentation,
                 title: if has_namesake { format!("{title} #{}", index + 1) } else { title.clone() },
                 origin: &subject.origin,
                 appendix: &subject.appendix,
@@ -147,8 +164,9 @@ impl<'a> View<'a> {
             let details = short(&machine::details(&self.summary.run.host).unwrap_or_default());
             facts.push(("Machine".to_owned(), join([self.machine(arms), details], "; ")));
             let model = |arm: &ArmSummary| if models.len() > 1 { self.model(&arm.name) } else { String::new() };
-            let fact =
-                |arm: &ArmSummary| (format!("Arm {}", short(&arm.name)), join([configuration(arm), model(arm)], " · "));
+            let fact = |arm: &ArmSummary| {
+                (format!("Arm {}", short(&arm.name)), join([self.configuration(arm), model(arm)], " · "))
+            };
             facts.extend(arms.iter().take(MOST_ARMS).map(fact));
             let run = &self.summary.run;
             let rounds = text::count(run.rounds as usize, "round");
@@ -160,13 +178,10 @@ impl<'a> View<'a> {
         facts.retain(|(_, fact)| !fact.is_empty());
         facts
     }
-}
 
-fn configuration(arm: &ArmSummary) -> String {
-    let drafting = arm.drafting.as_ref().map(|drafting| format!("drafting: {drafting}"));
-    let details = [arm.identity.server.backend.clone(), arm.weights.clone(), drafting];
-    join(
-        [short(&arm.engine_and_version())].into_iter().chain(details.iter().flatten().map(|detail| short(detail))),
-        " · ",
-    )
+    fn configuration(&self, arm: &ArmSummary) -> String {
+        let drafting = arm.drafting.as_ref().map(|drafting| format!("drafting: {drafting}"));
+        let details = [arm.identity.server.backend.clone(), arm.weights.clone(), drafting];
+        join([self.version(&arm.name)].into_iter().chain(details.iter().flatten().map(|detail| short(detail))), " · ")
+    }
 }

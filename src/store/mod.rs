@@ -21,4 +21,6 @@ pub const MANIFEST: &str = "manifest.json";
 pub const RECORDS: &str = "records.jsonl";
 pub const SUMMARY: &str = "summary.json";
 pub const SUMS: &str = "SHA256SUMS";
+/// Of `SHA256SUMS`, which therefore cannot list it.
+pub const SIGNATURE: &str = "SHA256SUMS.sig";
 pub const LOGS: &str = "logs";

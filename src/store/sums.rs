@@ -9,7 +9,7 @@ use anyhow::Result;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
-use super::{LOGS, MANIFEST, RECORDS, SUMMARY, SUMS};
+use super::{LOGS, MANIFEST, RECORDS, SIGNATURE, SUMMARY, SUMS};
 use crate::file::replace;
 use crate::model::Source;
 use crate::{hash, text};
@@ -104,7 +104,7 @@ fn check_files(dir: &Path, must_be_listed: impl Fn(&Path) -> bool, mismatches: &
     if let Err(error) = list_files(dir, Path::new(""), &mut expected) {
         mismatches.push(format!("{} cannot be listed: {error}", dir.display()));
     }
-    expected.retain(|name| must_be_listed(name));
+    expected.retain(|name| must_be_listed(name) && name != Path::new(SIGNATURE));
     expected.extend([MANIFEST, RECORDS, SUMMARY].map(PathBuf::from));
     for name in expected.difference(&listed) {
         let exists = dir.join(name).symlink_metadata().is_ok();

@@ -3,10 +3,10 @@
 
 mod audit;
 mod difference;
-
 mod report;
 mod run;
 mod series;
+mod signature;
 mod stated;
 mod unstamped;
 mod visible;
@@ -19,6 +19,7 @@ pub use report::report;
 pub(crate) use report::{report_against, staleness};
 pub use run::run;
 pub(crate) use series::{series, series_report};
+pub(crate) use signature::signature;
 pub(crate) use stated::Place;
 
 use crate::text::{count, printable};

@@ -6,10 +6,12 @@ use anyhow::Result;
 
 use super::stated::{Checked, Match, Place, Stated, oldest_definitions};
 use super::{Findings, first_difference, unstamped};
-use crate::lists::distinct;
+
 use crate::model::Definitions;
 use crate::report::embed::Host;
-use crate::report::{Format, Input, Options, Report, Selection, Source, Stamp, Terminal, VERSION, first_release};
+use crate::report::format::Format;
+use crate::report::raster::{self, Picture};
+use crate::report::{Input, Options, Presentation, Report, Selection, Source, Stamp, Terminal, VERSION, first_release};
 use crate::text::count;
 
 pub fn report(path: &Path, inputs: &[Input]) -> Result<Findings> {
@@ -17,6 +19,9 @@ pub fn report(path: &Path, inputs: &[Input]) -> Result<Findings> {
 }
 
 pub(crate) fn report_against(path: &Path, sources: &[Source]) -> Result<Findings> {
+    if raster::is_png(path) {
+        return picture(path, sources);
+    }
     let host = Host::read(path)?;
     let mut findings = Findings::about(path);
     let file = Stated::new(host.text(), Place::File);
@@ -47,6 +52,20 @@ pub(crate) fn report_against(path: &Path, sources: &[Source]) -> Result<Findings
     Ok(findings)
 }
 
+/// A PNG holds the drawing that it was made from. That is checked as a report, and the pixels against it.
+fn picture(path: &Path, sources: &[Source]) -> Result<Findings> {
+    let (picture, mut findings) = (Picture::read(path)?, Findings::about(path));
+    match check(&Stated::new(&picture.source, Place::File), sources)? {
+        Ok(checked) if picture.shows_its_source() => {
+            findings.confirmed = format!("every figure of this {} picture follows from the run", checked.format);
+            checked.remarks.iter().for_each(|remark| findings.note(remark));
+        }
+        Ok(_) => findings.mismatches.push("its pixels are not those of the drawing that it holds".to_owned()),
+        Err(mismatches) => findings.mismatches = mismatches,
+    }
+    Ok(findings)
+}
+
 fn check(stated: &Stated, sources: &[Source]) -> Result<Match> {
     match stated.stamp() {
         Some(Ok(stamp)) => stamped(stated, &stamp, stated.selection(), sources),
@@ -61,7 +80,7 @@ fn stamped(stated: &Stated, stamp: &Stamp, selection: Selection, sources: &[Sour
     if definitions < oldest_definitions(sources).max(Definitions::Second) {
         return Ok(Err(vec!["its stamp names older definitions than any stamped report of this run has".to_owned()]));
     }
-    let mut report = Report::against(stamp.baseline.as_deref(), sources, definitions, private)?;
+    let mut report = Report::new(sources, definitions, private, stamp.presentation.clone())?;
     report.terminal = stamp.width.map_or_else(Terminal::default, Terminal::of_width);
     let options = Options { chart: stamp.chart.clone(), selection, ..Options::default() };
     if report.stamp(format, &options).is_none_or(|ours| ours.sources != stamp.sources) {
@@ -75,8 +94,7 @@ fn stamped(stated: &Stated, stamp: &Stamp, selection: Selection, sources: &[Sour
         let differences = stated.differences(&derived, format);
         return Ok(if differences.is_empty() { Ok(Checked::exactly(format)) } else { Err(differences) });
     }
-    let arms = distinct(report.runs().flat_map(|(_, full)| &full.summary.arms).map(|arm| arm.name.clone()));
-    Ok(stated.compare_figures(&derived, format, &arms).map(|lacking| {
+    Ok(stated.compare_figures(&derived, format, &report.arm_names()).map(|lacking| {
         let wording =
             format!("bench {version} wrote it, and this is {VERSION}: its wording and drawings were not compared");
         let lacking = (lacking > 0).then(|| format!("today's report has {} that it lacks", count(lacking, "figure")));
@@ -97,11 +115,13 @@ pub(crate) fn staleness(
     let wanted = Stated::new(current, place).stamp().and_then(Result::ok);
     let holds = match stated.stamp() {
         Some(Ok(stamp)) => {
-            let options_of = |it: &Stamp| (it.format, it.private, it.chart.clone(), it.baseline.clone());
+            let options_of = |it: &Stamp| (it.format, it.private, it.chart.clone(), it.presentation.clone());
             wanted.as_ref().is_some_and(|wanted| options_of(wanted) == options_of(&stamp))
                 && stamped(&stated, &stamp, options.selection.clone(), sources)?.is_ok()
         }
-        None if oldest_definitions(sources) == Definitions::First && wanted.is_none_or(|it| it.baseline.is_none()) => {
+        None if oldest_definitions(sources) == Definitions::First
+            && wanted.is_none_or(|it| it.presentation == Presentation::default()) =>
+        {
             let derived = stated.derive(&first_release::report(sources, options.private)?, format, options);
             derived.is_ok_and(|derived| stated.differences(&derived, format).is_empty())
         }

@@ -8,7 +8,8 @@ use serde_json::Value;
 use super::{Findings, difference, first_difference};
 use crate::jobs::history;
 use crate::jobs::series::{RUNS, Series};
-use crate::report::{self, FILE_LIMIT_MIB, Format, Terminal};
+use crate::report::format::Format;
+use crate::report::{self, FILE_LIMIT_MIB, Terminal};
 use crate::store::{Run, SUMS};
 use crate::text::{self, count};
 

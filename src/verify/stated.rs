@@ -9,7 +9,8 @@ use super::{run, visible};
 use crate::formats::Published;
 use crate::model::Definitions;
 use crate::report::embed::Host;
-use crate::report::{Format, Options, Report, Selection, Source, Stamp};
+use crate::report::format::Format;
+use crate::report::{Options, Report, Selection, Source, Stamp};
 
 /// Where a report stands.
 #[derive(Clone, Copy)]
@@ -87,7 +88,7 @@ impl<'a> Stated<'a> {
         if let Some(differences) = self.json_differences(derived, &is_reworded) {
             return if differences.is_empty() { Ok(0) } else { Err(differences) };
         }
-        let has_markup = self.is_embedded() || !matches!(format, Format::Table | Format::Sentences);
+        let has_markup = self.is_embedded() || !matches!(format, Format::Table | Format::Sentences | Format::Headline);
         visible::compare(self.text, derived, arms, has_markup).map_err(|mismatch| vec![mismatch])
     }
 

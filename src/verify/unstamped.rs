@@ -8,7 +8,8 @@ use serde_json::Value;
 
 use super::stated::{Checked, Match, Stated, oldest_definitions};
 use crate::model::Definitions;
-use crate::report::{Format, Options, Report, Selection, Source, first_release};
+use crate::report::format::Format;
+use crate::report::{Options, Presentation, Report, Selection, Source, first_release};
 
 pub fn check(stated: &Stated, sources: &[Source]) -> Result<Match> {
     let oldest = oldest_definitions(sources);
@@ -18,7 +19,10 @@ pub fn check(stated: &Stated, sources: &[Source]) -> Result<Match> {
         let report = match definitions {
             Definitions::First if baseline.is_some() => continue,
             Definitions::First => first_release::report(sources, private)?,
-            _ => Report::against(baseline, sources, definitions, private)?,
+            _ => {
+                let presentation = Presentation { baseline: baseline.map(str::to_owned), ..Presentation::default() };
+                Report::new(sources, definitions, private, presentation)?
+            }
         };
         for (format, options) in ways(stated, &report) {
             let derived = match stated.derive(&report, format, &options) {
@@ -58,6 +62,7 @@ fn baselines<'a>(stated: &Stated, sources: &'a [Source]) -> Vec<Option<&'a str>>
 /// Every format that the text could be, with every option that it does not record.
 fn ways(stated: &Stated, report: &Report) -> Vec<(Format, Options)> {
     let could_be = |format: &Format| match (&stated.published, &stated.json) {
+        _ if matches!(format, Format::Headline | Format::Card) => false,
         _ if report.is_stamped && !format.is_plain_data() => false,
         (Some(file), _) => format.to_string() == file.name(),
         (None, Some(_)) => format.is_json(),

@@ -22,7 +22,7 @@ static FIGURES_AND_VERDICTS: LazyLock<Regex> = LazyLock::new(|| {
     regex(concat!(
         r"(?i)(?P<version>\d+\.\d+\.\d+)",
         r"|[-+]?\d+([,.]\d+)*( ?(×|%|ms\b|s\b|MiB))?",
-        r"|(?P<direction>(\bnot )?\b(faster|slower|more slowly|sooner|later than|(higher|lower) total rate|degraded))",
+        r"|(?P<direction>(\bnot )?\b(faster|slower|as fast as|more slowly|sooner|later than|(higher|lower) total rate|degraded))",
         r"|\b(no clear winner|too few rounds|same text|unchecked|inconclusive|differs|wrong answer)\b",
         r"|(  |\| |· )(yes|both|identical|correct)\b",
     ))

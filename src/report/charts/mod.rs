@@ -1,5 +1,6 @@
 //! Charts as SVG, for the page and as files of their own. Each is laid out anew for its width, so text keeps its size.
 
+pub(super) mod bars;
 mod cases;
 mod matrix;
 mod measure;
@@ -29,6 +30,7 @@ pub(super) const STYLE: &str = include_str!("chart.css");
 /// The page's column, and the same on a 375 px phone.
 pub(super) const WIDE: f64 = 840.0;
 pub(super) const NARROW: f64 = 343.0;
+const PHONE: f64 = 375.0;
 
 #[derive(Debug)]
 pub struct Chart {
@@ -41,12 +43,22 @@ pub struct Chart {
     plot: Plot,
     /// What a chart that travels without its page must say of where it comes from.
     credit: Vec<String>,
+    /// Of its own file.
+    width: f64,
 }
 
 /// Every chart that the inputs have data for.
 pub fn all(views: &[View]) -> Result<Vec<Chart>> {
     let Gallery { shared, of_views } = Gallery::of(views)?;
-    Ok(of_views.into_iter().flatten().chain(shared).collect())
+    let mut charts: Vec<Chart> = of_views.into_iter().flatten().chain(shared).collect();
+    if let Some(view) = views.first() {
+        charts.extend(view.edition.lone_charts(view).into_iter().map(|chart| Chart { credit: credit(view), ..chart }));
+        for chart in &mut charts {
+            chart.width = if view.presentation.is_narrow { PHONE } else { WIDE };
+            chart.title = view.presentation.title.clone().unwrap_or(std::mem::take(&mut chart.title));
+        }
+    }
+    Ok(charts)
 }
 
 /// One chart as a file. With no name it is the first.
@@ -89,7 +101,9 @@ impl Gallery {
         if views.len() > 1 {
             shared.extend(ratios::overview(views));
             let together = View::together(views);
-            for mut chart in View::all(together.as_slice(), views[0].edition, false).iter().flat_map(absolute) {
+            for mut chart in
+                View::all(together.as_slice(), views[0].edition, false, views[0].presentation).iter().flat_map(absolute)
+            {
                 chart.name.insert_str(0, "together-");
                 chart
                     .notes
@@ -150,7 +164,7 @@ fn credit(view: &View) -> Vec<String> {
 }
 
 /// An arm keeps its colour in every chart. Where the arms outnumber the colours, those of one engine share one.
-fn colour(view: &View, name: &str) -> Colour {
+pub(super) fn colour(view: &View, name: &str) -> Colour {
     let arms = &view.summary.arms;
     let place = arms.iter().position(|arm| arm.name == name).unwrap_or_default();
     if arms.len() == 1 {
@@ -170,7 +184,7 @@ fn colour(view: &View, name: &str) -> Colour {
 
 impl Chart {
     fn new(name: &str, [title, subtitle]: [String; 2], plot: Plot, notes: Notes, table: Sheet) -> Self {
-        Self { name: name.to_owned(), title, subtitle, notes, table, plot, credit: Vec::new() }
+        Self { name: name.to_owned(), title, subtitle, notes, table, plot, credit: Vec::new(), width: WIDE }
     }
 
     /// The plot alone, for a page that sets the title and notes itself.
@@ -186,8 +200,8 @@ impl Chart {
 
     /// A file of its own. It brings its own ground, so it reads on a page of either theme.
     pub fn svg(&self) -> String {
-        const MARGIN: f64 = 20.0;
-        let mut canvas = Canvas::new(WIDE - 2.0 * MARGIN);
+        let (width, margin) = (self.width, if self.width == PHONE { (PHONE - NARROW) / 2.0 } else { 20.0 });
+        let mut canvas = Canvas::new(width - 2.0 * margin);
         canvas.paragraph(Pen { size: 17.0, ..Pen::LABEL.bold(true) }, &self.title);
         canvas.paragraph(Pen::LABEL.class("soft"), &self.subtitle);
         canvas.bottom += 12.0;
@@ -195,15 +209,15 @@ impl Chart {
         canvas.bottom += 8.0;
         let notes = self.notes.lines().into_iter().map(|(mark, note)| join([mark, note], ": "));
         notes.chain(self.credit.iter().cloned()).for_each(|note| canvas.paragraph(Pen::SMALL, &note));
-        let height = (canvas.bottom + 2.0 * MARGIN).ceil();
+        let height = (canvas.bottom + 2.0 * margin).ceil();
         markup::finish(html! {
-            svg."bench-chart" xmlns="http://www.w3.org/2000/svg" width=(WIDE) height=(height)
-                viewBox={ "0 0 " (WIDE) " " (height) } role="img" {
+            svg."bench-chart" xmlns="http://www.w3.org/2000/svg" width=(width) height=(height)
+                viewBox={ "0 0 " (width) " " (height) } role="img" {
                 title { (self.title) }
                 desc { (self.subtitle) }
                 style { (PreEscaped(STYLE)) }
-                rect.paper width=(WIDE) height=(height) rx="8" {}
-                g transform={ "translate(" (MARGIN) " " (MARGIN) ")" } { (canvas.finish()) }
+                rect.paper width=(width) height=(height) rx="8" {}
+                g transform={ "translate(" (margin) " " (margin) ")" } { (canvas.finish()) }
             }
         })
     }

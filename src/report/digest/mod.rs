@@ -36,7 +36,7 @@ fn of_file(view: &View, file_name: &str, file: &Published) -> Document {
 pub fn of_run(view: &View, with_verdicts: bool) -> Document {
     let mut document = opening(view, |table| {
         table
-            .text("Engine", |arm| shorten(&arm.engine_and_version(), 48))
+            .text("Engine", |arm| shorten(&view.version(&arm.name), 64))
             .text("Back end", |arm| name(arm.identity.server.backend.as_deref().unwrap_or_default()))
     });
     let marks = Marks::of(view);
@@ -60,11 +60,12 @@ pub fn of_run(view: &View, with_verdicts: bool) -> Document {
 }
 
 /// The title, and the table of arms, in which `engine` adds the columns that describe an arm's engine.
-pub fn opening<'a>(view: &View<'a>, engine: fn(Table<'a, ArmSummary>) -> Table<'a, ArmSummary>) -> Document {
+pub fn opening<'a>(view: &View<'a>, engine: impl FnOnce(Table<'a, ArmSummary>) -> Table<'a, ArmSummary>) -> Document {
     let (summary, run) = (view.summary, &view.summary.run);
     let day = run.started.split('T').next().unwrap_or_default();
     let machine = machine::of_arms(&run.host, &summary.arms, str::to_owned);
-    let facts = [run.name.clone(), Some(count(run.rounds as usize, "round")), machine];
+    let title = view.presentation.title.clone().or(run.name.clone());
+    let facts = [title, Some(count(run.rounds as usize, "round")), machine];
     let mut document = Document::default();
     document.push(Block::Title(join(facts.iter().flatten().map(String::as_str).chain([day]), " · ")));
 

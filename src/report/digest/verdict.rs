@@ -32,7 +32,7 @@ fn one_candidate<'a>(document: &mut Document, workload: &Workload<'a>, compariso
     let identical = view
         .identical(comparison)
         .map(|Count { count: same, of }| format!("Identical output on {same} of {}.", count(of, "case")));
-    let sentences = join([text, identical.unwrap_or_default(), lead.omissions()], " ");
+    let sentences = join([text, identical.unwrap_or_default(), lead.omissions(), view.explanation(lead)], " ");
     if !sentences.is_empty() {
         document.push(Block::Text(sentences));
     }
@@ -57,7 +57,7 @@ fn many_candidates(document: &mut Document, workload: &Workload) {
         let remarks = |lead: &Conclusion| {
             let no_interval = (lead.verdict == Verdict::NoInterval).then(|| NO_INTERVAL.to_owned());
             let text = view.text_verdict(lead.comparison).map(|text| text.sentence);
-            join([no_interval, text, Some(lead.omissions())].into_iter().flatten(), " ")
+            join([no_interval, text, Some(lead.omissions()), Some(view.explanation(lead))].into_iter().flatten(), " ")
         };
         let alike = group_by(&leads, |lead| remarks(lead)).into_iter().filter(|(remarks, _)| !remarks.is_empty());
         let items: Vec<String> = alike

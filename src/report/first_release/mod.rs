@@ -6,10 +6,11 @@ mod digest;
 use anyhow::Result;
 use maud::{Markup, html};
 
+use super::charts::Chart;
 use super::page::{headline, method};
 use super::subject::{Origin, Subject};
 use super::view::{Edition, Headline, View};
-use super::{Report, Source, Terminal, claim};
+use super::{Presentation, Report, Source, Terminal, claim};
 use crate::analysis::Pair;
 use crate::document::Document;
 use crate::findings::{Conclusion, Figures, Results, Rules, Verdict, number, verdict_by_interval};
@@ -49,7 +50,7 @@ pub fn report(sources: &[Source], is_private: bool) -> Result<Report<'_>> {
         subjects,
         edition: &FirstRelease,
         definitions,
-        baseline: None,
+        presentation: Presentation::default(),
         is_private,
         terminal,
         is_stamped: false,
@@ -124,6 +125,14 @@ impl Edition for FirstRelease {
 
     fn overview_order<'a>(&self, view: &View<'a>) -> Vec<Conclusion<'a>> {
         view.comparisons().into_iter().map(|comparison| view.lead(comparison)).collect()
+    }
+
+    fn link_preview(&self, _: &[View], _: &str) -> Markup {
+        html! {}
+    }
+
+    fn lone_charts(&self, _: &View) -> Vec<Chart> {
+        Vec::new()
     }
 
     fn badge_figure(&self, conclusion: &Conclusion) -> String {

@@ -1,10 +1,10 @@
 //! The verdict as a pull request's comment: one line, a short table, and the statistics folded away.
 
-use super::prose::{self, bounds, by_comparison, caption, change, decisive, figure};
+use super::prose::{self, bounds, by_comparison, caption, change, decisive};
 use crate::analysis::gate::{Test, Verdict};
 use crate::document::Table;
 use crate::findings::gate::Ruling;
-use crate::findings::machine;
+use crate::findings::{machine, number};
 use crate::lists::{distinct, join, known};
 use crate::model::{Better, FidelityVerdict, Summary};
 use crate::report::markdown::{self, escape};
@@ -92,8 +92,8 @@ fn short_table(ruling: &Ruling) -> String {
     let table = Table::of(&tests)
         .when(has_several, |table| table.group("Comparison", |test| caption(test)))
         .text("Metric", |test| join([test.metric.definition().title, test.case.as_deref().unwrap_or_default()], ", "))
-        .figure("Before", |test| figure(test.metric, test.baseline_value))
-        .figure("After", |test| figure(test.metric, test.candidate_value))
+        .figure("Before", |test| number::with_unit(test.metric, test.baseline_value))
+        .figure("After", |test| number::with_unit(test.metric, test.candidate_value))
         .figure("Change", |test| format!("{} ({})", change(test.change), bounds(test)))
         .text("Verdict", |test| if is_gain(ruling, test) { "gain" } else { test.verdict.map_or("", Verdict::name) });
     markdown::table(&table.sheet)

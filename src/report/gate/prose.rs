@@ -5,7 +5,7 @@ use crate::document::{Block, Document, MISSING, Table, Tone};
 use crate::findings::gate::Ruling;
 use crate::findings::{Rules, Today, number};
 use crate::lists::{distinct, join};
-use crate::model::{FidelityVerdict, Flag, Metric};
+use crate::model::{FidelityVerdict, Flag};
 use crate::text::count;
 
 /// The JSON and JUnit forms list them all.
@@ -53,8 +53,8 @@ pub fn table<'a>(tests: &'a [&Test]) -> Table<'a, &'a Test> {
     let cases = |test: &Test| test.case.clone().unwrap_or_else(|| count(test.cases.len(), "case"));
     Table::of(tests)
         .text("Test", |test| format!("{}, {}", test.metric.definition().title, cases(test)))
-        .figure("Baseline", |test| figure(test.metric, test.baseline_value))
-        .figure("Candidate", |test| figure(test.metric, test.candidate_value))
+        .figure("Baseline", |test| number::with_unit(test.metric, test.baseline_value))
+        .figure("Candidate", |test| number::with_unit(test.metric, test.candidate_value))
         .figure("Change", |test| change(test.change))
         .figure("Bounds", |test| bounds(test))
         .figure("Tolerance", |test| test.tolerance.to_string())
@@ -65,11 +65,6 @@ pub fn table<'a>(tests: &'a [&Test]) -> Table<'a, &'a Test> {
         .text("Verdict", |test| {
             join(test.verdict.map(Verdict::name).into_iter().chain(test.flags.iter().map(|flag| flag.name())), ", ")
         })
-}
-
-pub fn figure(metric: Metric, value: Option<f64>) -> String {
-    let unit = if matches!(metric, Metric::Decode | Metric::Total) { " tok/s" } else { "" };
-    number::of_metric(metric, value) + unit
 }
 
 pub fn change(change: Option<f64>) -> String {

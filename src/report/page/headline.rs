@@ -33,7 +33,12 @@ pub fn header(view: &View, claim: Option<&Conclusion>, is_one_of_several: bool) 
                 "bench report · " (view.title)
                 @if view.is_imported { " " span.tag.caution { "imported" } }
             }
-            @if is_one_of_several { h2.headline { (title) } } @else { h1 { (title) } }
+            @match &view.presentation.title {
+                _ if is_one_of_several => h2.headline { (title) },
+                // An author's title never takes the verdict's place.
+                Some(own) => { h1 { (own) } h2.headline { (title) } },
+                None => h1 { (title) },
+            }
             @if let Some(claim) = claim { p.lead { (lead(view, claim)) } }
             @for capacity in capacities { p.lead { (capacity) } }
             dl.tiles {
@@ -80,7 +85,7 @@ fn lead(view: &View, lead: &Conclusion) -> Markup {
         @if let Some(text) = view.text_verdict(comparison) { b { (text.sentence) " " } }
         "By " (lead.metric.definition().title) " on the " (comparison.workload) " workload"
         @if !model.is_empty() { ", with " (model) }
-        ". A ratio above 1× favours " (lead.candidate) ". " (lead.omissions())
+        ". A ratio above 1× favours " (lead.candidate) ". " (join([lead.omissions(), view.explanation(lead)], " "))
         @if others > 0 { " The charts show " (text::count(others, "more comparison")) "." }
     }
 }

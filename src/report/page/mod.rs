@@ -41,6 +41,7 @@ pub fn render(views: &[View]) -> Result<String> {
         });
     }
     let title = match views {
+        [view, ..] if view.presentation.title.is_some() => view.presentation.title.clone().unwrap_or_default(),
         [view] => headline::title(view, claims[0].first()),
         _ => text::count(views.len(), "benchmark result"),
     };
@@ -53,6 +54,7 @@ pub fn render(views: &[View]) -> Result<String> {
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta name="color-scheme" content="light dark";
                 title { (title) }
+                @if let Some(view) = views.first() { (view.edition.link_preview(views, &title)) }
                 // Or a browser asks the server for an icon.
                 link rel="icon" href="data:,";
                 style { (PreEscaped(include_str!("page.css"))) (PreEscaped(charts::STYLE)) }
@@ -68,6 +70,22 @@ pub fn render(views: &[View]) -> Result<String> {
             }
         }
     }))
+}
+
+/// Open Graph tags. An image needs a whole URL, which only the author knows.
+pub fn open_graph(views: &[View], title: &str) -> Markup {
+    let description = super::headline::of(&views[0]);
+    html! {
+        meta name="description" content=(description);
+        meta property="og:type" content="article";
+        meta property="og:title" content=(title);
+        meta property="og:description" content=(description);
+        @if let Some(url) = &views[0].presentation.card_url {
+            meta property="og:image" content=(url);
+            meta property="og:image:alt" content=(description);
+            meta name="twitter:card" content="summary_large_image";
+        }
+    }
 }
 
 fn contents(title: &str, views: &[View], claims: &[Vec<Conclusion>]) -> Markup {

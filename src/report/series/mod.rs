@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
 
-use super::{Format, Terminal, markdown};
+use super::format::Format;
+use super::{Terminal, markdown};
 use crate::document::{Block, Document, Field, MISSING, Table, Tone};
 use crate::findings::number;
 use crate::lists::{first_few, join};

@@ -211,7 +211,7 @@ impl Canvas {
     /// Text across the whole width, below the rest.
     pub fn paragraph(&mut self, pen: Pen, text: &str) {
         let leading = pen.line_height() + 3.0;
-        for line in wrap(text, pen, self.width, 8) {
+        for line in wrap(text, pen, self.width, if self.is_narrow() { 20 } else { 8 }) {
             self.text((0.0, self.bottom + leading / 2.0), pen, &line);
             self.bottom += leading;
         }

@@ -1,6 +1,7 @@
-//! The three kinds of plot. They know shapes and labels, and nothing of benchmarks.
+//! The kinds of plot. They know shapes and labels, and nothing of benchmarks.
 
 pub mod band;
+pub mod bars;
 mod canvas;
 pub mod dots;
 pub mod heat;
@@ -12,6 +13,7 @@ pub use scale::{Axis, Spacing};
 
 #[derive(Debug)]
 pub enum Plot {
+    Bars(Vec<bars::Bar>),
     Dots(dots::Dots),
     Lines(lines::Lines),
     Heat(heat::Heat),
@@ -21,6 +23,7 @@ impl Plot {
     /// Lays the plot out for the canvas's width, below what is already on it.
     pub fn draw(&self, canvas: &mut Canvas) {
         match self {
+            Self::Bars(bars) => bars::draw(bars, canvas),
             Self::Dots(plot) => plot.draw(canvas),
             Self::Lines(plot) => plot.draw(canvas),
             Self::Heat(plot) => plot.draw(canvas),

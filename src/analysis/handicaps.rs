@@ -1,0 +1,50 @@
+//! What makes a race unfair, from what each engine says of how it runs.
+
+use std::collections::BTreeMap;
+
+use crate::model::{ArmSummary, Setup, Summary, Warning, WarningKind};
+use crate::text::shorten;
+
+/// These words come from a server or a preset.
+const MOST_CHARS: usize = 300;
+
+impl Setup {
+    pub(crate) fn may_run_on_the_cpu(&self) -> bool {
+        self.backend.as_deref().is_none_or(|backend| backend.to_uppercase().starts_with("CPU"))
+    }
+}
+
+/// `setups` has one for each arm, by its name.
+pub(super) fn warnings(summary: &Summary, setups: &BTreeMap<String, Setup>) -> Vec<Warning> {
+    let mut warnings = Vec::new();
+    for arm in &summary.arms {
+        for predicate in of_arm(summary, arm, setups) {
+            let message = format!("Arm `{}` {}.", arm.name, shorten(predicate.trim_end_matches('.'), MOST_CHARS));
+            warnings.push(Warning { kind: WarningKind::DifferentSetup, arm: Some(arm.name.clone()), message });
+        }
+    }
+    warnings
+}
+
+fn of_arm(summary: &Summary, arm: &ArmSummary, setups: &BTreeMap<String, Setup>) -> Vec<String> {
+    let setup = &setups[&arm.name];
+    let mut predicates = Vec::new();
+
+    let pairs = summary.comparisons.iter().map(|comparison| [&comparison.baseline, &comparison.candidate]);
+    let mut rivals = pairs.filter(|pair| pair.contains(&&arm.name)).flatten();
+    if let Some(rival) = rivals.find(|&rival| !setups[rival].may_run_on_the_cpu())
+        && let (Some(gpu), Some(_)) = (&setups[rival].backend, &setup.backend)
+        && setup.may_run_on_the_cpu()
+    {
+        predicates.push(format!("ran on the CPU, and `{rival}` on {gpu}, so the ratio also compares their hardware"));
+    }
+    if !setup.unused_vector_instructions.is_empty() && setup.may_run_on_the_cpu() {
+        predicates.push(format!(
+            "has no kernels for this machine's {}, so it is slower than a build for this processor would be",
+            setup.unused_vector_instructions.join(", ")
+        ));
+    }
+    predicates.extend(setup.config_file.iter().map(|file| format!("took settings from {file}, which the run lacks")));
+    predicates.extend(setup.caveats.iter().cloned());
+    predicates
+}

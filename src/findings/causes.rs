@@ -1,0 +1,96 @@
+//! Why two arms differ in speed, as far as the run shows it, and how much of the workload the verdict rests on.
+
+use serde::Serialize;
+
+use super::{Conclusion, Results, Verdict, number, short};
+use crate::analysis::stats;
+use crate::lists::join;
+use crate::model::{Cell, Comparison, Metric, NO_DRAFTING, Setup};
+use crate::text::count;
+
+/// Two factors whose product is the decode ratio. Above 1 when the candidate is better.
+#[derive(Debug, Clone, Copy, Serialize)]
+pub struct DecodeCauses {
+    pub tokens_a_step_x: f64,
+    pub step_time_x: f64,
+}
+
+impl Results<'_> {
+    /// `ours drafts (lookup) and base does not`. A setting that either arm does not state is left out.
+    pub fn differences(&self, comparison: &Comparison) -> Vec<String> {
+        let arms = [&comparison.candidate, &comparison.baseline];
+        let [ours, theirs] = arms.map(|arm| self.name(arm));
+        let differing = |setting: &dyn Fn(&Setup) -> Option<String>| {
+            let [a, b] = arms.map(|arm| setting(self.annex.setups.get(arm)?).map(|value| short(&value)));
+            a.zip(b).filter(|(a, b)| !a.eq_ignore_ascii_case(b))
+        };
+        let drafting = arms.map(|arm| self.annex.setups.get(arm).and_then(|setup| setup.drafting.as_deref()));
+        let only = |drafter: &str, kind: &str, other: &str, is_known: bool| {
+            let other = format!("{other} {}", if is_known { "does not" } else { "is not known to" });
+            Some(format!("{drafter} drafts ({}) and {other}", short(kind)))
+        };
+        let of_drafting = match drafting.map(|kind| kind.filter(|&kind| kind != NO_DRAFTING)) {
+            [Some(kind), None] => only(&ours, kind, &theirs, drafting[1].is_some()),
+            [None, Some(kind)] => only(&theirs, kind, &ours, drafting[0].is_some()),
+            _ => differing(&|setup| setup.drafting.clone()).map(|(a, b)| format!("drafting by {a} against {b}")),
+        };
+        let [our_weights, their_weights] = arms.map(|arm| self.arm(arm)?.weights.as_deref().map(short));
+        let weights = our_weights.zip(their_weights).filter(|(a, b)| !a.eq_ignore_ascii_case(b));
+        let all = [
+            of_drafting,
+            differing(&|setup| setup.backend.clone()).map(|(a, b)| format!("{a} against {b}")),
+            weights.map(|(a, b)| format!("{a} weights against {b}")),
+            differing(&|setup| setup.threads.map(|threads| count(threads as usize, "thread")))
+                .map(|(a, b)| format!("{a} against {b}")),
+            differing(&|setup| setup.kv_type.clone()).map(|(a, b)| format!("a KV cache in {a} against {b}")),
+        ];
+        all.into_iter().flatten().collect()
+    }
+
+    /// Null unless an arm drafts, and both arms' steps are known on every case that counts.
+    pub fn decode_causes(&self, conclusion: &Conclusion) -> Option<DecodeCauses> {
+        if conclusion.metric != Metric::Decode || conclusion.verdict == Verdict::Degraded {
+            return None;
+        }
+        let (mut decode_x, mut tokens_x) = (Vec::new(), Vec::new());
+        for row in &conclusion.counted {
+            let [theirs, ours] = self.sides(conclusion.comparison, row).map(|cell| self.tokens_a_step(cell?));
+            tokens_x.push(ours? / theirs?);
+            decode_x.push(row.decode_x?);
+        }
+        let tokens_a_step_x = stats::geomean(&tokens_x).filter(|_| self.summary.drafts(conclusion.comparison))?;
+        let step_time_x = stats::geomean(&decode_x)? / tokens_a_step_x;
+        Some(DecodeCauses {
+            tokens_a_step_x: number::round(tokens_a_step_x, 2),
+            step_time_x: number::round(step_time_x, 2),
+        })
+    }
+
+    fn tokens_a_step(&self, cell: &Cell) -> Option<f64> {
+        let is_plain = self.annex.setups.get(&cell.arm)?.drafting.as_deref() == Some(NO_DRAFTING);
+        cell.figures.acceptance_length.or(is_plain.then_some(1.0))
+    }
+
+    /// `2 of the workload's 20 cases, with replies cut at 64 tokens`. Null if all of it was run as it is.
+    pub fn share_of_workload(&self, comparison: &Comparison) -> Option<String> {
+        let offered = self.annex.cases_offered.get(&comparison.workload).filter(|&&all| all > comparison.rows.len());
+        let cases = offered.map(|all| format!("{} of the workload's {all} cases", comparison.rows.len()));
+        let cap = self.annex.max_tokens.map(|cap| format!("with replies capped at {}", count(cap as usize, "token")));
+        match (cases, cap) {
+            (Some(cases), cap) => Some(join([cases, cap.unwrap_or_default()], ", ")),
+            (None, cap) => cap.map(|cap| format!("the workload {cap}")),
+        }
+    }
+
+    /// The causes, the differences and the share of the workload, as whole sentences.
+    pub fn explanation(&self, conclusion: &Conclusion) -> String {
+        let causes = self.decode_causes(conclusion).map(|causes| {
+            let [tokens, time] = [causes.tokens_a_step_x, causes.step_time_x].map(number::ratio);
+            format!("The ratio is {tokens} from tokens a step, and {time} from step time.")
+        });
+        let differences = self.differences(conclusion.comparison);
+        let differences = (!differences.is_empty()).then(|| format!("What differs: {}.", differences.join("; ")));
+        let share = self.share_of_workload(conclusion.comparison).map(|share| format!("The run took {share}."));
+        join([causes, differences, share].into_iter().flatten(), " ")
+    }
+}

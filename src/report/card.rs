@@ -1,0 +1,124 @@
+//! The first claim as a picture, in the size of a link's preview.
+
+use anyhow::{Context, Result};
+use maud::{PreEscaped, html};
+
+use super::charts::plot::{Anchor, Canvas};
+use super::charts::{Pen, STYLE, colour, wrap};
+use super::markup;
+use super::view::View;
+use crate::findings::{Conclusion, Verdict, as_sentence, number};
+use crate::lists::{distinct, join};
+use crate::model::{Better, FidelityVerdict};
+use crate::text;
+
+const WIDTH: f64 = 1200.0;
+const HEIGHT: f64 = 630.0;
+const MARGIN: f64 = 64.0;
+const COLUMN: f64 = WIDTH - 2.0 * MARGIN;
+/// The font of a PNG is a little wider than the one that a pen measures.
+const TEXT_WIDTH: f64 = 0.95 * COLUMN;
+
+const fn pen(size: f64, bold: bool, class: &'static str) -> Pen {
+    Pen { size, bold, class, anchor: Anchor::Start }
+}
+
+pub fn svg(views: &[View]) -> Result<String> {
+    let (view, lead) = views
+        .iter()
+        .find_map(|view| Some((view, view.all_conclusions().next()?)))
+        .context("a card shows a comparison, and these results hold none\n  help: run two arms, or use --format svg")?;
+    let mut canvas = Canvas::new(COLUMN);
+    let title = view.presentation.title.clone().unwrap_or_else(|| lead.headline());
+    let size = if pen(46.0, true, "ink").width(&title) <= TEXT_WIDTH { 46.0 } else { 32.0 };
+    lines(&mut canvas, 84.0, pen(size, true, "ink"), &title, 2);
+    figure(&mut canvas, &lead);
+    bars(&mut canvas, view, &lead);
+    verdicts(&mut canvas, view, &lead);
+    canvas.line("grid", &[(0.0, 532.0), (COLUMN, 532.0)]);
+    for (line, y) in small_print(view, &lead).iter().zip([561.0, 587.0]) {
+        lines(&mut canvas, y, pen(18.0, false, "soft"), line, 1);
+    }
+    Ok(markup::finish(html! {
+        svg."bench-chart" xmlns="http://www.w3.org/2000/svg" width=(WIDTH) height=(HEIGHT)
+            viewBox={ "0 0 " (WIDTH) " " (HEIGHT) } role="img" {
+            title { (view.headline(&lead)) }
+            style { (PreEscaped(STYLE)) }
+            rect.paper width=(WIDTH) height=(HEIGHT) {}
+            rect class=(accent(&lead)) width=(WIDTH) height="10" {}
+            g transform={ "translate(" (MARGIN) " 0)" } { (canvas.finish()) }
+        }
+    }))
+}
+
+fn accent(lead: &Conclusion) -> &'static str {
+    match lead.verdict {
+        Verdict::Faster => "t1",
+        Verdict::Slower | Verdict::Degraded => "t2",
+        _ => "t0",
+    }
+}
+
+/// Text across the card, centred on `y`.
+fn lines(canvas: &mut Canvas, y: f64, pen: Pen, text: &str, most: usize) {
+    let lines = wrap(text, pen, TEXT_WIDTH, most);
+    for (index, line) in lines.iter().enumerate().filter(|(_, line)| !line.is_empty()) {
+        canvas.text((0.0, y + (index as f64 - (lines.len() - 1) as f64 / 2.0) * 1.3 * pen.size), pen, line);
+    }
+}
+
+/// A ratio is set large only where it names a winner, or has an interval to stand with.
+fn figure(canvas: &mut Canvas, lead: &Conclusion) {
+    let figures = lead.figures.as_ref().filter(|it| it.low.is_some() && lead.verdict != Verdict::Degraded);
+    let Some(figures) = figures else {
+        let reason = format!("No claim of speed: {}.", lead.reason().unwrap_or_default());
+        return lines(canvas, 270.0, pen(38.0, false, accent(lead)), &reason, 3);
+    };
+    let ratio = number::ratio(figures.geomean_x);
+    let size = 136.0 * (380.0 / pen(136.0, true, "ink").width(&ratio)).min(1.0);
+    canvas.text((-4.0, 232.0), pen(size, true, accent(lead)), &ratio);
+    let interval = format!("95% interval {}", lead.interval());
+    canvas.text((0.0, 324.0), pen(24.0, false, "ink"), &interval);
+    let cases = text::count(figures.n as usize, "case");
+    let basis = if lead.verdict.names_a_winner() { format!("geomean of {cases}") } else { lead.verdict.label().into() };
+    canvas.text((0.0, 357.0), pen(24.0, false, "soft"), &basis);
+}
+
+fn bars(canvas: &mut Canvas, view: &View, lead: &Conclusion) {
+    const LEFT: f64 = 470.0;
+    let has_figure = lead.figures.as_ref().is_some_and(|it| it.low.is_some()) && lead.verdict != Verdict::Degraded;
+    let Some([theirs, ours]) = view.typical_figures(lead).filter(|_| has_figure) else { return };
+    let (definition, track) = (lead.metric.definition(), COLUMN - LEFT);
+    let arms =
+        [(&lead.comparison.candidate, &lead.candidate, ours), (&lead.comparison.baseline, &lead.baseline, theirs)];
+    for ((arm, name, value), y) in arms.into_iter().zip([186.0, 274.0]) {
+        canvas.fitted((LEFT, y), pen(24.0, true, "ink"), name, track - 190.0);
+        canvas.text((COLUMN, y), pen(24.0, false, "ink").anchor(Anchor::End), &number::with_unit(lead.metric, value));
+        let class = if *arm == lead.comparison.baseline { colour(view, arm).class() } else { "t1" };
+        canvas.rect(class, (LEFT, y + 21.0), (track * value / ours.max(theirs), 32.0));
+    }
+    let better = if definition.better == Better::Higher { "longer" } else { "shorter" };
+    canvas.text((LEFT, 357.0), pen(20.0, false, "soft"), &format!("{}; {better} is better", definition.title));
+}
+
+fn verdicts(canvas: &mut Canvas, view: &View, lead: &Conclusion) {
+    if let Some(text) = view.text_verdict(lead.comparison) {
+        let class = match text.fidelity.verdict {
+            FidelityVerdict::Faithful => "t3",
+            FidelityVerdict::Degraded => "t2",
+            FidelityVerdict::Inconclusive | FidelityVerdict::Unchecked => "soft",
+        };
+        let pen = pen(24.0, true, class);
+        let whole = Some(text.sentence).filter(|sentence| pen.width(sentence) <= TEXT_WIDTH);
+        lines(canvas, 428.0, pen, &whole.unwrap_or(format!("{}.", text.label)), 1);
+    }
+    lines(canvas, 480.0, pen(20.0, false, "soft"), &as_sentence(view.caveats(lead)), 2);
+}
+
+fn small_print(view: &View, lead: &Conclusion) -> [String; 2] {
+    let conditions = view.conditions(lead.comparison);
+    let workload = format!("{} workload", lead.comparison.workload);
+    let rounds = text::count(view.summary.run.rounds as usize, "round");
+    let versions = join(distinct([conditions.candidate_version, conditions.baseline_version]), " against ");
+    [join([conditions.model, conditions.machine, workload, rounds, conditions.date], " · "), versions]
+}
