@@ -4,6 +4,8 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 tool_cache=${XDG_CACHE_HOME:-$HOME/.cache}/bench
 PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin
+# As in .cargo/config.toml, which cargo reads only when it is started inside the checkout.
+export MACOSX_DEPLOYMENT_TARGET=${MACOSX_DEPLOYMENT_TARGET:-13.3}
 
 say() { printf '%s\n' "$*" >&2; }
 die() {
@@ -81,13 +83,14 @@ install_build_tools() {
     esac
 }
 
-# The instruction sets that a native build would use here. Names in lower case only tune it.
+# The instruction sets that a native build would use here, and on a Mac the oldest system that it would start on.
+# Names in lower case only tune it.
 cpu_key() {
     local native=-mcpu=native
     [ "$(uname -m)" != x86_64 ] || native=-march=native
     {
         "${CC:-cc}" "$native" -dM -E - </dev/null 2>/dev/null | grep -E '^#define __[A-Z0-9_]+ 1$' || true
-        [ "$(uname -s)" != Darwin ] || sysctl -n machdep.cpu.brand_string
+        [ "$(uname -s)" != Darwin ] || echo "$(sysctl -n machdep.cpu.brand_string) $MACOSX_DEPLOYMENT_TARGET"
     } | LC_ALL=C sort | cksum
 }
 
@@ -96,7 +99,7 @@ forget_other_cpus() {
     local stamp=$target/llama-cmake-cache/cpu key profile
     key=$(cpu_key)
     if [ -f "$stamp" ] && [ "$(cat "$stamp")" != "$key" ]; then
-        say "llama.cpp was built for another CPU; removing that build."
+        say "llama.cpp was built for another CPU or system; removing that build."
         for profile in dev release; do
             cargo clean --quiet --manifest-path "$root/Cargo.toml" --profile "$profile" --package llama-cpp-sys-4
         done
