@@ -1,6 +1,6 @@
 //! A loaded model and its scheduler thread, without the HTTP.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::thread::JoinHandle;
 
@@ -77,6 +77,7 @@ pub struct Prepared {
 
 impl Engine {
     pub fn start(settings: &Settings) -> Result<Self> {
+        let settings = &Settings { mmproj: find_projector(settings)?, ..settings.clone() };
         let (file, model, options) = load_model(settings)?;
         let templates = load_templates(settings.chat_template.as_deref(), &model)?;
         let load_projector = |path: &Path| {
@@ -95,7 +96,7 @@ impl Engine {
             let (_living, (settings, sha256, model, projector, metrics)) = (living, parts);
             let opened = draft::open(&model, options, &settings).and_then(|(context, drafter)| {
                 let disk = open_disk(&settings, &sha256, &model, &drafter.name())?;
-                let _ = report.send(Ok(drafter.name()));
+                let _ = report.send(Ok((drafter.name(), drafter.timed_passes())));
                 Ok(Scheduler::new(context, drafter, projector, disk, metrics))
             });
             match opened {
@@ -103,12 +104,12 @@ impl Engine {
                 Err(error) => report.send(Err(error)).is_ok(),
             }
         })?;
-        let draft = ready.recv().context("the engine stopped while loading")??;
+        let (draft, timed_passes) = ready.recv().context("the engine stopped while loading")??;
         let stem = file.path.file_stem().unwrap_or_default().to_string_lossy();
         Ok(Self {
             name: stem.rsplit_once("-00001-of-").map_or(&*stem, |(whole, _)| whole).into(),
             context: options.tokens_per_sequence,
-            properties: properties(&file, &model, &options, &draft, projector.is_some()),
+            properties: properties(&file, &model, &options, &draft, &timed_passes, projector.is_some()),
             end_tokens: (0..model.vocabulary_size() as Token).filter(|&token| model.ends_turn(token)).collect(),
             vocabulary: OnceLock::new(),
             places: Arc::new(Semaphore::new(settings.parallel + settings.queue)),
@@ -227,6 +228,17 @@ impl Drop for Engine {
     }
 }
 
+/// The projector's file, which `--mmproj auto` leaves to the model's name.
+fn find_projector(settings: &Settings) -> Result<Option<PathBuf>> {
+    if settings.mmproj.as_deref() != Some(Path::new("auto")) {
+        return Ok(settings.mmproj.clone());
+    }
+    let found = models::resolve_projector(&settings.model, settings.quant.as_deref())?;
+    let missing =
+        || format!("{} comes with no vision projector; give --mmproj FILE, or leave the flag out", settings.model);
+    Ok(Some(found.with_context(missing)?.path))
+}
+
 /// Loads the weights only once an outline of the model has shown that the settings can work.
 pub fn load_model(settings: &Settings) -> Result<(LocalModel, Arc<Model>, ContextOptions)> {
     llama::check_cpu()?;
@@ -300,16 +312,28 @@ fn open_disk(settings: &Settings, model_sha256: &str, model: &Model, drafter: &s
     Disk::open(folder, settings.cache_limit, &identity, model.needs_checkpoints()).map(Some)
 }
 
-fn properties(file: &LocalModel, model: &Model, options: &ContextOptions, draft: &str, vision: bool) -> Value {
+fn properties(
+    file: &LocalModel,
+    model: &Model,
+    options: &ContextOptions,
+    draft: &str,
+    timed_passes: &[(usize, f32)],
+    vision: bool,
+) -> Value {
+    let cost_curve: Vec<_> =
+        timed_passes.iter().map(|(tokens, seconds)| json!({"tokens": tokens, "seconds": seconds})).collect();
     json!({
         "build_info": format!("{} (llama.cpp {LLAMA_CPP_COMMIT})", env!("CARGO_PKG_VERSION")),
         "backend": model.backend(),
+        "device": model.device(),
         "model_path": file.path.file_name().map(|name| name.to_string_lossy()),
         "model_sha256": file.sha256,
         "quantization": model.quantization(),
         "total_slots": options.sequences,
         "draft": draft,
+        "cost_curve": cost_curve,
         "threads": options.threads,
+        "vector_instructions": llama::cpu_features(),
         "attention": if options.own_attention(model) { "bench" } else { "llama.cpp" },
         "kv_type": format!("{:?}", options.kv_type).to_lowercase(),
         "modalities": {"vision": vision},

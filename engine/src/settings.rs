@@ -62,7 +62,7 @@ pub struct Settings {
     /// The most that the cache folder may hold, in bytes or with a unit: 500MB, 8GiB
     #[arg(long, default_value = "8GiB", value_name = "SIZE", value_parser = byte_size)]
     pub cache_limit: u64,
-    /// The model's vision projector (GGUF), needed for images
+    /// The model's vision projector, needed for images: a GGUF file, or auto for the one that comes with the model
     #[arg(long, value_name = "FILE")]
     pub mmproj: Option<PathBuf>,
     /// A Jinja chat template to use instead of the model's own

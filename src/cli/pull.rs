@@ -1,6 +1,6 @@
 //! `bench pull`: fetch or import a model ahead of a run.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use bench_engine::models::Store;
 
 use super::{Exit, emit};
@@ -9,6 +9,7 @@ const EXAMPLES: &str = "\
 Examples:
   bench pull HuggingFaceTB/SmolLM2-135M-Instruct --quant F16
   bench pull Qwen/Qwen3-4B-GGUF:Q4_K_M
+  bench pull HuggingFaceTB/SmolVLM-256M-Instruct --mmproj
   llama-server -m \"$(bench pull ./my-finetune)\"
 
 Downloads honour HF_TOKEN, HF_ENDPOINT, HF_HUB_OFFLINE, HF_HOME and HF_HUB_CACHE.
@@ -26,12 +27,22 @@ pub struct Args {
     /// Look for a newer commit even if the model is already downloaded
     #[arg(long)]
     update: bool,
+    /// Get the model's vision projector, and print its path instead
+    #[arg(long)]
+    mmproj: bool,
 }
 
 pub fn run(args: &Args) -> Result<Exit> {
     let mut store = Store::from_env()?;
     store.hub.update = args.update;
-    let model = store.resolve(&args.model, args.quant.as_deref())?;
+    let (name, quant) = (&args.model, args.quant.as_deref());
+    let model = if args.mmproj {
+        store.resolve_projector(name, quant)?.with_context(|| {
+            format!("{name} comes with no vision projector\n  help: name a repository with an mmproj file, or an Idefics3 model")
+        })?
+    } else {
+        store.resolve(name, quant)?
+    };
     emit(&format!("{}\n", model.path.display()), None)?;
     Ok(Exit::Done)
 }

@@ -21,6 +21,8 @@ pub struct Costs {
     /// How much cheaper than its shape each size is assumed to be, for not having been tried lately. Without this, a
     /// size that was once timed on a busy machine would never be tried again.
     doubt: [f32; SIZES.len()],
+    /// The sizes that were timed at start-up, with their seconds.
+    pub timed: Vec<(usize, f32)>,
 }
 
 impl Costs {
@@ -66,7 +68,12 @@ impl Costs {
             let size = SIZES[rank] as f32;
             seconds.get(rank).map_or(1.0 + slope * (size - 1.0), |time| time / level).clamp(1.0, size)
         });
-        Self { level, shape, doubt: [1.0; SIZES.len()] }
+        Self {
+            level,
+            shape,
+            doubt: [1.0; SIZES.len()],
+            timed: SIZES.into_iter().zip(seconds.iter().copied()).collect(),
+        }
     }
 
     pub fn seconds(&self, tokens: usize) -> f32 {

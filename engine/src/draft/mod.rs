@@ -118,6 +118,11 @@ impl Drafter {
         if names.is_empty() { "none".into() } else { names.join("+") }
     }
 
+    /// The cost curve as it was timed at start-up: the tokens in a pass, and its seconds.
+    pub fn timed_passes(&self) -> Vec<(usize, f32)> {
+        self.planner.costs.timed.clone()
+    }
+
     pub fn head(&mut self) -> Option<&mut Head> {
         match &mut self.network {
             Some(Network::Head(head)) => Some(head),

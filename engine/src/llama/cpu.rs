@@ -1,6 +1,7 @@
 //! The instructions that the CPU kernels were compiled for, against those that this CPU has.
 
 use std::ffi::c_int;
+use std::sync::LazyLock;
 
 use anyhow::{Result, ensure};
 use llama_cpp_sys_4 as sys;
@@ -59,6 +60,23 @@ pub fn cpu_level() -> &'static str {
     needed().last().map_or("generic", |(name, _)| name)
 }
 
+/// What the CPU kernels were compiled with, as `llama-server` logs it: `AVX2`, `OPENMP`.
+pub fn cpu_features() -> &'static [String] {
+    // llama.cpp writes this text into one buffer, with no lock.
+    static FEATURES: LazyLock<Vec<String>> = LazyLock::new(|| {
+        super::init();
+        // SAFETY: the text is copied before the next call.
+        switched_on(&unsafe { super::text(sys::llama_print_system_info()) })
+    });
+    &FEATURES
+}
+
+/// From `MTL : EMBED_LIBRARY = 1 | CPU : NEON = 1 | SVE = 0 | `.
+fn switched_on(system_info: &str) -> Vec<String> {
+    let of_cpu = system_info.split_once("CPU : ").unwrap_or_default().1.split('|').take_while(|it| !it.contains(" : "));
+    of_cpu.filter_map(|feature| feature.trim().strip_suffix(" = 1")).map(Into::into).collect()
+}
+
 /// Call before any other use of llama.cpp, which would otherwise die of an illegal instruction.
 pub fn check_cpu() -> Result<()> {
     check(&needed())
@@ -83,6 +101,13 @@ mod tests {
     fn the_cpu_that_built_the_kernels_can_run_them() {
         check_cpu().unwrap();
         assert_ne!(cpu_level(), "generic");
+    }
+
+    #[test]
+    fn only_the_cpus_own_features_are_listed() {
+        let info = "MTL : EMBED_LIBRARY = 1 | CPU : NEON = 1 | SVE = 0 | DOTPROD = 1 | BLAS : X = 1 | Y = 1 | ";
+        assert_eq!(switched_on(info), ["NEON", "DOTPROD"]);
+        assert!(cpu_features().iter().any(|feature| ["SSE3", "NEON"].contains(&feature.as_str())));
     }
 
     #[test]

@@ -27,7 +27,7 @@ use llama_cpp_sys_4 as sys;
 
 pub use batch::Batch;
 pub use context::{Context, ContextOptions, Extent, Slicing};
-pub use cpu::{check_cpu, cpu_level};
+pub use cpu::{check_cpu, cpu_features, cpu_level};
 pub use grammar::Grammar;
 pub use head::{Head, HeadKind};
 pub use memory::Footprint;

@@ -96,6 +96,18 @@ impl Model {
         if split { format!("{name}+CPU") } else { name }
     }
 
+    /// The chip that computes: `Apple M4 Pro`.
+    pub fn device(&self) -> String {
+        // SAFETY: `on_gpu` saw at least one device, and the CPU is always registered.
+        let device = unsafe {
+            describe(match self.on_gpu() {
+                true => sys::llama_model_get_device(self.raw(), 0),
+                false => sys::ggml_backend_dev_by_type(sys::GGML_BACKEND_DEVICE_TYPE_CPU),
+            })
+        };
+        device.device.trim().to_owned()
+    }
+
     pub fn metadata(&self, key: &str) -> Option<String> {
         let key = CString::new(key).ok()?;
         let mut value = [0; 256];

@@ -38,6 +38,13 @@ pub fn resolve(name: &str, quant: Option<&str>) -> Result<LocalModel> {
     Store::from_env()?.resolve(name, quant)
 }
 
+/// Finds, downloads or imports the vision projector of the model that [`resolve`] gives for the same arguments. Blocks.
+///
+/// A model that reads no images has none. Nor has a GGUF file: nothing ties a projector in its folder to it.
+pub fn resolve_projector(name: &str, quant: Option<&str>) -> Result<Option<LocalModel>> {
+    Store::from_env()?.resolve_projector(name, quant)
+}
+
 /// SHA-256 of a file, or of all parts if it is the first of a split GGUF. Remembered until the file changes.
 pub fn sha256_of(path: &Path) -> Result<String> {
     digest::sha256(&split::parts(path), cache_dir().ok().as_deref())
@@ -57,14 +64,7 @@ impl Store {
 
     /// See [`resolve`].
     pub fn resolve(&self, name: &str, quant: Option<&str>) -> Result<LocalModel> {
-        let (source, tag) = source::parse(name)?;
-        if let (Some(tag), Some(quant)) = (tag, quant) {
-            ensure!(
-                tag.eq_ignore_ascii_case(quant),
-                "{name} asks for {tag} but the quantisation is set to {quant}: give one"
-            );
-        }
-        let tag = tag.or(quant);
+        let (source, tag) = parse(name, quant)?;
         match source {
             Source::File(path) => {
                 if let Some(tag) = tag {
@@ -85,6 +85,32 @@ impl Store {
         }
     }
 
+    /// See [`resolve_projector`].
+    pub fn resolve_projector(&self, name: &str, quant: Option<&str>) -> Result<Option<LocalModel>> {
+        let found = match parse(name, quant)? {
+            (Source::File(_), _) => Ok(None),
+            (Source::Folder(folder), _) => {
+                let name = file_name(&folder.canonicalize()?);
+                Import::prepare(&folder).and_then(|import| import.projector(&name, &self.cache))
+            }
+            (Source::Repo(repo), tag) => self.pull_projector(&repo, tag),
+        };
+        let path = found.with_context(|| format!("cannot get the vision projector of {name}"))?;
+        path.map(|path| self.describe_gguf(path)).transpose()
+    }
+
+    fn pull_projector(&self, name: &RepoName, tag: Option<&str>) -> Result<Option<PathBuf>> {
+        let (repo, choice) = Repo::open(&self.hub, &self.cache, name, tag)?;
+        match choice {
+            Choice::Gguf { parts } => {
+                let Some(file) = repo.projector_of(&parts[0])? else { return Ok(None) };
+                repo.fetch(std::slice::from_ref(&file))?;
+                Ok(Some(repo.folder().join(file)))
+            }
+            Choice::Safetensors { description } => repo.fetch_import(&description)?.projector(&name.repo, &self.cache),
+        }
+    }
+
     fn pull(&self, name: &RepoName, tag: Option<&str>) -> Result<LocalModel> {
         let (repo, choice) = Repo::open(&self.hub, &self.cache, name, tag)?;
         match choice {
@@ -94,11 +120,7 @@ impl Store {
             }
             Choice::Safetensors { description } => {
                 let quant = import::quantisation(tag)?;
-                // The small files first: a model that cannot be imported is refused before gigabytes are fetched.
-                repo.fetch(&description)?;
-                let import = Import::prepare(&repo.folder())?;
-                repo.fetch(import.weight_files())?;
-                let path = import.run(&name.repo, quant, &self.cache)?;
+                let path = repo.fetch_import(&description)?.run(&name.repo, quant, &self.cache)?;
                 self.describe(path, format!("{}:{quant}", name.repo))
             }
         }
@@ -117,6 +139,18 @@ impl Store {
         // Not `canonicalize`: the parts of a split model are found by name, which a link's target does not keep.
         Ok(LocalModel { path: std::path::absolute(path)?, sha256, name })
     }
+}
+
+/// The source that `name` means, and the one quantisation that `name` and `quant` ask for.
+fn parse<'a>(name: &'a str, quant: Option<&'a str>) -> Result<(Source, Option<&'a str>)> {
+    let (source, tag) = source::parse(name)?;
+    if let (Some(tag), Some(quant)) = (tag, quant) {
+        ensure!(
+            tag.eq_ignore_ascii_case(quant),
+            "{name} asks for {tag} but the quantisation is set to {quant}: give one"
+        );
+    }
+    Ok((source, tag.or(quant)))
 }
 
 fn file_name(path: &Path) -> String {

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::tiny::spelling;
 
-const WIDTH: usize = 64;
+pub const WIDTH: usize = 64;
 const INNER: usize = 96;
 const LAYERS: usize = 2;
 const HEADS: usize = 4;
@@ -27,6 +27,8 @@ const QWEN_WORDS: &str =
 pub struct Checkpoint {
     pub config: Value,
     pub tokenizer: Value,
+    /// Any other JSON files, by name.
+    pub others: Vec<(&'static str, Value)>,
     pub tensors: BTreeMap<String, (Vec<usize>, Vec<bf16>)>,
     pub shards: usize,
 }
@@ -41,7 +43,8 @@ impl Checkpoint {
             "eos_token_id": [258, 260],
         });
         config.as_object_mut().unwrap().extend(settings.as_object().unwrap().clone());
-        let mut checkpoint = Self { config, tokenizer: tokenizer(), tensors: BTreeMap::new(), shards: 1 };
+        let mut checkpoint =
+            Self { config, tokenizer: tokenizer(), others: Vec::new(), tensors: BTreeMap::new(), shards: 1 };
         let mut random = ChaCha8Rng::seed_from_u64(1);
         for (name, shape) in checkpoint.shapes(family) {
             let range = if name.ends_with("norm.weight") { 0.5..1.5 } else { -0.3..0.3 };
@@ -100,6 +103,7 @@ impl Checkpoint {
             ("tokenizer.json", self.tokenizer.clone()),
             ("tokenizer_config.json", settings),
         ];
+        files.extend(self.others.clone());
         let shard = |number: usize| match self.shards {
             1 => "model.safetensors".to_owned(),
             count => format!("model-{:05}-of-{count:05}.safetensors", number % count + 1),
@@ -135,9 +139,16 @@ impl Checkpoint {
 
     /// The logits after the last of `tokens`.
     pub fn forward(&self, tokens: &[i32]) -> Vec<f64> {
+        self.forward_from(self.embed(tokens))
+    }
+
+    pub fn embed(&self, tokens: &[i32]) -> Vec<Vec<f64>> {
         let embedding = self.values("model.embed_tokens.weight").unwrap();
-        let mut states: Vec<Vec<f64>> =
-            tokens.iter().map(|&token| embedding[token as usize * WIDTH..][..WIDTH].to_vec()).collect();
+        tokens.iter().map(|&token| embedding[token as usize * WIDTH..][..WIDTH].to_vec()).collect()
+    }
+
+    /// The same from embeddings.
+    pub fn forward_from(&self, mut states: Vec<Vec<f64>>) -> Vec<f64> {
         for layer in 0..LAYERS {
             let name = |part: &str| format!("model.layers.{layer}.{part}");
             let (mut keys, mut values) = (Vec::new(), Vec::new());
@@ -169,11 +180,11 @@ impl Checkpoint {
         self.linear(output, &self.norm("model.norm", states.last().unwrap()))
     }
 
-    fn values(&self, name: &str) -> Option<Vec<f64>> {
+    pub fn values(&self, name: &str) -> Option<Vec<f64>> {
         Some(self.tensors.get(name)?.1.iter().map(|value| value.to_f64()).collect())
     }
 
-    fn linear(&self, module: &str, input: &[f64]) -> Vec<f64> {
+    pub fn linear(&self, module: &str, input: &[f64]) -> Vec<f64> {
         let weights = self.values(&format!("{module}.weight")).unwrap();
         let mut output: Vec<f64> = weights.chunks(input.len()).map(|row| dot(row, input)).collect();
         add(&mut output, &self.values(&format!("{module}.bias")).unwrap_or_default());
@@ -229,7 +240,7 @@ impl Checkpoint {
 }
 
 /// `keys` and `values` are by position, then head.
-fn attend(query: &[f64], keys: &[Vec<Vec<f64>>], values: &[Vec<Vec<f64>>], head: usize) -> Vec<f64> {
+pub fn attend(query: &[f64], keys: &[Vec<Vec<f64>>], values: &[Vec<Vec<f64>>], head: usize) -> Vec<f64> {
     let weights: Vec<f64> =
         keys.iter().map(|key| (dot(query, &key[head]) / (query.len() as f64).sqrt()).exp()).collect();
     let total: f64 = weights.iter().sum();
@@ -242,7 +253,7 @@ fn dot(a: &[f64], b: &[f64]) -> f64 {
     a.iter().zip(b).map(|(a, b)| a * b).sum()
 }
 
-fn add(to: &mut [f64], values: &[f64]) {
+pub fn add(to: &mut [f64], values: &[f64]) {
     to.iter_mut().zip(values).for_each(|(to, value)| *to += value);
 }
 

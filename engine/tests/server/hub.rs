@@ -30,6 +30,10 @@ struct Script {
     ignores_ranges: bool,
     corrupts: bool,
     refuses: Option<u16>,
+    /// The next requests each get status 429, with one of these headers.
+    rate_limits: Vec<&'static str>,
+    /// The size that the listing gives every file.
+    stated_size: Option<u64>,
     seen: Vec<Seen>,
 }
 
@@ -93,7 +97,8 @@ impl Script {
             from: header("range: bytes=").map_or(0, |range| range.trim_end_matches('-').parse().unwrap()),
             authorization: header("authorization: "),
         };
-        let (status, headers, body) = self.answer(&seen);
+        let limited = self.rate_limits.pop().map(|header| (429, format!("{header}\r\n"), Vec::new()));
+        let (status, headers, body) = limited.unwrap_or_else(|| self.answer(&seen));
         let limit = self
             .stops_at
             .map(|end| end.saturating_sub(seen.from))
@@ -137,7 +142,8 @@ impl Script {
         let entries = self.files.iter().skip(first).take(FILES_A_PAGE).map(|(path, bytes)| {
             let git = sha1::Sha1::new_with_prefix(format!("blob {}\0", bytes.len())).chain_update(bytes).finalize();
             let lfs = (!path.ends_with(".json")).then(|| json!({"oid": sha256(bytes)}));
-            json!({"type": "file", "path": path, "size": bytes.len(), "oid": hex::encode(git), "lfs": lfs})
+            let size = self.stated_size.unwrap_or(bytes.len() as u64);
+            json!({"type": "file", "path": path, "size": size, "oid": hex::encode(git), "lfs": lfs})
         });
         let next = first + FILES_A_PAGE;
         let link =
@@ -295,6 +301,48 @@ fn refusals_say_what_to_do() {
     assert!(hub.pull("acme/m:Q5_K_M").unwrap_err().ends_with("\n  m-Q4_K_M.gguf"));
     hub.script().refuses = Some(401);
     assert!(hub.pull("acme/m").unwrap_err().contains("HF_TOKEN"));
+}
+
+#[test]
+fn a_rate_limit_is_waited_out_unless_it_lasts() {
+    let hub = Mock::with_one_model();
+    let asked = |rate_limits: &[&'static str]| {
+        hub.script().rate_limits = rate_limits.to_vec();
+        let error = hub.pull("acme/m").unwrap_err();
+        assert!(error.contains("429 Too Many Requests: wait a few minutes, or set HF_TOKEN"), "{error}");
+        hub.script().seen.drain(..).count()
+    };
+    assert_eq!(asked(&["retry-after: 0"; 9]), 4);
+    assert_eq!(asked(&["retry-after: 86400"]), 1);
+    assert_eq!(asked(&["ratelimit: \"api\";r=0;t=86400"]), 1);
+    hub.script().rate_limits = vec!["retry-after: 0", "ratelimit: \"api\";r=0;t=0"];
+    assert_eq!(hub.pull("acme/m").unwrap().sha256, sha256(&gguf(1)));
+}
+
+#[test]
+fn a_file_too_large_for_plain_http_points_to_the_official_client() {
+    let hub = Mock::with_one_model();
+    hub.script().stated_size = Some(60_000_000_000);
+    hub.script().stops_at = Some(0);
+    let error = hub.pull("acme/m").unwrap_err();
+    assert!(error.contains("`hf download acme/m m-Q4_K_M.gguf`"), "{error}");
+}
+
+#[test]
+fn a_projector_is_fetched_only_when_it_is_asked_for() {
+    let hub = Mock::new([("m-Q4_K_M.gguf", gguf(1)), ("mmproj-m-f16.gguf", gguf(2))]);
+    hub.pull("acme/m").unwrap();
+    assert_eq!(hub.downloads().len(), 1);
+    let projector = hub.store().resolve_projector("acme/m", None).unwrap().unwrap();
+    assert_eq!((&*projector.name, projector.sha256), ("mmproj-m-f16", sha256(&gguf(2))));
+    assert_eq!(Mock::with_one_model().store().resolve_projector("acme/m", None).unwrap(), None);
+}
+
+#[test]
+fn a_vision_repository_gives_its_projector_by_the_same_name() {
+    let hub = Mock::new(crate::idefics3::checkpoint().files());
+    assert_eq!(hub.pull("acme/m").unwrap().name, "m:Q8_0");
+    assert_eq!(hub.store().resolve_projector("acme/m", None).unwrap().unwrap().name, "mmproj-m-F16");
 }
 
 #[test]

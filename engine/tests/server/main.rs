@@ -4,6 +4,7 @@
 mod bare;
 mod checkpoint;
 mod client;
+mod idefics3;
 mod oracle;
 mod stand_in;
 mod tiny;
@@ -18,6 +19,7 @@ mod gpu;
 mod hub;
 mod images;
 mod import;
+mod import_vision;
 mod logprobs;
 mod prefix_cache;
 mod real;

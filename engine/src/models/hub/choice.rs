@@ -7,6 +7,9 @@ use crate::models::{import, split};
 /// Tried in order when a repository offers several quantisations and none is named.
 const USUAL_TAGS: [&str; 2] = ["Q4_K_M", "Q8_0"];
 
+/// A projector is small beside its model and suffers more from rounding, so the finer types come first.
+const PROJECTOR_TAGS: [&str; 4] = ["F16", "BF16", "F32", "Q8_0"];
+
 #[derive(Debug, PartialEq)]
 pub(in crate::models) enum Choice {
     Gguf {
@@ -46,6 +49,27 @@ impl Choice {
     }
 }
 
+/// The projector in the model's own folder, or else in any. Two that could be meant are an error, never a guess.
+pub(super) fn projector(files: &[&str], model: &str) -> Result<Option<String>> {
+    let folder = |file: &str| file.rsplit_once('/').map_or("", |(folder, _)| folder).to_owned();
+    let all: Vec<&str> = files.iter().copied().filter(|file| is_projector(file)).collect();
+    let beside: Vec<&str> = all.iter().copied().filter(|file| folder(file) == folder(model)).collect();
+    let offered = if beside.is_empty() { all } else { beside };
+    let tagged = |tag| -> Vec<&str> { offered.iter().copied().filter(|file| has_tag(file, tag)).collect() };
+    match &PROJECTOR_TAGS.into_iter().map(tagged).find(|found| !found.is_empty()).unwrap_or(offered.clone())[..] {
+        [] => Ok(None),
+        [file] => Ok(Some((*file).to_owned())),
+        several => bail!(
+            "several projectors could be meant; give --mmproj \"$(bench pull OWNER/REPO:FILE)\" with one of:\n  {}",
+            several.join("\n  ")
+        ),
+    }
+}
+
+fn is_projector(file: &str) -> bool {
+    file.ends_with(".gguf") && file.to_lowercase().contains("mmproj")
+}
+
 /// Whether a file drafts for the model beside it, whose tag it often shares.
 pub(super) fn is_drafter(file: &str) -> bool {
     let name = file.rsplit('/').next().unwrap_or(file).to_lowercase();
@@ -55,7 +79,7 @@ pub(super) fn is_drafter(file: &str) -> bool {
 /// Leaves out projectors, importance matrices, the split copy of a model that is also there whole, and drafters, unless
 /// the repository is one of drafters alone.
 fn models<'a>(ggufs: &[&'a str], has_safetensors: bool) -> Vec<&'a str> {
-    let is_companion = |file: &str| file.contains("mmproj") || file.starts_with("imatrix");
+    let is_companion = |file: &str| is_projector(file) || file.starts_with("imatrix");
     let is_copy =
         |file: &str| ggufs.iter().any(|&whole| whole != file && whole == format!("{}.gguf", split::stem(file)));
     let (drafters, models): (Vec<_>, Vec<_>) =
@@ -129,6 +153,24 @@ mod tests {
         assert!(Choice::among(&files, Some("F16")).is_err());
         assert_eq!(Choice::among(&files, Some(files[0])).unwrap(), only(files[0]));
         assert_eq!(Choice::among(&files[..1], None).unwrap(), only(files[0]));
+    }
+
+    #[test]
+    fn the_projector_is_the_finest_one_nearest_to_the_model() {
+        let files = ["mmproj-m-Q8_0.gguf", "mmproj-m-bf16.gguf", "mmproj-m-f16.gguf", "big/mmproj.gguf", "mmproj.md"];
+        let found = |files: &[&str], model| projector(files, model).unwrap();
+        assert_eq!(found(&files, "m-Q8_0.gguf").unwrap(), files[2]);
+        assert_eq!(found(&files, "Q8_0/m-00001-of-00002.gguf").unwrap(), files[2]);
+        assert_eq!(found(&files, "big/m.gguf").unwrap(), files[3]);
+        assert_eq!(found(&files[4..], "m.gguf"), None);
+        let error = projector(&["mmproj-2b-f16.gguf", "mmproj-7b-f16.gguf"], "2b.gguf").unwrap_err().to_string();
+        assert!(error.ends_with("\n  mmproj-2b-f16.gguf\n  mmproj-7b-f16.gguf"), "{error}");
+    }
+
+    #[test]
+    fn a_drafter_does_not_stand_in_for_a_model_of_another_quantisation() {
+        let files = ["m-Q4_0.gguf", "mtp-m-Q8_0.gguf"];
+        assert_eq!(Choice::among(&files, None).unwrap(), Choice::Gguf { parts: vec![files[0].into()] });
     }
 
     #[test]

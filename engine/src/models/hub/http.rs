@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use reqwest::blocking::Response;
-use reqwest::header::{LOCATION, RANGE};
+use reqwest::blocking::{RequestBuilder, Response};
+use reqwest::header::{HeaderMap, LOCATION, RANGE, RETRY_AFTER};
 use reqwest::{Certificate, StatusCode, Url, redirect};
 
 use super::Hub;
@@ -14,6 +14,11 @@ const MAX_REDIRECTS: usize = 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// The longest silence, not the longest download.
 const READ_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// How often to wait out a rate limit for one request.
+const RATE_LIMIT_WAITS: u32 = 3;
+/// The hub counts requests in windows of five minutes.
+const LONGEST_WAIT: Duration = Duration::from_secs(310);
 
 /// An answer that asking again will not change.
 #[derive(Debug, thiserror::Error)]
@@ -61,8 +66,7 @@ impl<'a> Client<'a> {
             }
             // Only the origin is shown: a file host's address carries a signature.
             let host = url.origin().ascii_serialization();
-            let response =
-                request.send().map_err(reqwest::Error::without_url).context(format!("cannot reach {host}"))?;
+            let response = send_within_rate_limit(&request, &host)?;
             if response.status().is_success() {
                 return Ok(response);
             }
@@ -80,8 +84,34 @@ impl<'a> Client<'a> {
             (401 | 403, None) => "check the name; a private or gated model also needs HF_TOKEN",
             (401 | 403, Some(_)) => "check the name, that the token is valid, and that its account accepted any terms",
             (404, _) => "check the name; if the repository has changed, try `bench pull --update`",
+            (429, None) => "wait a few minutes, or set HF_TOKEN, which has a higher limit",
+            (429, Some(_)) => "wait a few minutes",
             _ => return anyhow!("{host} answered {status}: try again later"),
         };
         Refused(format!("{host} answered {status}: {advice}")).into()
     }
+}
+
+fn send_within_rate_limit(request: &RequestBuilder, host: &str) -> Result<Response> {
+    let mut waits = 0;
+    loop {
+        let sent = request.try_clone().context("the request is not valid: check HF_TOKEN")?.send();
+        let response = sent.map_err(reqwest::Error::without_url).context(format!("cannot reach {host}"))?;
+        let wait = stated_wait(response.headers()).unwrap_or(Duration::from_secs(1 << waits));
+        if response.status() != StatusCode::TOO_MANY_REQUESTS || waits == RATE_LIMIT_WAITS || wait > LONGEST_WAIT {
+            return Ok(response);
+        }
+        note!("{host} limits the rate of requests; trying again in {} s", wait.as_secs());
+        std::thread::sleep(wait);
+        waits += 1;
+    }
+}
+
+/// From `Retry-After: 55`, or from the hub's `RateLimit: "api";r=0;t=55`.
+fn stated_wait(headers: &HeaderMap) -> Option<Duration> {
+    let header = |name: &str| headers.get(name)?.to_str().ok();
+    let until_reset =
+        || header("ratelimit")?.split([';', ',']).find_map(|part| part.trim().strip_prefix("t=")?.parse().ok());
+    let after = header(RETRY_AFTER.as_str()).and_then(|seconds| seconds.trim().parse().ok());
+    after.or_else(until_reset).map(Duration::from_secs)
 }

@@ -16,7 +16,12 @@ use http::Client;
 use listing::{Listing, RemoteFile};
 
 use super::cache::{self, env, env_path};
+use super::import::{self, Import};
 use super::source::RepoName;
+
+const OFFLINE: &str = "HF_HUB_OFFLINE (or TRANSFORMERS_OFFLINE) is set";
+/// Hugging Face's own client fetches no larger file by plain HTTP, which is the only way that bench has.
+const PLAIN_HTTP_BYTES: u64 = 50_000_000_000;
 
 /// How to reach the hub. Not `Debug`, because it holds a secret.
 pub struct Hub {
@@ -40,12 +45,15 @@ impl Hub {
             let text = fs::read_to_string(env_path("HF_TOKEN_PATH").unwrap_or_else(|| home.join("token"))).ok()?;
             Some(text.trim().to_owned()).filter(|token| !token.is_empty())
         };
+        // The second name of each setting is the older one, which Hugging Face's own tools still obey.
+        let offline = env("HF_HUB_OFFLINE").or_else(|| env("TRANSFORMERS_OFFLINE"));
+        let cache = env_path("HF_HUB_CACHE").or_else(|| env_path("HUGGINGFACE_HUB_CACHE"));
         Ok(Self {
             endpoint: env("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into()),
-            token: env("HF_TOKEN").or_else(saved_token),
-            offline: env("HF_HUB_OFFLINE").is_some_and(|on| ["1", "true", "yes", "on"].contains(&&*on.to_lowercase())),
+            token: env("HF_TOKEN").or_else(|| env("HUGGING_FACE_HUB_TOKEN")).or_else(saved_token),
+            offline: offline.is_some_and(|on| ["1", "true", "yes", "on"].contains(&&*on.to_lowercase())),
             update: false,
-            cache: env_path("HF_HUB_CACHE").unwrap_or_else(|| home.join("hub")),
+            cache: cache.unwrap_or_else(|| home.join("hub")),
         })
     }
 
@@ -69,7 +77,7 @@ pub(super) struct Repo<'a> {
 impl<'a> Repo<'a> {
     /// Finds the files that `tag` means. The commit seen first is kept, unless it has no such files.
     pub fn open(hub: &'a Hub, cache: &'a Path, name: &'a RepoName, tag: Option<&str>) -> Result<(Self, Choice)> {
-        ensure!(!(hub.offline && hub.update), "HF_HUB_OFFLINE is set: unset it to look for a newer commit");
+        ensure!(!(hub.offline && hub.update), "{OFFLINE}: unset it to look for a newer commit");
         let choose = |listing: Listing| -> Result<(Self, Choice)> {
             let choice = Choice::among(&listing.paths(), tag)?;
             Ok((Self { hub, name, cache, listing }, choice))
@@ -111,6 +119,11 @@ impl<'a> Repo<'a> {
         self.root().join("snapshots").join(&self.listing.commit)
     }
 
+    /// The vision projector beside the GGUF file `model`, if there is one.
+    pub fn projector_of(&self, model: &str) -> Result<Option<String>> {
+        choice::projector(&self.listing.paths(), model)
+    }
+
     /// Puts each of `paths` in [`Self::folder`], whole and checked against the hub's hash.
     pub fn fetch(&self, paths: &[String]) -> Result<()> {
         for path in paths {
@@ -120,6 +133,14 @@ impl<'a> Repo<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Fetches the small files first, so that a model that cannot be imported is refused before gigabytes are.
+    pub fn fetch_import(&self, description: &[String]) -> Result<Import> {
+        self.fetch(description)?;
+        let import = Import::prepare(&self.folder())?;
+        self.fetch(import.weight_files())?;
+        Ok(import)
     }
 
     fn fetch_file(&self, file: &RemoteFile) -> Result<()> {
@@ -135,7 +156,15 @@ impl<'a> Repo<'a> {
             ensure!(!self.hub.offline, not_downloaded(self.hub));
             let folder = [&*self.name.owner, &self.name.repo, "resolve", &self.listing.commit];
             let url = self.hub.url(folder.into_iter().chain(file.path.split('/')))?;
-            download::download(&Client::new(self.hub)?, &url, file, &blob, self.cache)?;
+            match download::download(&Client::new(self.hub)?, &url, file, &blob, self.cache) {
+                Err(error) if file.size > PLAIN_HTTP_BYTES => bail!(
+                    "{error:#}\n  help: the hub may not send a file of over 50 GB by plain HTTP; \
+                     bench will use the copy from `hf download {} {}`",
+                    self.name,
+                    file.path
+                ),
+                downloaded => downloaded?,
+            }
         }
         let link = self.folder().join(&file.path);
         let target = format!("{}blobs/{id}", "../".repeat(file.path.split('/').count() + 1));
@@ -150,7 +179,7 @@ impl<'a> Repo<'a> {
             Choice::Gguf { parts } => parts.iter().all(here),
             Choice::Safetensors { description } => {
                 description.iter().all(here)
-                    && super::import::weight_files(&self.folder()).is_ok_and(|weights| weights.iter().all(here))
+                    && import::weight_files(&self.folder()).is_ok_and(|weights| weights.iter().all(here))
             }
         }
     }
@@ -165,5 +194,5 @@ fn folder_name(name: &RepoName) -> String {
 }
 
 fn not_downloaded(hub: &Hub) -> String {
-    format!("there is no whole copy in {} and HF_HUB_OFFLINE is set: unset it to download one", hub.cache.display())
+    format!("there is no whole copy in {} and {OFFLINE}: unset it to download one", hub.cache.display())
 }

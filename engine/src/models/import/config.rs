@@ -15,6 +15,9 @@ use crate::models::gguf::Gguf;
 const MAX_VOCABULARY: u32 = 1 << 22;
 const MAX_HEAD_SIZE: u32 = 1 << 12;
 
+/// SmolVLM is one.
+const IDEFICS3: [&str; 2] = ["Idefics3ForConditionalGeneration", "idefics3"];
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Architecture {
     Llama,
@@ -24,6 +27,8 @@ pub(super) enum Architecture {
 
 pub(super) struct Config {
     pub architecture: Architecture,
+    /// The language model lies inside an Idefics3, beside a vision encoder.
+    pub reads_images: bool,
     pub vocab_size: u32,
     pub head_size: u32,
     pub kv_heads: u32,
@@ -64,6 +69,8 @@ impl Config {
     pub fn read(folder: &Path) -> Result<Self> {
         let json: Value = read_json(folder, "config.json")?
             .context("there is no config.json: name a folder of safetensors with one, or a .gguf file")?;
+        let reads_images = IDEFICS3.contains(&architecture_name(&json));
+        let json = if reads_images { language_model(&json)? } else { json };
         let architecture = architecture(&json)?;
         refuse_variants(&json)?;
         let file = ConfigFile::deserialize(&json).context("cannot read config.json")?;
@@ -83,7 +90,7 @@ impl Config {
         let rope = if json["rope_scaling"].is_null() { &json["rope_parameters"] } else { &json["rope_scaling"] };
         let rope_base = json["rope_parameters"]["rope_theta"].as_f64().or(file.rope_theta).unwrap_or(10_000.0);
         let scaling = Scaling::read(rope, file.max_position_embeddings.get())?;
-        Ok(Self { architecture, vocab_size, head_size, kv_heads, file, rope_base, scaling })
+        Ok(Self { architecture, reads_images, vocab_size, head_size, kv_heads, file, rope_base, scaling })
     }
 
     pub fn describe(&self, gguf: &mut Gguf) {
@@ -137,12 +144,30 @@ impl Config {
     }
 }
 
+fn architecture_name(json: &Value) -> &str {
+    json["architectures"][0].as_str().or(json["model_type"].as_str()).unwrap_or("unnamed")
+}
+
+/// An Idefics3's language model, configured as if it stood alone.
+fn language_model(whole: &Value) -> Result<Value> {
+    refuse_variants(whole)?;
+    let mut text = whole["text_config"].as_object().context("config.json has no text_config")?.clone();
+    // Transformers goes by `model_type` here. SmolVLM's `architectures` names a class that does not exist.
+    text.remove("architectures");
+    text.entry("model_type").or_insert("llama".into());
+    // The output layer belongs to the whole model.
+    text.insert("tie_word_embeddings".into(), (whole["tie_word_embeddings"] == true).into());
+    Ok(text.into())
+}
+
 fn architecture(json: &Value) -> Result<Architecture> {
-    match json["architectures"][0].as_str().or(json["model_type"].as_str()).unwrap_or("unnamed") {
+    match architecture_name(json) {
         "LlamaForCausalLM" | "LLaMAForCausalLM" | "llama" => Ok(Architecture::Llama),
         "Qwen2ForCausalLM" | "qwen2" => Ok(Architecture::Qwen2),
         "Qwen3ForCausalLM" | "qwen3" => Ok(Architecture::Qwen3),
-        other => bail!("its architecture is {other:?}, and only Llama, Qwen2 and Qwen3 can be imported: {USE_A_GGUF}"),
+        other => bail!(
+            "its architecture is {other:?}, and only Llama, Qwen2, Qwen3 and Idefics3 can be imported: {USE_A_GGUF}"
+        ),
     }
 }
 
@@ -164,7 +189,7 @@ fn refuse_variants(json: &Value) -> Result<()> {
     Ok(())
 }
 
-fn is_unset_or(value: &Value, usual: &Value) -> bool {
+pub(super) fn is_unset_or(value: &Value, usual: &Value) -> bool {
     value.is_null() || value == usual || (value.is_number() && value.as_f64() == usual.as_f64())
 }
 

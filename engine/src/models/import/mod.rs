@@ -2,6 +2,7 @@
 
 mod config;
 mod tokenizer;
+mod vision;
 mod weights;
 
 use std::fs;
@@ -14,6 +15,7 @@ use sha2::{Digest, Sha256};
 
 use self::config::Config;
 use self::tokenizer::Tokenizer;
+use self::vision::Encoder;
 use self::weights::Weights;
 use super::gguf::Gguf;
 use super::source::stays_inside;
@@ -33,11 +35,13 @@ const QUANTISATIONS: [&str; 19] = [
 const WHOLE_WEIGHTS: &str = "model.safetensors";
 const SHARD_INDEX: &str = "model.safetensors.index.json";
 /// Every file that an import reads, besides the weights.
-const DESCRIPTION_FILES: [&str; 6] = [
+const DESCRIPTION_FILES: [&str; 8] = [
     "chat_template.jinja",
+    "chat_template.json",
     "config.json",
     "generation_config.json",
     SHARD_INDEX,
+    "preprocessor_config.json",
     "tokenizer.json",
     "tokenizer_config.json",
 ];
@@ -81,6 +85,7 @@ pub(super) fn weight_files(folder: &Path) -> Result<Vec<String>> {
 pub(super) struct Import {
     folder: PathBuf,
     config: Config,
+    encoder: Option<Encoder>,
     weight_files: Vec<String>,
 }
 
@@ -88,12 +93,13 @@ impl Import {
     /// Reads only the description, so the weights need not be there yet.
     pub fn prepare(folder: &Path) -> Result<Self> {
         let config = Config::read(folder)?;
+        let encoder = config.reads_images.then(|| Encoder::read(folder, &config)).transpose()?;
         let weight_files = weight_files(folder)?;
         // Parsing a vocabulary is slow enough to notice at every start, so do it early only if that can save a download.
         if !weight_files.iter().all(|name| folder.join(name).exists()) {
             Tokenizer::read(folder, config.vocab_size)?;
         }
-        Ok(Self { folder: folder.to_owned(), config, weight_files })
+        Ok(Self { folder: folder.to_owned(), config, encoder, weight_files })
     }
 
     pub fn weight_files(&self) -> &[String] {
@@ -102,12 +108,44 @@ impl Import {
 
     /// The path of the imported model in `cache`, which is made unless it is there already.
     pub fn run(&self, name: &str, quant: &str, cache: &Path) -> Result<PathBuf> {
+        self.make_once(name, &format!("{name}-{quant}.gguf"), cache, |weights, made| {
+            let tokenizer = Tokenizer::read(&self.folder, self.config.vocab_size)?;
+            note!("importing {name} as {quant}");
+            // First in the type that the weights came in, so that quantising rounds them only once.
+            let (mut gguf, exact) = (Gguf::default(), made.with_file_name("exact"));
+            self.config.describe(&mut gguf);
+            tokenizer.describe(&mut gguf);
+            weights.add_language_model(&mut gguf, &self.config)?;
+            gguf.write(&exact)?;
+            quantize::quantize(&exact, made, quant)
+        })
+    }
+
+    /// The same for the model's vision projector, if it has one.
+    pub fn projector(&self, name: &str, cache: &Path) -> Result<Option<PathBuf>> {
+        let Some(encoder) = &self.encoder else { return Ok(None) };
+        let write = |weights, made: &Path| {
+            note!("importing the vision projector of {name}");
+            let mut gguf = Gguf::default();
+            encoder.add_to(&mut gguf, weights)?;
+            gguf.write(made)
+        };
+        self.make_once(name, &format!("mmproj-{name}-F16.gguf"), cache, write).map(Some)
+    }
+
+    /// `write` gets a path in a folder of its own, which is removed afterwards.
+    fn make_once(
+        &self,
+        name: &str,
+        file: &str,
+        cache: &Path,
+        write: impl FnOnce(Weights, &Path) -> Result<()>,
+    ) -> Result<PathBuf> {
         let home = cache.join("models").join(self.fingerprint(cache)?);
-        let path = home.join(format!("{name}-{quant}.gguf"));
+        let path = home.join(file);
         if path.is_file() {
             return Ok(path);
         }
-        let tokenizer = Tokenizer::read(&self.folder, self.config.vocab_size)?;
         let weights = Weights::open(&self.folder, &self.weight_files)?;
         let _lock = cache::lock(&home.join("lock"), name)?;
         if path.is_file() {
@@ -116,23 +154,10 @@ impl Import {
         // A fixed name, so that what a killed import leaves is replaced by the next one.
         let work = home.join("incomplete");
         fs::create_dir_all(&work)?;
-        let (exact, quantised) = (work.join("exact"), work.join("quantised"));
-        note!("importing {name} as {quant}");
-        let made = self
-            .write_exact(&tokenizer, weights, &exact)
-            .and_then(|()| quantize::quantize(&exact, &quantised, quant))
-            .and_then(|()| cache::publish(&quantised, &path));
+        let made = work.join("made");
+        let published = write(weights, &made).and_then(|()| cache::publish(&made, &path));
         let _ = fs::remove_dir_all(&work);
-        made.map(|()| path)
-    }
-
-    /// Writes the weights in the type that they came in, so that quantising rounds them only once.
-    fn write_exact(&self, tokenizer: &Tokenizer, weights: Weights, path: &Path) -> Result<()> {
-        let mut gguf = Gguf::default();
-        self.config.describe(&mut gguf);
-        tokenizer.describe(&mut gguf);
-        weights.add_to(&mut gguf, &self.config)?;
-        gguf.write(path)
+        published.map(|()| path)
     }
 
     /// Changes with the contents of any file that the import reads, and with nothing else.

@@ -234,6 +234,10 @@ fn templates(folder: &Path, settings: &Settings) -> Result<Vec<(&'static str, St
         entry["template"].as_str().map(str::to_owned)
     };
     let inline = || settings.chat_template.as_str().map(str::to_owned).or_else(|| listed("default"));
-    let found = [("", read_text(folder, "chat_template.jinja")?.or_else(inline)), (".tool_use", listed("tool_use"))];
+    // Older vision models keep theirs with the processor.
+    let of_processor: Option<Value> = read_json(folder, "chat_template.json")?;
+    let of_processor = of_processor.and_then(|file| file["chat_template"].as_str().map(str::to_owned));
+    let usual = read_text(folder, "chat_template.jinja")?.or(of_processor).or_else(inline);
+    let found = [("", usual), (".tool_use", listed("tool_use"))];
     Ok(found.into_iter().filter_map(|(suffix, template)| Some((suffix, template?))).collect())
 }

@@ -13,8 +13,8 @@ use indicatif::ProgressBar;
 use safetensors::Dtype;
 use safetensors::tensor::Metadata;
 
-use super::USE_A_GGUF;
 use super::config::{Architecture, Config};
+use super::{USE_A_GGUF, vision};
 use crate::models::gguf::{Element, Gguf};
 use crate::models::progress;
 
@@ -32,12 +32,14 @@ struct Stored {
 }
 
 /// A tensor that the architecture needs.
-struct Wanted {
-    source: String,
-    target: String,
-    shape: Vec<u64>,
+pub(super) struct Wanted {
+    pub source: String,
+    pub target: String,
+    pub shape: Vec<u64>,
+    /// The type to write, if not the one that it came in.
+    pub element: Option<Element>,
     /// The rows of one attention head, where they have to be interleaved.
-    head_rows: Option<u64>,
+    pub head_rows: Option<u64>,
 }
 
 pub(super) struct Weights(BTreeMap<String, Stored>);
@@ -80,11 +82,24 @@ impl Weights {
         Ok(())
     }
 
-    /// Adds every tensor. One that is missing, misshapen or left over means that this is some other architecture.
-    pub fn add_to(mut self, gguf: &mut Gguf, config: &Config) -> Result<()> {
+    pub fn add_language_model(mut self, gguf: &mut Gguf, config: &Config) -> Result<()> {
+        let prefix = if config.reads_images { "model.text_model" } else { "model" };
+        // What is not needed: a copy of tied embeddings, and frequencies that the configuration implies.
+        let is_spare =
+            |name: &str| (config.file.tie_word_embeddings && name == "lm_head.weight") || name.ends_with(".inv_freq");
+        self.retain(|name| !(is_spare(name) || (config.reads_images && vision::owns(name))));
+        let layers = (0..config.file.num_hidden_layers.get()).flat_map(|number| layer(config, prefix, number));
+        self.add(gguf, outer(config, prefix).into_iter().chain(layers), &format!("{:?} model", config.architecture))
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(&str) -> bool) {
+        self.0.retain(|name, _| keep(name));
+    }
+
+    /// Adds every tensor. One that is missing, misshapen or left over means that this is some other `network`.
+    pub fn add(mut self, gguf: &mut Gguf, wanted: impl Iterator<Item = Wanted>, network: &str) -> Result<()> {
         let bar = progress::bytes("converting", self.0.values().map(Stored::bytes).sum());
-        let layers = (0..config.file.num_hidden_layers.get()).flat_map(|number| layer(config, number));
-        for Wanted { source, target, shape, head_rows } in outer(config).into_iter().chain(layers) {
+        for Wanted { source, target, shape, element, head_rows } in wanted {
             let stored = self.0.remove(&source).with_context(|| format!("the weights have no tensor {source}"))?;
             ensure!(
                 stored.shape == shape,
@@ -92,14 +107,17 @@ impl Weights {
                 stored.shape
             );
             // llama.cpp's kernels take norms and biases only as F32.
-            let element = if shape.len() == 1 { Element::F32 } else { stored.element };
+            let element = if shape.len() == 1 { Element::F32 } else { element.unwrap_or(stored.element) };
             let ggml_shape: Vec<u64> = shape.into_iter().rev().collect();
             let bar = bar.clone();
-            gguf.tensor(&target, &ggml_shape, element, move |out| stored.copy(out, element, head_rows, &bar));
+            gguf.tensor(&target, &ggml_shape, element, move |out| {
+                stored
+                    .copy(out, element, head_rows, &bar)
+                    .map_err(|error| io::Error::new(error.kind(), format!("{source}: {error}")))
+            });
         }
-        // What remains harmlessly: a copy of tied embeddings, and frequencies that the configuration implies.
-        if let Some(name) = self.0.keys().find(|name| *name != "lm_head.weight" && !name.ends_with(".inv_freq")) {
-            bail!("the tensor {name:?} is no part of a plain {:?} model: {USE_A_GGUF}", config.architecture);
+        if let Some(name) = self.0.keys().next() {
+            bail!("the tensor {name:?} is no part of a plain {network}: {USE_A_GGUF}");
         }
         Ok(())
     }
@@ -121,7 +139,7 @@ impl Stored {
                 piece = interleave_halves(&piece, row_bytes as usize);
             }
             if element != self.element {
-                piece = widen(&piece, self.element);
+                piece = convert(&piece, self.element, element)?;
             }
             out.write_all(&piece)?;
         }
@@ -135,27 +153,37 @@ fn interleave_halves(head: &[u8], row_bytes: usize) -> Vec<u8> {
     first.chunks(row_bytes).zip(second.chunks(row_bytes)).flat_map(|(a, b)| [a, b]).collect::<Vec<_>>().concat()
 }
 
-/// From a 16-bit type to F32.
-fn widen(bytes: &[u8], from: Element) -> Vec<u8> {
-    let value = |&bits: &[u8; 2]| match from {
-        Element::Bf16 => bf16::from_le_bytes(bits).to_f32(),
-        _ => f16::from_le_bytes(bits).to_f32(),
+/// BF16 and F32 reach far beyond F16, so a value may not fit.
+fn convert(bytes: &[u8], from: Element, to: Element) -> io::Result<Vec<u8>> {
+    let values: Vec<f32> = match from {
+        Element::F32 => bytes.as_chunks().0.iter().map(|&bits| f32::from_le_bytes(bits)).collect(),
+        Element::F16 => bytes.as_chunks().0.iter().map(|&bits| f16::from_le_bytes(bits).to_f32()).collect(),
+        Element::Bf16 => bytes.as_chunks().0.iter().map(|&bits| bf16::from_le_bytes(bits).to_f32()).collect(),
     };
-    bytes.as_chunks().0.iter().map(value).flat_map(f32::to_le_bytes).collect()
+    let largest = if to == Element::F16 { f16::MAX.to_f32() } else { f32::MAX };
+    if let Some(value) = values.iter().find(|value| value.is_nan() || value.abs() > largest) {
+        return Err(io::Error::other(format!("it holds {value}, which is not a number that {to:?} can hold")));
+    }
+    Ok(match to {
+        Element::F32 => values.into_iter().flat_map(f32::to_le_bytes).collect(),
+        Element::F16 => values.into_iter().flat_map(|value| f16::from_f32(value).to_le_bytes()).collect(),
+        Element::Bf16 => values.into_iter().flat_map(|value| bf16::from_f32(value).to_le_bytes()).collect(),
+    })
 }
 
 /// The tensors outside the layers.
-fn outer(config: &Config) -> Vec<Wanted> {
+fn outer(config: &Config, prefix: &str) -> Vec<Wanted> {
     let (tokens, width) = (config.vocab_size.into(), config.file.hidden_size.get().into());
     let wanted = |source: &str, target: &str, shape| Wanted {
         source: format!("{source}.weight"),
         target: format!("{target}.weight"),
         shape,
+        element: None,
         head_rows: None,
     };
     let mut tensors = vec![
-        wanted("model.embed_tokens", "token_embd", vec![tokens, width]),
-        wanted("model.norm", "output_norm", vec![width]),
+        wanted(&format!("{prefix}.embed_tokens"), "token_embd", vec![tokens, width]),
+        wanted(&format!("{prefix}.norm"), "output_norm", vec![width]),
     ];
     if !config.file.tie_word_embeddings {
         tensors.push(wanted("lm_head", "output", vec![tokens, width]));
@@ -163,7 +191,7 @@ fn outer(config: &Config) -> Vec<Wanted> {
     tensors
 }
 
-fn layer(config: &Config, number: u32) -> Vec<Wanted> {
+fn layer(config: &Config, prefix: &str, number: u32) -> Vec<Wanted> {
     let file = &config.file;
     let [width, inner, heads] =
         [file.hidden_size, file.intermediate_size, file.num_attention_heads].map(|n| u64::from(n.get()));
@@ -190,9 +218,10 @@ fn layer(config: &Config, number: u32) -> Vec<Wanted> {
     let tensors = modules.into_iter().flat_map(|(source, target, shape, biased)| {
         let bias = biased.then(|| ("bias", vec![shape[0]]));
         [("weight", shape)].into_iter().chain(bias).map(move |(part, shape)| Wanted {
-            source: format!("model.layers.{number}.{source}.{part}"),
+            source: format!("{prefix}.layers.{number}.{source}.{part}"),
             target: format!("blk.{number}.{target}.{part}"),
             shape,
+            element: None,
             head_rows: (llama && matches!(target, "attn_q" | "attn_k")).then_some(head),
         })
     });

@@ -16,7 +16,7 @@ use bench_engine::models::gguf::Gguf;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-pub use vision::bitmap;
+pub use vision::{bitmap, bitmap_of};
 
 /// The residual stream starts with one channel a letter, which holds the token's letter.
 const LETTERS: u64 = 26;

@@ -66,9 +66,14 @@ impl Builder {
 }
 
 /// A BMP file of one colour, as large as the projectors' input.
-pub fn bitmap([red, green, blue]: [u8; 3]) -> Vec<u8> {
+pub fn bitmap(colour: [u8; 3]) -> Vec<u8> {
+    bitmap_of(&vec![vec![colour; SIDE as usize]; SIDE as usize])
+}
+
+/// A BMP file of that size, from rows of red, green and blue.
+pub fn bitmap_of(rows: &[Vec<[u8; 3]>]) -> Vec<u8> {
     const HEADERS: u32 = 54;
-    let pixels = [blue, green, red].repeat((SIDE * SIDE) as usize);
+    let pixels: Vec<u8> = rows.iter().rev().flatten().flat_map(|&[red, green, blue]| [blue, green, red]).collect();
     let one_plane_of_24_bits = 24 << 16 | 1;
     let fields = [
         HEADERS + pixels.len() as u32,
