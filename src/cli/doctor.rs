@@ -1,5 +1,7 @@
 //! `bench doctor`: is this machine, and this server, fit to be measured?
 
+#[cfg(feature = "engine")]
+mod engine;
 mod server;
 
 use std::path::PathBuf;
@@ -19,12 +21,15 @@ use crate::wire::Endpoint;
 
 /// Check this machine and its engines, and what a server supports
 #[derive(Debug, clap::Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = EXAMPLES, group = clap::ArgGroup::new("subject").args(["url", "engine"]))]
 pub struct Args {
     /// A running server to try with a few tiny requests. Without it, nothing is contacted
     url: Option<String>,
-    /// The model to ask for, if the server lists several
-    #[arg(long, requires = "url")]
+    /// Test the built-in engine and every reading of this machine, in about a minute. Downloads a small model
+    #[arg(long)]
+    engine: bool,
+    /// The model to ask for, if the server lists several; with --engine, the model to test on
+    #[arg(long, requires = "subject")]
     model: Option<String>,
     /// The environment variable that holds the server's API key
     #[arg(long, value_name = "NAME", requires = "url")]
@@ -36,7 +41,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE", requires = "url", value_parser = typed_path())]
     certificate: Option<PathBuf>,
     /// Ask for the model although the server does not list it
-    #[arg(long, value_name = "true", requires = "model", num_args = 0..=1, default_missing_value = "true")]
+    #[arg(long, value_name = "true", requires_all = ["model", "url"], num_args = 0..=1, default_missing_value = "true")]
     unlisted: Option<bool>,
     /// The longest silence to wait through
     #[arg(long, value_name = "SECONDS", default_value_t = 120, value_parser = clap::value_parser!(u64).range(1..))]
@@ -49,6 +54,7 @@ pub struct Args {
 const EXAMPLES: &str = "\
 Examples:
   bench doctor
+  bench doctor --engine
   bench doctor http://127.0.0.1:8080
   bench doctor https://api.example.com/v1 --model small --api-key-env EXAMPLE_API_KEY";
 
@@ -63,6 +69,9 @@ pub fn run(args: Args) -> Result<Exit> {
     if args.cpu_level {
         emit(&format!("{}\n", builtin::cpu_level()), None)?;
         return Ok(Exit::Done);
+    }
+    if args.engine {
+        return builtin::self_test(args.model.as_deref());
     }
     let presets = Presets::load(&toml::Table::new())?;
     let endpoint = args.url.as_deref().map(|url| endpoint(url, &args)).transpose()?;
@@ -108,6 +117,7 @@ fn machine(facts: &HostFacts) -> Vec<Row> {
         ("memory", facts.memory_mib.map(|mib| format!("{:.1} GiB", mib as f64 / 1024.0))),
         ("GPU", Some(if facts.gpus.is_empty() { "no Apple or NVIDIA GPU".into() } else { facts.gpus.join(", ") })),
         ("system", facts.os.clone()),
+        ("virtual", facts.is_virtual_mac().then(|| "YES; its GPU is paravirtual, so publish no figure from it".into())),
     ])
 }
 
@@ -150,6 +160,8 @@ fn engines(presets: &Presets) -> Vec<Row> {
 mod builtin {
     pub use bench_engine::cpu_level;
 
+    pub use super::engine::run as self_test;
+
     pub fn describe() -> String {
         if let Err(error) = bench_engine::check_cpu() {
             return format!("UNUSABLE: {error}");
@@ -164,6 +176,10 @@ mod builtin {
 
 #[cfg(not(feature = "engine"))]
 mod builtin {
+    pub fn self_test(_model: Option<&str>) -> anyhow::Result<super::Exit> {
+        anyhow::bail!("this bench was built without its engine\n  help: build it with the default features")
+    }
+
     pub fn cpu_level() -> &'static str {
         "no-engine"
     }

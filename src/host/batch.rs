@@ -15,12 +15,13 @@ pub struct Batch {
     /// The part of the batch whose power is known, and the energy spent in it.
     metered: Duration,
     joules: f64,
+    meter_moved: bool,
 }
 
 impl Batch {
     pub fn new(engine: Option<u32>) -> Self {
-        let (peaks, sample, metered, joules) = Default::default();
-        Self { engine, start: Instant::now(), peaks, sample, metered, joules }
+        let (peaks, sample, metered, joules, meter_moved) = Default::default();
+        Self { engine, start: Instant::now(), peaks, sample, metered, joules, meter_moved }
     }
 
     pub fn see_power(&mut self, power: Power) {
@@ -38,6 +39,7 @@ impl Batch {
         let Some(span) = span else { return };
         sample.throttled = either(sample.throttled, devices.throttled);
         if let Some(watts) = devices.watts {
+            self.meter_moved |= devices.meter_moved;
             self.metered += span;
             self.joules += watts * span.as_secs_f64();
         }
@@ -50,7 +52,7 @@ impl Batch {
         HostSample {
             resident_peak_mib: self.peaks.resident.map(mib),
             footprint_peak_mib: self.peaks.footprint.map(mib),
-            energy_j: (covered >= 0.75).then(|| self.joules / covered),
+            energy_j: (self.meter_moved && covered >= 0.75).then(|| self.joules / covered),
             ..self.sample
         }
     }
@@ -142,13 +144,26 @@ mod tests {
     fn energy_needs_a_meter_for_most_of_the_batch() {
         let energy = |seconds: u64| {
             let mut batch = Batch::new(Some(1));
-            let at = |watts| Devices { watts: Some(watts), ..Devices::default() };
+            let at = |watts| Devices { watts: Some(watts), meter_moved: true, ..Devices::default() };
             batch.see_devices(at(999.0), None);
             batch.see_devices(at(10.0), Some(Duration::from_secs(1)));
             batch.see_devices(at(40.0), Some(Duration::from_secs(2)));
             batch.finish(Duration::from_secs(seconds)).energy_j
         };
         assert_eq!([energy(3), energy(4), energy(5)], [Some(90.0), Some(120.0), None]);
+    }
+
+    #[test]
+    fn readings_of_no_power_count_unless_there_are_no_others() {
+        let energy = |readings: [f64; 4]| {
+            let mut batch = Batch::new(Some(1));
+            for watts in readings {
+                let devices = Devices { watts: Some(watts), meter_moved: watts > 0.0, ..Devices::default() };
+                batch.see_devices(devices, Some(Duration::from_secs(1)));
+            }
+            batch.finish(Duration::from_secs(4)).energy_j
+        };
+        assert_eq!([energy([20.0, 0.0, 40.0, 20.0]), energy([0.0; 4])], [Some(80.0), None]);
     }
 
     #[test]

@@ -17,8 +17,9 @@ pub fn facts() -> HostFacts {
     let wanted =
         RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing()).with_memory(MemoryRefreshKind::nothing().with_ram());
     let system = System::new_with_specifics(wanted).ok();
+    let chip = system.as_ref().and_then(|system| named(system.cpus().first()?.brand()));
     HostFacts {
-        chip: system.as_ref().and_then(|system| named(system.cpus().first()?.brand())),
+        chip: if os::is_virtual_mac() { Some(HostFacts::virtual_chip(chip)) } else { chip },
         model: Product::name().ok().and_then(|name| named(&name)),
         cores: Some(cores()),
         memory_mib: system.map(|system| system.total_memory() >> 20).filter(|&mib| mib > 0),

@@ -2,7 +2,7 @@
 //!
 //! `linux` and `macos` offer the same few readings under the name `os`. Everything above them is portable.
 
-// Text parsers, compiled everywhere so that they are tested everywhere.
+// `apple` and `mapped` are for macOS. They call nothing, so they are tested everywhere.
 #[cfg(any(target_os = "macos", test))]
 mod apple;
 mod batch;
@@ -13,6 +13,8 @@ mod linux;
 mod log;
 #[cfg(target_os = "macos")]
 mod macos;
+#[cfg(any(target_os = "macos", test))]
+mod mapped;
 mod process;
 mod reading;
 mod resources;
@@ -29,6 +31,7 @@ pub use facts::facts;
 pub use idle::{Load, wait_until_idle};
 pub use process::Process;
 pub use resources::{KeepAwake, find_program, free_port, raise_open_file_limit};
+pub(crate) use sampler::mapped_weights_mib;
 pub use sampler::{Sampler, memory_mib};
 pub use watchdog::enable_watchdog;
 pub(crate) use watchdog::{Watchdog, scratch_dir};

@@ -39,6 +39,9 @@ pub struct Power {
 pub struct Devices {
     /// The mean since the previous reading.
     pub watts: Option<f64>,
+    /// The meter counted something. One reading of 0 W may be true, or made up for by the next. A meter that reads
+    /// nothing else has stopped, as in a virtual machine.
+    pub meter_moved: bool,
     pub gpu_used_mib: Option<f64>,
     pub gpu_free_mib: Option<f64>,
     pub throttled: Option<bool>,

@@ -131,6 +131,13 @@ pub fn memory_mib(pid: u32) -> Option<f64> {
     levels.map(|memory| memory.footprint.unwrap_or(memory.resident).now as f64 / MIB).reduce(|a, b| a + b)
 }
 
+/// What a process tree has mapped from data files, where [`memory_mib`] and the batches' peaks leave that out.
+///
+/// It is too slow to read during a batch, and it does not change once the model has answered.
+pub(crate) fn mapped_weights_mib(pid: u32) -> Option<f64> {
+    os::uncounted_mapped_bytes(&Tree::new(Some(pid), None).scan()).map(|bytes| bytes as f64 / MIB)
+}
+
 fn memories(pids: &[u32]) -> HashMap<u32, Memory> {
     pids.iter().filter_map(|&pid| Some((pid, os::memory(pid)?))).collect()
 }

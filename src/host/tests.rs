@@ -150,6 +150,25 @@ fn a_spike_in_a_child_counts_in_its_own_batch_only() {
     assert!((sampler.end().memory_peak_mib().unwrap() - after).abs() < 5.0);
 }
 
+#[cfg(target_os = "macos")]
+#[test]
+fn a_mapped_file_is_found_beside_the_footprint() {
+    use std::os::fd::AsRawFd;
+    const BYTES: usize = 64 << 20;
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    std::io::Write::write_all(&mut file, &vec![1; BYTES]).unwrap();
+    let pid = std::process::id();
+    let before = mapped_weights_mib(pid).unwrap();
+    // SAFETY: the mapping is read within its length, and stays for the life of the process.
+    unsafe {
+        let start = libc::mmap(std::ptr::null_mut(), BYTES, libc::PROT_READ, libc::MAP_SHARED, file.as_raw_fd(), 0);
+        assert_ne!(start, libc::MAP_FAILED);
+        (0..BYTES).step_by(4096).for_each(|at| assert_eq!(start.cast::<u8>().add(at).read_volatile(), 1));
+    }
+    let grown = mapped_weights_mib(pid).unwrap() - before;
+    assert!((60.0..72.0).contains(&grown), "{grown}");
+}
+
 #[test]
 fn short_batches_share_a_reading_of_the_other_processes() {
     let (server, sampler) = (Server::start("sleep 300"), Sampler::start());

@@ -6,5 +6,7 @@ pub mod compare;
 pub mod gate;
 pub(crate) mod history;
 pub mod score;
+#[cfg(feature = "engine")]
+pub(crate) mod self_test;
 pub(crate) mod series;
 pub(crate) mod tune;

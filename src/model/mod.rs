@@ -25,6 +25,7 @@ mod server_annex;
 mod shard;
 mod summary;
 mod summary_annex;
+mod virtual_mac;
 mod workload;
 
 pub use case::*;

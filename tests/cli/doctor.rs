@@ -58,3 +58,24 @@ fn the_key_comes_from_the_environment_and_is_never_shown() {
     let output = dir.command(&format!("doctor {url} --api-key-env KEY")).env("KEY", "sk-very-secret").output().unwrap();
     assert!(output.status.success() && !format!("{output:?}").contains("sk-very"), "{output:?}");
 }
+
+#[test]
+fn the_self_test_takes_no_server() {
+    let dir = Sandbox::new();
+    dir.bench("doctor --engine http://127.0.0.1:1").exits(2).says("cannot be used with");
+    dir.bench("doctor --model small").exits(2).says("required");
+}
+
+#[test]
+#[cfg(feature = "engine")]
+fn an_engine_that_cannot_start_fails_the_self_test_and_shows_no_folder() {
+    let dir = Sandbox::new();
+    dir.write("secret project/cut.gguf", b"GGUF\x03\0\0\0\x09");
+    let mut command = dir.command("doctor --engine --model 'secret project/cut.gguf'");
+    let output = command.env("TMPDIR", dir.path("")).output().unwrap();
+    let block = String::from_utf8(output.stdout).unwrap();
+    assert_eq!(output.status.code(), Some(3), "{block}");
+    assert!(block.starts_with("```text\n") && block.ends_with("1 FAILED, 1 not run\n```\n"), "{block}");
+    assert!(block.contains("cannot load the model .../cut.gguf") && !block.contains("secret"), "{block}");
+    dir.bench("doctor --engine --model absent.gguf").exits(2).says("does not exist");
+}

@@ -64,7 +64,10 @@ impl Meter {
             let &(then, earlier_mj) = earlier.get(index)?;
             Some(mj.checked_sub(earlier_mj)? as f64 / 1000.0 / (now - then).as_secs_f64())
         });
-        total.watts = watts.sum::<Option<f64>>().filter(|&watts| watts > 0.0);
+        if !self.energy.is_empty() {
+            total.watts = watts.sum();
+            total.meter_moved = total.watts > Some(0.0);
+        }
         total
     }
 

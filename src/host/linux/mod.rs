@@ -66,6 +66,15 @@ pub fn reset_memory_mark(pid: u32) {
     let _ = fs::write(format!("/proc/{pid}/clear_refs"), "5");
 }
 
+/// The resident size has the pages of mapped files already.
+pub fn uncounted_mapped_bytes(_pids: &[u32]) -> Option<u64> {
+    None
+}
+
+pub fn is_virtual_mac() -> bool {
+    false
+}
+
 /// The files that a process has mapped, its libraries among them.
 pub fn mapped_files(pid: u32) -> Vec<PathBuf> {
     let maps = read(format!("/proc/{pid}/maps")).unwrap_or_default();

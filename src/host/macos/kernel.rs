@@ -1,6 +1,6 @@
 //! The calls into libproc and Mach.
 
-// libc would have the two Mach calls below come from another crate.
+// libc would have the Mach calls below come from another crate.
 #![allow(deprecated)]
 
 use std::mem::{MaybeUninit, size_of};
@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 
 use libc::c_int;
 
+use crate::host::mapped::Mapping;
 use crate::host::reading::{Level, Memory, ProcessInfo};
 
 pub fn pids() -> Vec<u32> {
@@ -50,6 +51,43 @@ pub fn memory(pid: u32) -> Option<Memory> {
     Some(Memory { resident: Level { now: usage.ri_resident_size, mark: 0 }, footprint: Some(footprint) })
 }
 
+/// The regions of a process's memory that files back. The kernel visits every page, so this is slow.
+pub fn mappings(pid: u32) -> Vec<Mapping> {
+    // SAFETY: `sysconf` has no preconditions.
+    let page_bytes = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64;
+    let (mut mappings, mut address) = (Vec::new(), 0);
+    while let Some(libc::proc_regionwithpathinfo { prp_prinfo: region, prp_vip: file, .. }) = region_from(pid, address)
+    {
+        // A region can be empty.
+        address = region.pri_address.saturating_add(region.pri_size).max(address + 1);
+        let path: Vec<u8> = file.vip_path.as_flattened().iter().map(|&c| c as u8).take_while(|&c| c != 0).collect();
+        if path.is_empty() {
+            continue;
+        }
+        let allows = |protection: c_int| region.pri_protection & protection as u32 != 0;
+        // The footprint has the pages that the process has written to.
+        let written = if allows(libc::PROT_WRITE) { region.pri_pages_dirtied } else { 0 };
+        mappings.push(Mapping {
+            path: String::from_utf8_lossy(&path).into_owned(),
+            file_bytes: file.vip_vi.vi_stat.vst_size.max(0) as u64,
+            resident_bytes: u64::from(region.pri_pages_resident.saturating_sub(written)) * page_bytes,
+            is_code: allows(libc::PROT_EXEC),
+        });
+    }
+    mappings
+}
+
+/// The region that holds `address`, or else the next one.
+fn region_from(pid: u32, address: u64) -> Option<libc::proc_regionwithpathinfo> {
+    let mut region = MaybeUninit::<libc::proc_regionwithpathinfo>::zeroed();
+    let (buffer, size) = (region.as_mut_ptr().cast(), size_of::<libc::proc_regionwithpathinfo>() as c_int);
+    // SAFETY: the buffer has the type and size of this flavour, and all zeros is a valid value of it.
+    unsafe {
+        let written = libc::proc_pidinfo(pid as c_int, libc::PROC_PIDREGIONPATHINFO, address, buffer, size);
+        (written == size).then(|| region.assume_init())
+    }
+}
+
 /// CPU seconds of a process and of the children that it has reaped.
 pub fn cpu_s(pid: u32) -> Option<f64> {
     let usage = usage(pid)?;
@@ -61,32 +99,51 @@ pub fn cpu_s(pid: u32) -> Option<f64> {
     known.then(|| ticks as f64 * f64::from(tick.numer) / f64::from(tick.denom) / 1e9)
 }
 
-/// # Safety
-/// `T` must be the plain structure of integers that `flavor` names.
-unsafe fn host_statistics<T>(flavor: c_int) -> Option<T> {
+fn host() -> libc::mach_port_t {
     // SAFETY: it has no preconditions. Each call takes a reference to the port, so take one only.
     static HOST: LazyLock<libc::mach_port_t> = LazyLock::new(|| unsafe { libc::mach_host_self() });
-    let mut statistics = MaybeUninit::<T>::zeroed();
-    let mut words = (size_of::<T>() / size_of::<libc::integer_t>()) as u32;
-    // SAFETY: the kernel writes at most `words` integers, and any integers are a valid `T`.
-    unsafe {
-        let status = libc::host_statistics64(*HOST, flavor, statistics.as_mut_ptr().cast(), &mut words);
-        (status == libc::KERN_SUCCESS).then(|| statistics.assume_init())
-    }
+    *HOST
 }
 
 /// CPU seconds that the whole machine has spent working.
+///
+/// `host_statistics` has the same ticks, but it repeats an old answer to a program that asks more than a few times a
+/// second. A busy machine would look idle.
 pub fn busy_s() -> Option<f64> {
     const TICKS_PER_S: f64 = 100.0;
-    // SAFETY: the type is the flavour's.
-    let ticks = unsafe { host_statistics::<libc::host_cpu_load_info>(libc::HOST_CPU_LOAD_INFO) }?.cpu_ticks;
-    let working = [libc::CPU_STATE_USER, libc::CPU_STATE_SYSTEM, libc::CPU_STATE_NICE];
-    Some(working.map(|state| f64::from(ticks[state as usize])).iter().sum::<f64>() / TICKS_PER_S)
+    const WORKING: [c_int; 3] = [libc::CPU_STATE_USER, libc::CPU_STATE_SYSTEM, libc::CPU_STATE_NICE];
+    let (mut cores, mut info, mut words) = (0, std::ptr::null_mut(), 0);
+    // SAFETY: on success the kernel has allocated `words` integers, which hold one structure for each core.
+    unsafe {
+        let status =
+            libc::host_processor_info(host(), libc::PROCESSOR_CPU_LOAD_INFO, &mut cores, &mut info, &mut words);
+        if status != libc::KERN_SUCCESS {
+            return None;
+        }
+        let loads = std::slice::from_raw_parts(info.cast::<libc::processor_cpu_load_info>(), cores as usize);
+        let ticks = loads.iter().flat_map(|load| WORKING.map(|state| f64::from(load.cpu_ticks[state as usize])));
+        let seconds = ticks.sum::<f64>() / TICKS_PER_S;
+        libc::vm_deallocate(libc::mach_task_self(), info as usize, words as usize * size_of::<libc::integer_t>());
+        Some(seconds)
+    }
 }
 
-/// Pages moved to or from swap since boot.
+/// Pages moved to or from swap since boot. If asked often, the count may be a second old.
 pub fn swapped_pages() -> Option<u64> {
-    // SAFETY: the type is the flavour's.
-    let vm = unsafe { host_statistics::<libc::vm_statistics64>(libc::HOST_VM_INFO64) }?;
+    let mut vm = MaybeUninit::<libc::vm_statistics64>::zeroed();
+    let mut words = (size_of::<libc::vm_statistics64>() / size_of::<libc::integer_t>()) as u32;
+    // SAFETY: the kernel writes at most `words` integers, and any integers are a valid value.
+    let vm = unsafe {
+        let status = libc::host_statistics64(host(), libc::HOST_VM_INFO64, vm.as_mut_ptr().cast(), &mut words);
+        (status == libc::KERN_SUCCESS).then(|| vm.assume_init())
+    }?;
     Some(vm.swapins + vm.swapouts)
+}
+
+pub fn is_virtual_mac() -> bool {
+    let (mut present, mut size): (c_int, _) = (0, size_of::<c_int>());
+    let name = c"kern.hv_vmm_present";
+    // SAFETY: the value is one `int`. On failure it stays 0.
+    unsafe { libc::sysctlbyname(name.as_ptr(), (&raw mut present).cast(), &mut size, std::ptr::null_mut(), 0) };
+    present != 0
 }

@@ -7,10 +7,10 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-pub use kernel::{busy_s, cpu_s, memory, pids, process, swapped_pages};
+pub use kernel::{busy_s, cpu_s, is_virtual_mac, memory, pids, process, swapped_pages};
 
-use super::apple;
 use super::reading::{Devices, Power};
+use super::{apple, mapped};
 
 fn output(program: &str, arguments: &[&str]) -> Option<String> {
     let output = Command::new(program).args(arguments).stdin(Stdio::null()).output().ok()?;
@@ -19,6 +19,12 @@ fn output(program: &str, arguments: &[&str]) -> Option<String> {
 
 /// The footprint's mark covers a process's whole life.
 pub fn reset_memory_mark(_pid: u32) {}
+
+pub fn uncounted_mapped_bytes(pids: &[u32]) -> Option<u64> {
+    let mappings: Vec<_> = pids.iter().flat_map(|&pid| kernel::mappings(pid)).collect();
+    // Every process maps its own program.
+    (!mappings.is_empty()).then(|| mapped::data_bytes(&mappings))
+}
 
 pub fn power() -> Power {
     let battery = output("/usr/bin/pmset", &["-g", "batt"]).unwrap_or_default();
@@ -62,20 +68,21 @@ pub struct Meter {
 
 impl Meter {
     pub fn read(&mut self, engine: &[u32]) -> Devices {
-        Devices { watts: if engine.is_empty() { None } else { self.watts() }, ..Devices::default() }
+        if engine.is_empty() { Devices::default() } else { self.chip().unwrap_or_default() }
     }
 
     #[cfg(target_arch = "aarch64")]
-    fn watts(&mut self) -> Option<f64> {
+    fn chip(&mut self) -> Option<Devices> {
         let sampler = self.sampler.get_or_insert_with(|| macmon::Sampler::new().ok()).as_mut()?;
         // With no interval to wait for, it reports on the time since the previous call.
         let metrics = sampler.get_metrics(0).ok()?;
-        // A counter that has stopped, as in a virtual machine, reads 0 W; a total without the CPU would be too low.
-        (metrics.cpu_power > 0.0).then_some(metrics.all_power.into())
+        // The CPU's counter can stop while the GPU's runs, and a total without the CPU would be too low.
+        let meter_moved = metrics.cpu_power > 0.0;
+        Some(Devices { watts: Some(metrics.all_power.into()), meter_moved, ..Devices::default() })
     }
 
     #[cfg(not(target_arch = "aarch64"))]
-    fn watts(&mut self) -> Option<f64> {
+    fn chip(&mut self) -> Option<Devices> {
         None
     }
 }
