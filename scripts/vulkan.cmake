@@ -1,0 +1,11 @@
+# The cheapest build of llama.cpp that runs on Vulkan in software, as a CMake toolchain file. See scripts/check-vulkan.
+
+# These plain variables shadow the cache's, in which llama-cpp-sys-4 asks for 19 programs that bench never runs.
+set(LLAMA_BUILD_TOOLS OFF)
+set(LLAMA_BUILD_MTMD ON)
+
+# Nothing is timed, so only the CPU kernels are worth optimising. The last -O flag wins.
+add_compile_options("$<IF:$<STREQUAL:$<TARGET_PROPERTY:NAME>,ggml-cpu>,-O2,-O0>")
+
+set(Vulkan_INCLUDE_DIR "$ENV{BENCH_VULKAN_HEADERS}" CACHE PATH "")
+set(Vulkan_GLSLC_EXECUTABLE "$ENV{BENCH_VULKAN_GLSLC}" CACHE FILEPATH "")
