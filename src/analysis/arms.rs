@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::stats;
 use super::weights::Weights;
-use crate::model::{Arm, ArmIdentity, ArmSummary, Manifest, ManifestAnnex, NO_DRAFTING, Setup};
+use crate::model::{Arm, ArmIdentity, ArmSummary, Manifest, ManifestAnnex, NO_DRAFTING, ServerAnnex, Setup};
 
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Drafting {
@@ -14,6 +14,8 @@ pub(super) struct Drafting {
     pub expected: bool,
     /// The server reports every draft, so a reply without counts had none.
     pub reported: bool,
+    /// Its counts leave out some kinds of draft, so no number of steps follows from them.
+    pub partial: bool,
 }
 
 /// A baseline and a candidate, by their place among the arms.
@@ -32,7 +34,7 @@ pub(super) struct Arms {
 }
 
 impl Arms {
-    pub fn of(manifest: &Manifest) -> Self {
+    pub fn of(manifest: &Manifest, annex: &ManifestAnnex) -> Self {
         let unplanned = Arm::default();
         let planned = |name: &str| manifest.plan.arms.iter().find(|arm| arm.name == name).unwrap_or(&unplanned);
         let arms: Vec<(&Arm, &ArmIdentity)> = manifest.arms.iter().map(|it| (planned(&it.name), it)).collect();
@@ -56,6 +58,7 @@ impl Arms {
             asked: kind_of_drafting([&identity.draft, &arm.draft]).is_some(),
             expected: summary.drafting.is_some(),
             reported: identity.server.reports_drafts,
+            partial: annex.servers.get(&identity.name).is_some_and(|server| server.partial_draft_counts),
         });
         Self { drafting: drafting.collect(), summaries, matches }
     }
@@ -63,7 +66,13 @@ impl Arms {
     /// What each engine's log said, and for the rest what its routes and the plan did.
     pub fn setups(&self, annex: &ManifestAnnex) -> BTreeMap<String, Setup> {
         let setup = |arm: &ArmSummary| {
-            let logged = annex.servers.get(&arm.name).map(|server| server.setup.clone()).unwrap_or_default();
+            let ServerAnnex { setup: mut logged, partial_draft_counts, .. } =
+                annex.servers.get(&arm.name).cloned().unwrap_or_default();
+            if partial_draft_counts && arm.drafting.is_some() {
+                logged
+                    .caveats
+                    .push("counts only some kinds of draft, so its acceptance rate leaves the others out".to_owned());
+            }
             let server = &arm.identity.server;
             // Counts of drafts outweigh a log that mentions none.
             let drafting = match (&arm.drafting, logged.drafting.as_deref()) {

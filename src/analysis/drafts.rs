@@ -38,7 +38,8 @@ impl Drafts {
         let proposals = counts.drafted.zip(accepted).filter(|(drafted, accepted)| accepted <= drafted);
         let drafted_any = counts.drafted.max(accepted) > Some(0);
         // A last step can accept tokens past the cap or the end, and still takes one step.
-        let inferred = accepted.filter(|_| drafted_any || drafting.expected).map(|it| tokens.saturating_sub(it).max(1));
+        let implies_steps = !drafting.partial && (drafted_any || drafting.expected);
+        let inferred = accepted.filter(|_| implies_steps).map(|it| tokens.saturating_sub(it).max(1));
         match counts.steps.or(inferred).filter(|&steps| steps > 0 && tokens > 0) {
             Some(steps) => Self { proposals, tokens, steps, derived: counts.steps.is_none() && drafted_any },
             None => Self { proposals, ..Self::default() },

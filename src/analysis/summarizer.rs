@@ -69,7 +69,7 @@ impl<'a> Summarizer<'a> {
     }
 
     pub(super) fn under(manifest: &'a Manifest, annex: &ManifestAnnex, definitions: Definitions) -> Self {
-        let arms = Arms::of(manifest);
+        let arms = Arms::of(manifest, annex);
         let agreements = vec![Agreement::default(); arms.matches.len()];
         let empty = |_| CaseRecords { agreements: agreements.clone(), ..CaseRecords::default() };
         let key = |case: &'a CaseInfo| [&*case.workload, &case.id];

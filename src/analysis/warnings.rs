@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
+
 use super::{Pair, drift};
 use crate::lists::distinct;
 use crate::model::{ArmSummary, Cell, Definitions, Flag, HostSample, Manifest, Summary, Warning, WarningKind};
@@ -192,26 +194,31 @@ fn explain_differing_outputs(summary: &Summary, definitions: Definitions, warnin
         let Some(baseline) = differing.first().and_then(|pair| summary.arm(&pair.baseline.arm)) else { continue };
 
         let mut causes: Vec<String> = differing.iter().find_map(different_prompts).into_iter().collect();
-        if [baseline, candidate].iter().filter(|arm| arm.identity.server.preset == "ollama").count() == 1 {
-            causes.push(
-                match definitions {
-                    Definitions::First => {
-                        "Ollama uses its own chat template and, unless its Modelfile says otherwise, \
-                         a repeat penalty of 1.1 that no request can turn off."
-                    }
-                    _ => {
-                        "Ollama may use its own chat template. Before version 0.32.10 it also gives a model that bench \
-                         did not import a repeat penalty of 1.1, unless its Modelfile says otherwise."
-                    }
-                }
-                .to_owned(),
-            );
+        if let Ok(ollama) =
+            [baseline, candidate].iter().filter(|arm| arm.identity.server.preset == "ollama").exactly_one()
+        {
+            causes.push(ollamas_defaults(ollama, definitions).to_owned());
         }
         if !causes.is_empty() {
             let message = format!("gave other text than `{}`. {}", baseline.name, causes.join(" "));
             warnings.add_about(candidate, WarningKind::DifferentSetup, message);
         }
     }
+}
+
+fn ollamas_defaults(arm: &ArmSummary, definitions: Definitions) -> &'static str {
+    const FIRST_WITHOUT_PENALTY: [u32; 3] = [0, 32, 10];
+    let server = &arm.identity.server;
+    let version: Vec<u32> =
+        server.version.iter().flat_map(|it| it.split(['.', '-'])).map_while(|it| it.parse().ok()).collect();
+    // bench's own import of a file turns the penalty off.
+    let has_no_penalty =
+        version[..] >= FIRST_WITHOUT_PENALTY[..] || arm.identity.started && server.model_sha256.is_some();
+    if has_no_penalty && definitions > Definitions::First {
+        return "Ollama may use a chat template of its own.";
+    }
+    "Ollama uses its own chat template and, unless its Modelfile says otherwise, \
+     a repeat penalty of 1.1 that no request can turn off."
 }
 
 fn different_prompts(pair: &Pair) -> Option<String> {

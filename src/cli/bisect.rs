@@ -12,7 +12,7 @@ use crate::report;
 
 const AFTER_HELP: &str = "\
 Examples:
-  bench bisect v1.2..main --build 'make server' --arm 'ours=llama.cpp,bin={checkout}/server,model=m.gguf'
+  bench bisect v1..main --build make --arm 'ours=llama.cpp,bin={checkout}/server,model=m.gguf'
   bench bisect HEAD~40..HEAD plan.toml --metric ttft --out results/slow-start
 
 Exit codes: 0 found, 2 bad input, 3 an end does not build or run, 4 it cannot tell, 130 interrupted.";

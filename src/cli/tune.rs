@@ -13,7 +13,7 @@ use crate::{commits, report, text};
 
 const AFTER_HELP: &str = "\
 Example:
-  bench tune --arm 'rival=llama.cpp,model=m.gguf,args=-t {threads} -fa {fa}' --vary threads=8,4,6 --vary fa=on,off --out results/tune
+  bench tune --arm 'a=llama.cpp,model=m.gguf,args=-t {threads}' --vary threads=8,4,6 --out tuned
 
 Exit codes: 0 done, 2 bad input, 3 no setting works, 130 interrupted.";
 

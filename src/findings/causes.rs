@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::{Conclusion, Results, Verdict, number, short};
 use crate::analysis::stats;
 use crate::lists::join;
-use crate::model::{Cell, Comparison, Metric, NO_DRAFTING, Setup};
+use crate::model::{Cell, Comparison, Flag, Metric, NO_DRAFTING, Setup};
 use crate::text::count;
 
 /// Two factors whose product is the decode ratio. Above 1 when the candidate is better.
@@ -34,8 +34,11 @@ impl Results<'_> {
             [None, Some(kind)] => only(&theirs, kind, &ours, drafting[0].is_some()),
             _ => differing(&|setup| setup.drafting.clone()).map(|(a, b)| format!("drafting by {a} against {b}")),
         };
-        let [our_weights, their_weights] = arms.map(|arm| self.arm(arm)?.weights.as_deref().map(short));
-        let weights = our_weights.zip(their_weights).filter(|(a, b)| !a.eq_ignore_ascii_case(b));
+        let [our_weights, their_weights] =
+            arms.map(|arm| self.annex.setups.get(arm).and(self.arm(arm))?.weights.as_deref().map(short));
+        let weights = our_weights
+            .zip(their_weights)
+            .filter(|(a, b)| a != b && comparison.flags.contains(&Flag::DifferentWeights));
         let all = [
             of_drafting,
             differing(&|setup| setup.backend.clone()).map(|(a, b)| format!("{a} against {b}")),
@@ -71,15 +74,12 @@ impl Results<'_> {
         cell.figures.acceptance_length.or(is_plain.then_some(1.0))
     }
 
-    /// `2 of the workload's 20 cases, with replies cut at 64 tokens`. Null if all of it was run as it is.
+    /// `2 of the workload's 20 cases, replies capped at 64 tokens`. Null if all of it was run as it is.
     pub fn share_of_workload(&self, comparison: &Comparison) -> Option<String> {
         let offered = self.annex.cases_offered.get(&comparison.workload).filter(|&&all| all > comparison.rows.len());
         let cases = offered.map(|all| format!("{} of the workload's {all} cases", comparison.rows.len()));
-        let cap = self.annex.max_tokens.map(|cap| format!("with replies capped at {}", count(cap as usize, "token")));
-        match (cases, cap) {
-            (Some(cases), cap) => Some(join([cases, cap.unwrap_or_default()], ", ")),
-            (None, cap) => cap.map(|cap| format!("the workload {cap}")),
-        }
+        let cap = self.annex.max_tokens.map(|cap| format!("replies capped at {}", count(cap as usize, "token")));
+        Some(join([cases, cap].into_iter().flatten(), ", ")).filter(|share| !share.is_empty())
     }
 
     /// The causes, the differences and the share of the workload, as whole sentences.
@@ -90,7 +90,7 @@ impl Results<'_> {
         });
         let differences = self.differences(conclusion.comparison);
         let differences = (!differences.is_empty()).then(|| format!("What differs: {}.", differences.join("; ")));
-        let share = self.share_of_workload(conclusion.comparison).map(|share| format!("The run took {share}."));
+        let share = self.share_of_workload(conclusion.comparison).map(|share| format!("Scope: {share}."));
         join([causes, differences, share].into_iter().flatten(), " ")
     }
 }

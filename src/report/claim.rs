@@ -64,10 +64,10 @@ pub fn json(views: &[View]) -> Value {
         if let Some(text) = view.text_verdict(conclusion.comparison) {
             let (verdict, method) = (text.fidelity.verdict, text.fidelity.method);
             claim["fidelity"] = json!({"verdict": verdict, "method": method, "sentence": text.sentence});
+            claim["differences"] = json!(view.differences(conclusion.comparison));
+            claim["share_of_workload"] = json!(view.share_of_workload(conclusion.comparison));
+            claim["causes"] = json!(view.decode_causes(&conclusion).filter(|_| conclusion.verdict.names_a_winner()));
         }
-        claim["differences"] = json!(view.differences(conclusion.comparison));
-        claim["share_of_workload"] = json!(view.share_of_workload(conclusion.comparison));
-        claim["causes"] = json!(view.decode_causes(&conclusion).filter(|_| conclusion.verdict.names_a_winner()));
         claim
     };
     let claims = views.iter().flat_map(|view| view.all_conclusions().map(move |conclusion| of(view, conclusion)));

@@ -11,6 +11,9 @@ use crate::report::Stamp;
 use crate::text::shorten;
 
 static MARKUP: LazyLock<Regex> = LazyLock::new(|| regex(r"(?s)<!--.*?-->|<style.*?</style>|<[/!?]?[A-Za-z][^>]*>"));
+/// Other sites show these as a link's preview.
+static PREVIEWS: LazyLock<Regex> =
+    LazyLock::new(|| regex(r#"<meta (name="description"|property=)[^>]*content="([^"]*)"[^>]*>"#));
 /// Ways to show what is not text, or to hide what is.
 static DISGUISES: LazyLock<Regex> = LazyLock::new(|| {
     regex(concat!(
@@ -72,7 +75,7 @@ fn mismatch(sighting: &Sighting, due: &str) -> String {
 
 fn visible_text(report: &str, has_markup: bool) -> String {
     if has_markup {
-        return MARKUP.replace_all(report, "  ").replace('\\', "");
+        return MARKUP.replace_all(&PREVIEWS.replace_all(report, "  $2  "), "  ").replace('\\', "");
     }
     // A terminal folds its lines wherever the words happen to end.
     let lines = report.lines().filter(|line| !line.starts_with(Stamp::OPENING));

@@ -34,6 +34,7 @@ fn the_schemas_are_current() {
     let mut plan = schema_for!(model::Plan).to_value();
     join_annex(&mut plan, "", schema_for!(model::PlanAnnex));
     join_annex(&mut plan, "/$defs/Arm", schema_for!(model::ArmAnnex));
+    plan["$defs"]["Labels"]["properties"]["version"] = plan["$defs"]["Arm"]["properties"]["version"].clone();
     plan["properties"]["rate"]["type"] = json!(["number", "array", "null"]);
 
     let mut summary = schema_for!(model::Summary).to_value();
@@ -63,7 +64,8 @@ fn the_example_verifies_and_its_reports_are_current() {
         "--format claims -o reports/claims.json",
         "--format badge -o reports/badge.svg",
         "--format svg -o reports/charts/",
-        "--format sentences --update README.md",
+        "--format card -o reports/card.svg",
+        "--format headline --update README.md",
     ] {
         bench(&format!("report results/example {output} {check}"));
     }

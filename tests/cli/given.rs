@@ -125,3 +125,15 @@ pub fn holds(text: &str, parts: &[&str]) {
         assert!(text.contains(part), "`{part}` is not in:\n{}", bench::text::shorten(text, 4000));
     }
 }
+
+pub fn edit_manifest(dir: &Sandbox, edit: impl FnOnce(&mut Value)) {
+    let mut manifest = dir.json("run/manifest.json");
+    edit(&mut manifest);
+    dir.write("run/manifest.json", manifest.to_string());
+}
+
+pub fn edit_records(dir: &Sandbox, edit: impl Fn(&mut Value)) {
+    let mut records = dir.json_lines("run/records.jsonl");
+    records.iter_mut().for_each(edit);
+    dir.write("run/records.jsonl", records.iter().map(|record| format!("{record}\n")).collect::<String>());
+}

@@ -6,21 +6,10 @@ use crate::given::*;
 use crate::support::*;
 
 const WORDED: [&str; 7] = ["table", "markdown", "html", "svg", "badge", "claims", "sentences"];
+const BRIEF: [&str; 2] = ["headline", "card"];
 
 fn lead(dir: &Sandbox) -> Value {
     serde_json::from_str::<Value>(&report(dir, "claims")).unwrap()["claims"][0].clone()
-}
-
-fn edit_manifest(dir: &Sandbox, edit: impl FnOnce(&mut Value)) {
-    let mut manifest = dir.json("run/manifest.json");
-    edit(&mut manifest);
-    dir.write("run/manifest.json", manifest.to_string());
-}
-
-fn edit_records(dir: &Sandbox, edit: impl Fn(&mut Value)) {
-    let mut records = dir.json_lines("run/records.jsonl");
-    records.iter_mut().for_each(edit);
-    dir.write("run/records.jsonl", records.iter().map(|record| format!("{record}\n")).collect::<String>());
 }
 
 /// Eight requests, sent at `rate` a second, each of which takes the baseline about a second.
@@ -37,9 +26,9 @@ fn the_reports_of_a_known_run_read_as_they_should() {
     let cases = [case("slow", 1.209), case("middle", 1.579), case("quick", 3.999), looped];
     let dir = Fixture { draft: Some("lookup".to_owned()), ..Fixture::of(cases) }.saved();
     // A change to these bytes needs a new version, which the stamps show.
-    for format in ["table", "markdown", "sentences", "badge", "svg", "html"] {
+    for format in ["table", "markdown", "sentences", "headline", "badge", "svg", "card", "html"] {
         let report = report(&dir, format);
-        let whole = if ["svg", "html"].contains(&format) { bench::hash::of_bytes(report) } else { report };
+        let whole = if ["svg", "card", "html"].contains(&format) { bench::hash::of_bytes(report) } else { report };
         insta::assert_snapshot!(format, whole);
     }
     // The looped case counts nowhere, and the figure that leads has the interval.
@@ -80,7 +69,7 @@ fn the_highest_rate_that_met_the_limits_is_named() {
 
 #[test]
 fn a_workloads_kind_decides_its_lead_and_its_files_name_does_not() {
-    let (dir, [server, other]) = (Sandbox::new(), [(); 2].map(|()| Script::default().start()));
+    let (dir, [server, other]) = (Sandbox::new(), [(); 2].map(|()| Script::default().tokens(16).step(0.04).start()));
     let prompt = r#"{"id": "turn_01", "prompt": "Say something."}"#;
     let declared = "kind = 'agent'\n[[case]]\nprompt = 'Say something.'";
     for (file, content, metric) in
@@ -186,7 +175,7 @@ fn a_degraded_arm_is_faster_nowhere_and_fails_the_gate() {
                  the level of the upper reach.";
     let broken = |id| Case { outputs: [prose.to_owned(), ", ".repeat(24)], ..case(id, 2.0) };
     let dir = Fixture { rounds: vec![1.0; 6], ..Fixture::of(["a", "b", "c", "d"].map(broken)) }.saved();
-    for format in WORDED.iter().chain(&["tasks"]) {
+    for format in WORDED.iter().chain(&BRIEF).chain(&["tasks"]) {
         let output = report(&dir, format).to_lowercase();
         assert!(output.contains("degraded") && !output.contains("faster"), "{output}");
     }

@@ -16,7 +16,7 @@ Examples:
   bench run
   bench run --arm base=http://127.0.0.1:8080 --arm ours=builtin,model=model.gguf,draft=lookup
   bench run --gate --arm old=builtin,bin=old/bench,model=m.gguf --arm new=builtin,model=m.gguf
-  bench run --gate --build make --arm 'old=llama.cpp,rev=main,bin={checkout}/server' --arm 'new=llama.cpp,rev=HEAD,bin={checkout}/server'
+  bench run --build make --arm 'new=llama.cpp,rev=HEAD,bin={checkout}/server,model=m.gguf'
   bench run plan.toml --workload context --context 1K,8K,32K --dry-run
   bench run --resume results/my-run
 

@@ -97,7 +97,8 @@ impl Scrubber {
         let Some((_, query)) = url.split_once(['?', '#']).filter(|(address, _)| address.contains([':', '/'])) else {
             return;
         };
-        for pair in query.split(['&', '#']) {
+        // A fragment that is a path, as in a preset's `/props#/version`, is a JSON pointer.
+        for pair in query.split(['&', '#']).filter(|pair| !pair.starts_with('/') || pair.contains('=')) {
             let (name, value) = pair.split_once('=').unwrap_or(("", pair));
             self.learn_header(name, value);
         }

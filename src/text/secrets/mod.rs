@@ -243,6 +243,7 @@ mod tests {
             "serve Qwen/Qwen2.5-7B-Instruct --architecture Qwen3MoeForCausalLM --auth none -c 4096",
             "serve --revision 3c585b3a9f0e4d7b8c1a2e5f6d7c8b9a0e1f2d3c /tmp/aB3dE5gH7jK9mN1p/m.gguf",
             "sh -c 'serve --api-key $MY_KEY --port {port}' npx tool@1.2",
+            "probe /api/version#/version /opt/versions/3",
         ] {
             assert_eq!(stored(line), line);
         }
