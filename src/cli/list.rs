@@ -14,7 +14,8 @@ use crate::workload;
 pub struct Args {}
 
 const LEGEND: &str = "\
-A preset that was not tried follows its engine's documentation, and has never run against the real server.
+A preset that was not tried follows its engine's source or documentation, and has never met the real server.
+None has run on a Mac or a GPU.
 Start one with --arm NAME=PRESET,model=MODEL. Add or change one in ~/.config/bench/presets/PRESET.toml.";
 
 pub fn run(_: &Args) -> Result<Exit> {

@@ -20,6 +20,7 @@ mod reading;
 mod resources;
 mod sampler;
 mod tree;
+mod vectors;
 mod watchdog;
 
 #[cfg(target_os = "linux")]
@@ -33,6 +34,7 @@ pub use process::Process;
 pub use resources::{KeepAwake, find_program, free_port, raise_open_file_limit};
 pub(crate) use sampler::mapped_weights_mib;
 pub use sampler::{Sampler, memory_mib};
+pub(crate) use vectors::vector_instructions;
 pub use watchdog::enable_watchdog;
 pub(crate) use watchdog::{Watchdog, scratch_dir};
 

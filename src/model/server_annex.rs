@@ -18,6 +18,10 @@ pub struct ServerAnnex {
     pub setup: Setup,
     /// Its draft counts leave out some kinds of draft, so no number of steps follows from them.
     pub partial_draft_counts: bool,
+    /// The variables that a started server was given, by its preset and by its arm.
+    pub variables: BTreeMap<String, String>,
+    /// The hash of the projector that bench found for the arm's model.
+    pub projector_sha256: Option<String>,
 }
 
 /// How a started engine says that it runs. What it does not say is null.
@@ -25,7 +29,7 @@ pub struct ServerAnnex {
 #[serde(default)]
 #[non_exhaustive]
 pub struct Setup {
-    /// `CPU`, `Metal`, `CUDA`.
+    /// `CPU`, `Metal`, `CUDA`, or `Metal+CPU` if the layers are split.
     pub backend: Option<String>,
     /// The vector instruction sets that its CPU kernels use: `AVX2`, `NEON`.
     pub vector_instructions: Option<Vec<String>>,
@@ -33,6 +37,7 @@ pub struct Setup {
     pub unused_vector_instructions: Vec<String>,
     pub threads: Option<u32>,
     pub kv_type: Option<String>,
+    /// `none`, or the kind: `lookup`, `mtp`.
     pub drafting: Option<String>,
     /// A file of the user's from which it took settings.
     pub config_file: Option<String>,

@@ -73,7 +73,7 @@ impl Redactor {
     }
 
     /// `text` follows the flag or stands in the field `name`.
-    fn setting(&self, name: &str, text: &str) -> String {
+    pub(crate) fn setting(&self, name: &str, text: &str) -> String {
         self.without_home(&self.scrubber.content(name, text, HIDDEN))
     }
 

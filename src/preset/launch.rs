@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
 use super::Preset;
+use super::part::{Need, Occasion, Part, Procedure};
 use super::template::Placeholders;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
@@ -47,63 +48,14 @@ pub struct Launch {
     pub setup: Vec<Vec<String>>,
 }
 
-/// A piece of a launch, with placeholders.
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(super) struct Part {
-    /// Flags and variables. If the user sets one, the part is left out.
-    unless: Vec<String>,
-    /// The part applies only to a model whose name ends so.
-    model_suffix: Option<String>,
-    args: Vec<String>,
-    env: BTreeMap<String, String>,
-    files: BTreeMap<String, String>,
-    setup: Vec<Vec<String>>,
-    stop: Vec<String>,
-    served_model: Option<String>,
-}
-
-impl LaunchValues {
-    /// What the user gave for one of these flags or variables; empty for a bare flag.
-    fn setting(&self, names: &[String]) -> Option<&str> {
-        let flag = self.args.iter().enumerate().rev().find_map(|(at, arg)| {
-            let (name, value) = arg.split_once('=').unwrap_or((arg, self.args.get(at + 1).map_or("", String::as_str)));
-            // llama.cpp and vLLM read `--max_model_len` as `--max-model-len`.
-            names.contains(&name.replace('_', "-")).then_some(value)
-        });
-        flag.or_else(|| names.iter().find_map(|name| self.env.get(name)).map(String::as_str))
-    }
-}
-
-impl Part {
-    fn applies(&self, values: &LaunchValues) -> bool {
-        let model = values.model.as_deref().unwrap_or_default().to_lowercase();
-        values.setting(&self.unless).is_none() && self.model_suffix.as_ref().is_none_or(|end| model.ends_with(end))
-    }
-
-    fn add_to(&self, launch: &mut Launch, values: &LaunchValues) -> Result<()> {
-        let placeholders = Placeholders::new(values);
-        launch.argv.extend(placeholders.fill_all(&self.args)?);
-        launch.stop.extend(placeholders.fill_all(&self.stop)?);
-        for (name, value) in &self.env {
-            launch.env.insert(name.clone(), placeholders.fill(value)?);
-        }
-        for (path, content) in &self.files {
-            launch.files.insert(placeholders.fill(path)?, placeholders.fill(content)?);
-        }
-        for command in &self.setup {
-            launch.setup.push(placeholders.fill_all(command)?);
-        }
-        if let Some(name) = &self.served_model {
-            launch.model = Some(placeholders.fill(name)?);
-        }
-        Ok(())
-    }
-}
-
 impl Preset {
     /// The command that starts this engine. Starts and writes nothing.
     pub fn launch(&self, given: &LaunchValues) -> Result<Launch> {
+        self.procedure(given, &Occasion::default()).map(|procedure| procedure.launch)
+    }
+
+    /// [`Self::launch`] for one plan, with what must happen around it.
+    pub(crate) fn procedure(&self, given: &LaunchValues, occasion: &Occasion) -> Result<Procedure> {
         let name = &self.name;
         let bin = given.bin.as_ref().or(self.bin.as_ref()).filter(|_| self.can_start()).with_context(|| {
             format!("`{name}` has no command to start\n  help: give the arm a running server's URL, or a `command`")
@@ -113,19 +65,35 @@ impl Preset {
         // A context that all slots share must grow with the user's own number of slots.
         let slots = self.option.get("parallel").and_then(|part| given.setting(&part.unless)?.parse().ok());
         values.parallel = slots.filter(|&slots| slots > 0).unwrap_or(given.parallel);
+        let (drafting, drafter) = given.draft.as_deref().map(|draft| self.drafting(draft)).transpose()?.unzip();
+        values.draft = drafter.map(str::to_owned);
 
-        let mut launch = Launch { argv: vec![bin.clone()], ..Launch::default() };
-        for part in [&self.launch].into_iter().chain(self.option.values()).filter(|part| part.applies(given)) {
-            part.add_to(&mut launch, &values).with_context(|| format!("cannot start {name}"))?;
+        let placeholders = Placeholders::new(&values).with_projector(occasion.projector.clone());
+        let mut procedure = Procedure::default();
+        let mut add = |part: &Part| match part.applies(&values, occasion) {
+            true => part.add_to(&mut procedure, &placeholders).with_context(|| format!("cannot start {name}")),
+            false => Ok(Vec::new()),
+        };
+        let argv = [vec![bin.clone()], add(&self.launch)?].concat();
+        let mut settings = Vec::new();
+        for part in self.option.values().chain(drafting) {
+            settings.extend(add(part)?);
         }
-        if let Some(draft) = &given.draft {
-            let (part, drafter) = self.drafting(draft)?;
-            values.draft = Some(drafter.to_owned());
-            part.add_to(&mut launch, &values).with_context(|| format!("cannot start {name}"))?;
+        settings.extend(given.args.iter().cloned());
+
+        let launch = &mut procedure.launch;
+        launch.argv = argv;
+        match launch.setup.last_mut() {
+            Some(load) if self.quirks.args_go_to_setup => load.extend(settings),
+            _ => launch.argv.extend(settings),
         }
-        launch.argv.extend(given.args.iter().cloned());
         launch.env.extend(given.env.clone());
-        Ok(launch)
+        Ok(procedure)
+    }
+
+    /// Whether the launch would use the model's projector, if there were one.
+    pub(crate) fn takes_projector(&self, given: &LaunchValues) -> bool {
+        self.option.values().any(|part| part.when == Some(Need::Projector) && given.setting(&part.unless).is_none())
     }
 
     pub fn can_start(&self) -> bool {

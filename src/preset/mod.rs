@@ -2,8 +2,10 @@
 
 mod launch;
 mod load;
+mod part;
 mod pointers;
 mod probe;
+mod reading;
 mod template;
 #[cfg(test)]
 mod tests;
@@ -16,8 +18,10 @@ use serde_json::{Map, Value};
 
 pub use launch::{Launch, LaunchValues, ModelKind};
 pub use load::Presets;
+pub(crate) use part::{Need, Occasion, Procedure};
 pub use pointers::ReplyPointers;
 pub use probe::{Probe, Selector};
+pub(crate) use reading::{Evidence, Origin, Pattern, SetupReadings};
 pub use template::{expand, expand_generate};
 
 use crate::host;
@@ -43,11 +47,11 @@ pub struct Preset {
     /// How the file names begin of the shared libraries that hold the engine's own code.
     pub libraries: Vec<String>,
     pub model_kind: ModelKind,
-    launch: launch::Part,
+    launch: part::Part,
     /// Parts of the launch that give way to the user's own settings.
-    option: BTreeMap<String, launch::Part>,
+    option: BTreeMap<String, part::Part>,
     /// Parts of the launch by the arm's `draft`: `lookup`, `dflash:FILE`, `FILE`.
-    draft: BTreeMap<String, launch::Part>,
+    draft: BTreeMap<String, part::Part>,
     draft_help: Option<String>,
     /// A command that generates with no server. See [`expand_generate`].
     pub generate: Option<Vec<String>>,
@@ -64,6 +68,49 @@ pub struct Preset {
     pub tokenize: Vec<Tokenize>,
     pub counters: CounterProbes,
     pub gauges: GaugeProbes,
+
+    pub(crate) startup: Startup,
+    pub(crate) setup: SetupReadings,
+    pub(crate) quirks: Quirks,
+}
+
+/// What can go wrong while a server starts.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Startup {
+    /// The engine has only one server, and it is in use.
+    pub busy: Option<Busy>,
+    /// Lines of the log that mean that the model will never load, although the process stays up.
+    pub failure: Vec<Pattern>,
+    /// Reads the name of the model that was loaded, for an engine that would settle for a similar one.
+    pub loaded_model: Option<Probe>,
+    /// What to try if the model does not load.
+    pub help: String,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Busy {
+    /// For the engine's program.
+    pub args: Vec<String>,
+    pub prints: Pattern,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Quirks {
+    /// The last `setup` command loads the model, so it gets the arguments of the options, the draft and the arm.
+    pub args_go_to_setup: bool,
+    /// The least cap for requests that are not measured.
+    pub smallest_cap: u32,
+    /// Only models whose names match accept the fields of `no_thinking`.
+    pub no_thinking_models: Option<Pattern>,
+    /// Its draft counts leave out some kinds of draft.
+    pub partial_draft_counts: bool,
+    /// Its decode time is that of all N tokens, where the time from the first to the last is that of N - 1.
+    pub decode_time_counts_first_token: bool,
+    /// Fields of a reply, besides `model`, that must stay the same throughout a run.
+    pub constant_fields: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]

@@ -33,6 +33,11 @@ impl Placeholders {
         ])
     }
 
+    pub(super) fn with_projector(mut self, projector: Option<String>) -> Self {
+        self.0.extend(projector.map(|file| ("projector", Some(file))));
+        self
+    }
+
     /// Braces that name no placeholder stay, because arguments may be JSON.
     pub(super) fn fill(&self, template: &str) -> Result<String> {
         let mut pieces = template.split('{');

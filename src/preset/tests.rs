@@ -26,7 +26,7 @@ fn line(preset: &str, values: &LaunchValues) -> String {
 fn every_engine_starts_on_the_given_port_with_every_kind_of_drafting() {
     let presets = load("").unwrap();
     let startable: Vec<_> = presets.iter().filter(|preset| preset.can_start()).collect();
-    assert_eq!(startable.len(), 16);
+    assert_eq!(startable.len(), 17);
     for preset in startable {
         for draft in preset.draft_kinds().map(|kind| Some(kind.replace("FILE", "d.gguf"))).chain([None]) {
             let given = LaunchValues { bin: Some("engine".into()), ..values("m.gguf", draft.as_deref(), "") };
@@ -71,6 +71,26 @@ fn ollama_imports_a_file_into_its_own_store_and_leaves_a_name_alone() {
 }
 
 #[test]
+fn a_projector_is_passed_unless_the_arm_has_its_own() {
+    let occasion = Occasion { needs: [Need::Projector].into(), projector: Some("p.gguf".into()) };
+    for name in ["llama.cpp", "builtin"] {
+        let preset = load("").unwrap().get(name).unwrap().clone();
+        let given = |args| LaunchValues { bin: Some("engine".into()), ..values("m", None, args) };
+        let line = |args| preset.procedure(&given(args), &occasion).unwrap().launch.argv.join(" ");
+        assert!(preset.takes_projector(&given("")) && line("").ends_with("--mmproj p.gguf"));
+        assert!(!preset.takes_projector(&given("--mmproj own")) && !line("--mmproj own").contains("p.gguf"));
+    }
+}
+
+#[test]
+fn every_engine_is_bound_to_loopback_and_can_be_told_not_to_think() {
+    for preset in load("").unwrap().iter().filter(|preset| preset.default_bin().is_some()) {
+        let launch = format!("{:?}", preset.launch(&values("m", None, "")).unwrap());
+        assert!(launch.contains("127.0.0.1") && !preset.request.no_thinking.is_empty(), "{}", preset.name);
+    }
+}
+
+#[test]
 fn values_stay_text() {
     let template = ["{model}", r#"{"port":{port}}"#, "{other}", "{"].map(String::from);
     let filled = expand(&template, &values("a {port}; b", None, "")).unwrap();
@@ -100,6 +120,9 @@ fn a_mistake_in_a_preset_is_placed() {
     assert_eq!(error("a.launch.arg = []"), "preset `a`, in `launch`: unknown field `arg`; did you mean `args`?");
     assert!(error("a.extends = 'b'\nb.extends = 'a'").contains("extends itself"));
     assert!(error("a.extends = 'vlm'").contains("extends unknown `vlm`"));
+    assert!(error("a.startup.failure = ['(']").contains("`(` is not a regular expression"));
+    assert!(error("a.setup.backend = [{ from = 'logs' }]").contains("`logs` must be log, command"));
+    assert!(error("a.option.x.when = 'tool'").contains("did you mean `tools`?"));
     assert!(error("a.gauges.running = 'metrics'").contains("must start with a route"));
 
     let folder = tempfile::tempdir().unwrap();

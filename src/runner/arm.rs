@@ -1,5 +1,6 @@
 //! Gets every arm ready before the first starts: programs found, models fetched, running servers identified.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -9,10 +10,11 @@ use serde_json::{Map, Value};
 
 use super::identity::observe;
 use super::request::Sender;
-use crate::model::{Arm, ArmAnnex, ArmIdentity};
+use crate::model::{Arm, ArmAnnex, ArmIdentity, Cache};
 use crate::plan::{self, Resolved, Target};
-use crate::preset::{self, GENERIC, Launch, LaunchValues, ModelKind, Preset};
+use crate::preset::{self, GENERIC, Launch, LaunchValues, ModelKind, Need, Occasion, Preset, Procedure};
 use crate::wire::{Client, Endpoint};
+use crate::workload::{Case, Padding};
 use crate::{hash, host};
 
 const BUILTIN: &str = "builtin";
@@ -28,13 +30,16 @@ pub struct Launcher {
     /// A user's own command, in place of the preset's.
     command: Vec<String>,
     values: LaunchValues,
+    occasion: Occasion,
+    /// The hash of the projector that bench found for the model.
+    pub projector_sha256: Option<String>,
     /// The preset to speak; unknown for a user's command until its server answers.
     pub dialect: Option<String>,
     api_key: Option<String>,
     annex: ArmAnnex,
     pub extra: Map<String, Value>,
-    /// The model's context window, once its engine has refused to start with more.
-    pub window: OnceLock<u64>,
+    /// The model's context window, once its engine has said that it was asked for more.
+    window: OnceLock<u64>,
 }
 
 /// Returns each arm with what is known of it so far. Cheap checks come first, downloads last.
@@ -54,6 +59,7 @@ pub async fn prepare(resolved: &Resolved) -> Result<Vec<(Ready, ArmIdentity)>> {
     }
     for (arm, (ready, identity)) in resolved.plan.arms.iter().zip(&mut arms) {
         if let Ready::Startable(launcher) = ready {
+            launcher.fetch_projector(resolved).await.map_err(|error| resolved.blame(arm, error))?;
             launcher.fetch_model(identity).await.map_err(|error| resolved.blame(arm, error))?;
         }
     }
@@ -63,11 +69,25 @@ pub async fn prepare(resolved: &Resolved) -> Result<Vec<(Ready, ArmIdentity)>> {
 /// What `--dry-run` can check with nothing installed: that each preset offers what its arm asks for.
 pub fn check_launches(resolved: &Resolved) -> Result<()> {
     for arm in resolved.plan.arms.iter().filter(|arm| !arm.is_attached()) {
-        Launcher::new(arm, resolved)
-            .and_then(|launcher| launcher.launch(0, Path::new("")))
-            .map_err(|error| resolved.blame(arm, error))?;
+        preview(arm, resolved)?;
     }
     Ok(())
+}
+
+/// How an arm would be started, with `{port}` and `{cache_dir}` for what differs from one start to the next. The model
+/// stands as the arm names it. Secrets are still in it.
+pub(crate) fn preview(arm: &Arm, resolved: &Resolved) -> Result<Procedure> {
+    // An odd number, which no usual context or batch size is.
+    const PORT: u16 = 65533;
+    const CACHE: &str = "/{cache_dir}";
+    let procedure = Launcher::new(arm, resolved).and_then(|launcher| launcher.procedure(PORT, Path::new(CACHE)));
+    let mut procedure = procedure.map_err(|error| resolved.blame(arm, error))?;
+    let Procedure { launch: Launch { argv, env, stop, setup, .. }, cleanup, .. } = &mut procedure;
+    let commands = [argv, stop].into_iter().chain(setup).chain(cleanup);
+    for word in commands.flatten().chain(env.values_mut()) {
+        *word = word.replace(&PORT.to_string(), "{port}").replace(CACHE, "{cache_dir}");
+    }
+    Ok(procedure)
 }
 
 async fn attach(arm: &Arm, url: &str, resolved: &Resolved) -> Result<(Ready, ArmIdentity)> {
@@ -85,7 +105,8 @@ async fn attach(arm: &Arm, url: &str, resolved: &Resolved) -> Result<(Ready, Arm
     let draft = arm.draft.as_deref().map(|draft| resolved.redactor.name(draft));
     let mut identity = ArmIdentity { name: arm.name.clone(), url, draft, ..Default::default() };
     observe(&mut identity, client.identity(), &resolved.redactor)?;
-    Ok((Ready::Attached(Sender { client, extra: extra_fields(arm, resolved), shares_markers }), identity))
+    let sender = Sender { client, extra: extra_fields(arm, resolved), shares_markers, no_tools: None };
+    Ok((Ready::Attached(sender), identity))
 }
 
 fn find_program(arm: &Arm, resolved: &Resolved) -> Result<(Ready, ArmIdentity)> {
@@ -96,7 +117,7 @@ fn find_program(arm: &Arm, resolved: &Resolved) -> Result<(Ready, ArmIdentity)> 
         cfg!(feature = "engine") || !is_own_binary,
         "this bench was built without its engine\n  help: build it with the default features, or name a URL or a preset"
     );
-    let name = launcher.launch(0, Path::new(""))?.argv.swap_remove(0);
+    let name = launcher.procedure(0, Path::new(""))?.launch.argv.swap_remove(0);
     let help = match &launcher.preset.install {
         _ if name.contains('/') => "check that this path leads to an executable file".to_owned(),
         Some(command) => format!("install it ({command}), or give its path as `bin`"),
@@ -150,6 +171,8 @@ impl Launcher {
             preset: resolved.presets.get(dialect.as_deref().unwrap_or(GENERIC))?.clone(),
             command: arm.command.clone(),
             values,
+            occasion: Occasion { needs: needs(resolved), projector: None },
+            projector_sha256: None,
             dialect: arm.dialect.clone().or(dialect),
             api_key: None,
             annex: resolved.annex.arm(&arm.name),
@@ -181,22 +204,50 @@ impl Launcher {
         self.command.is_empty()
     }
 
-    pub fn values(&self, port: u16, cache_dir: &Path) -> LaunchValues {
-        let context = self.window.get().map_or(self.values.context, |&window| window.min(self.values.context));
-        LaunchValues { port, context, cache_dir: cache_dir.to_owned(), ..self.values.clone() }
+    pub fn procedure(&self, port: u16, cache_dir: &Path) -> Result<Procedure> {
+        let context = self.window().unwrap_or(self.values.context);
+        self.procedure_with(LaunchValues { port, context, cache_dir: cache_dir.to_owned(), ..self.values.clone() })
     }
 
-    pub fn launch(&self, port: u16, cache_dir: &Path) -> Result<Launch> {
-        let values = self.values(port, cache_dir);
+    fn procedure_with(&self, values: LaunchValues) -> Result<Procedure> {
         if self.uses_preset_command() {
-            return self.preset.launch(&values);
+            return self.preset.procedure(&values, &self.occasion);
         }
         let settings = preset::expand(&values.env.values().cloned().collect::<Vec<_>>(), &values)?;
-        Ok(Launch {
+        let launch = Launch {
             argv: preset::expand(&[&self.command[..], &values.args].concat(), &values)?,
             env: values.env.keys().cloned().zip(settings).collect(),
             ..Default::default()
-        })
+        };
+        Ok(Procedure { launch, ..Default::default() })
+    }
+
+    /// The model's window, if the context had to be lowered to it.
+    pub fn window(&self) -> Option<u64> {
+        self.window.get().copied()
+    }
+
+    /// Holds later starts to the model's window. Returns whether that changes them: it does not if the context fits,
+    /// if it was lowered before, or if the arm sets it by the engine's own flag.
+    pub fn lower_context(&self, window: u64) -> bool {
+        let with = |context| self.procedure_with(LaunchValues { context, ..self.values.clone() }).ok();
+        (1..self.values.context).contains(&window)
+            && with(window) != with(self.values.context)
+            && self.window.set(window).is_ok()
+    }
+
+    /// Finds the model's projector, if the plan has images. Call it while the model still has the name that it was given.
+    async fn fetch_projector(&mut self, resolved: &Resolved) -> Result<()> {
+        let has_images = resolved.cases.iter().flat_map(Case::parts).any(|case| !case.info.images.is_empty());
+        let is_wanted = has_images && self.uses_preset_command() && self.preset.takes_projector(&self.values);
+        if let Some(name) = self.values.model.clone().filter(|_| is_wanted)
+            && let Some((path, sha256)) = tokio::task::spawn_blocking(move || projector(&name)).await??
+        {
+            self.occasion.needs.insert(Need::Projector);
+            self.occasion.projector = Some(path.to_string_lossy().into_owned());
+            self.projector_sha256 = Some(sha256);
+        }
+        Ok(())
     }
 
     /// Turns the model's name into a file where the engine needs one, and hashes it.
@@ -232,6 +283,25 @@ pub(super) fn room(resolved: &Resolved) -> (u64, u32) {
     let tokens = cases().map(|case| case.estimated_prompt_tokens() + u64::from(case.info.max_tokens)).max();
     let slots = cases().map(|case| case.info.concurrency).max();
     (tokens.unwrap_or(0).next_multiple_of(256).max(SMALLEST_CONTEXT), slots.unwrap_or(1))
+}
+
+/// What the plan's cases ask of every engine.
+fn needs(resolved: &Resolved) -> BTreeSet<Need> {
+    let cases = || resolved.cases.iter();
+    let is_warm = cases().any(|case| case.info.cache != Cache::Cold);
+    let has_tools = |case: &Case| !case.prompt("", Padding::default()).tools.is_empty();
+    let needs = [
+        (Need::Cold, !is_warm),
+        (Need::Warm, is_warm),
+        (Need::Restart, cases().any(|case| case.info.restart)),
+        (Need::Concurrency, cases().any(|case| case.info.concurrency > 1 || case.info.rate.is_some())),
+        (Need::Tools, cases().flat_map(Case::parts).any(has_tools)),
+    ];
+    needs.into_iter().filter(|(_, holds)| *holds).map(|(need, _)| need).collect()
+}
+
+fn projector(_: &str) -> Result<Option<(PathBuf, String)>> {
+    Ok(None)
 }
 
 #[cfg(feature = "engine")]

@@ -11,7 +11,7 @@ use tokio::time::{sleep, sleep_until};
 
 use crate::host::Sampler;
 use crate::model::{Batch, Failure, Outcome, Record, nanoseconds};
-use crate::wire::Client;
+use crate::wire::{Client, Exchange};
 
 const GAUGE_INTERVAL: Duration = Duration::from_millis(200);
 const LAG_INTERVAL: Duration = Duration::from_millis(50);
@@ -76,6 +76,16 @@ pub enum Pace {
     Open(Vec<Duration>),
 }
 
+impl Pace {
+    /// How many requests leave as the batch begins.
+    fn at_the_start(&self) -> usize {
+        match self {
+            Self::Closed(limit) => *limit,
+            Self::Open(times) => times.iter().take_while(|due| due.is_zero()).count(),
+        }
+    }
+}
+
 /// Hands each record to `save` as its request ends. The last one carries what was seen of the whole batch.
 pub async fn run(
     client: &Client,
@@ -88,10 +98,11 @@ pub async fn run(
     let (peaks, lag) = (Cell::new((None, None)), Cell::new(Duration::ZERO));
     // One request queues behind nothing, and is better left undisturbed.
     let has_queue = requests.len() > 1;
+    let ahead = Exchange::open_ahead(client.endpoint(), pace.at_the_start().min(requests.len())).await;
     sampler.begin(engine);
     let last = tokio::select! {
         biased;
-        last = send(client, requests, pace, &mut save) => last?,
+        last = send(client, ahead.into(), requests, pace, &mut save) => last?,
         () = watch_gauges(client, &peaks), if has_queue => None,
         () = watch_lag(&lag) => None,
     };
@@ -114,6 +125,7 @@ pub async fn run(
 /// Saves all records but the last, which it returns.
 async fn send(
     client: &Client,
+    mut ahead: VecDeque<Exchange>,
     mut queue: Queue<impl FnMut(u32, Option<u32>) -> Pending>,
     pace: &Pace,
     save: &mut impl FnMut(Record) -> Result<()>,
@@ -143,7 +155,7 @@ async fn send(
                 if let Some(mut request) = queue.ready.pop_front() {
                     request.record.batch_started_ms = started_ms;
                     bytes_in_flight += request.body.len();
-                    in_flight.spawn(exchange(client.clone(), request, start, due));
+                    in_flight.spawn(exchange(client.clone(), ahead.pop_front(), request, start, due));
                 }
             }
             Some(ended) = in_flight.join_next() => {
@@ -162,10 +174,16 @@ async fn send(
     Ok(None)
 }
 
-async fn exchange(client: Client, request: Pending, start: Instant, due: Option<Duration>) -> Ended {
+async fn exchange(
+    client: Client,
+    ahead: Option<Exchange>,
+    request: Pending,
+    start: Instant,
+    due: Option<Duration>,
+) -> Ended {
     let Pending { body, record, lower_cap } = request;
     let body_bytes = body.len();
-    let (sent, reply) = client.complete(body).await;
+    let (sent, reply) = client.complete_on(ahead, body).await;
     let sent = sent.saturating_duration_since(start);
     let record = Record { due_ns: nanoseconds(due.unwrap_or(sent)), sent_ns: nanoseconds(sent), reply, ..record };
     Ended { record, body_bytes, lower_cap }

@@ -5,10 +5,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::server::Server;
-use crate::model::{ArmIdentity, Fact, ServerIdentity, Source};
+use crate::model::{ArmIdentity, Fact, ServerAnnex, ServerIdentity, Source};
 use crate::plan::Redactor;
-use crate::preset::Preset;
 use crate::wire::Client;
 use crate::{hash, text};
 
@@ -34,18 +32,34 @@ pub fn observe(identity: &mut ArmIdentity, told: &ServerIdentity, redactor: &Red
 }
 
 /// Notes the code that a started server runs. It is read at every start, because a build may have replaced it.
-pub fn observe_code(identity: &mut ArmIdentity, server: &Server, preset: &Preset, redactor: &Redactor) -> Result<()> {
+pub fn observe_code(identity: &mut ArmIdentity, code: Code, redactor: &Redactor) -> Result<()> {
     let source = |file: PathBuf| {
         Some(Source { sha256: hash::of_file(&file).ok()?, path: redactor.without_home(&file.to_string_lossy()) })
     };
-    let (path, binary_sha256) = server.program().and_then(source).map(|it| (it.path, it.sha256)).unzip();
-    let libraries = server.libraries(&preset.libraries).into_iter().filter_map(source).collect();
+    let (path, binary_sha256) = code.program.and_then(source).map(|it| (it.path, it.sha256)).unzip();
+    let libraries = code.libraries.into_iter().filter_map(source).collect();
     let now = ArmIdentity { started: true, binary_sha256, libraries, ..Default::default() };
     check_unchanged(identity, &now)?;
     identity.binary_path = path.filter(|_| !now.libraries.is_empty());
     identity.libraries = now.libraries;
-    identity.command = server.shown_command(redactor);
     Ok(())
+}
+
+/// A projector is part of the model, so it may not change either.
+pub fn observe_projector(annex: &mut ServerAnnex, sha256: Option<&str>) -> Result<()> {
+    let fact = |sha256: &str| ("projector".to_owned(), sha256.to_owned());
+    let mut known = annex.projector_sha256.as_deref().map(fact).into_iter().collect();
+    hold_to(&mut known, sha256.map(fact).into_iter().collect())?;
+    annex.projector_sha256 = known.into_values().next();
+    Ok(())
+}
+
+/// The files that a started server runs.
+pub struct Code {
+    /// After links.
+    pub program: Option<PathBuf>,
+    /// Those that hold the engine's own code.
+    pub libraries: Vec<PathBuf>,
 }
 
 /// Rounds of two different engines or models must never be folded into one figure.

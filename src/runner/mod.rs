@@ -25,6 +25,7 @@ use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use arm::check_launches;
+pub(crate) use arm::preview;
 
 use crate::host;
 use crate::model::{Arm, ArmIdentity, FORMAT, FullSummary, Manifest, ManifestAnnex, ServerAnnex, Shard, Summary};
@@ -138,7 +139,13 @@ fn survive_file_size_limit() -> Result<()> {
 /// What the manifest's annex holds of an arm before its first request.
 fn server_annex(resolved: &Resolved, arm: &Arm, identity: &ArmIdentity) -> ServerAnnex {
     let facts = if identity.started { Vec::new() } else { identity.server.facts() };
-    ServerAnnex { route: resolved.annex.route(arm), facts: facts.into_iter().collect(), ..Default::default() }
+    let preset = resolved.presets.get(&identity.server.preset);
+    ServerAnnex {
+        route: resolved.annex.route(arm),
+        facts: facts.into_iter().collect(),
+        partial_draft_counts: preset.is_ok_and(|preset| preset.quirks.partial_draft_counts),
+        ..Default::default()
+    }
 }
 
 fn now() -> String {

@@ -19,6 +19,8 @@ pub struct Sender {
     pub extra: Map<String, Value>,
     /// Its server may have seen this run's markers: from another arm, or from an earlier run with the same seed.
     pub shares_markers: bool,
+    /// Why its server cannot be sent tools.
+    pub no_tools: Option<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -63,19 +65,21 @@ impl Sender {
         (bytes, request)
     }
 
-    /// Why the arm's route cannot carry a prompt.
+    /// Why the arm's route or server cannot take a prompt.
     pub fn cannot_send(&self, prompt: impl FnOnce() -> Prompt) -> Option<String> {
-        let is_more_than_text = |prompt: Prompt| {
-            let mut parts = prompt.messages.iter().filter_map(|message| message["content"].as_array()).flatten();
-            let calls_tools = prompt.messages.iter().any(|message| !message["tool_calls"].is_null());
-            !prompt.tools.is_empty() || calls_tools || parts.any(|part| !part["text"].is_string())
-        };
-        (self.client.endpoint().route() == Route::Completions && is_more_than_text(prompt()))
+        if self.client.endpoint().route() != Route::Completions {
+            return self.no_tools.clone().filter(|_| !prompt().tools.is_empty());
+        }
+        let prompt = prompt();
+        let mut parts = prompt.messages.iter().filter_map(|message| message["content"].as_array()).flatten();
+        let calls_tools = prompt.messages.iter().any(|message| !message["tool_calls"].is_null());
+        (!prompt.tools.is_empty() || calls_tools || parts.any(|part| !part["text"].is_string()))
             .then(|| "route=completions sends only text, and this case has tools or images".to_owned())
     }
 
     /// A request that is not measured: a readiness check, a warm-up or a sizing probe.
     pub async fn ask(&self, prompt: &Prompt, max_tokens: u32) -> Result<Reply, Refused> {
+        let max_tokens = max_tokens.max(self.client.preset().quirks.smallest_cap);
         let options = BodyOptions { max_tokens, cache_off: true, full_length: false, extra: &self.extra };
         let (_, reply) = self.client.complete(self.client.body(prompt, &options).to_string().into_bytes()).await;
         match reply.outcome {

@@ -16,7 +16,7 @@ use super::pages::{PATIENCE, Page, Pages};
 use super::reply::ReplyReader;
 use super::stream::Stream;
 use crate::model::{DraftCounts, Fact, Outcome, Prompt, Reply, Route, ServerIdentity, nanoseconds};
-use crate::preset::{Preset, Presets, Tokenize};
+use crate::preset::{Preset, Presets, Probe, Tokenize};
 use crate::text;
 
 /// A timeout beyond this is as good as none, and would overflow the clock.
@@ -36,8 +36,8 @@ struct Server {
     fingerprint: OnceLock<String>,
     /// The server listed the model when the client connected.
     lists_model: bool,
-    /// What replies have named as their model, since [`Client::facts`] last asked.
-    answered_by: Mutex<BTreeSet<String>>,
+    /// What replies have said of who answered, since [`Client::facts`] last asked.
+    answered_by: Mutex<BTreeSet<Fact>>,
 }
 
 /// A reading of a server's draft counters.
@@ -96,18 +96,16 @@ impl Client {
         };
         let known = listing.choose(&mut pages, preset, model).await.map_err(at_server)?;
         pages.model = known.as_deref().or(model).unwrap_or_default().to_owned();
-        let identity = Arc::new(identify::identity(&mut pages, preset).await);
+        let mut identity = identify::identity(&mut pages, preset).await;
+        identity.weights = identity.weights.or_else(|| listing.local_weights());
+        let mut preset = preset.clone();
+        if preset.quirks.no_thinking_models.as_ref().is_some_and(|models| models.find(&identity.model).is_none()) {
+            preset.request.no_thinking.clear();
+        }
         let (fingerprint, answered_by, lists_model) =
             (OnceLock::new(), Mutex::default(), listing.covers(&identity.model));
-        let server = Server {
-            endpoint: endpoint.clone(),
-            preset: preset.clone(),
-            silence,
-            fingerprint,
-            lists_model,
-            answered_by,
-        };
-        let client = Self { server: Arc::new(server), identity };
+        let server = Server { endpoint: endpoint.clone(), preset, silence, fingerprint, lists_model, answered_by };
+        let client = Self { server: Arc::new(server), identity: Arc::new(identity) };
         if known.is_none() && !client.serves_unlisted_model().await {
             return Err(at_server(listing.lacks(&client.identity.model)).into());
         }
@@ -126,7 +124,8 @@ impl Client {
         }
         let ask = async |model: &str| {
             let prompt = Prompt { messages: vec![json!({"role": "user", "content": "Hello."})], tools: Vec::new() };
-            let options = BodyOptions { max_tokens: 1, cache_off: false, full_length: false, extra: &Map::new() };
+            let max_tokens = preset.quirks.smallest_cap.max(1);
+            let options = BodyOptions { max_tokens, cache_off: false, full_length: false, extra: &Map::new() };
             let body = body::build(&preset.request, self.endpoint().route(), model, &prompt, &options);
             self.complete(body.to_string().into_bytes()).await.1.outcome
         };
@@ -144,8 +143,16 @@ impl Client {
             now.model = listing.in_place_of(&self.identity.model);
         }
         let answered_by = std::mem::take(&mut *self.server.answered_by.lock().unwrap_or_else(PoisonError::into_inner));
-        let in_replies = answered_by.into_iter().map(|model| ("model, as replies name it".to_owned(), model));
-        Some(now.facts().into_iter().chain(listing.facts(&self.identity.model)).chain(in_replies).collect())
+        Some(now.facts().into_iter().chain(listing.facts(&self.identity.model)).chain(answered_by).collect())
+    }
+
+    pub(crate) async fn probe(&self, probe: &Probe) -> Option<String> {
+        self.pages().text(Some(probe)).await
+    }
+
+    /// The `system_fingerprint` of its first reply that had one.
+    pub(crate) fn fingerprint(&self) -> Option<String> {
+        self.server.fingerprint.get().map(|text| self.shown(text))
     }
 
     pub fn identity(&self) -> &ServerIdentity {
@@ -187,12 +194,20 @@ impl Client {
 
     /// Sends one completion, once, and says when: after the connection was made, before the first byte was written.
     pub async fn complete(&self, body: Vec<u8>) -> (Instant, Reply) {
+        self.complete_on(None, body).await
+    }
+
+    /// [`Self::complete`], on a connection that was opened ahead if there is one and it is still open.
+    pub(crate) async fn complete_on(&self, mut ahead: Option<Exchange>, body: Vec<u8>) -> (Instant, Reply) {
         let (endpoint, outline) = (self.endpoint(), Outline::of(&body));
         let mut reader = ReplyReader::new(outline.cap());
         let mut sent = Instant::now();
         let opened = async {
             let request = http::request(endpoint, outline.route(), Some(body))?;
-            anyhow::Ok((request, Exchange::open(endpoint).await?))
+            match ahead.take_if(|exchange| exchange.is_open()) {
+                Some(exchange) => anyhow::Ok((request, exchange)),
+                None => Ok((request, Exchange::open(endpoint).await?)),
+            }
         };
         let broke = match opened.await {
             Ok((request, exchange)) => {
@@ -206,13 +221,25 @@ impl Client {
             self.server.fingerprint.get_or_init(|| fingerprint.to_owned());
         }
         // A case may ask for a model of its own.
-        if let Some(model) = reader.closing_text("model")
-            && outline.model.is_some_and(|asked| asked == self.identity.model)
-        {
-            self.server.answered_by.lock().unwrap_or_else(PoisonError::into_inner).insert(self.shown(model));
+        if outline.model.is_some_and(|asked| asked == self.identity.model) {
+            self.note_who_answered(&reader);
         }
         let broke = broke.map(|fault| endpoint.sanitize(fault).into());
-        (sent, reader.finish_with(end_ns, broke, &self.preset().reply, |fault| endpoint.sanitize(fault)))
+        let mut reply = reader.finish_with(end_ns, broke, &self.preset().reply, |fault| endpoint.sanitize(fault));
+        if self.preset().quirks.decode_time_counts_first_token {
+            let tokens = reply.usage.completion_tokens.filter(|&tokens| tokens > 1).map(|tokens| tokens as f64);
+            reply.server.decode_s = reply.server.decode_s.zip(tokens).map(|(all, n)| all * (n - 1.0) / n);
+        }
+        (sent, reply)
+    }
+
+    fn note_who_answered(&self, reader: &ReplyReader) {
+        let mut answered_by = self.server.answered_by.lock().unwrap_or_else(PoisonError::into_inner);
+        for field in self.preset().quirks.constant_fields.iter().map(String::as_str).chain(["model"]) {
+            if let Some(value) = reader.closing_text(field) {
+                answered_by.insert((format!("{field}, as replies name it"), self.shown(value)));
+            }
+        }
     }
 
     /// A name that a reply gave, fit to store.

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::model::{Failure, Outcome};
 
 /// How the servers word a prompt that does not fit. A shared pool that fills mid-answer is another fault.
-const OVERFLOW: [&str; 13] = [
+const OVERFLOW: [&str; 14] = [
     "exceed_context_size",
     "exceeds the available context",
     "context_length_exceeded",
@@ -15,6 +15,7 @@ const OVERFLOW: [&str; 13] = [
     "context window",
     "maximum model length",
     "max_model_len",
+    "max-model-len",
     "max-kv-size",
     "max_kv_size",
     "prompt too long",
@@ -62,7 +63,10 @@ impl Fault {
 
     /// The message for a command that takes an arm's keys as flags.
     pub fn with_flags(&self) -> String {
-        self.words(|key, value| format!("with --{} {value}", key.replace('_', "-")))
+        self.words(|key, value| match key.starts_with("request.") {
+            true => format!("in a run's arm: {key}={value}"),
+            false => format!("with --{} {value}", key.replace('_', "-")),
+        })
     }
 
     fn words(&self, setting: impl Fn(&str, &str) -> String) -> String {
@@ -104,6 +108,17 @@ pub fn refusal(status: u16, body: &[u8]) -> Fault {
     match status {
         _ if may_be_overflow && says(body, &OVERFLOW) => Fault { kind: Failure::ContextOverflow, ..fault }
             .advising("give the server a larger context, or choose shorter cases"),
+        400 if says(body, &["'temperature'"]) => fault.mended_by(
+            "this model cannot be greedy while it reasons; turn that off with request.reasoning_effort=none, \
+             or let it sample",
+            "request.temperature",
+            "null",
+        ),
+        400 if says(body, &["'reasoning_effort'", "reasoning is mandatory"]) => fault.mended_by(
+            "this model refuses the switch for reasoning; leave it out",
+            "request.reasoning_effort",
+            "null",
+        ),
         300..=399 => fault.advising("bench follows no redirect, which would be timed too; give the arm the final URL"),
         401 | 403 => {
             fault.mended_by("put a valid API key in an environment variable, and name it", "api_key_env", "VARIABLE")

@@ -7,7 +7,7 @@ use std::future::poll_fn;
 use std::io;
 use std::pin::{Pin, pin};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
@@ -19,14 +19,20 @@ use hyper_util::client::legacy::connect::{HttpConnector, proxy::Tunnel};
 use hyper_util::client::proxy::matcher::Matcher;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
-use tokio::time::timeout;
+use tokio::net::{TcpStream, lookup_host};
+use tokio::time::{sleep, timeout};
 use tower_service::Service;
 
 use super::{Endpoint, Fault, tls};
 use crate::model::Failure;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(30);
+/// A loopback connection that takes longer than this has met a full listen queue.
+const LOOPBACK_CONNECT: Duration = Duration::from_millis(10);
+/// Between two connections that are opened ahead, so that the server can accept the first.
+const ACCEPT_TIME: Duration = Duration::from_millis(1);
+/// The longest that connections are opened ahead. Servers close one that is silent for 5 s.
+const AHEAD_LIMIT: Duration = Duration::from_secs(3);
 /// A timer that fires this late was held up by a pause of bench itself, such as Ctrl-Z.
 pub const PAUSE: Duration = Duration::from_millis(250);
 /// After a pause, a timer fires before the sockets are looked at. This is time enough to look.
@@ -61,6 +67,38 @@ impl Exchange {
         // Some small servers look for `Content-Length` in exactly that spelling.
         let (sender, connection) = http1::Builder::new().title_case_headers(true).handshake(socket).await?;
         Ok(Self { sender, connection: Some(connection), last_read })
+    }
+
+    /// Opens up to `count` connections, one by one, for requests that will leave together.
+    ///
+    /// Python's stock server queues only five connections. Beyond that Linux makes a client wait a second, and macOS
+    /// resets it. A server behind TLS has no such queue, and its handshakes are too slow to make in turn.
+    pub async fn open_ahead(endpoint: &Endpoint, count: usize) -> Vec<Self> {
+        const MOST_FAILURES: u32 = 20;
+        if count < 2 || endpoint.is_tls() {
+            return Vec::new();
+        }
+        let mut open = Vec::new();
+        let opening = async {
+            let mut failures = 0;
+            while open.len() < count && failures < MOST_FAILURES {
+                match Self::open(endpoint).await {
+                    Ok(exchange) => open.push(exchange),
+                    Err(_) => failures += 1,
+                }
+                sleep(ACCEPT_TIME).await;
+                // A reset can follow a connection that seemed to succeed.
+                failures += u32::from(open.pop_if(|exchange| !exchange.is_open()).is_some());
+            }
+        };
+        let _ = timeout(AHEAD_LIMIT, opening).await;
+        open
+    }
+
+    /// Whether the server has kept an unused connection open.
+    pub fn is_open(&mut self) -> bool {
+        let _ = self.drive(&mut Context::from_waker(Waker::noop()), |_| Poll::<()>::Pending);
+        self.connection.is_some()
     }
 
     /// Sends the request and waits for the head of the response.
@@ -130,6 +168,7 @@ async fn connect(endpoint: &Endpoint) -> Result<Box<dyn Socket>> {
     let proxied = endpoint.is_tls() && !endpoint.is_loopback();
     let tcp = match if proxied { tunnel(endpoint).await? } else { None } {
         Some(tcp) => tcp,
+        None if endpoint.is_loopback() => connect_locally(endpoint).await?,
         None => TcpStream::connect((endpoint.host(), endpoint.port())).await?,
     };
     tcp.set_nodelay(true)?;
@@ -138,6 +177,20 @@ async fn connect(endpoint: &Endpoint) -> Result<Box<dyn Socket>> {
     }
     let tls = endpoint.connector()?;
     Ok(Box::new(tls.connect(endpoint.host().to_owned().try_into()?, tcp).await.context("TLS failed")?))
+}
+
+/// Tries again within milliseconds if the server's listen queue is full, where the kernel would wait a second.
+async fn connect_locally(endpoint: &Endpoint) -> io::Result<TcpStream> {
+    let addresses: Vec<_> = lookup_host((endpoint.host(), endpoint.port())).await?.collect();
+    for doublings in 0..7 {
+        let patience = LOOPBACK_CONNECT * (1 << doublings);
+        match timeout(patience, TcpStream::connect(&addresses[..])).await {
+            Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionReset => sleep(patience).await,
+            Ok(connected) => return connected,
+            Err(_) => {}
+        }
+    }
+    TcpStream::connect(&addresses[..]).await
 }
 
 /// A connection through the proxy that the environment names for this host, if it names one.
@@ -181,5 +234,49 @@ impl AsyncWrite for Stamped {
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
         Pin::new(&mut self.socket).poll_shutdown(context)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::{TcpListener, TcpSocket};
+
+    use super::*;
+
+    fn listener(backlog: u32) -> (TcpListener, Endpoint) {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let endpoint = Endpoint::parse(&socket.local_addr().unwrap().to_string(), None).unwrap();
+        (socket.listen(backlog).unwrap(), endpoint)
+    }
+
+    #[tokio::test]
+    async fn more_connections_are_opened_ahead_than_the_server_can_queue() {
+        let ((listener, endpoint), mut accepted) = (listener(1), Vec::new());
+        let accept_slowly = async {
+            loop {
+                sleep(Duration::from_millis(5)).await;
+                accepted.push(listener.accept().await.unwrap());
+            }
+        };
+        tokio::select! {
+            open = Exchange::open_ahead(&endpoint, 16) => assert_eq!(open.len(), 16),
+            () = accept_slowly => {}
+        }
+    }
+
+    #[tokio::test]
+    async fn a_connection_that_the_server_has_closed_is_known_to_be() {
+        let (listener, endpoint) = listener(1);
+        let mut exchange = Exchange::open(&endpoint).await.unwrap();
+        let accepted = listener.accept().await.unwrap();
+        assert!(exchange.is_open());
+        drop(accepted);
+        let noticed = async {
+            while exchange.is_open() {
+                sleep(ACCEPT_TIME).await;
+            }
+        };
+        timeout(CONNECT_LIMIT, noticed).await.unwrap();
     }
 }

@@ -1,6 +1,7 @@
 //! Which server this is and which model it serves.
 
 use anyhow::Result;
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::chunk::whole;
@@ -64,6 +65,11 @@ impl Listing {
         fields.into_iter().filter_map(fact).collect()
     }
 
+    /// The name of the one listed folder. Among its downloads, mlx-lm lists by its path the model that it was given.
+    pub fn local_weights(&self) -> Option<String> {
+        self.ids().into_iter().filter(|id| id.starts_with('/')).exactly_one().ok().map(weights_name)
+    }
+
     /// The `model` of requests. `None` if the list does not vouch for the named one.
     pub async fn choose(
         &self,
@@ -74,8 +80,9 @@ impl Listing {
         let listed = self.ids();
         let Some(name) = named else {
             let (cause, advice) = match (&listed[..], &preset.models.default) {
-                ([only], _) if !only.contains('*') => return Ok(Some((*only).to_owned())),
+                // Asking mlx-lm for a listed name would load that model anew, and without its adapter.
                 (_, Some(default)) => return Ok(Some(default.clone())),
+                ([only], _) if !only.contains('*') => return Ok(Some((*only).to_owned())),
                 ([], _) => ("the server lists no model".to_owned(), "load one, or name it"),
                 ([pattern], _) => (format!("the server lists only the pattern `{pattern}`"), "name a model"),
                 _ => (format!("the server lists {} models; {}", listed.len(), text::suggest("", &listed)), "name one"),

@@ -20,6 +20,6 @@ pub use client::{Client, Counters, is_ready};
 pub use endpoint::Endpoint;
 pub(crate) use fault::Fault;
 pub(crate) use headers::{check_header, header_value};
-pub(crate) use http::within;
+pub(crate) use http::{Exchange, within};
 pub(crate) use pages::Page;
 pub use reply::ReplyReader;

@@ -50,16 +50,23 @@ impl Page {
             Selector::Body => self.text.as_str().into(),
             Selector::Metric(metric) => prometheus::total(&self.text, metric)?.into(),
             Selector::Label { metric, label } => prometheus::label(&self.text, metric, label)?.into(),
-            Selector::Json(pointer) => match pointer.split_once("/{model}") {
-                None => self.json.pointer(pointer)?.clone(),
-                Some((list, rest)) => {
-                    let is_model = |entry: &&Value| ["id", "name", "key"].iter().any(|key| entry[key] == model);
-                    self.json.pointer(list)?.as_array()?.iter().find(is_model)?.pointer(rest)?.clone()
-                }
-            },
+            Selector::Json(pointer) => follow(&self.json, pointer, model)?.clone(),
         };
         Some(value).filter(|value| !value.is_null())
     }
+}
+
+/// Follows a JSON pointer in which the step `{model}` picks the model's entry from a list.
+fn follow<'a>(json: &'a Value, pointer: &str, model: &str) -> Option<&'a Value> {
+    let Some((list, rest)) = pointer.split_once("/{model}") else { return json.pointer(pointer) };
+    let entries = || json.pointer(list).and_then(Value::as_array).into_iter().flatten();
+    let is_model = |entry: &&Value| ["id", "name", "key"].iter().any(|key| entry[key] == model);
+    // LM Studio lists a loaded copy, by the name that requests use, inside its model's entry.
+    let holds_model = |entry: &&Value| {
+        let fields = entry.as_object().into_iter().flat_map(|fields| fields.values());
+        fields.filter_map(Value::as_array).flatten().any(|inner| is_model(&inner))
+    };
+    follow(entries().find(is_model).or_else(|| entries().find(holds_model))?, rest, model)
 }
 
 pub struct Pages<'a> {

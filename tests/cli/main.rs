@@ -28,6 +28,7 @@ mod recordings;
 mod released_api;
 mod report;
 mod resume;
+mod rivals;
 mod run;
 mod same_work;
 mod secrets;

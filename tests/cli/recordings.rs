@@ -135,7 +135,8 @@ async fn mlx_lm_is_recognised_and_tells_its_version_in_a_reply() {
     let (_server, client) =
         client_of("mlx-lm", &[("/v1/models", "models"), ("/v1/chat/completions", "multibyte")], None).await;
     let mut client = client.unwrap();
-    assert_eq!((&*client.identity().preset, &*client.identity().model), ("mlx-lm", "smol-f32"));
+    // By its listed name the model would be loaded again, without its adapter.
+    assert_eq!((&*client.identity().preset, &*client.identity().model), ("mlx-lm", "default_model"));
     client.complete(b"{}".to_vec()).await;
     client.refresh_identity().await;
     assert_eq!(client.identity().version.as_deref(), Some("0.32.2"));

@@ -6,9 +6,11 @@ use anyhow::Result;
 use comfy_table::{CellAlignment, Table, presets};
 
 use crate::model::Shard;
-use crate::plan::{Resolved, Schedule};
+use crate::plan::{Redactor, Resolved, Schedule};
+use crate::preset::Procedure;
 use crate::text::{count, printable, shorten};
 use crate::workload::Case;
+use crate::{lists, runner};
 
 const ROUNDS_SHOWN: u32 = 6;
 
@@ -18,12 +20,17 @@ pub fn render(resolved: &Resolved, shard: Option<Shard>) -> Result<String> {
     let cases: Vec<&Case> = schedule.units.iter().flat_map(|unit| &resolved.cases[unit.clone()]).collect();
 
     let mut out = String::from("Arms\n");
-    for arm in &plan.arms {
+    for (arm, given) in plan.arms.iter().zip(&resolved.plan.arms) {
         let role = if arm.name == plan.baseline() { " (baseline)" } else { "" };
         let how = if arm.is_attached() { "attach to" } else { "start" };
         let target = if arm.command.is_empty() { arm.target.clone() } else { arm.command.join(" ") };
         let model = arm.model.as_ref().map(|model| format!(", model {model}")).unwrap_or_default();
         writeln!(out, "  {}", printable(&format!("{}{role}: {how} {target}{model}", arm.name)))?;
+        if !arm.is_attached() {
+            for line in launch(&runner::preview(given, resolved)?, &resolved.redactor) {
+                writeln!(out, "    {}", printable(&line))?;
+            }
+        }
     }
     writeln!(out, "\nCases\n{}\n", table(&cases).trim_fmt())?;
     order(&mut out, resolved, &schedule)?;
@@ -42,6 +49,28 @@ pub fn render(resolved: &Resolved, shard: Option<Shard>) -> Result<String> {
         writeln!(out, "The gate adds rounds while it is inconclusive.")?;
     }
     Ok(out)
+}
+
+/// The commands of one start and stop in their order, then what the preset warns of.
+fn launch(procedure: &Procedure, redactor: &Redactor) -> Vec<String> {
+    let Procedure { launch, cleanup, caveats, no_tools, isolate, .. } = procedure;
+    let line = |command: &Vec<String>| lists::join(redactor.list(command).iter().map(|word| quoted(word)), " ");
+    let variables =
+        launch.env.iter().map(|(name, value)| format!("{name}={} ", quoted(&redactor.setting(name, value))));
+    let mut lines = vec![format!("$ {}{}", variables.collect::<String>(), line(&launch.argv))];
+    lines.extend(launch.setup.iter().map(|command| format!("once it is up: {}", line(command))));
+    let stops = cleanup.iter().chain([&launch.stop]).filter(|command| !command.is_empty());
+    lines.extend(stops.map(|command| format!("at the end: {}", line(command))));
+    lines.extend(isolate.iter().map(|folder| format!("note: it gets an empty ~/{folder} of its own")));
+    lines.extend(caveats.iter().map(|caveat| format!("note: it {caveat}")));
+    lines.extend(no_tools.iter().map(|reason| format!("note: cases with tools are skipped: {reason}")));
+    lines
+}
+
+/// A word as a shell needs it. Placeholders and `~` stay bare, to be read easily.
+fn quoted(word: &str) -> String {
+    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./:=@+~{}[]".contains(c));
+    if is_plain { word.to_owned() } else { shlex::try_quote(word).map_or_else(|_| word.to_owned(), Into::into) }
 }
 
 fn table(cases: &[&Case]) -> Table {

@@ -30,15 +30,10 @@ impl Rounds<'_> {
             }
             Ready::Startable(launcher) => self.start(arm, launcher, round, cache).await,
         };
-        let observed = live.and_then(|(live, start)| {
-            let (identity, redactor) = (&mut self.runner.manifest.arms[arm], &self.runner.resolved.redactor);
-            identity::observe(identity, live.sender.client.identity(), redactor)?;
-            if let Some(server) = &live.server {
-                identity::observe_code(identity, server, live.sender.client.preset(), redactor)?;
-            }
-            identity.starts.push(start);
-            Ok(live)
-        });
+        let observed = match live {
+            Ok((live, start)) => self.observe(arm, &live, start).await.map(|()| live),
+            Err(error) => Err(error),
+        };
         match observed {
             Ok(live) => {
                 self.live.insert(arm, live);
@@ -49,6 +44,23 @@ impl Rounds<'_> {
                 self.fail(arm, error)
             }
         }
+    }
+
+    /// Notes what a server that has just started is, and how it says that it runs.
+    async fn observe(&mut self, arm: usize, live: &Live, start: Start) -> Result<()> {
+        let Runner { resolved, arms, manifest, writer, .. } = &mut *self.runner;
+        let (Some(server), Ready::Startable(launcher)) = (&live.server, &arms[arm]) else { return Ok(()) };
+        let (identity, client, redactor) = (&mut manifest.arms[arm], &live.sender.client, &resolved.redactor);
+        identity::observe(identity, client.identity(), redactor)?;
+        identity::observe_code(identity, server.code(client.preset()), redactor)?;
+        let annex = writer.annex.servers.entry(identity.name.clone()).or_default();
+        identity::observe_projector(annex, launcher.projector_sha256.as_deref())?;
+        identity.command = server.shown_command(redactor);
+        identity.starts.push(start);
+        annex.variables = server.shown_variables(redactor);
+        annex.partial_draft_counts = client.preset().quirks.partial_draft_counts;
+        annex.setup = server.setup(launcher, client, redactor).await;
+        Ok(())
     }
 
     async fn start(

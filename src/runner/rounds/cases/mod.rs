@@ -117,7 +117,8 @@ fn prompt(runner: &Runner, arm: usize, case: &Case, slot: Slot) -> Prompt {
     marker::prompt(runner, case, slot, Padding { seed: runner.manifest.seed, bytes })
 }
 
-/// What the server says that it holds, or else what the plan says.
+/// What the server says that it holds, or else what it was started with, or what the plan says.
 fn context(plan: &Plan, arm: usize, live: &Live) -> Option<u64> {
-    live.sender.client.identity().context_tokens.or(plan.arms[arm].context.map(|length| length.0))
+    let window = live.server.as_ref().and_then(|server| server.window);
+    live.sender.client.identity().context_tokens.or(window).or(plan.arms[arm].context.map(|length| length.0))
 }
