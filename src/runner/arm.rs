@@ -300,6 +300,13 @@ fn needs(resolved: &Resolved) -> BTreeSet<Need> {
     needs.into_iter().filter(|(_, holds)| *holds).map(|(need, _)| need).collect()
 }
 
+#[cfg(feature = "engine")]
+fn projector(name: &str) -> Result<Option<(PathBuf, String)>> {
+    Ok(bench_engine::models::resolve_projector(name, None)?.map(|file| (file.path, file.sha256)))
+}
+
+/// Without the engine a model is a GGUF file, and nothing ties a projector to that.
+#[cfg(not(feature = "engine"))]
 fn projector(_: &str) -> Result<Option<(PathBuf, String)>> {
     Ok(None)
 }
