@@ -322,10 +322,19 @@ fn mlx_vlms_decode_time_is_stored_without_the_first_token() {
 }
 
 #[test]
-fn rapid_mlxs_draft_counts_are_known_to_be_partial() {
+fn rapid_mlx_gets_no_acceptance_length() {
     let counts = json!({"speculative_decoding": {"drafted_by_depth": [2, 2], "accepted_by_depth": [2, 1]}});
     let (sandbox, server) = (with_prompts(), replying(move || json!({"metrics": counts})));
     run(&sandbox, &format!("{},dialect=rapid-mlx", server.url()), "two.jsonl --only one").exits(0);
     assert_eq!(annex(&sandbox)["partial_draft_counts"], true);
     assert_eq!(cells(&sandbox, "acceptance_rate"), json!([0.75]));
+    assert_eq!(cells(&sandbox, "acceptance_length"), json!([null]));
+}
+
+#[test]
+fn attaching_to_mlx_lm_loads_nothing_and_still_names_the_weights() {
+    let (sandbox, server) = (with_prompts(), Script { model: "/models/small".into(), ..Script::default() }.start());
+    run(&sandbox, &format!("{},dialect=mlx-lm", server.url()), "two.jsonl").exits(0);
+    assert!(server.completions().iter().all(|body| body["model"] == "default_model"));
+    assert_eq!(sandbox.json("run/manifest.json")["arms"][0]["server"]["weights"], "small");
 }

@@ -161,7 +161,6 @@ async fn a_server_that_hangs_up_after_each_reply_loses_no_request() {
 async fn nothing_caps_the_number_of_streams() {
     // No reply starts until all 128 requests are in.
     let all_in = Barrier::new(128);
-    let _ = rlimit::increase_nofile_limit(4096);
     let server = completing(move |connection| {
         all_in.wait();
         connection.begin_stream().and(connection.event(STOP)).and(connection.end_stream())

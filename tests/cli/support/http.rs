@@ -44,6 +44,8 @@ impl Server {
         port: u16,
         answer: impl Fn(&Request, &mut Connection) -> io::Result<()> + Send + Sync + 'static,
     ) -> io::Result<Self> {
+        // A Mac's shell allows 256 open files, and all tests share one process.
+        let _ = rlimit::increase_nofile_limit(4096);
         let listener = listen(port)?;
         let server = Self { port: listener.local_addr()?.port(), requests: Arc::default(), stopped: Arc::default() };
         let (answer, requests, stopped) = (Arc::new(answer), server.requests.clone(), server.stopped.clone());
