@@ -4,8 +4,10 @@
 set(LLAMA_BUILD_TOOLS OFF)
 set(LLAMA_BUILD_MTMD ON)
 
-# Nothing is timed, so only the CPU kernels are worth optimising. The last -O flag wins.
-add_compile_options("$<IF:$<STREQUAL:$<TARGET_PROPERTY:NAME>,ggml-cpu>,-O2,-O0>")
+# Nothing is timed. The last -O flag wins.
+add_compile_options(-O0)
 
+set(CMAKE_C_COMPILER_LAUNCHER "$ENV{BENCH_VULKAN_WORK}/compile")
+set(CMAKE_CXX_COMPILER_LAUNCHER "$ENV{BENCH_VULKAN_WORK}/compile")
+set(Vulkan_GLSLC_EXECUTABLE "$ENV{BENCH_VULKAN_WORK}/glslc" CACHE FILEPATH "")
 set(Vulkan_INCLUDE_DIR "$ENV{BENCH_VULKAN_HEADERS}" CACHE PATH "")
-set(Vulkan_GLSLC_EXECUTABLE "$ENV{BENCH_VULKAN_GLSLC}" CACHE FILEPATH "")
