@@ -17,6 +17,11 @@ impl Setup {
 /// `setups` has one for each arm, by its name.
 pub(super) fn warnings(summary: &Summary, setups: &BTreeMap<String, Setup>) -> Vec<Warning> {
     let mut warnings = Vec::new();
+    if summary.run.host.is_virtual_mac() {
+        let message =
+            "This Mac is a virtual machine with a paravirtual GPU, so its figures are not those of a real one.";
+        warnings.push(Warning { kind: WarningKind::DifferentSetup, arm: None, message: message.to_owned() });
+    }
     for arm in &summary.arms {
         for predicate in of_arm(summary, arm, setups) {
             let message = format!("Arm `{}` {}.", arm.name, shorten(predicate.trim_end_matches('.'), MOST_CHARS));

@@ -15,6 +15,7 @@ mod flag;
 pub mod gate;
 mod handicaps;
 mod lookup;
+mod memory;
 mod metric;
 mod output;
 mod request;

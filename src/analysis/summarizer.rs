@@ -11,7 +11,7 @@ use super::compare::{self, Agreement, Output};
 use super::request::{Observed, Setting};
 use super::token_gaps::{GapsByCell, TokenGaps};
 use super::warnings::{self, Conditions, Gaps};
-use super::{comparable_output, flag, handicaps};
+use super::{comparable_output, flag, handicaps, memory};
 use crate::model::{
     Batch, Cache, CaseInfo, Cell, CellAnnex, Comparison, ComparisonAnnex, Definitions, Doubt, Flag, FullSummary,
     Manifest, ManifestAnnex, Outcome, Record, RequestsSent, Row, RunFacts, SCHEMA, Source, Summary, SummaryAnnex,
@@ -226,6 +226,7 @@ impl<'a> Summarizer<'a> {
         }
 
         annex.setups = self.arms.setups(&self.annex);
+        memory::count_mapped_weights(&mut self.arms.summaries, &mut cells, &self.annex.mapped_weights_mib);
 
         let mut summary = Summary {
             schema: SCHEMA,

@@ -24,4 +24,7 @@ pub struct ManifestAnnex {
     pub kept_resident: bool,
     /// How many cases the plan's `only` left out, by workload.
     pub unselected: BTreeMap<String, usize>,
+    /// By the arm's name: the most that it had mapped from data files at any start, where the samples of memory leave
+    /// that out. They do on macOS.
+    pub mapped_weights_mib: BTreeMap<String, f64>,
 }

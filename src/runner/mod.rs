@@ -94,6 +94,7 @@ impl Runner {
             commits: resolved.commits.clone(),
             kept_resident,
             unselected: resolved.unselected.clone(),
+            mapped_weights_mib: Default::default(),
         };
         let writer = Writer::create_with(dir, &manifest, annex)?;
         Ok(Self {

@@ -88,3 +88,15 @@ fn another_template_explains_other_text() {
     manifest.arms[1].server.preset = "ollama".into();
     assert!(explained(&manifest, plain().prompt(37).ending("other")).unwrap().contains("repeat penalty"));
 }
+
+#[test]
+fn a_virtual_mac_is_warned_of_but_not_in_a_summary_of_the_first_release() {
+    use crate::model::Definitions;
+    let warns = |chip: &str, definitions| {
+        let mut manifest = manifest(&["a"], &["x"], 1);
+        manifest.host.chip = Some(chip.into());
+        derive(&manifest, definitions, [plain()]).summary.warnings.iter().any(|it| it.message.contains("paravirtual"))
+    };
+    assert!(warns("Apple M1 (Virtual)", Definitions::TODAY));
+    assert!(!warns("Apple M1", Definitions::TODAY) && !warns("Apple M1 (Virtual)", Definitions::First));
+}

@@ -60,6 +60,10 @@ impl Rounds<'_> {
         annex.variables = server.shown_variables(redactor);
         annex.partial_draft_counts = client.preset().quirks.partial_draft_counts;
         annex.setup = server.setup(launcher, client, redactor).await;
+        if let Some(mib) = server.pid().and_then(host::mapped_weights_mib) {
+            let most = writer.annex.mapped_weights_mib.entry(identity.name.clone()).or_default();
+            *most = most.max(mib);
+        }
         Ok(())
     }
 

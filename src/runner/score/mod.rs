@@ -22,7 +22,7 @@ use super::request::Sender;
 use super::server::Server;
 use super::{identity, marker};
 use crate::analysis::fidelity::{NO_REFERENCE, UNTIMED_FOR_LOGPROBS, UNTIMED_FOR_REFERENCE};
-use crate::model::{Comparison, FidelityMethod, Reference, Scores};
+use crate::model::{ArmIdentity, Comparison, FidelityMethod, Reference, Scores};
 use crate::plan::{Redactor, Resolved};
 use crate::store::{Run, Writer};
 use logprobs::Baseline;
@@ -187,7 +187,10 @@ impl Scoring<'_> {
         self.add_untimed(baseline, selections, UNTIMED_FOR_REFERENCE).await;
         let questions = Questions::of(selections, |sides, arm| reference::body(&sides[arm].body));
         self.progress.doing("loading the reference".to_owned());
-        let engine = Engine::start(model, questions.context(), &self.redactor, &self.writer.log(REFERENCE_LOG)).await;
+        // On the GPU, a reference would share that GPU's faults, and prefer its text to a CPU baseline's.
+        let is_cpu_baseline = |arm: &ArmIdentity| arm.name == baseline && arm.server.backend.as_deref() == Some("CPU");
+        let (on_cpu, log) = (self.run.manifest.arms.iter().any(is_cpu_baseline), self.writer.log(REFERENCE_LOG));
+        let engine = Engine::start(model, questions.context(), on_cpu, &self.redactor, &log).await;
         let engine = engine.with_context(|| format!("the reference did not start (see logs/{REFERENCE_LOG}.log)"))?;
         questions.ask(selections, &self.progress, async |question| engine.answer(question).await).await
     }

@@ -1,4 +1,4 @@
-//! The built-in engine as the reference. It runs as a child with its own defaults, so no arm's setting reaches it.
+//! The built-in engine as the reference. It runs as a child with its own defaults, so no arm's flag reaches it.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -49,7 +49,7 @@ impl Model {
     pub async fn check_loads(&self, redactor: &Redactor) -> Result<()> {
         const SMALL_CONTEXT: u64 = 256;
         if cfg!(feature = "engine") {
-            Engine::start(self, SMALL_CONTEXT, redactor, tempfile::NamedTempFile::new()?.path()).await?;
+            Engine::start(self, SMALL_CONTEXT, false, redactor, tempfile::NamedTempFile::new()?.path()).await?;
         }
         Ok(())
     }
@@ -70,13 +70,16 @@ pub struct Engine {
 
 impl Engine {
     /// An error ends with the engine's last words.
-    pub async fn start(model: &Model, context: u64, redactor: &Redactor, log: &Path) -> Result<Self> {
+    pub async fn start(model: &Model, context: u64, on_cpu: bool, redactor: &Redactor, log: &Path) -> Result<Self> {
         ensure!(cfg!(feature = "engine"), NO_ENGINE);
         let port = host::free_port().context("cannot find a free port")?;
         let files = [&std::env::current_exe()?, &model.path].map(|path| path.to_string_lossy().into_owned());
         let [program, file] = files;
         let mut argv = vec![program, "serve".to_owned(), file];
         argv.extend(format!("--port {port} --context {context} --parallel 1 --draft none").split(' ').map(Into::into));
+        if on_cpu {
+            argv.extend(["--gpu-layers", "0"].map(Into::into));
+        }
         let redactor = redactor.clone();
         let process = Process::spawn(&argv, &BTreeMap::new(), log, move |line| redactor.text(line))?;
         let endpoint = Endpoint::parse(&format!("http://127.0.0.1:{port}"), None)?;
