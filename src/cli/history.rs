@@ -14,7 +14,7 @@ use crate::report::format::Format;
 
 const AFTER_HELP: &str = "\
 Examples:
-  bench history v1.0..main --build 'make server' --arm 'ours=llama.cpp,bin={checkout}/server,model=m.gguf' --out results/history
+  bench history v1..main --build make --arm 'a=llama.cpp,bin={checkout}/srv,model=m.gguf' --out h
   bench history v1.0..main plan.toml --tags --out results/releases
   bench report results/history -o history.html
 
