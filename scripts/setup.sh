@@ -6,6 +6,7 @@ tool_cache=${XDG_CACHE_HOME:-$HOME/.cache}/bench
 PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin
 # As in .cargo/config.toml, which cargo reads only when it is started inside the checkout.
 export MACOSX_DEPLOYMENT_TARGET=${MACOSX_DEPLOYMENT_TARGET:-13.3}
+export CMAKE_TOOLCHAIN_FILE=${CMAKE_TOOLCHAIN_FILE:-$root/engine/llama.cmake}
 
 say() { printf '%s\n' "$*" >&2; }
 die() {

@@ -1,8 +1,6 @@
 # The cheapest build of llama.cpp that runs on Vulkan in software, as a CMake toolchain file. See scripts/check-vulkan.
 
-# These plain variables shadow the cache's, in which llama-cpp-sys-4 asks for 19 programs that bench never runs.
-set(LLAMA_BUILD_TOOLS OFF)
-set(LLAMA_BUILD_MTMD ON)
+include("${CMAKE_CURRENT_LIST_DIR}/../engine/llama.cmake")
 
 # Nothing is timed. The last -O flag wins.
 add_compile_options(-O0)
