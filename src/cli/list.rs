@@ -29,11 +29,10 @@ pub fn run(_: &Args) -> Result<Exit> {
 }
 
 fn row(preset: &Preset) -> [String; 4] {
-    let installed = match preset.default_bin() {
-        _ if !preset.can_start() => "attach only",
-        Some(_) if preset.installed_at().is_some() => "yes",
-        None if preset.name == "builtin" && cfg!(feature = "engine") => "yes",
-        _ => "no",
+    let installed = match (preset.can_start(), preset.is_installed()) {
+        (false, _) => "attach only",
+        (true, true) => "yes",
+        (true, false) => "no",
     };
     let tried = preset.tried.as_deref().unwrap_or("not tried");
     [&preset.name, installed, tried, &preset.draft_kinds().collect::<Vec<_>>().join(" ")].map(str::to_owned)

@@ -9,6 +9,8 @@ mod init;
 mod list;
 #[cfg(feature = "engine")]
 mod pull;
+#[cfg(feature = "engine")]
+mod race;
 mod report;
 mod run;
 mod score;
@@ -45,6 +47,8 @@ Examples:
 #[derive(Debug, Subcommand)]
 enum Command {
     Run(Box<run::Args>),
+    #[cfg(feature = "engine")]
+    Race(Box<race::Args>),
     Report(report::Args),
     Gate(gate::Args),
     Bisect(Box<bisect::Args>),
@@ -86,6 +90,8 @@ pub fn main() -> ExitCode {
 fn dispatch(command: Command) -> Result<Exit> {
     match command {
         Command::Run(args) => run::run(*args),
+        #[cfg(feature = "engine")]
+        Command::Race(args) => race::run(&args),
         Command::Report(args) => report::run(args),
         Command::Gate(args) => gate::run(&args),
         Command::Bisect(args) => bisect::run(&args),

@@ -5,6 +5,8 @@ pub(crate) mod bisect;
 pub mod compare;
 pub mod gate;
 pub(crate) mod history;
+#[cfg(feature = "engine")]
+pub(crate) mod race;
 pub mod score;
 #[cfg(feature = "engine")]
 pub(crate) mod self_test;

@@ -10,8 +10,7 @@ use crate::workload;
 impl Plan {
     /// Expands `~`, and makes absolute whatever names something in `dir`.
     pub fn anchor_paths(&mut self, dir: &Path) {
-        let is_builtin = |name: &str| workload::BUILTINS.contains(&name);
-        for file in self.workloads.iter_mut().filter(|name| !is_builtin(name)).chain(&mut self.corpus) {
+        for file in self.workloads.iter_mut().filter(|name| !workload::is_builtin(name)).chain(&mut self.corpus) {
             anchor(file, dir);
         }
         self.arms.iter_mut().for_each(|arm| arm.anchor_paths(dir));

@@ -47,6 +47,8 @@ pub struct Preset {
     /// How the file names begin of the shared libraries that hold the engine's own code.
     pub libraries: Vec<String>,
     pub model_kind: ModelKind,
+    /// What `bench race` may give it as `model`.
+    pub(crate) loads: Vec<Weights>,
     launch: part::Part,
     /// Parts of the launch that give way to the user's own settings.
     option: BTreeMap<String, part::Part>,
@@ -72,6 +74,18 @@ pub struct Preset {
     pub(crate) startup: Startup,
     pub(crate) setup: SetupReadings,
     pub(crate) quirks: Quirks,
+}
+
+/// A form in which an engine takes a model.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Weights {
+    /// The path of a GGUF file.
+    Gguf,
+    /// A folder of safetensors.
+    Folder,
+    /// A Hugging Face repository of safetensors.
+    Repository,
 }
 
 /// What can go wrong while a server starts.
@@ -201,6 +215,10 @@ impl Preset {
     /// Where the engine's program is installed.
     pub(crate) fn installed_at(&self) -> Option<PathBuf> {
         host::find_program(self.bin.as_ref()?)
+    }
+
+    pub(crate) fn is_installed(&self) -> bool {
+        self.installed_at().is_some() || (self.name == "builtin" && cfg!(feature = "engine"))
     }
 }
 

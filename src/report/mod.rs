@@ -19,6 +19,8 @@ mod markup;
 pub mod output;
 mod page;
 mod presentation;
+#[cfg(feature = "engine")]
+pub(crate) mod ranking;
 pub(crate) mod raster;
 mod released;
 mod rendering;

@@ -34,8 +34,17 @@ use crate::text;
 use read::Source;
 use sample::Sampling;
 
-/// In the order in which they are listed. Each is `workloads/NAME.toml`.
+/// The first release's built-in workloads. [`builtins`] lists all of today's.
 pub const BUILTINS: [&str; 8] = ["tour", "tasks", "gate", "matrix", "context", "load", "agent", "vision"];
+
+/// In the order in which they are listed. Each is `workloads/NAME.toml`.
+fn builtin_names() -> impl Iterator<Item = &'static str> {
+    BUILTINS.into_iter().chain(["tour-copying", "tour-prose"])
+}
+
+pub(crate) fn is_builtin(name: &str) -> bool {
+    builtin_names().any(|builtin| builtin == name)
+}
 
 #[derive(Debug, Clone)]
 pub struct Workload {
@@ -75,12 +84,12 @@ pub(crate) fn load_with(
     // Without a seed in the plan the sample is still fixed, so that shards, resumed runs and later runs agree.
     let sampling = plan.sample.map(|size| Sampling { size: size as usize, seed: seed.unwrap_or(0) });
     let path = Path::new(name_or_path);
-    let source = if BUILTINS.contains(&name_or_path) {
+    let source = if is_builtin(name_or_path) {
         Source { sampling, ..Source::builtin(name_or_path)? }
     } else if path.extension().is_some() || name_or_path.contains('/') || path.is_file() {
         Source::open(path, plan.prompt_column.as_deref(), sampling)?
     } else {
-        bail!("unknown workload `{}`; {}", text::printable(name_or_path), text::suggest(name_or_path, BUILTINS));
+        bail!("unknown workload `{}`; {}", text::printable(name_or_path), text::suggest(name_or_path, builtin_names()));
     };
     let workload = expand::workload(&source, overrides, plan)?;
     let sampled = source.sampling.map(|it| format!("a sample of up to {}", text::count(it.size, "prompt")));
@@ -94,7 +103,7 @@ pub fn builtins() -> Vec<(String, String)> {
         let source = Source::builtin(name).expect("the built-in workloads are tested");
         (name.to_owned(), source.file.description.unwrap_or_default())
     };
-    BUILTINS.into_iter().map(described).collect()
+    builtin_names().map(described).collect()
 }
 
 /// A short and a long prompt that no workload measures.

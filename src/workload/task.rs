@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 use super::folder::Image;
 use super::read::{Source, error_at};
 use super::spec::{CaseSpec, JsonList, RESERVED_FIELDS};
-use super::{BUILTINS, estimate};
+use super::{estimate, is_builtin};
 use crate::model::{Cache, CaseInfo, Expect, Prompt, prepend};
 use crate::text;
 
@@ -202,7 +202,7 @@ impl<'a> Builder<'a> {
             return Ok(self.tasks[index].clone());
         }
         let (tasks, id) = match from.split_once('/') {
-            Some((name, id)) if BUILTINS.contains(&name) => {
+            Some((name, id)) if is_builtin(name) => {
                 if !self.builtins.contains_key(name) {
                     self.builtins.insert(name.to_owned(), tasks(&Source::builtin(name)?)?);
                 }

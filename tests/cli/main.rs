@@ -23,6 +23,7 @@ mod page;
 mod pitfalls;
 mod plans;
 mod prompt_files;
+mod race;
 mod real;
 mod recordings;
 mod released_api;

@@ -50,6 +50,16 @@ pub fn sha256_of(path: &Path) -> Result<String> {
     digest::sha256(&split::parts(path), cache_dir().ok().as_deref())
 }
 
+/// The form in which a model's name gives its weights.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Form {
+    /// A file, or a repository of such files.
+    Gguf,
+    SafetensorsFolder,
+    SafetensorsRepository,
+}
+
 /// Where models come from and where they are kept.
 pub struct Store {
     /// Holds imported models, remembered hashes and repository listings.
@@ -83,6 +93,23 @@ impl Store {
             }
             Source::Repo(repo) => self.pull(&repo, tag).with_context(|| format!("cannot get the model {name}")),
         }
+    }
+
+    /// The form of the model called `name`, and the name's `:TAG`. It downloads no weights.
+    pub fn form<'a>(&self, name: &'a str) -> Result<(Form, Option<&'a str>)> {
+        let (source, tag) = source::parse(name)?;
+        let form = match source {
+            Source::File(_) => Form::Gguf,
+            Source::Folder(_) => Form::SafetensorsFolder,
+            Source::Repo(repo) => {
+                let opened = Repo::open(&self.hub, &self.cache, &repo, tag);
+                match opened.with_context(|| format!("cannot get the model {name}"))?.1 {
+                    Choice::Gguf { .. } => Form::Gguf,
+                    Choice::Safetensors { .. } => Form::SafetensorsRepository,
+                }
+            }
+        };
+        Ok((form, tag))
     }
 
     /// See [`resolve_projector`].

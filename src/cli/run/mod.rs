@@ -20,9 +20,11 @@ use crate::plan::{Redactor, Resolved};
 use crate::{report, runner};
 
 const AFTER_THE_TOUR: &str = "\
-Drafting can change an output: checking several tokens at once rounds differently, which tips a near tie.
-That model is a toy. To compare engines on all 20 tasks, with a model of real size:
-  bench run --arm llama=llama.cpp,model=Qwen/Qwen3-4B-GGUF:Q4_K_M --arm builtin=builtin,model=Qwen/Qwen3-4B-GGUF:Q4_K_M";
+The second arm drafts: it guesses the next tokens from its prompt, and checks them all in one step.
+That pays where a reply copies its prompt, and not in prose. bench measured both, and checked the text.
+
+That model is a toy. To rank the engines that you have installed, on a model of real size:
+  bench race HuggingFaceTB/SmolLM2-1.7B-Instruct";
 
 pub fn run(args: Args) -> Result<Exit> {
     let (plan, annex, origin) = args.plan()?;
@@ -101,7 +103,7 @@ fn measure(resolved: Resolved, args: &Args) -> Result<Exit> {
     Ok(exit)
 }
 
-fn exit_without_a_gate(measured: &Measured) -> Exit {
+pub(super) fn exit_without_a_gate(measured: &Measured) -> Exit {
     if measured.has_failed_requests() || measured.has_failed_engines() {
         Exit::Failed
     } else if measured.is_empty() {
@@ -113,7 +115,7 @@ fn exit_without_a_gate(measured: &Measured) -> Exit {
 }
 
 /// Makes the directory, so that runs which start together each get their own.
-fn claim_default_dir(plan: &Plan) -> Result<PathBuf> {
+pub(super) fn claim_default_dir(plan: &Plan) -> Result<PathBuf> {
     let workload = || Path::new(plan.workloads.first()?).file_stem()?.to_str();
     let name = plan.name.as_deref().or_else(workload).unwrap_or("run");
     let name: String = name.chars().take(48).map(|c| if c.is_alphanumeric() || c == '_' { c } else { '-' }).collect();
