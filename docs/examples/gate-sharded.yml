@@ -45,7 +45,7 @@ jobs:
           MODEL_URL: ${{ vars.MODEL_URL }}
         run: curl --fail --location --retry 3 --output model.gguf "$MODEL_URL"
 
-      - uses: your-org/bench@v0.1.0
+      - uses: your-org/bench@v0.1.1
         with:
           baseline: llama.cpp,bin=base/build/bin/llama-server,model=model.gguf
           candidate: llama.cpp,bin=head/build/bin/llama-server,model=model.gguf
@@ -74,7 +74,7 @@ jobs:
         with:
           pattern: shard-*
 
-      - uses: your-org/bench@v0.1.0
+      - uses: your-org/bench@v0.1.1
         with:
           runs: |
             shard-1

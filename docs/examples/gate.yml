@@ -30,7 +30,7 @@ jobs:
           MODEL_URL: ${{ vars.MODEL_URL }}
         run: curl --fail --location --retry 3 --output model.gguf "$MODEL_URL"
 
-      - uses: your-org/bench@v0.1.0
+      - uses: your-org/bench@v0.1.1
         with:
           engine: llama.cpp,bin={checkout}/build/bin/llama-server,model=model.gguf
           build: cmake -B build -DCMAKE_BUILD_TYPE=Release && cmake --build build --target llama-server --parallel 3

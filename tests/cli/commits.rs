@@ -129,9 +129,10 @@ fn bad_input_gets_its_cause_and_its_fix() {
     refused(project.follow("bisect", "main~1..main").replace("--repo repo", "--repo home"))
         .says("not a git repository");
     refused(project.follow("bisect", "main~1..main").replace("{checkout}/", "")).says("takes nothing from its commit");
-    refused(project.line(&format!("run --arm 'a={ENGINE},rev=--all'"))).says("unknown revision");
+    refused(project.line(&format!("run --arm 'a={ENGINE},rev=--all' --workload gate"))).says("unknown revision");
     refused(format!("run --arm 'a={ENGINE}'")).says("add rev=COMMIT");
-    refused(project.line("run --arm a=http://127.0.0.1:1,rev=main")).says("no effect on a running server");
+    refused(project.line("run --arm a=http://127.0.0.1:1,rev=main --workload gate"))
+        .says("no effect on a running server");
     project.sandbox.shell("git clone -q --depth 1 file://$PWD/repo shallow").exits(0);
     let shallow = |line: String| line.replace("--repo repo", "--repo shallow");
     refused(shallow(project.follow("bisect", "main~2..main"))).says("shallow clone").says("git fetch --unshallow");

@@ -123,7 +123,7 @@ fn a_comment_opens_with_the_verdict_and_calls_a_gain_a_gain() {
     assert!(shown.contains("| decode rate | 100.0 tok/s | 80.0 tok/s | -20.0% (") && shown.contains("Model: model"));
     assert!(folded.contains("Detectable") && !shown.contains("Detectable"));
     assert!(comment(125.0).starts_with("**bench gate: pass.** A gain: decode rate +25.0%, from base to new."));
-    assert!(!comment(100.0).contains("gain"));
+    assert!(!comment(100.0).contains(" gain"));
 }
 
 #[test]

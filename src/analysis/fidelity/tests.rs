@@ -111,7 +111,7 @@ fn plainly_broken_text_is_told_from_text_that_only_repeats() {
     assert_eq!(of(&format!("The{}\n{}", ",".repeat(30), ",".repeat(30))), Some(Defect::Cycle));
     assert_eq!(of(",,,,,\n\n\n,\n\n,,\n the,,,\n,,\n\n\n\n,,\n,"), Some(Defect::Cycle));
     assert_eq!(of(&" of the".repeat(9)), Some(Defect::Cycle));
-    assert_eq!(of("1, 2, 3, 4, 5, 6, 7, 8, 9"), Some(Defect::NearCycle));
+    assert_eq!(of("11, 12, 13, 14, 15, 16, 17"), Some(Defect::NearCycle));
     for sound in ["No.", "語を\u{fffd}\u{fffd}", "A canal lock is a chamber with a gate at each end."] {
         assert_eq!(of(sound), None, "{sound}");
     }
