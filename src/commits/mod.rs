@@ -61,7 +61,7 @@ pub fn prepare(resolved: &mut Resolved) -> Result<Vec<Build>> {
         let checkout = build.checkout.to_string_lossy().into_owned();
         if let Some(program) = arm.command.first().or(arm.bin.as_ref())
             && program.starts_with(PLACEHOLDER)
-            && host::find_program(&program.replace(PLACEHOLDER, &checkout)).is_none()
+            && host::find_program(program.replace(PLACEHOLDER, &checkout)).is_none()
         {
             let reason = format!("it has no program {program}\n  help: check that --build makes that file");
             return Err(Unbuilt { commit: commit.clone(), reason }.into());

@@ -139,7 +139,10 @@ fn bad_input_gets_its_cause_and_its_fix() {
     assert!(project.builds() == 0 && !project.sandbox.path("out").exists());
 
     project.bench(&shallow(project.line(&format!("run --arm 'a={ENGINE},rev=main' --workload gate")))).exits(0);
-    project.bench(&project.line(&format!("run --arm 'a={ENGINE},rev=main~2'"))).exits(3).says("no such header");
+    project
+        .bench(&project.line(&format!("run --arm 'a={ENGINE},rev=main~2' --workload gate")))
+        .exits(3)
+        .says("no such header");
     project.bench(&project.follow("bisect", "main~2..main")).exits(3).says("no such header");
 }
 

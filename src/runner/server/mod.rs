@@ -123,7 +123,7 @@ impl Server {
             file.file_name().is_some_and(|name| starts.iter().any(|start| name.to_string_lossy().starts_with(start)))
         };
         let mapped = if starts.is_empty() { Default::default() } else { self.process.mapped_files() };
-        let program = self.procedure.launch.argv.first().and_then(|name| host::find_program(name));
+        let program = self.procedure.launch.argv.first().and_then(host::find_program);
         Code {
             program: program.and_then(|program| program.canonicalize().ok()),
             libraries: mapped.into_iter().filter(is_wanted).collect(),
