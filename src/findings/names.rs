@@ -59,6 +59,12 @@ impl Results<'_> {
         let measured = join([Some(&server.engine), server.version.as_ref()].into_iter().flatten(), " ");
         if measured.is_empty() { short(&stated) } else { format!("{} ({})", short(&stated), short(&measured)) }
     }
+
+    /// As the engine's log names it, or else its routes.
+    pub fn backend(&self, arm: &str) -> Option<&str> {
+        let logged = self.annex.setups.get(arm).and_then(|setup| setup.backend.as_deref());
+        logged.or_else(|| self.arm(arm)?.identity.server.backend.as_deref())
+    }
 }
 
 pub fn short(name: &str) -> String {

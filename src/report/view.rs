@@ -181,7 +181,7 @@ impl<'a> View<'a> {
 
     fn configuration(&self, arm: &ArmSummary) -> String {
         let drafting = arm.drafting.as_ref().map(|drafting| format!("drafting: {drafting}"));
-        let details = [arm.identity.server.backend.clone(), arm.weights.clone(), drafting];
+        let details = [self.backend(&arm.name).map(str::to_owned), arm.weights.clone(), drafting];
         join([self.version(&arm.name)].into_iter().chain(details.iter().flatten().map(|detail| short(detail))), " · ")
     }
 }

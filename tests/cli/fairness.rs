@@ -39,6 +39,14 @@ fn a_rival_without_vector_kernels_or_on_the_cpu_beside_a_gpu_gets_a_warning_ever
 }
 
 #[test]
+fn a_back_end_that_only_the_log_names_is_shown() {
+    let dir = race(false, [json!({"backend": "ROCm"}), json!({"backend": "ROCm"})]);
+    for format in ["table", "markdown", "html"] {
+        holds(&report(&dir, format), &["ROCm"]);
+    }
+}
+
+#[test]
 fn a_claim_names_the_differences_and_the_share_of_the_workload() {
     let base = json!({"drafting": "none", "threads": 1, "kv_type": "f16"});
     let dir = race(true, [base, json!({"threads": 8, "kv_type": "F16"})]);

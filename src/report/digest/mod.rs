@@ -37,7 +37,7 @@ pub fn of_run(view: &View, with_verdicts: bool) -> Document {
     let mut document = opening(view, |table| {
         table
             .text("Engine", |arm| shorten(&view.version(&arm.name), 64))
-            .text("Back end", |arm| name(arm.identity.server.backend.as_deref().unwrap_or_default()))
+            .text("Back end", |arm| name(view.backend(&arm.name).unwrap_or_default()))
     });
     let marks = Marks::of(view);
     for name in distinct(view.summary.cells.iter().map(|cell| &cell.workload)) {
