@@ -213,6 +213,8 @@ async fn watch_lag(lag: &Cell<Duration>) {
     loop {
         let due = Instant::now() + LAG_INTERVAL;
         sleep_until(due.into()).await;
+        // A read waits behind every task that is ready. This future does not, so it sends a task to queue with them.
+        let _ = tokio::spawn(async {}).await;
         lag.set(lag.get().max(due.elapsed()));
     }
 }
@@ -226,5 +228,20 @@ mod tests {
         let build = |_, _| Pending { body: vec![0; 1 << 20], record: Record::default(), lower_cap: None };
         let queue = Queue::new(3000, build);
         assert_eq!((queue.ready.len(), queue.len()), (256, 3000));
+    }
+
+    #[tokio::test]
+    async fn a_backlog_of_short_tasks_counts_as_lag() {
+        let lag = Cell::new(Duration::ZERO);
+        for _ in 0..400 {
+            tokio::spawn(async { std::thread::sleep(Duration::from_millis(1)) });
+        }
+        let is_noted = async {
+            while lag.get().is_zero() {
+                sleep(Duration::from_millis(1)).await;
+            }
+        };
+        tokio::select! { () = watch_lag(&lag) => {}, () = is_noted => {} }
+        assert!(lag.get() >= Duration::from_millis(300), "{:?}", lag.get());
     }
 }

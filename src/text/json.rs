@@ -1,6 +1,6 @@
 //! JSON that is safe to print. The standard escapes only the first 32 control characters, and a terminal obeys others.
 
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
 use serde::Serialize;
@@ -19,8 +19,11 @@ pub(crate) fn json_line(value: &impl Serialize) -> String {
 
 /// [`json`], written piece by piece.
 pub(crate) fn write_json(out: &mut dyn Write, value: &impl Serialize) -> Result<()> {
-    serde_json::to_writer_pretty(Escaping(&mut *out), value)?;
-    Ok(writeln!(out)?)
+    // Searching a buffer at a time is far quicker than searching each of serde's tiny writes.
+    let mut out = BufWriter::new(Escaping(out));
+    serde_json::to_writer_pretty(&mut out, value)?;
+    writeln!(out)?;
+    Ok(out.flush()?)
 }
 
 /// Such characters occur only inside strings, where an escape means the same.
@@ -40,7 +43,7 @@ fn may_steer(bytes: &[u8]) -> bool {
     memchr::memchr3(0x7f, 0xc2, 0xe2, bytes).is_some()
 }
 
-/// serde_json never parts a character between two writes.
+/// Neither serde_json nor a `BufWriter` parts a character between two writes.
 struct Escaping<'a>(&'a mut dyn Write);
 
 impl Write for Escaping<'_> {

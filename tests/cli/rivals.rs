@@ -105,7 +105,8 @@ fn defaults_that_differ_are_recorded() {
 #[test]
 fn a_dry_run_prints_each_command_without_its_secrets() {
     let printed = launch("llama.cpp,model=my model.gguf,args=--api-key hunter2hunter2,env=HF_TOKEN=abc", "two.jsonl");
-    let command = "$ HF_TOKEN=[secret] LLAMA_ARG_CACHE_RAM=0 LLAMA_LOG_VERBOSITY=4 llama-server --host 127.0.0.1 \
+    let command = "$ HF_TOKEN=[secret] LLAMA_ARG_CACHE_RAM=0 LLAMA_ARG_LOG_VERBOSITY=4 LLAMA_LOG_VERBOSITY=4 \
+        llama-server --host 127.0.0.1 \
                    --port {port} --metrics -c 4096 -m 'my model.gguf' -np 1 --api-key [secret]\n";
     assert!(printed.contains(command) && !printed.contains("hunter2"), "{printed}");
     let printed = launch("ollama,model=m.gguf,draft=none", "two.jsonl");
