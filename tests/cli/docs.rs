@@ -55,13 +55,30 @@ fn other_examples_are_valid_command_lines() {
     }
 }
 
+fn prose(page: &str) -> String {
+    page.split("```").step_by(2).collect()
+}
+
+/// The anchors that GitHub gives to a page's headings.
+fn anchors(page: &str) -> Vec<String> {
+    let is_kept = |letter: &char| letter.is_alphanumeric() || " -_".contains(*letter);
+    let anchor = |heading: &str| heading.chars().filter(is_kept).collect::<String>().trim().replace(' ', "-");
+    prose(page).to_lowercase().lines().filter(|line| line.starts_with('#')).map(anchor).collect()
+}
+
 #[test]
-fn links_lead_to_files() {
+fn links_lead_to_files_and_headings() {
     for (file, page) in pages() {
-        let prose: String = page.split("```").step_by(2).collect();
-        let targets = prose.split("](").skip(1).filter_map(|rest| rest.split([')', '#']).next());
-        for target in targets.filter(|target| !target.contains("://")) {
-            assert!(file.with_file_name(target).exists(), "{} links to {target}", file.display());
+        let prose = prose(&page);
+        let links = prose.split("](").skip(1).filter_map(|rest| rest.split(')').next());
+        for link in links.filter(|link| !link.contains("://")) {
+            let (name, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if name.is_empty() { file.clone() } else { file.with_file_name(name) };
+            assert!(target.exists(), "{} links to {link}", file.display());
+            if !anchor.is_empty() {
+                let headings = anchors(&std::fs::read_to_string(target).unwrap());
+                assert!(headings.iter().any(|heading| heading == anchor), "{} links to {link}", file.display());
+            }
         }
     }
 }
