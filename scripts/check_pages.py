@@ -76,7 +76,8 @@ INSPECT = """(smallest) => {
     for (const figure of document.querySelectorAll('figure')) {
       const shown = [...figure.querySelectorAll('svg')].filter((svg) => svg.getBoundingClientRect().width > 0);
       if (shown.length !== 1) problems.push(`#${figure.id} shows ${shown.length} drawings`);
-      if (!figure.querySelector('td')) problems.push(`#${figure.id} has no table of its figures`);
+      const details = document.getElementById(figure.getAttribute('aria-details')) ?? figure;
+      if (!details.querySelector('td')) problems.push(`#${figure.id} has no table of its figures`);
     }
     for (const node of all.filter((node) => node instanceof HTMLElement && node.checkVisibility())) {
       if (parseFloat(getComputedStyle(node).fontSize) < smallest) problems.push(`tiny text: ${quote(node)}`);

@@ -24,9 +24,9 @@ pub fn render(ruling: &Ruling, summary: &Summary) -> String {
     blocks.push(format!("{}\n", escape(&prose::headline(judgement))));
     for tests in by_comparison(judgement) {
         blocks.push(format!("#### {}\n", escape(&caption(&tests[0]))));
-        blocks.push(markdown::table(&prose::table(&decisive(tests)).sheet));
-        blocks
-            .push(markdown::table(&prose::table(&tests.iter().flat_map(|test| &test.cases).collect::<Vec<_>>()).sheet));
+        let geomeans: Vec<&Test> = tests.iter().collect();
+        let cases: Vec<&Test> = tests.iter().flat_map(|test| &test.cases).collect();
+        blocks.extend([geomeans, cases].map(|rows| markdown::table(&prose::table(&rows).sheet)));
     }
     blocks.extend([list(prose::notes(judgement)), "</details>\n".to_owned()]);
     blocks.retain(|block| !block.is_empty());

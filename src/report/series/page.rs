@@ -37,7 +37,7 @@ pub fn render(history: &History) -> String {
                 section {
                     h2 { "Charts" }
                     @for (&metric, tolerance) in &history.tolerances {
-                        figure id=(metric.definition().key) {
+                        figure id=(metric.definition().key) aria-details="commits" {
                             figcaption {
                                 h3 { (metric_title(metric)) }
                                 p.soft { "Higher is better. The band is the 95% interval, and the tolerance is " (tolerance.to_string()) "." }
@@ -48,7 +48,7 @@ pub fn render(history: &History) -> String {
                         }
                     }
                 }
-                section {
+                section id="commits" {
                     h2 { "Commits" }
                     div.scroll tabindex="0" { table {
                         thead { tr { @for column in &sheet.columns { th.w[!column.is_figure()] scope="col" { (column.title) } } } }
