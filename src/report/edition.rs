@@ -3,7 +3,6 @@
 use anyhow::Result;
 use maud::Markup;
 
-use super::charts::{self, Chart};
 use super::view::{Edition, Headline, View};
 use super::{claim, digest, page};
 use crate::document::Document;
@@ -40,8 +39,8 @@ impl Edition for Today {
         page::open_graph(views, title)
     }
 
-    fn lone_charts(&self, view: &View) -> Vec<Chart> {
-        charts::bars::chart(view).into_iter().collect()
+    fn has_bar_chart(&self) -> bool {
+        true
     }
 
     fn badge_figure(&self, conclusion: &Conclusion) -> String {

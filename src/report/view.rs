@@ -6,7 +6,6 @@ use anyhow::Result;
 use maud::Markup;
 
 use super::Presentation;
-use super::charts::Chart;
 use super::subject::{Origin, Subject};
 use crate::document::Document;
 use crate::findings::{Conclusion, Results, Rules, listed, machine, short};
@@ -38,8 +37,8 @@ pub trait Edition {
     /// What a page's head says of it to other sites.
     fn link_preview(&self, views: &[View], title: &str) -> Markup;
 
-    /// Charts that stand alone, and that the page has no need of.
-    fn lone_charts(&self, view: &View) -> Vec<Chart>;
+    /// Whether the charts include the plain bars, which the page has no need of.
+    fn has_bar_chart(&self) -> bool;
 
     /// The figure on a badge.
     fn badge_figure(&self, conclusion: &Conclusion) -> String;

@@ -52,7 +52,9 @@ pub fn all(views: &[View]) -> Result<Vec<Chart>> {
     let Gallery { shared, of_views } = Gallery::of(views)?;
     let mut charts: Vec<Chart> = of_views.into_iter().flatten().chain(shared).collect();
     if let Some(view) = views.first() {
-        charts.extend(view.edition.lone_charts(view).into_iter().map(|chart| Chart { credit: credit(view), ..chart }));
+        if view.edition.has_bar_chart() {
+            charts.extend(bars::chart(view).map(|chart| Chart { credit: credit(view), ..chart }));
+        }
         for chart in &mut charts {
             chart.width = if view.presentation.is_narrow { PHONE } else { WIDE };
             chart.title = view.presentation.title.clone().unwrap_or(std::mem::take(&mut chart.title));

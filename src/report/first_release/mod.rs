@@ -6,7 +6,6 @@ mod digest;
 use anyhow::Result;
 use maud::{Markup, html};
 
-use super::charts::Chart;
 use super::page::{headline, method};
 use super::subject::{Origin, Subject};
 use super::view::{Edition, Headline, View};
@@ -131,8 +130,8 @@ impl Edition for FirstRelease {
         html! {}
     }
 
-    fn lone_charts(&self, _: &View) -> Vec<Chart> {
-        Vec::new()
+    fn has_bar_chart(&self) -> bool {
+        false
     }
 
     fn badge_figure(&self, conclusion: &Conclusion) -> String {

@@ -1,6 +1,7 @@
 //! Importing a safetensors model to GGUF. The same files always give the same bytes.
 
 mod config;
+mod language;
 mod tokenizer;
 mod vision;
 mod weights;
@@ -115,7 +116,7 @@ impl Import {
             let (mut gguf, exact) = (Gguf::default(), made.with_file_name("exact"));
             self.config.describe(&mut gguf);
             tokenizer.describe(&mut gguf);
-            weights.add_language_model(&mut gguf, &self.config)?;
+            language::add_to(&mut gguf, weights, &self.config)?;
             gguf.write(&exact)?;
             quantize::quantize(&exact, made, quant)
         })
