@@ -70,7 +70,8 @@ fn seven_real_engines_write_the_same_text_and_tell_their_setup() {
             assert!(setup["vector_instructions"][0].is_string() && setup["threads"].is_u64(), "{engine}");
             assert_eq!(setup["kv_type"], "f16", "{engine}");
         }
-        if !["mlx-lm", "transformers"].contains(&engine) {
+        // These three do not tell a text model's window.
+        if !["mlx-lm", "mlx-vlm", "transformers"].contains(&engine) {
             assert_eq!(arm["server"]["context_tokens"], 8192, "{engine}");
         }
     }
