@@ -107,7 +107,7 @@ forget_other_cpus() {
         rm -rf "$target/llama-cmake-cache"
     fi
     if [ ! -d "$target/llama-cmake-cache" ]; then
-        say "The first build compiles llama.cpp, and takes about 20 minutes on two cores."
+        say "The first build compiles llama.cpp, and takes about 12 minutes on two cores."
         mkdir -p "$target/llama-cmake-cache"
     fi
     printf '%s\n' "$key" >"$stamp"
