@@ -107,8 +107,11 @@ pub fn run(mut args: Args) -> Result<Exit> {
         output::check_place(file, &args.inputs)?;
     }
     let sources = report::open(&args.inputs)?;
-    sources.iter().filter_map(Source::run).for_each(warn_if_changed);
-    let report = Report::new(&sources, Definitions::TODAY, args.private, args.presentation())?;
+    // Checking the seal reads every file of a run again, so it has a thread of its own.
+    let report = std::thread::scope(|scope| {
+        scope.spawn(|| sources.iter().filter_map(Source::run).for_each(warn_if_changed));
+        Report::new(&sources, Definitions::TODAY, args.private, args.presentation())
+    })?;
     let options =
         Options { private: args.private, colour: false, chart: args.chart.clone(), selection: args.selection.clone() };
     let caveats = report.caveats(format, &options);

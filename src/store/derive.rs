@@ -23,8 +23,12 @@ impl Run {
     pub fn derive(&self, definitions: Definitions) -> Result<FullSummary> {
         let annex = self.annex()?;
         let mut derivation = Derivation::new(&self.manifest, &annex, definitions);
-        self.each_record(|record| derivation.add(record))?;
-        let (mut sources, mut scores) = (self.sources()?, Vec::new());
+        let mut sources = std::thread::scope(|scope| {
+            let hashing = scope.spawn(|| self.sources());
+            self.each_record(|record| derivation.add(record))?;
+            hashing.join().expect("hashing does not panic")
+        })?;
+        let mut scores = Vec::new();
         for part in self.parts.iter().filter(|part| definitions > Definitions::First && part.dir.join(SCORES).is_file())
         {
             let path = match part.manifest.shard {

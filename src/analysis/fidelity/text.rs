@@ -72,11 +72,10 @@ pub(super) fn defect(reply: &Reply, output: &str) -> Option<Defect> {
         return Some(Defect::Garbled);
     }
     let opening = &output[..output.floor_char_boundary(OPENING_BYTES)];
-    if repetition(opening, LONGEST_SHORT_CYCLE) >= 0.8 {
-        Some(Defect::Cycle)
-    } else {
-        (repetition(opening, 2 * LONGEST_SHORT_CYCLE) >= 0.65).then_some(Defect::NearCycle)
+    if repetition(opening, 2 * LONGEST_SHORT_CYCLE) < 0.65 {
+        return None;
     }
+    Some(if repetition(opening, LONGEST_SHORT_CYCLE) >= 0.8 { Defect::Cycle } else { Defect::NearCycle })
 }
 
 /// The share of a text that repeats what stood one period earlier, at the period that gives the most. A broken engine
