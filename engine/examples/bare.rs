@@ -32,10 +32,16 @@ fn main() -> Result<()> {
     println!("prefill_tok_s {:.1}", prompt as f64 / bare.prefill(prompt)?.as_secs_f64());
     let rate = tokens as f64 / bare.decode(tokens)?.as_secs_f64();
     println!("decode_tok_s {rate:.2}");
-    for size in verify {
-        let mut times = (0..7).map(|_| bare.verify(size)).collect::<Result<Vec<_>>>()?;
+    // The sizes take turns, so that a slow spell of the machine does not bend the curve.
+    let mut times = vec![Vec::new(); verify.len()];
+    for _ in 0..5 {
+        for (&size, times) in verify.iter().zip(&mut times) {
+            times.push(bare.verify(size)?);
+        }
+    }
+    for (size, mut times) in verify.into_iter().zip(times) {
         times.sort();
-        println!("verify_{size}_ms {:.1}", times[3].as_secs_f64() * 1e3);
+        println!("verify_{size}_ms {:.1}", times[2].as_secs_f64() * 1e3);
     }
     // A dense model reads all its weights for a token, and the cache as it is halfway through the reply.
     let state = bare.state_bytes() as f64 * (prompt + tokens / 2) as f64 / (prompt + tokens) as f64;

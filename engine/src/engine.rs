@@ -1,32 +1,28 @@
 //! A loaded model and its scheduler thread, without the HTTP.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::thread::JoinHandle;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result};
 use serde_json::{Value, json};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
-use crate::cache::Disk;
-use crate::draft::{self, MAX_DRAFT};
-use crate::fit;
-use crate::llama::{
-    self, ContextOptions, Grammar, HeadKind, LLAMA_CPP_COMMIT, Model, Projector, Rendered, Templates, Token,
-};
+use crate::draft::{self, Drafter};
+use crate::llama::{self, Grammar, LLAMA_CPP_COMMIT, Model, Projector, Rendered, Templates, Token};
+use crate::load::{Loaded, find_projector, load_model, load_templates, open_disk};
 use crate::metrics::Metrics;
-use crate::models::{self, LocalModel};
+use crate::models::LocalModel;
 use crate::prompt::Prompt;
 use crate::request::{Input, Request, ScoreRequest};
 use crate::sampling::Sampler;
 use crate::scheduler::{Command, Event, Job, Scheduler, Task, Writer};
 use crate::schema::render_constrained;
 use crate::score::{Scorer, Split, Vocabulary};
-use crate::settings::{Draft, Settings};
+use crate::settings::{Settings, SettingsAnnex};
 use crate::transcript::Transcript;
 
-const DEFAULT_CONTEXT: usize = 8192;
 /// The bias of an ignored end token. It is finite, so that a grammar that allows nothing else can still end the reply.
 const LAST_RESORT: f32 = -1e30;
 
@@ -76,9 +72,10 @@ pub struct Prepared {
 }
 
 impl Engine {
-    pub fn start(settings: &Settings) -> Result<Self> {
+    pub fn start(settings: &Settings, annex: &SettingsAnnex) -> Result<Self> {
         let settings = &Settings { mmproj: find_projector(settings)?, ..settings.clone() };
-        let (file, model, options) = load_model(settings)?;
+        let loaded = load_model(settings, annex)?;
+        let Loaded { file, model, options, .. } = loaded.clone();
         let templates = load_templates(settings.chat_template.as_deref(), &model)?;
         let load_projector = |path: &Path| {
             let failed = || format!("cannot use {} as this model's vision projector", path.display());
@@ -90,13 +87,17 @@ impl Engine {
         let (commands, inbox) = mpsc::channel();
         let (report, ready) = mpsc::channel();
         let (living, alive) = watch::channel(());
-        let parts = (settings.clone(), file.sha256.clone(), model.clone(), projector.clone(), metrics.clone());
+        let parts = (settings.clone(), loaded, projector.clone(), metrics.clone());
         // llama.cpp's grammars and graphs recurse, and expect the stack of a main thread.
         let thread = std::thread::Builder::new().name("scheduler".into()).stack_size(16 << 20).spawn(move || {
-            let (_living, (settings, sha256, model, projector, metrics)) = (living, parts);
-            let opened = draft::open(&model, options, &settings).and_then(|(context, drafter)| {
-                let disk = open_disk(&settings, &sha256, &model, &drafter.name())?;
-                let _ = report.send(Ok((drafter.name(), drafter.timed_passes())));
+            let (_living, (settings, loaded, projector, metrics)) = (living, parts);
+            let opened = draft::open(&loaded.model, options, &loaded.drafting).and_then(|(context, drafter)| {
+                let drafter_file = loaded.drafting.file().filter(|_| drafter.has_network());
+                if let Some(file) = drafter_file {
+                    note!("drafting with {} (SHA-256 {})", file.name, file.sha256);
+                }
+                let disk = open_disk(&settings, &loaded, &drafter.name(), drafter_file)?;
+                let _ = report.send(Ok(properties(&loaded, &drafter, drafter_file, projector.is_some())));
                 Ok(Scheduler::new(context, drafter, projector, disk, metrics))
             });
             match opened {
@@ -104,12 +105,12 @@ impl Engine {
                 Err(error) => report.send(Err(error)).is_ok(),
             }
         })?;
-        let (draft, timed_passes) = ready.recv().context("the engine stopped while loading")??;
+        let properties = ready.recv().context("the engine stopped while loading")??;
         let stem = file.path.file_stem().unwrap_or_default().to_string_lossy();
         Ok(Self {
             name: stem.rsplit_once("-00001-of-").map_or(&*stem, |(whole, _)| whole).into(),
             context: options.tokens_per_sequence,
-            properties: properties(&file, &model, &options, &draft, &timed_passes, projector.is_some()),
+            properties,
             end_tokens: (0..model.vocabulary_size() as Token).filter(|&token| model.ends_turn(token)).collect(),
             vocabulary: OnceLock::new(),
             places: Arc::new(Semaphore::new(settings.parallel + settings.queue)),
@@ -228,109 +229,22 @@ impl Drop for Engine {
     }
 }
 
-/// The projector's file, which `--mmproj auto` leaves to the model's name.
-fn find_projector(settings: &Settings) -> Result<Option<PathBuf>> {
-    if settings.mmproj.as_deref() != Some(Path::new("auto")) {
-        return Ok(settings.mmproj.clone());
-    }
-    let found = models::resolve_projector(&settings.model, settings.quant.as_deref())?;
-    let missing =
-        || format!("{} comes with no vision projector; give --mmproj FILE, or leave the flag out", settings.model);
-    Ok(Some(found.with_context(missing)?.path))
-}
-
-/// Loads the weights only once an outline of the model has shown that the settings can work.
-pub fn load_model(settings: &Settings) -> Result<(LocalModel, Arc<Model>, ContextOptions)> {
-    llama::check_cpu()?;
-    if settings.verbose {
-        llama::show_log();
-    }
-    let file = models::resolve(&settings.model, settings.quant.as_deref())?;
-    let read_outline = |with_mtp| Model::outline(&file.path, settings.gpu_layers, with_mtp);
-    let failed = || format!("cannot load the model {}; is it a whole GGUF file of a chat model?", file.path.display());
-    let outline = match settings.draft {
-        // A file may declare MTP layers that it was saved without.
-        Draft::Auto | Draft::Mtp => read_outline(true).or_else(|_| read_outline(false)),
-        _ => read_outline(false),
-    };
-    let outline = Arc::new(outline.with_context(failed)?);
-    ensure!(!outline.is_mtp_only(), "{} holds only MTP layers; give it as --draft mtp:FILE", file.path.display());
-    let architecture = outline.architecture();
-    let writes_text = outline.is_autoregressive() && HeadKind::of(&outline).is_none();
-    ensure!(writes_text, "{} is a {architecture:?} model, which cannot chat by itself", file.path.display());
-    if settings.gpu_layers.is_some_and(|layers| layers > 0) && !outline.on_gpu() {
-        note!("note: --gpu-layers has no effect, because this build found no GPU");
-    }
-    let mut options = context_options(settings, &outline);
-    options.rollback = draft::rollback(&outline, options, settings)?;
-    fit::check(&outline, options, settings)?;
-    let model = Model::load(&file.path, settings.gpu_layers, outline.has_mtp()).with_context(failed)?;
-    Ok((file, Arc::new(model), options))
-}
-
-fn context_options(settings: &Settings, model: &Model) -> ContextOptions {
-    let trained = model.trained_context().max(16);
-    if let Some(asked) = settings.context.filter(|&asked| asked > trained) {
-        note!("note: the context is {trained} tokens, not {asked}: the model was trained on no more");
-    }
-    let tokens_per_sequence = settings.context.unwrap_or(DEFAULT_CONTEXT).min(trained);
-    ContextOptions {
-        tokens_per_sequence,
-        sequences: settings.parallel,
-        // llama.cpp would lower a batch larger than the context by itself, and abort on meeting one.
-        batch: settings.batch.min(tokens_per_sequence.next_multiple_of(256)).max(2 * settings.parallel),
-        outputs: settings.parallel + MAX_DRAFT,
-        rollback: 0,
-        threads: settings.thread_count(),
-        flash_attention: settings.flash_attn,
-        kv_type: settings.kv_type,
-    }
-}
-
-fn load_templates(path: Option<&Path>, model: &Model) -> Result<Templates> {
-    let Some(path) = path else {
-        return Templates::new(model, None)
-            .context("the model's chat template is not valid; pass --chat-template FILE");
-    };
-    let read = || {
-        let source = std::fs::read_to_string(path)?.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-        ensure!(!source.trim().is_empty(), "the file is empty");
-        Templates::new(model, Some(&source))
-    };
-    read().with_context(|| format!("cannot use the chat template {}", path.display()))
-}
-
-fn open_disk(settings: &Settings, model_sha256: &str, model: &Model, drafter: &str) -> Result<Option<Disk>> {
-    let Some(folder) = &settings.cache_dir else { return Ok(None) };
-    let head = match &settings.draft {
-        Draft::File(path) | Draft::DFlash(path) | Draft::Eagle3(path) => Some(models::sha256_of(path)?),
-        _ => drafter.starts_with("mtp").then(|| "mtp".into()),
-    };
-    let projector = settings.mmproj.as_deref().map(models::sha256_of).transpose()?;
-    let layout = (settings.kv_type, settings.flash_attn, settings.parallel, model.backend());
-    let identity = format!("2 {LLAMA_CPP_COMMIT} {model_sha256} {layout:?} {head:?} {projector:?}");
-    Disk::open(folder, settings.cache_limit, &identity, model.needs_checkpoints()).map(Some)
-}
-
-fn properties(
-    file: &LocalModel,
-    model: &Model,
-    options: &ContextOptions,
-    draft: &str,
-    timed_passes: &[(usize, f32)],
-    vision: bool,
-) -> Value {
+fn properties(loaded: &Loaded, drafter: &Drafter, drafter_file: Option<&LocalModel>, vision: bool) -> Value {
+    let Loaded { file, model, options, .. } = loaded;
+    let file_name = |file: &LocalModel| file.path.file_name().map(|name| name.to_string_lossy().into_owned());
     let cost_curve: Vec<_> =
-        timed_passes.iter().map(|(tokens, seconds)| json!({"tokens": tokens, "seconds": seconds})).collect();
+        drafter.timed_passes().iter().map(|(tokens, seconds)| json!({"tokens": tokens, "seconds": seconds})).collect();
     json!({
         "build_info": format!("{} (llama.cpp {LLAMA_CPP_COMMIT})", env!("CARGO_PKG_VERSION")),
         "backend": model.backend(),
         "device": model.device(),
-        "model_path": file.path.file_name().map(|name| name.to_string_lossy()),
+        "model_path": file_name(file),
         "model_sha256": file.sha256,
         "quantization": model.quantization(),
         "total_slots": options.sequences,
-        "draft": draft,
+        "draft": drafter.name(),
+        "draft_path": drafter_file.and_then(file_name),
+        "draft_sha256": drafter_file.map(|file| &file.sha256),
         "cost_curve": cost_curve,
         "threads": options.threads,
         "vector_instructions": llama::cpu_features(),

@@ -7,16 +7,22 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use indicatif::HumanBytes;
 
-use crate::draft;
+use crate::draft::{self, Drafting};
 use crate::llama::{ContextOptions, Footprint, Model};
 use crate::settings::Settings;
 
-/// Sets everything up on the `outline` of the model, which allocates nothing, and adds up what it would take.
-pub fn check(outline: &Arc<Model>, options: ContextOptions, settings: &Settings) -> Result<()> {
+/// Sets everything up on the `outline` of the model, which allocates nothing, and adds up what it would take. Returns a
+/// warning if it would run, but slowly.
+pub fn check(
+    outline: &Arc<Model>,
+    options: ContextOptions,
+    settings: &Settings,
+    drafting: &Drafting,
+) -> Result<Option<String>> {
     let context = draft::target_context(outline, options)?;
-    let drafter = draft::footprint(&context, settings)?;
+    let drafter = draft::footprint(&context, drafting)?;
     let projector = settings.mmproj.as_ref().and_then(|path| path.metadata().ok()).map_or(0, |file| file.len());
-    let Some(limit) = outline.device_memory() else { return Ok(()) };
+    let Some(limit) = outline.device_memory() else { return Ok(None) };
     let needs = Needs { model: context.device_footprint(), drafter, projector };
     let shape = format!("{} x {} tokens", options.sequences, options.tokens_per_sequence);
     needs.check(limit, outline.on_gpu().then(|| outline.backend()), &shape)
@@ -29,12 +35,12 @@ struct Needs {
 }
 
 impl Needs {
-    fn check(&self, limit: u64, gpu: Option<String>, shape: &str) -> Result<()> {
+    fn check(&self, limit: u64, gpu: Option<String>, shape: &str) -> Result<Option<String>> {
         let Self { model, drafter, projector } = *self;
         let (total, weights) =
             (model.total() + drafter.total() + projector, model.weights + drafter.weights + projector);
         if total <= limit {
-            return Ok(());
+            return Ok(None);
         }
         let parts = [
             ("weights", model.weights),
@@ -57,8 +63,7 @@ impl Needs {
         );
         // A CPU reads weights from their file as it needs them, which is slow but works.
         if gpu.is_none() && total - weights <= limit {
-            note!("warning: {problem}, so weights will be read from disk again and again");
-            return Ok(());
+            return Ok(Some(format!("{problem}, so weights will be read from disk again and again")));
         }
         if gpu.is_some() && weights >= limit {
             bail!("{problem}; use a smaller quantisation, or fewer --gpu-layers");
@@ -77,7 +82,7 @@ mod tests {
             let model = Footprint { weights, cache, scratch: 1 << 30 };
             Needs { model, drafter: Footprint::default(), projector: 0 }.check(16 << 30, None, "4 x 8192 tokens")
         };
-        check(20 << 30, 2 << 30).unwrap();
+        assert!(check(20 << 30, 2 << 30).unwrap().unwrap().contains("read from disk"));
         assert_eq!(
             check(2 << 30, 20 << 30).unwrap_err().to_string(),
             "the model needs 23.00 GiB (weights 2.00 GiB, cache for 4 x 8192 tokens 20.00 GiB, scratch space 1.00 GiB), \

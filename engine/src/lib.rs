@@ -17,6 +17,7 @@ mod engine;
 mod fit;
 mod http;
 mod llama;
+mod load;
 mod logprobs;
 pub mod measure;
 mod metrics;
@@ -30,6 +31,6 @@ mod score;
 mod settings;
 mod transcript;
 
-pub use http::{Crashed, Server, serve};
+pub use http::{Crashed, Server, serve, serve_with};
 pub use llama::{Backend, LLAMA_CPP_COMMIT, backends, check_cpu, cpu_level};
-pub use settings::{Draft, FlashAttention, KvType, Settings};
+pub use settings::{Draft, FlashAttention, KvType, Settings, SettingsAnnex};

@@ -9,6 +9,7 @@ use clap::{Args, FromArgMatches, ValueEnum};
 
 use crate::draft::MAX_DRAFT;
 use crate::llama::holds_only_mtp;
+use crate::models::could_be_model;
 
 #[derive(Args, Clone, Debug)]
 pub struct Settings {
@@ -23,10 +24,10 @@ pub struct Settings {
     /// The quantisation to fetch or to make, such as Q8_0 or F16
     #[arg(long, value_name = "TYPE")]
     pub quant: Option<String>,
-    /// How to draft: auto, none, lookup, mtp, a drafter's GGUF file, mtp:FILE, dflash:FILE or eagle3:FILE
+    /// How to draft: auto, none, lookup, mtp, or a drafter's file or owner/repo, which may follow its kind (dspark:FILE)
     #[arg(long, default_value = "auto", value_name = "KIND")]
     pub draft: Draft,
-    /// The longest draft [default: 63 for lookup, 15 for dflash, 7 for a draft model, 3 for mtp and eagle3]
+    /// The longest draft [default: 63, of which a draft model guesses at most 15, mtp and eagle3 3, others a block]
     #[arg(long, value_name = "TOKENS", value_parser = within(1, MAX_DRAFT as u64))]
     pub draft_max: Option<usize>,
     /// Verify every draft whole, even where that is slower: for measuring acceptance at a fixed length
@@ -89,14 +90,25 @@ impl Settings {
     }
 }
 
+/// The flags that came after the first release. Callers build `Settings` field by field, so it cannot grow.
+#[derive(Args, Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct SettingsAnnex {
+    /// Draft with the draft model or head alone, without lookup beside it
+    #[arg(long)]
+    pub no_lookup: bool,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Draft {
     Auto,
     None,
     Lookup,
     Mtp,
-    /// A draft model, or a head: the file's contents say which.
+    /// A draft model, or a head: the file's contents say which. Like the two below, it may also hold any other name
+    /// that a model can have, such as `owner/repo`.
     File(PathBuf),
+    /// DFlash, DFlash2 or DSpark.
     DFlash(PathBuf),
     Eagle3(PathBuf),
 }
@@ -105,26 +117,31 @@ impl FromStr for Draft {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (word, file) = text.split_once(':').unwrap_or((text, ""));
-        let existing = |file: &str| match PathBuf::from(file) {
-            path if path.is_file() => Ok(path),
-            _ => Err(format!(
-                "there is no file {file:?}; use auto, none, lookup, mtp, a drafter's GGUF file, mtp:FILE, dflash:FILE or eagle3:FILE"
+        let (word, name) = text.split_once(':').unwrap_or((text, ""));
+        let drafter = |name: &str| match could_be_model(name) {
+            true => Ok(PathBuf::from(name)),
+            false => Err(format!(
+                "there is no file {name:?}; use auto, none, lookup, mtp, or a drafter: its GGUF file or owner/repo, \
+                 which may follow mtp:, dflash:, dflash2:, dspark: or eagle3:"
             )),
         };
-        match (&*word.to_ascii_lowercase(), file) {
+        match (&*word.to_ascii_lowercase(), name) {
             ("auto", "") => Ok(Self::Auto),
             ("none", "") => Ok(Self::None),
             ("lookup", "") => Ok(Self::Lookup),
             ("mtp", "") => Ok(Self::Mtp),
-            ("mtp", file) => match existing(file)? {
-                path if holds_only_mtp(&path) => Ok(Self::File(path)),
-                _ => Err(format!("{file} is not a file of MTP layers alone; for a model's own layers, write just mtp")),
+            ("mtp", name) => match drafter(name)? {
+                path if path.is_file() && !holds_only_mtp(&path) => {
+                    Err(format!("{name} is not a file of MTP layers alone; for a model's own layers, write just mtp"))
+                }
+                path => Ok(Self::File(path)),
             },
-            (kind @ ("dflash" | "eagle3"), "") => Err(format!("{kind} needs its drafter: write {kind}:FILE")),
-            ("dflash", file) => existing(file).map(Self::DFlash),
-            ("eagle3", file) => existing(file).map(Self::Eagle3),
-            _ => existing(text).map(Self::File),
+            (kind @ ("dflash" | "dflash2" | "dspark" | "eagle3"), "") => {
+                Err(format!("{kind} needs its drafter: write {kind}:FILE"))
+            }
+            ("dflash" | "dflash2" | "dspark", name) => drafter(name).map(Self::DFlash),
+            ("eagle3", name) => drafter(name).map(Self::Eagle3),
+            _ => drafter(text).map(Self::File),
         }
     }
 }
@@ -208,6 +225,8 @@ mod tests {
     fn a_misspelt_drafter_gets_the_choices() {
         assert_eq!("Lookup".parse(), Ok(Draft::Lookup));
         assert!("lokup".parse::<Draft>().unwrap_err().contains("auto, none, lookup"));
+        assert_eq!("DSpark:acme/head:Q8_0".parse(), Ok(Draft::DFlash("acme/head:Q8_0".into())));
+        assert!("acme/head.gguf".parse::<Draft>().unwrap_err().contains("there is no file"));
         assert!("dflash".parse::<Draft>().unwrap_err().contains("dflash:FILE"));
     }
 }

@@ -10,16 +10,18 @@ use super::{Exit, complain};
 pub struct Args {
     #[command(flatten)]
     settings: bench_engine::Settings,
+    #[command(flatten)]
+    annex: bench_engine::SettingsAnnex,
 }
 
 const EXAMPLES: &str = "\
 Examples:
   bench serve HuggingFaceTB/SmolLM2-135M-Instruct
   bench serve model.gguf --port 8081 --context 32768 --parallel 1 --cache-dir kv-cache
-  bench serve model.gguf --draft dflash:drafter.gguf";
+  bench serve HuggingFaceTB/SmolLM2-1.7B-Instruct --draft HuggingFaceTB/SmolLM2-135M-Instruct";
 
 pub fn run(args: Args) -> Result<Exit> {
-    match bench_engine::serve(args.settings) {
+    match bench_engine::serve_with(args.settings, &args.annex) {
         Err(error) if error.is::<bench_engine::Crashed>() => {
             complain(&error);
             Ok(Exit::Failed)

@@ -118,6 +118,11 @@ impl Preset {
         Ok(())
     }
 
+    /// What `{draft}` stands for in a `draft` value: `head.gguf` in `dflash:head.gguf`.
+    pub(crate) fn drafter<'a>(&self, draft: &'a str) -> Result<&'a str> {
+        self.drafting(draft).map(|(_, drafter)| drafter)
+    }
+
     /// The part for a `draft` value, and what `{draft}` stands for in it.
     fn drafting<'a>(&self, draft: &'a str) -> Result<(&Part, &'a str)> {
         let word = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_');

@@ -61,6 +61,7 @@ pub async fn prepare(resolved: &Resolved) -> Result<Vec<(Ready, ArmIdentity)>> {
         if let Ready::Startable(launcher) = ready {
             launcher.fetch_projector(resolved).await.map_err(|error| resolved.blame(arm, error))?;
             launcher.fetch_model(identity).await.map_err(|error| resolved.blame(arm, error))?;
+            launcher.fetch_drafter().await.map_err(|error| resolved.blame(arm, error))?;
         }
     }
     Ok(arms)
@@ -246,6 +247,22 @@ impl Launcher {
             self.occasion.needs.insert(Need::Projector);
             self.occasion.projector = Some(path.to_string_lossy().into_owned());
             self.projector_sha256 = Some(sha256);
+        }
+        Ok(())
+    }
+
+    /// Turns a drafter named as `owner/repo` into a file, where the engine needs one.
+    async fn fetch_drafter(&mut self) -> Result<()> {
+        let takes_gguf = self.command.is_empty() && self.preset.model_kind == ModelKind::Gguf;
+        let Some(draft) = self.values.draft.as_mut().filter(|_| takes_gguf) else { return Ok(()) };
+        let name = self.preset.drafter(draft)?.to_owned();
+        // A file that exists has been made absolute, and the engine reports one that does not.
+        let repository = name.split(':').next().unwrap_or_default();
+        if repository.contains('/') && !repository.starts_with(['/', '.']) && !repository.ends_with(".gguf") {
+            draft.truncate(draft.len() - name.len());
+            let (path, _) =
+                tokio::task::spawn_blocking(move || gguf(&name)).await?.context("cannot get the drafter")?;
+            draft.push_str(&path.to_string_lossy());
         }
         Ok(())
     }

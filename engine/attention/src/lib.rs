@@ -90,18 +90,27 @@ impl Attention {
             && mask.tokens >= queries.tokens
     }
 
-    /// Does one thread's share. The output is complete when each of `threads` has returned.
+    /// Does one thread's share. The output is complete when each of `threads` has returned. The work is cut into as
+    /// many parts as the workspace has threads, so it rounds the same way when fewer of them run.
     ///
     /// # Safety
     /// `is_supported` and `fits` must hold, and the pointers must cover what their shapes say.
     pub unsafe fn run(&self, workspace: &Workspace, thread: usize, threads: usize) {
+        let parts = workspace.sums.len();
+        for part in (thread..parts).step_by(threads) {
+            // SAFETY: the caller's promises.
+            unsafe { self.run_part(workspace, part, parts) }
+        }
+    }
+
+    unsafe fn run_part(&self, workspace: &Workspace, part: usize, parts: usize) {
         let count = self.queries.tokens;
         // SAFETY: the caller's promises, and each query's output is written by one thread.
         unsafe {
-            if count >= TILE.min(4 * threads) && count >= threads {
-                let tile = count.div_ceil(threads).min(TILE);
-                let mut sums = workspace.sums(thread);
-                for first in (thread * tile..count).step_by(threads * tile) {
+            if count >= TILE.min(4 * parts) && count >= parts {
+                let tile = count.div_ceil(parts).min(TILE);
+                let mut sums = workspace.sums(part);
+                for first in (part * tile..count).step_by(parts * tile) {
                     let queries = first..count.min(first + tile);
                     self.accumulate(&mut sums, queries.clone(), 0, 1);
                     self.finish(&[&sums], queries);
@@ -109,11 +118,11 @@ impl Attention {
                 return;
             }
             // Too few queries to go round: the threads divide the keys, and the last to finish merges their sums.
-            self.accumulate(&mut workspace.sums(thread), 0..count, thread, threads);
-            if workspace.finished.fetch_add(1, Ordering::AcqRel) + 1 == threads {
+            self.accumulate(&mut workspace.sums(part), 0..count, part, parts);
+            if workspace.finished.fetch_add(1, Ordering::AcqRel) + 1 == parts {
                 workspace.finished.store(0, Ordering::Release);
-                let parts: Vec<_> = (0..threads).map(|part| workspace.sums(part)).collect();
-                self.finish(&parts.iter().map(|part| &**part).collect::<Vec<_>>(), 0..count);
+                let all: Vec<_> = (0..parts).map(|part| workspace.sums(part)).collect();
+                self.finish(&all.iter().map(|sums| &**sums).collect::<Vec<_>>(), 0..count);
             }
         }
     }

@@ -85,6 +85,10 @@ fn every_shape_and_thread_count_matches_the_definition() {
                     "shape {case}, {count} queries, {threads} threads, row {index}"
                 );
             }
+            let on_all_threads = output.clone();
+            output.fill(f32::NAN);
+            unsafe { Attention { output: output.as_mut_ptr(), ..attention }.run(&workspace, 0, 1) };
+            assert!(output == on_all_threads, "shape {case}: one thread rounds otherwise than {threads}");
         }
     }
 }

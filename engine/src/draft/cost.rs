@@ -7,11 +7,13 @@ use anyhow::Result;
 use crate::llama::{Batch, Context};
 
 /// The pass sizes worth telling apart. Kernels work in tiles, so a size between two costs about as much as the larger.
-pub const SIZES: [usize; 12] = [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64];
-/// Sizes not reached in this time at start-up are extrapolated, and corrected once they are used.
-const CALIBRATION: Duration = Duration::from_millis(1500);
-/// A GPU's cost is a staircase, because it changes kernels with the size. No line through small sizes predicts it.
-const GPU_CALIBRATION: Duration = Duration::from_secs(6);
+pub const SIZES: [usize; 14] = [1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 24, 32, 48, 64];
+/// Sizes not reached at start-up are extrapolated, and corrected once they are used. On a CPU, the start-up gets the time
+/// of this many single tokens, within the two limits. A GPU gets the longer one: it changes kernels with the size, so its
+/// cost is a staircase that no line through small sizes predicts.
+const CALIBRATION_TOKENS: u32 = 40;
+const SHORTEST_CALIBRATION: Duration = Duration::from_millis(1500);
+const LONGEST_CALIBRATION: Duration = Duration::from_secs(6);
 
 /// Seconds for a pass = `level` × `shape[size]`. Load and context length move all sizes together and quickly, so they
 /// go into the level; the shape belongs to the kernels, and moves slowly.
@@ -21,17 +23,22 @@ pub struct Costs {
     /// How much cheaper than its shape each size is assumed to be, for not having been tried lately. Without this, a
     /// size that was once timed on a busy machine would never be tried again.
     doubt: [f32; SIZES.len()],
+    /// The same for all sizes together.
+    idleness: f32,
+    /// How many passes of each size its shape rests on.
+    samples: [u32; SIZES.len()],
     /// The sizes that were timed at start-up, with their seconds.
     pub timed: Vec<(usize, f32)>,
 }
 
 impl Costs {
-    /// Times passes of up to `largest` tokens on sequence 0, which it leaves empty.
-    pub fn measure(context: &mut Context, largest: usize) -> Result<Self> {
+    /// Times passes of up to `largest` tokens on sequence 0, which it leaves empty. `outputs` gives the rows of logits
+    /// in a pass of each size.
+    pub fn measure(context: &mut Context, largest: usize, outputs: fn(usize) -> usize) -> Result<Self> {
         let on_gpu = context.model().on_gpu();
         Self::calibrate(largest, on_gpu, |size| {
             let started = Instant::now();
-            context.decode(&Batch::of(0, 0, &vec![0; size], size))?;
+            context.decode(&Batch::of(0, 0, &vec![0; size], outputs(size)))?;
             let took = started.elapsed();
             context.clear(0);
             Ok(took)
@@ -40,9 +47,9 @@ impl Costs {
 
     fn calibrate(largest: usize, on_gpu: bool, mut pass: impl FnMut(usize) -> Result<Duration>) -> Result<Self> {
         let (mut seconds, mut spent) = (Vec::new(), Duration::ZERO);
-        let mut warmed = 0;
+        let (mut warmed, mut allowed) = (0, LONGEST_CALIBRATION);
         for size in SIZES {
-            if size > largest.max(2) || size > 4 && spent > if on_gpu { GPU_CALIBRATION } else { CALIBRATION } {
+            if size > largest.max(2) || size > 4 && spent > allowed {
                 break;
             }
             if on_gpu {
@@ -55,7 +62,11 @@ impl Costs {
             // The first pass of a size also builds its graph.
             let times = (0..if size <= 4 { 3 } else { 2 }).map(|_| pass(size)).collect::<Result<Vec<_>>>()?;
             spent += times.iter().sum::<Duration>();
-            seconds.extend(times.iter().min().map(Duration::as_secs_f32));
+            let best = times.into_iter().min().unwrap_or_default();
+            seconds.push(best.as_secs_f32());
+            if size == 1 && !on_gpu {
+                allowed = (CALIBRATION_TOKENS * best).clamp(SHORTEST_CALIBRATION, LONGEST_CALIBRATION);
+            }
         }
         Ok(Self::from_seconds(&seconds))
     }
@@ -72,24 +83,38 @@ impl Costs {
             level,
             shape,
             doubt: [1.0; SIZES.len()],
+            idleness: 1.0,
+            samples: std::array::from_fn(|rank| if rank <= last { 2 } else { 0 }),
             timed: SIZES.into_iter().zip(seconds.iter().copied()).collect(),
         }
     }
 
     pub fn seconds(&self, tokens: usize) -> f32 {
         let rank = rank(tokens);
-        self.level * (self.shape[rank] * self.doubt[rank]).max(1.0) * (tokens as f32 / SIZES[rank] as f32).max(1.0)
+        self.level
+            * self.idleness
+            * (self.shape[rank] * self.doubt[rank]).max(1.0)
+            * (tokens as f32 / SIZES[rank] as f32).max(1.0)
+    }
+
+    /// Notes a step without a pass. The passes come to look cheaper, so that a slow spell does not rule them out for good.
+    pub fn rest(&mut self) {
+        self.idleness *= 0.995;
     }
 
     pub fn record(&mut self, tokens: usize, took: Duration) {
         let rank = rank(tokens);
         self.doubt.iter_mut().for_each(|doubt| *doubt = (*doubt * 0.9998).max(0.75));
-        self.doubt[rank] = 1.0;
+        (self.doubt[rank], self.idleness) = (1.0, 1.0);
         // One pass that the operating system interrupted must not count for much.
         let surprise = (took.as_secs_f32() / self.seconds(tokens)).clamp(0.5, 2.0);
-        self.level *= surprise.powf(0.2);
+        // A size that is new takes the blame for a surprise, and one that is well known passes it on to the level.
+        let novelty = 1.0 / (1.25 + self.samples[rank] as f32);
+        self.level *= surprise.powf(0.2 * (1.0 - novelty));
         if SIZES[rank] == tokens {
-            self.shape[rank] *= surprise.powf(0.1);
+            self.samples[rank] = self.samples[rank].saturating_add(1);
+            // The first size is the unit of the others, so a quick change there would bend the whole curve.
+            self.shape[rank] *= surprise.powf(if rank == 0 { 0.1 } else { novelty.max(0.1) });
             let single = self.shape[0];
             self.level *= single;
             for (shape, size) in self.shape.iter_mut().zip(SIZES) {
@@ -133,10 +158,17 @@ mod tests {
         let mut largest = 0;
         let pass = |size| {
             largest = size;
-            Ok(Duration::from_millis(200))
+            Ok(Duration::from_millis(600))
         };
         Costs::calibrate(64, false, pass).unwrap();
         assert_eq!(largest, 4);
+    }
+
+    #[test]
+    fn one_pass_corrects_a_size_that_was_only_extrapolated() {
+        let mut costs = Costs::from_seconds(&[0.010, 0.015]);
+        costs.record(16, Duration::from_millis(50));
+        assert!((costs.seconds(16) - 0.050).abs() < 0.005 && (costs.seconds(1) - 0.010).abs() < 0.0005);
     }
 
     #[test]

@@ -19,12 +19,15 @@ pub struct Planner {
 
 pub struct Plan {
     pub lengths: Vec<usize>,
-    pub tokens_per_second: f32,
+    /// Expected, over all streams.
+    tokens: f32,
+    seconds: f32,
 }
 
 impl Plan {
-    pub fn drafts(&self) -> bool {
-        self.lengths.iter().any(|&length| length > 0)
+    /// The seconds that it is expected to save: what `other` would take for as many tokens, less its own.
+    pub fn saving_over(&self, other: &Plan) -> f32 {
+        self.tokens * other.seconds / other.tokens - self.seconds
     }
 }
 
@@ -34,7 +37,7 @@ impl Planner {
     }
 
     /// `chances[stream][i]` is the chance that drafted token `i` is right, given that those before it are.
-    /// `overhead` is the time that making the drafts would take.
+    /// `overhead` is the time that making the drafts takes.
     pub fn plan(&self, chances: &[&[f32]], overhead: f32) -> Plan {
         let mut offers = Vec::new();
         for (stream, chances) in chances.iter().enumerate() {
@@ -48,27 +51,25 @@ impl Planner {
         offers.sort_by(|a, b| b.0.total_cmp(&a.0));
         offers.truncate(self.room);
 
-        let mut lengths = vec![0; chances.len()];
-        let mut expected = chances.len() as f32;
-        let mut best =
-            Plan { tokens_per_second: expected / (self.seconds(&lengths) + overhead), lengths: lengths.clone() };
+        let (mut lengths, mut tokens) = (vec![0; chances.len()], chances.len() as f32);
+        let mut best = Plan { tokens, seconds: self.seconds(&lengths) + overhead, lengths: lengths.clone() };
         for (taken, &(survival, stream)) in (1..).zip(&offers) {
             lengths[stream] += 1;
-            expected += survival;
+            tokens += survival;
             if SIZES.contains(&(chances.len() + taken)) || taken == offers.len() {
-                let tokens_per_second = expected / (self.seconds(&lengths) + overhead) / MARGIN;
-                if self.fixed || tokens_per_second > best.tokens_per_second {
-                    best = Plan { tokens_per_second, lengths: lengths.clone() };
+                let seconds = MARGIN * self.seconds(&lengths) + overhead;
+                let plan = Plan { tokens, seconds, lengths: lengths.clone() };
+                if self.fixed || plan.saving_over(&best) > 0.0 {
+                    best = plan;
                 }
             }
         }
         best
     }
 
-    /// Gives a token to each stream that has none, as far as the room goes.
-    pub fn add_probes(&self, lengths: &mut [usize]) {
-        let spare = self.room - lengths.iter().sum::<usize>();
-        lengths.iter_mut().filter(|length| **length == 0).take(spare).for_each(|length| *length = 1);
+    /// What one token takes in a step without drafts.
+    pub fn plain_token_seconds(&self) -> f32 {
+        self.seconds(&vec![0; self.sequences.len()]) / self.sequences.len() as f32
     }
 
     fn seconds(&self, lengths: &[usize]) -> f32 {
@@ -123,13 +124,6 @@ mod tests {
     fn the_room_goes_to_the_stream_that_is_copying() {
         let plan = Planner { room: 6, ..planner(0.1) }.plan(&[&[0.1; 8], &[0.99; 8]], 0.0);
         assert_eq!(plan.lengths, [0, 6]);
-    }
-
-    #[test]
-    fn probes_take_only_the_room_that_is_left() {
-        let mut lengths = [0, 4, 0, 0];
-        Planner { room: 6, ..planner(0.1) }.add_probes(&mut lengths);
-        assert_eq!(lengths, [1, 4, 1, 0]);
     }
 
     #[test]

@@ -1,50 +1,45 @@
-//! From `--draft` to a context and a drafter that suit each other.
+//! Makes a context and a drafter that suit each other.
 
 use std::path::Path;
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Context as _, Result, ensure};
 
+use super::choice::{Drafting, Weights};
 use super::cost::Costs;
-use super::{DraftModel, Drafter, Network, Planner, Record};
-use crate::llama::{Context, ContextOptions, Footprint, Head, HeadKind, Model, holds_only_mtp};
-use crate::settings::{Draft, Settings};
+use super::plan::Planner;
+use super::{Composer, DraftHead, DraftModel, Drafter, Loaded};
+use crate::llama::{Context, ContextOptions, Footprint, Head, HeadKind, Model};
 
 /// The most drafted tokens in one pass.
 pub const MAX_DRAFT: usize = 63;
+/// The most guesses of a draft model for one draft, unless the user says otherwise. Its confidence mostly stops it first.
+pub(super) const MODEL_GUESSES: usize = 15;
 
-/// Creates the model's context, and the drafter that the settings ask for.
-pub fn open(model: &Arc<Model>, options: ContextOptions, settings: &Settings) -> Result<(Context, Drafter)> {
+/// Creates the model's context, and its drafter.
+pub fn open(model: &Arc<Model>, options: ContextOptions, drafting: &Drafting) -> Result<(Context, Drafter)> {
     let mut context = target_context(model, options)?;
-    let wanted = longest_wanted(options, settings);
+    let wanted = longest_wanted(options, drafting);
     if wanted > 0 && context.rollback() == 0 {
         let reason = format!("the {} architecture cannot take back a rejected draft", model.architecture());
-        ensure!(settings.draft == Draft::Auto, "{reason}; use --draft none");
+        ensure!(drafting.is_optional, "{reason}; use --draft none");
         note!("note: drafting is off, because {reason}");
     }
     let longest = wanted.min(context.rollback());
-    let source = if longest > 0 { Source::of(model, settings)? } else { None };
-    let network_length = source.as_ref().map_or(0, |source| source.length(settings).min(longest));
-    let network = match source.map(|source| source.start(&context, network_length)).transpose() {
-        Err(error) if settings.draft == Draft::Auto => {
+    let start = |source: Source| source.start(&context, source.length(drafting).min(longest));
+    let source = if longest > 0 { Source::of(model, drafting) } else { Ok(None) };
+    let network = match source.and_then(|source| source.map(start).transpose()) {
+        Err(error) if drafting.is_optional => {
             note!("note: {error:#}");
             None
         }
         network => network?,
     };
     // Without drafts this is only the warm-up that pages the weights in.
-    let costs = Costs::measure(&mut context, longest + 1).context("the model does not run")?;
-    let drafter = Drafter {
-        planner: Planner::new(costs, context.slicing(), room(options), settings.draft_fixed),
-        uses_lookup: longest > 0 && uses_lookup(settings),
-        longest,
-        network_length,
-        network,
-        network_seconds: 0.0,
-        records: vec![Record::default(); options.sequences],
-        complaint: Once::new(),
-    };
-    Ok((context, drafter))
+    let costs = Costs::measure(&mut context, longest + 1, |size| size).context("the model does not run")?;
+    let planner = Planner::new(costs, context.slicing(), room(options), drafting.fixed);
+    let composer = Composer::new(planner, longest, options.sequences);
+    Ok((context, Drafter { composer, uses_lookup: longest > 0 && drafting.lookup, network }))
 }
 
 pub fn target_context(model: &Arc<Model>, options: ContextOptions) -> Result<Context> {
@@ -53,30 +48,30 @@ pub fn target_context(model: &Arc<Model>, options: ContextOptions) -> Result<Con
 }
 
 /// What the drafter would take beside `target`, a context on an outline.
-pub fn footprint(target: &Context, settings: &Settings) -> Result<Footprint> {
-    let longest = longest_wanted(target.options(), settings).min(target.rollback());
-    let source = if longest > 0 { Source::of(target.model(), settings)? } else { None };
+pub fn footprint(target: &Context, drafting: &Drafting) -> Result<Footprint> {
+    let longest = longest_wanted(target.options(), drafting).min(target.rollback());
+    let source = if longest > 0 { Source::of(target.model(), drafting)? } else { None };
     let Some(source) = source else { return Ok(Footprint::default()) };
-    Ok(match source.context(target, source.length(settings).min(longest)) {
+    Ok(match source.context(target, source.length(drafting).min(longest)) {
         Ok(context) if source.path.is_some() => context.device_footprint(),
         Ok(context) => Footprint { weights: 0, ..context.device_footprint() },
-        Err(_) if settings.draft == Draft::Auto => Footprint::default(),
+        Err(_) if drafting.is_optional => Footprint::default(),
         Err(error) => return Err(error),
     })
 }
 
 /// How many tokens a recurrent model must be able to take back. Each costs every stream one more copy of its state, so
 /// it gets no more than its drafter can use. The copies may add an eighth to the weights, or 256 MiB if that is more.
-pub fn rollback(outline: &Arc<Model>, options: ContextOptions, settings: &Settings) -> Result<usize> {
-    let mut longest = longest_wanted(options, settings).min(options.batch - 2);
+pub fn rollback(outline: &Arc<Model>, options: ContextOptions, drafting: &Drafting) -> Result<usize> {
+    let mut longest = longest_wanted(options, drafting).min(options.batch - 2);
     if !outline.is_recurrent() || longest == 0 {
         return Ok(0);
     }
-    if settings.draft_max.is_some() {
+    if drafting.max.is_some() {
         return Ok(longest);
     }
-    if !uses_lookup(settings) {
-        longest = Source::of(outline, settings)?.map_or(0, |source| source.length(settings).min(longest));
+    if !drafting.lookup {
+        longest = Source::of(outline, drafting)?.map_or(0, |source| source.length(drafting).min(longest));
     }
     let cache_bytes = |rollback| {
         let probe = ContextOptions { tokens_per_sequence: 256, sequences: 1, batch: 32, rollback, ..options };
@@ -91,12 +86,8 @@ fn room(options: ContextOptions) -> usize {
     MAX_DRAFT.min(options.batch - options.sequences).min(options.tokens_per_sequence - 1)
 }
 
-fn longest_wanted(options: ContextOptions, settings: &Settings) -> usize {
-    if settings.draft == Draft::None { 0 } else { room(options).min(settings.draft_max.unwrap_or(MAX_DRAFT)) }
-}
-
-fn uses_lookup(settings: &Settings) -> bool {
-    matches!(settings.draft, Draft::Auto | Draft::Lookup)
+fn longest_wanted(options: ContextOptions, drafting: &Drafting) -> usize {
+    if drafting.is_off() { 0 } else { room(options).min(drafting.max.unwrap_or(MAX_DRAFT)) }
 }
 
 /// The weights of a drafting network.
@@ -110,29 +101,28 @@ struct Source<'a> {
 
 impl<'a> Source<'a> {
     /// If `model` is an outline, so are these weights.
-    fn of(model: &Arc<Model>, settings: &'a Settings) -> Result<Option<Self>> {
-        let (path, kind) = match &settings.draft {
-            Draft::Auto | Draft::Mtp if model.has_mtp() => {
-                return Ok(Some(Self { weights: model.clone(), kind: Some(HeadKind::Mtp), path: None }));
+    fn of(model: &Arc<Model>, drafting: &'a Drafting) -> Result<Option<Self>> {
+        Ok(match &drafting.network {
+            None => None,
+            Some(Weights::Own) => Some(Self { weights: model.clone(), kind: Some(HeadKind::Mtp), path: None }),
+            Some(Weights::File(file, stated)) => {
+                let weights = drafting.load(&file.path, model)?;
+                // The three kinds of block drafter share an architecture, and the file knows best which it is.
+                let kind = match (HeadKind::of(&weights), *stated) {
+                    (Some(found), Some(stated)) if found.drafts_blocks() && stated.drafts_blocks() => Some(found),
+                    (found, stated) => stated.or(found),
+                };
+                Some(Self { kind, weights: Arc::new(weights), path: Some(&file.path) })
             }
-            Draft::Auto | Draft::None | Draft::Lookup => return Ok(None),
-            Draft::Mtp => bail!("the model has no MTP layers that can be run; use --draft mtp:FILE, auto or lookup"),
-            Draft::File(path) => (path, None),
-            Draft::DFlash(path) => (path, Some(HeadKind::DFlash)),
-            Draft::Eagle3(path) => (path, Some(HeadKind::Eagle3)),
-        };
-        let load = if model.is_outline() { Model::outline } else { Model::load };
-        let weights = load(path, settings.gpu_layers, holds_only_mtp(path))
-            .with_context(|| format!("cannot load the drafter {}", path.display()))?;
-        Ok(Some(Self { kind: kind.or(HeadKind::of(&weights)), weights: Arc::new(weights), path: Some(path) }))
+        })
     }
 
-    fn length(&self, settings: &Settings) -> usize {
-        settings.draft_max.unwrap_or(match self.kind {
-            Some(HeadKind::DFlash) => 15,
-            Some(HeadKind::Mtp | HeadKind::Eagle3) => 3,
-            None => 7,
-        })
+    fn length(&self, drafting: &Drafting) -> usize {
+        match self.kind.map(|kind| kind.longest_draft(&self.weights)) {
+            Some(Some(block)) => drafting.max.map_or(block, |max| max.min(block)),
+            Some(None) => drafting.max.unwrap_or(3),
+            None => drafting.max.unwrap_or(if drafting.fixed { 7 } else { MODEL_GUESSES }),
+        }
     }
 
     fn context(&self, target: &Context, length: usize) -> Result<Context> {
@@ -143,11 +133,14 @@ impl<'a> Source<'a> {
         context.with_context(|| self.failure())
     }
 
-    fn start(&self, target: &Context, length: usize) -> Result<Network> {
+    fn start(&self, target: &Context, length: usize) -> Result<Loaded> {
         let context = self.context(target, length)?;
+        let sequences = target.options().sequences;
         let network = match self.kind {
-            Some(kind) => Head::new(kind, context, target, length).map(Network::Head),
-            None => Ok(Network::Model(DraftModel::new(context, target))),
+            Some(kind) => {
+                Head::new(kind, context, target, length).map(|it| Loaded::Head(DraftHead::new(it, sequences)))
+            }
+            None => DraftModel::new(context, target, length).map(Loaded::Model),
         };
         network.with_context(|| self.failure())
     }

@@ -1,11 +1,13 @@
 //! Forward passes, and the memory of the sequences that they extend.
 
+use std::cell::RefCell;
 use std::ptr::NonNull;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, ensure};
 
+use super::threads::{Meter, ThreadCount};
 use super::{BackendFailed, Batch, Model, explained, has_logged_an_error, sys};
 use crate::settings::{FlashAttention, KvType};
 
@@ -71,7 +73,8 @@ impl Extent {
 /// Owns a `llama_context`. Shared, so that a drafting head keeps alive the context that it reads.
 pub(super) struct Handle {
     raw: NonNull<sys::llama_context>,
-    threads: *mut sys::ggml_threadpool,
+    /// `None` on a GPU. A drafter shares its parent's.
+    threads: Option<Rc<Threads>>,
     model: Arc<Model>,
     _parent: Option<Rc<Handle>>,
     #[cfg(target_arch = "x86_64")]
@@ -80,13 +83,28 @@ pub(super) struct Handle {
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        // SAFETY: nothing else points at either, and the pool outlives the context that uses it.
-        unsafe {
-            sys::llama_free(self.raw.as_ptr());
-            if !self.threads.is_null() {
-                sys::ggml_threadpool_free(self.threads);
-            }
-        }
+        // SAFETY: nothing else points at it, and the fields that it uses are dropped afterwards.
+        unsafe { sys::llama_free(self.raw.as_ptr()) }
+    }
+}
+
+/// Without a pool of its own, ggml starts and joins its threads for every pass.
+struct Threads {
+    pool: *mut sys::ggml_threadpool,
+    count: RefCell<ThreadCount>,
+}
+
+impl Threads {
+    fn new(count: usize) -> Self {
+        let pool = unsafe { sys::ggml_threadpool_new(&mut sys::ggml_threadpool_params_default(count as i32)) };
+        Self { pool, count: RefCell::new(ThreadCount::new(count)) }
+    }
+}
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        // SAFETY: every context that used the pool has been freed.
+        unsafe { sys::ggml_threadpool_free(self.pool) }
     }
 }
 
@@ -100,6 +118,11 @@ impl Context {
         Self::create(model, options, None, |_| {})
     }
 
+    /// The memory of a draft model, which takes turns with `target` on the same threads.
+    pub fn beside(target: &Context, model: &Arc<Model>, options: ContextOptions) -> Result<Self> {
+        Self::create(model, options, Some(target), |_| {})
+    }
+
     pub(super) fn create(
         model: &Arc<Model>,
         options: ContextOptions,
@@ -111,17 +134,16 @@ impl Context {
         #[cfg(target_arch = "x86_64")]
         let attention = options.own_attention(model).then(|| super::attention::Hook::install(&mut params));
         adjust(&mut params);
-        params.ctx_other = parent.map_or(std::ptr::null_mut(), Context::raw);
         // SAFETY: the handle keeps the model and the parent alive.
         let raw = explained(|| NonNull::new(unsafe { sys::llama_init_from_model(model.raw(), params) }))?;
-        let mut threads = std::ptr::null_mut();
-        if !model.on_gpu() && !model.is_outline() && parent.is_none() {
-            // Without a pool of its own, ggml starts and joins its threads for every pass.
-            // SAFETY: the handle frees the pool after the context.
-            unsafe {
-                threads = sys::ggml_threadpool_new(&mut sys::ggml_threadpool_params_default(params.n_threads));
-                sys::llama_attach_threadpool(raw.as_ptr(), threads, threads);
-            }
+        let threads = match parent {
+            Some(parent) => parent.handle.threads.clone(),
+            None if model.on_gpu() || model.is_outline() => None,
+            None => Some(Rc::new(Threads::new(options.threads))),
+        };
+        if let Some(threads) = &threads {
+            // SAFETY: the handle keeps the pool until the context is freed.
+            unsafe { sys::llama_attach_threadpool(raw.as_ptr(), threads.pool, threads.pool) };
         }
         let handle = Handle {
             raw,
@@ -165,7 +187,19 @@ impl Context {
     pub fn decode(&mut self, batch: &Batch) -> Result<()> {
         // SAFETY: llama.cpp validates tokens, positions and sequences.
         let pass = || batch.with_raw(|raw| unsafe { sys::llama_decode(self.raw(), raw) });
-        self.compute(pass).context("the forward pass failed")
+        self.on_free_cores(|| self.compute(pass)).context("the forward pass failed")
+    }
+
+    /// Runs passes of this context on no more threads than the machine has cores to spare.
+    pub(super) fn on_free_cores<T>(&self, passes: impl FnOnce() -> T) -> T {
+        let Some(threads) = &self.handle.threads else { return passes() };
+        let count = threads.count.borrow().current() as i32;
+        // SAFETY: the count is at most that of the pool.
+        unsafe { sys::llama_set_n_threads(self.raw(), count, count) };
+        let meter = Meter::start();
+        let outcome = passes();
+        threads.count.borrow_mut().record(meter);
+        outcome
     }
 
     /// Runs `work`, which returns a status of `llama_decode`, and waits for the device. Metal reports a failed command

@@ -16,6 +16,7 @@ pub struct Model {
     gpu_layers: Option<u32>,
     has_mtp: bool,
     is_mtp_only: bool,
+    has_markov_head: bool,
     is_outline: bool,
 }
 
@@ -52,7 +53,10 @@ impl Model {
             }
             NonNull::new(sys::llama_model_load_from_file(path.as_ptr(), params))
         })?;
-        let mut model = Self { raw, gpu_layers, has_mtp: false, is_mtp_only: false, is_outline };
+        let mut model =
+            Self { raw, gpu_layers, has_mtp: false, is_mtp_only: false, has_markov_head: false, is_outline };
+        model.has_markov_head =
+            model.architecture() == "dflash" && tensor_names(file).iter().any(|name| name == "markov_w1.weight");
         model.is_mtp_only = unsafe { sys::llama_model_n_layer_nextn(model.raw()) } > 0 && holds_only_mtp(file);
         model.has_mtp = with_mtp && model.can_run_mtp(&path);
         Ok(model)
@@ -134,6 +138,10 @@ impl Model {
         unsafe { sys::llama_model_size(self.raw()) }
     }
 
+    pub fn parameters(&self) -> u64 {
+        unsafe { sys::llama_model_n_params(self.raw()) }
+    }
+
     pub fn trained_context(&self) -> usize {
         unsafe { sys::llama_model_n_ctx_train(self.raw()) as usize }
     }
@@ -152,6 +160,11 @@ impl Model {
 
     pub fn is_mtp_only(&self) -> bool {
         self.is_mtp_only
+    }
+
+    /// Whether it has the layers that make a DFlash head a DSpark head.
+    pub(super) fn has_markov_head(&self) -> bool {
+        self.has_markov_head
     }
 
     pub fn is_outline(&self) -> bool {
@@ -262,18 +275,23 @@ unsafe extern "C" {
 /// Whether a file holds a model's MTP layers without the model. llama.cpp loads such a file, and crashes on running it
 /// as anything but a head.
 pub fn holds_only_mtp(path: &Path) -> bool {
-    let Ok(path) = c_path(path) else { return false };
+    let names = tensor_names(path);
+    names.iter().any(|name| name.contains(".nextn.")) && !names.iter().any(|name| name.starts_with("blk.0."))
+}
+
+/// Empty for a file that is not GGUF.
+fn tensor_names(path: &Path) -> Vec<String> {
+    let Ok(path) = c_path(path) else { return Vec::new() };
     // SAFETY: only the header is read, and the names are copied before it is freed.
-    let names: Vec<String> = unsafe {
+    unsafe {
         let file = gguf_init_from_file(path.as_ptr(), GgufParameters { no_alloc: true, tensors: std::ptr::null_mut() });
         if file.is_null() {
-            return false;
+            return Vec::new();
         }
         let names = (0..gguf_get_n_tensors(file)).map(|index| text(gguf_get_tensor_name(file, index))).collect();
         gguf_free(file);
         names
-    };
-    names.iter().any(|name| name.contains(".nextn.")) && !names.iter().any(|name| name.starts_with("blk.0."))
+    }
 }
 
 impl Drop for Model {

@@ -15,6 +15,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 pub use cache::cache_dir;
 pub use hub::Hub;
+pub(crate) use hub::is_drafter;
 use hub::{Choice, Repo};
 use import::Import;
 use source::{RepoName, Source};
@@ -43,6 +44,11 @@ pub fn resolve(name: &str, quant: Option<&str>) -> Result<LocalModel> {
 /// A model that reads no images has none. Nor has a GGUF file: nothing ties a projector in its folder to it.
 pub fn resolve_projector(name: &str, quant: Option<&str>) -> Result<Option<LocalModel>> {
     Store::from_env()?.resolve_projector(name, quant)
+}
+
+/// Whether `name` is a file or folder that exists, or has the form of a repository's name.
+pub(crate) fn could_be_model(name: &str) -> bool {
+    source::parse(name).is_ok()
 }
 
 /// SHA-256 of a file, or of all parts if it is the first of a split GGUF. Remembered until the file changes.

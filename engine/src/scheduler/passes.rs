@@ -112,7 +112,9 @@ impl Scheduler {
         for ((&sequence, proposal), verdict) in sequences.iter().zip(&proposals).zip(verdicts) {
             match verdict {
                 Ok(accepted) => {
-                    self.drafter.settle(sequence, proposal, accepted, self.slots[sequence].busy().0.position())
+                    let stream = self.slots[sequence].busy().0;
+                    let generated = &stream.text()[stream.text().len() - accepted - 1..];
+                    self.drafter.settle(sequence, proposal, generated, stream.position());
                 }
                 Err(error) => self.fail(sequence, &error),
             }

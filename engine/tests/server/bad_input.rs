@@ -52,6 +52,9 @@ fn a_drafter_or_projector_of_another_model_is_refused_by_name() {
         (Tiny::Llama, "--draft", "mtp:", Tiny::Mtp),
         (Tiny::Wide, "--draft", "", Tiny::Dflash),
         (Tiny::Wide, "--draft", "", Tiny::Eagle3),
+        (Tiny::Wide, "--draft", "", Tiny::Dflash2),
+        (Tiny::Wide, "--draft", "", Tiny::Dspark),
+        (Tiny::Llama, "--draft", "dspark:", Tiny::Draft),
         // Too shallow for the layers that these read.
         (Tiny::Draft, "--draft", "", Tiny::Dflash),
         (Tiny::Draft, "--draft", "", Tiny::Eagle3),

@@ -55,6 +55,9 @@ pairings! {
     llama_model: Llama, Tiny::Draft.path(), "model";
     llama_dflash: Llama, format!("dflash:{}", Tiny::Dflash.path()), "dflash";
     llama_eagle3: Llama, format!("eagle3:{}", Tiny::Eagle3.path()), "eagle3";
+    llama_dflash2: Llama, format!("dflash2:{}", Tiny::Dflash2.path()), "dflash2";
+    llama_dspark: Llama, format!("dspark:{}", Tiny::Dspark.path()), "dspark";
+    hybrid_dspark_with_bonus_anchor: Hybrid, Tiny::DsparkWithBonusAnchor.path(), "dspark";
     hybrid_lookup: Hybrid, "lookup", "lookup";
     hybrid_model: Hybrid, Tiny::Draft.path(), "model";
     hybrid_mtp: Hybrid, "mtp", "mtp";
@@ -93,9 +96,9 @@ impl Pairing {
     fn ideal_accepted(&self, text: &[u8]) -> Option<usize> {
         // Where the drafter starts counting from, for the letter `ahead` of the `last` one.
         let source: fn(usize, usize) -> Option<usize> = match self.reported {
-            "model" => |last, _| Some(last),
+            "model" | "dspark" => |last, _| Some(last),
             "mtp" | "eagle3" => |last, _| last.checked_sub(1),
-            "dflash" => |last, ahead| (last + ahead).checked_sub(DRAFT),
+            "dflash" | "dflash2" => |last, ahead| (last + ahead).checked_sub(DRAFT),
             _ => return None,
         };
         let (mut last, mut accepted) = (0, 0);
@@ -217,6 +220,81 @@ fn long_drafts_are_taken_back_exactly() {
         let server = Served::start(model, &["--draft", "lookup", "--draft-fixed", "--draft-max", "24"]);
         let reply = server.answers(&Oracle::new(model).case(TOPIC, 100));
         assert!(reply.drafted > reply.accepted + 24, "{reply:?}");
+    }
+}
+
+#[test]
+fn an_anchor_first_block_gives_as_many_guesses_as_it_has_rows() {
+    let case = Oracle::new(Tiny::Llama).case(TOPIC, 100);
+    for (head, flags, longest) in [
+        (Tiny::Dspark, &[][..], 4),
+        (Tiny::Dspark, &["--draft-max", "1"], 1),
+        (Tiny::DsparkWithBonusAnchor, &["--draft-max", "9"], 3),
+    ] {
+        let server = Served::start(Tiny::Llama, &[&["--draft", &head.path(), "--draft-fixed"], flags].concat());
+        let (chunks, _) = server.chunks(&case.with(json!({})));
+        assert_eq!(chunks.concat(), case.answer);
+        assert_eq!(chunks.iter().map(String::len).max(), Some(1 + longest), "{head:?} {flags:?}");
+    }
+}
+
+#[test]
+fn a_recurrent_draft_model_goes_back_after_each_draft() {
+    // It is the model itself, so it guesses wrong only if its state is.
+    let flags = ["--draft", &Tiny::Trunk.path(), "--draft-fixed", "--draft-max", "3"];
+    let reply = Served::start(Tiny::Trunk, &flags).answers(&Oracle::new(Tiny::Trunk).case(TOPIC, 100));
+    assert_eq!(reply.accepted, reply.drafted);
+    let reply = Served::start(Tiny::Llama, &flags).answers(&Oracle::new(Tiny::Llama).case(TOPIC, 100));
+    assert!((25..reply.drafted - 10).contains(&reply.accepted), "{reply:?}");
+}
+
+#[test]
+fn lookup_works_beside_a_named_drafter_unless_it_is_turned_off() {
+    for (drafter, name) in [(Tiny::Draft, "model"), (Tiny::Dspark, "dspark"), (Tiny::Eagle3, "eagle3")] {
+        let props = |flags: &[&str]| {
+            Served::start(Tiny::Llama, &[&["--draft", &drafter.path()], flags].concat()).json("/props")
+        };
+        assert_eq!(props(&[])["draft"], format!("{name}+lookup"));
+        assert_eq!(props(&["--no-lookup"])["draft"], name);
+    }
+}
+
+/// A server with `--draft auto`, whose model lies in a folder with these files.
+fn beside(model: Tiny, files: &[(&str, Tiny)], flags: &[&str]) -> Served {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, file) in files.iter().chain([&("small-v2-Q8_0.gguf", model)]) {
+        std::fs::copy(file.path(), folder.path().join(name)).unwrap();
+    }
+    Served::try_start(folder.path().join("small-v2-Q8_0.gguf").to_str().unwrap(), flags).unwrap()
+}
+
+#[test]
+fn auto_takes_the_drafter_beside_the_model_that_suits_it_best() {
+    let found = |model, files: &[(&str, Tiny)]| {
+        let props = beside(model, files, &[]).json("/props");
+        (props["draft"].as_str().unwrap().to_owned(), props["draft_path"].as_str().unwrap_or_default().to_owned())
+    };
+    let heads = [("eagle3-small-v1-F16.gguf", Tiny::Eagle3), ("dspark-small-v2-F16.gguf", Tiny::Dspark)];
+    assert_eq!(found(Tiny::Llama, &heads), ("dspark+lookup".into(), heads[1].0.into()));
+    assert_eq!(found(Tiny::Trunk, &[("mtp-small-v2.gguf", Tiny::Mtp)]).0, "mtp+lookup");
+    let models = [("a.gguf", Tiny::Foreign), ("b.gguf", Tiny::Draft), ("c.gguf", Tiny::Projector)];
+    assert_eq!(found(Tiny::Deep, &models), ("model+lookup".into(), "b.gguf".into()));
+    // The heads are for a narrower model, and the draft model is too large to pay.
+    assert_eq!(found(Tiny::Wide, &[&heads[..], &models].concat()), ("lookup".into(), String::new()));
+}
+
+#[test]
+fn lookup_carries_a_heads_draft_on_and_the_text_is_unchanged() {
+    for (model, name, head) in [
+        (Tiny::Llama, "eagle3-small.gguf", Tiny::Eagle3),
+        (Tiny::Llama, "dflash-small.gguf", Tiny::Dflash),
+        (Tiny::Trunk, "mtp-small.gguf", Tiny::Mtp),
+    ] {
+        let case = Oracle::new(model).case(TOPIC, 100);
+        let (chunks, _) = beside(model, &[(name, head)], &["--draft-fixed"]).chunks(&case.with(json!({})));
+        assert_eq!(chunks.concat(), case.answer);
+        // Each of these heads guesses three tokens.
+        assert!(chunks.iter().any(|chunk| chunk.len() > 4), "{name}: {chunks:?}");
     }
 }
 

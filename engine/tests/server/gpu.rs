@@ -60,9 +60,9 @@ fn what_does_not_fit_the_working_set_is_refused_with_the_numbers() {
             let error = refusal(&hybrid, flags).unwrap();
             error.split(", ").find(|part| part.starts_with("cache")).unwrap().to_owned()
         };
-        assert_eq!(cache(&["--draft", "mtp"]), cache(&["--draft", "lookup", "--draft-max", "3"]));
+        assert_eq!(cache(&["--draft", "mtp", "--no-lookup"]), cache(&["--draft", "lookup", "--draft-max", "3"]));
         assert_eq!(cache(&["--draft", "lookup"]), cache(&["--draft", "lookup", "--draft-max", "15"]));
-        assert_ne!(cache(&["--draft", "mtp"]), cache(&["--draft", "lookup"]));
+        assert_ne!(cache(&["--draft", "mtp", "--no-lookup"]), cache(&["--draft", "lookup"]));
     });
 }
 

@@ -87,3 +87,14 @@ fn real_greedy_replies_score_as_their_own_however_they_are_chunked() {
         assert!(agreement > 0.96 && worst.margin < 0.5, "{name}: {agreement} {worst:?}");
     }
 }
+
+#[test]
+#[ignore = "downloads a real model"]
+fn real_drafter_is_fetched_by_its_repositorys_name() {
+    let server = serve(&["--draft", "HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0", "--draft-fixed", "--draft-max", "3"]);
+    assert_eq!(server.json("/props")["draft_path"], "SmolLM2-135M-Instruct-Q8_0.gguf");
+    let request =
+        json!({"messages": [{"role": "user", "content": "What is rain?"}], "temperature": 0, "max_tokens": 32});
+    let reply = server.chat(&request);
+    assert!(reply.accepted > reply.tokens / 2, "{reply:?}");
+}

@@ -71,9 +71,10 @@ fn is_projector(file: &str) -> bool {
 }
 
 /// Whether a file drafts for the model beside it, whose tag it often shares.
-pub(super) fn is_drafter(file: &str) -> bool {
+pub(crate) fn is_drafter(file: &str) -> bool {
     let name = file.rsplit('/').next().unwrap_or(file).to_lowercase();
-    name.ends_with(".gguf") && ["mtp-", "dflash-", "eagle3-", "dspark-"].iter().any(|prefix| name.starts_with(prefix))
+    name.ends_with(".gguf")
+        && ["mtp-", "dflash-", "dflash2-", "eagle3-", "dspark-"].iter().any(|prefix| name.starts_with(prefix))
 }
 
 /// Leaves out projectors, importance matrices, the split copy of a model that is also there whole, and drafters, unless

@@ -12,6 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 use reqwest::Url;
 
 pub(super) use choice::Choice;
+pub(crate) use choice::is_drafter;
 use http::Client;
 use listing::{Listing, RemoteFile};
 
@@ -106,10 +107,10 @@ impl<'a> Repo<'a> {
             cache::write_whole(&root.join("refs").join(&name.revision), repo.listing.commit.as_bytes())?;
         }
         cache::write_whole(&saved_path, &serde_json::to_vec(&repo.listing)?)?;
-        let drafters: Vec<_> = repo.listing.paths().into_iter().filter(|file| choice::is_drafter(file)).collect();
+        let drafters: Vec<_> = repo.listing.paths().into_iter().filter(|file| is_drafter(file)).collect();
         if !drafters.is_empty() {
             let drafters = drafters.join(", ");
-            note!("note: {name} has drafters ({drafters}); use one as --draft \"$(bench pull {name}:FILE)\"");
+            note!("note: {name} has drafters ({drafters}); use one as --draft {name}:FILE");
         }
         Ok((repo, choice))
     }

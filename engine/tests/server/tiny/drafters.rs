@@ -1,7 +1,7 @@
 //! Drafters that read the target's hidden states and borrow its embedding and output. They find their place in the
 //! alphabet from those states alone, so their drafts are accepted only if the engine hands over the right ones.
 
-use super::{Builder, CONSTANT, HEAD, HEADS, INNER, advance, when};
+use super::{Builder, CONSTANT, HEAD, HEADS, INNER, LETTERS, TOKENS, advance, when};
 
 const TARGET_LAYERS: [i32; 3] = [0, 1, 2];
 const BLOCK: u64 = 4;
@@ -29,6 +29,40 @@ impl Builder {
         self.matrix("blk.0.attn_output", HEADS * HEAD, width, |input, output, _| 4.0 * advance(0, input, output));
         self.feed_forward(0, "ffn_norm", 0.1);
         self
+    }
+
+    /// DFlash behind convolutions that change nothing, and a selector too weak to overrule it.
+    pub(super) fn dflash2(self) -> Self {
+        const RANK: u64 = 32;
+        let mut this = self.dflash();
+        let width = this.width;
+        this.numbers(&[
+            ("conv_kernel_size", 2),
+            ("conv_group_size", 32),
+            ("selector_rank", RANK),
+            ("selector_top_k", 4),
+        ]);
+        for part in ["attn", "ffn"] {
+            let first_tap_only = (0..4 * width).map(|at| when((at / width).is_multiple_of(2), 1.0)).collect();
+            this.gguf.tensor_f32(&format!("blk.0.{part}_conv_base"), &[width, 2, 2], first_tap_only);
+            this.matrix(&format!("blk.0.{part}_conv_proj"), width, 4 * width / 32, |_, _, _| 0.0);
+        }
+        this.matrix("selector_predecessor", RANK, TOKENS, |_, _, noise| noise);
+        this.matrix("selector_successor", RANK, TOKENS, |_, _, noise| noise);
+        this.matrix("selector_hidden", width, RANK, |_, _, noise| noise);
+        this
+    }
+
+    /// DFlash under a Markov head that overrules it, and counts on from the token before each place.
+    pub(super) fn dspark(self, sample_from_anchor: bool) -> Self {
+        let mut this = self.dflash();
+        let letter_of = |token: u64| token.checked_sub(b'a'.into()).filter(|&letter| letter < LETTERS);
+        this.gguf.set(&this.key("sample_from_anchor"), sample_from_anchor);
+        this.matrix("markov_w1", 32, TOKENS, |letter, token, _| when(letter_of(token) == Some(letter), 1.0));
+        this.matrix("markov_w2", 32, TOKENS, |letter, token, _| {
+            when(letter < LETTERS && letter_of(token) == Some((letter + 1) % LETTERS), 1000.0)
+        });
+        this
     }
 
     /// Its feed-forward layer moves the hidden state on by one letter at each step.

@@ -66,6 +66,13 @@ pub enum Tiny {
     Mtp,
     /// A Llama whose tokeniser puts a space before every text.
     SentencePiece,
+    Dflash2,
+    /// Its first guess is in the row of the text's last token.
+    Dspark,
+    /// Its first guess is in the row after that, as DFlash's is.
+    DsparkWithBonusAnchor,
+    /// A Llama with many times the parameters of `Draft`.
+    Deep,
 }
 
 impl Tiny {
@@ -100,6 +107,10 @@ impl Tiny {
             Self::Draft => new("llama", WIDTH).vocabulary(0).llama(1, 0.2),
             Self::Foreign => new("llama", WIDTH).vocabulary(1).llama(3, 1.0),
             Self::Dflash => new("dflash", WIDTH).vocabulary(0).dflash(),
+            Self::Dflash2 => new("dflash", WIDTH).vocabulary(0).dflash2(),
+            Self::Dspark => new("dflash", WIDTH).vocabulary(0).dspark(true),
+            Self::DsparkWithBonusAnchor => new("dflash", WIDTH).vocabulary(0).dspark(false),
+            Self::Deep => new("llama", WIDTH).vocabulary(0).llama(24, 0.3),
             Self::Eagle3 => new("eagle3", WIDTH).vocabulary(0).eagle3(),
             Self::Projector => new("clip", WIDTH).pooling_projector(),
             Self::GridProjector => new("clip", WIDTH).grid_projector(),
