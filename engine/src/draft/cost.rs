@@ -8,7 +8,10 @@ use crate::llama::{Batch, Context};
 
 /// The pass sizes worth telling apart. Kernels work in tiles, so a size between two costs about as much as the larger.
 pub const SIZES: [usize; 14] = [1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 24, 32, 48, 64];
-/// Sizes not reached at start-up are extrapolated, and corrected once they are used. On a CPU, the start-up gets the time
+/// Large sizes come early, since they show what a long draft can gain.
+const TIMING_ORDER: [usize; SIZES.len()] = [1, 2, 3, 4, 8, 16, 32, 12, 6, 64, 48, 24, 5, 7];
+const QUICK_PASS: Duration = Duration::from_millis(100);
+/// Sizes not reached at start-up are estimated, and corrected once they are used. On a CPU, the start-up gets the time
 /// of this many single tokens, within the two limits. A GPU gets the longer one: it changes kernels with the size, so its
 /// cost is a staircase that no line through small sizes predicts.
 const CALIBRATION_TOKENS: u32 = 40;
@@ -46,46 +49,62 @@ impl Costs {
     }
 
     fn calibrate(largest: usize, on_gpu: bool, mut pass: impl FnMut(usize) -> Result<Duration>) -> Result<Self> {
-        let (mut seconds, mut spent) = (Vec::new(), Duration::ZERO);
-        let (mut warmed, mut allowed) = (0, LONGEST_CALIBRATION);
-        for size in SIZES {
-            if size > largest.max(2) || size > 4 && spent > allowed {
+        let (mut timed, mut spent, mut allowed) = (Vec::new(), Duration::ZERO, LONGEST_CALIBRATION);
+        for size in TIMING_ORDER.into_iter().filter(|&size| size <= largest.max(2)) {
+            if size > 4 && spent > allowed {
                 break;
             }
+            // A GPU compiles a kernel when it first needs it. That time says nothing of a pass, and belongs in no request.
             if on_gpu {
-                // A GPU compiles a kernel when it first needs it. That time says nothing of a pass, and belongs in no
-                // request. Metal has a kernel for nearly every size up to 8.
-                let first = if size <= 8 { warmed + 1 } else { size };
-                (first..=size).try_for_each(|size| pass(size).map(drop))?;
-                warmed = size;
+                pass(size)?;
             }
-            // The first pass of a size also builds its graph.
-            let times = (0..if size <= 4 { 3 } else { 2 }).map(|_| pass(size)).collect::<Result<Vec<_>>>()?;
+            let mut times = vec![pass(size)?];
+            // The first pass of a size also builds its graph, which matters only if the pass is quick.
+            while times.len() < if size <= 4 { 3 } else { 1 + usize::from(times[0] < QUICK_PASS) } {
+                times.push(pass(size)?);
+            }
             spent += times.iter().sum::<Duration>();
             let best = times.into_iter().min().unwrap_or_default();
-            seconds.push(best.as_secs_f32());
+            timed.push((size, best.as_secs_f32()));
             if size == 1 && !on_gpu {
                 allowed = (CALIBRATION_TOKENS * best).clamp(SHORTEST_CALIBRATION, LONGEST_CALIBRATION);
             }
         }
-        Ok(Self::from_seconds(&seconds))
+        if on_gpu {
+            // Metal has a kernel for nearly every size up to 8.
+            let mut untimed = (5..=largest.min(7)).filter(|size| timed.iter().all(|known| known.0 != *size));
+            untimed.try_for_each(|size| pass(size).map(drop))?;
+        }
+        timed.sort_by_key(|&(size, _)| size);
+        Ok(Self::from_timed(timed))
     }
 
     /// From the times of at least the first two `SIZES`.
     pub fn from_seconds(seconds: &[f32]) -> Self {
-        let (level, last) = (seconds[0].max(1e-6), seconds.len() - 1);
-        let slope = (seconds[last] / level - 1.0).max(0.0) / (SIZES[last] - 1) as f32;
-        let shape = std::array::from_fn(|rank| {
-            let size = SIZES[rank] as f32;
-            seconds.get(rank).map_or(1.0 + slope * (size - 1.0), |time| time / level).clamp(1.0, size)
-        });
+        Self::from_timed(SIZES.into_iter().zip(seconds.iter().copied()).collect())
+    }
+
+    /// A size between two that were timed lies on the line between them. A size beyond them all is taken to be cheap, so
+    /// that it gets tried: kernels are most efficient on large passes, and an estimate that is too high is never corrected.
+    fn from_timed(timed: Vec<(usize, f32)>) -> Self {
+        let level = timed[0].1.max(1e-6);
+        let estimate = |size: usize| {
+            let above = timed.partition_point(|known| known.0 <= size);
+            let (smaller, seconds) = timed[above - 1];
+            match timed.get(above) {
+                Some(&(larger, more)) => {
+                    seconds + (more - seconds) * (size - smaller) as f32 / (larger - smaller) as f32
+                }
+                None => seconds * (size as f32 / smaller as f32).powf(0.7),
+            }
+        };
         Self {
             level,
-            shape,
+            shape: SIZES.map(|size| (estimate(size) / level).clamp(1.0, size as f32)),
             doubt: [1.0; SIZES.len()],
             idleness: 1.0,
-            samples: std::array::from_fn(|rank| if rank <= last { 2 } else { 0 }),
-            timed: SIZES.into_iter().zip(seconds.iter().copied()).collect(),
+            samples: SIZES.map(|size| if timed.iter().any(|known| known.0 == size) { 2 } else { 0 }),
+            timed,
         }
     }
 
@@ -133,8 +152,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn sizes_that_were_not_timed_continue_the_line() {
-        assert!((Costs::from_seconds(&[0.010, 0.012, 0.014]).seconds(16) - 0.040).abs() < 1e-6);
+    fn a_cpu_whose_small_passes_gain_nothing_still_learns_that_large_ones_do() {
+        let milliseconds = |size: usize| if size < 16 { 20 + 35 * size } else { 100 + 18 * size };
+        let costs = Costs::calibrate(64, false, |size| Ok(Duration::from_millis(milliseconds(size) as u64))).unwrap();
+        assert_eq!(costs.timed.iter().map(|timed| timed.0).collect::<Vec<_>>(), [1, 2, 3, 4, 8, 16, 32]);
+        assert!((costs.seconds(6) - 0.230).abs() < 1e-4 && (costs.seconds(24) - 0.532).abs() < 1e-4);
+        assert!(costs.seconds(64) < 2.0 * costs.seconds(32));
     }
 
     #[test]
@@ -165,10 +188,10 @@ mod tests {
     }
 
     #[test]
-    fn one_pass_corrects_a_size_that_was_only_extrapolated() {
+    fn one_pass_corrects_a_size_that_was_only_estimated() {
         let mut costs = Costs::from_seconds(&[0.010, 0.015]);
-        costs.record(16, Duration::from_millis(50));
-        assert!((costs.seconds(16) - 0.050).abs() < 0.005 && (costs.seconds(1) - 0.010).abs() < 0.0005);
+        costs.record(16, Duration::from_millis(90));
+        assert!((costs.seconds(16) - 0.090).abs() < 0.009 && (costs.seconds(1) - 0.010).abs() < 0.0005);
     }
 
     #[test]
