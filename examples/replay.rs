@@ -22,8 +22,7 @@ struct Arguments {
 
 fn main() -> Result<()> {
     let Arguments { settings, only, max_tokens } = Arguments::parse();
-    let plain = Replay::new(&Settings { draft: Draft::None, ..settings.clone() })?;
-    let drafting = Replay::new(&settings)?;
+    let plain = Settings { draft: Draft::None, ..settings.clone() };
     let tasks = workload::load("tasks", &Overrides::default())?;
     println!("task,tokens,plain_tok_s,drafting_tok_s,ratio,acceptance_rate,acceptance_length");
     for id in only {
@@ -32,7 +31,9 @@ fn main() -> Result<()> {
         let answer = case.info.expect.as_ref().and_then(|expect| expect.equals.as_ref());
         let answer = answer.with_context(|| format!("{id} has no reference answer"))?;
         let request = json!({"messages": case.prompt("", Padding::default()).messages, "temperature": 0, "max_tokens": max_tokens});
-        let (without, with) = (plain.run(&request, answer)?, drafting.run(&request, answer)?);
+        // One engine at a time, because OpenMP's threads wait more slowly when a process has more of them than cores.
+        let without = Replay::new(&plain)?.run(&request, answer)?;
+        let with = Replay::new(&settings)?.run(&request, answer)?;
         println!(
             "{id},{},{:.1},{:.1},{:.2},{:.3},{:.1}",
             with.generated,

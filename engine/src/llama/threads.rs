@@ -13,6 +13,9 @@ const TRIAL: Duration = Duration::from_millis(40);
 /// alone could be a wait for the disk.
 const LOST_CORES: f32 = 0.3;
 const PREEMPTIONS_PER_SECOND: f32 = 25.0;
+/// Threads that sleep at their barriers lose time too, with no rival. OpenMP makes them do so when it is told to, or when
+/// the process has several engines. They then sleep far more often than they are preempted.
+const SLEEPS_PER_PREEMPTION: u64 = 10;
 /// How many windows pass before a thread is taken back. The wait grows fourfold each time that this fails.
 const SHORTEST_WAIT: u32 = 4;
 const LONGEST_WAIT: u32 = 64;
@@ -23,6 +26,7 @@ struct Usage {
     wall: Duration,
     cpu: Duration,
     preemptions: u64,
+    sleeps: u64,
 }
 
 impl Usage {
@@ -30,7 +34,9 @@ impl Usage {
     fn lost_cores(self, threads: usize) -> Option<f32> {
         let seconds = self.wall.as_secs_f32();
         let lost = threads as f32 - self.cpu.as_secs_f32() / seconds;
-        (lost >= LOST_CORES && self.preemptions as f32 / seconds >= PREEMPTIONS_PER_SECOND).then_some(lost)
+        let has_rival = self.preemptions as f32 / seconds >= PREEMPTIONS_PER_SECOND
+            && self.sleeps <= SLEEPS_PER_PREEMPTION * self.preemptions;
+        (lost >= LOST_CORES && has_rival).then_some(lost)
     }
 }
 
@@ -39,6 +45,7 @@ pub struct Meter {
     started: Instant,
     cpu: Duration,
     preemptions: u64,
+    sleeps: u64,
 }
 
 impl Meter {
@@ -51,7 +58,7 @@ impl Meter {
         };
         let duration = |time: libc::timeval| Duration::new(time.tv_sec as u64, 1000 * time.tv_usec as u32);
         let cpu = duration(usage.ru_utime) + duration(usage.ru_stime);
-        Self { started: Instant::now(), cpu, preemptions: usage.ru_nivcsw as u64 }
+        Self { started: Instant::now(), cpu, preemptions: usage.ru_nivcsw as u64, sleeps: usage.ru_nvcsw as u64 }
     }
 
     fn stop(self) -> Usage {
@@ -60,6 +67,7 @@ impl Meter {
             wall: now.started - self.started,
             cpu: now.cpu.saturating_sub(self.cpu),
             preemptions: now.preemptions.saturating_sub(self.preemptions),
+            sleeps: now.sleeps.saturating_sub(self.sleeps),
         }
     }
 }
@@ -93,6 +101,7 @@ impl ThreadCount {
         self.window.wall += pass.wall;
         self.window.cpu += pass.cpu;
         self.window.preemptions += pass.preemptions;
+        self.window.sleeps += pass.sleeps;
         let lost = self.window.lost_cores(self.current).filter(|_| self.current > 1);
         if self.window.wall >= if self.on_trial && lost.is_some() { TRIAL } else { WINDOW } {
             self.window = Usage::default();
@@ -129,7 +138,12 @@ mod tests {
         for _ in 0..windows {
             let threads = count.current();
             let cores = if threads > free { free as f32 + 0.4 } else { threads as f32 };
-            count.add(Usage { wall: WINDOW, cpu: WINDOW.mul_f32(cores), preemptions: 30 * u64::from(threads > free) });
+            count.add(Usage {
+                wall: WINDOW,
+                cpu: WINDOW.mul_f32(cores),
+                preemptions: 30 * u64::from(threads > free),
+                sleeps: 0,
+            });
             used.push(threads);
         }
         used
@@ -150,9 +164,10 @@ mod tests {
     }
 
     #[test]
-    fn waiting_for_the_disk_costs_no_thread() {
+    fn waiting_for_the_disk_or_sleeping_at_barriers_costs_no_thread() {
         let mut count = ThreadCount::new(4);
-        count.add(Usage { wall: WINDOW, cpu: WINDOW / 10, preemptions: 1 });
+        count.add(Usage { wall: WINDOW, cpu: WINDOW / 10, preemptions: 1, sleeps: 5 });
+        count.add(Usage { wall: WINDOW, cpu: 3 * WINDOW, preemptions: 30, sleeps: 2000 });
         assert_eq!(count.current(), 4);
     }
 }
