@@ -124,7 +124,7 @@ impl Drafting {
 /// The files beside `model` that could draft for it, the likeliest first: heads before draft models, then the name most
 /// like the model's, then the smallest.
 fn neighbours(model: &Path, model_bytes: u64) -> Vec<PathBuf> {
-    let name_of = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let name_of = |path: &Path| models::file_name(path).to_lowercase();
     let model_name = name_of(model);
     let mut found = Vec::new();
     for entry in model.parent().and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten() {
@@ -132,7 +132,7 @@ fn neighbours(model: &Path, model_bytes: u64) -> Vec<PathBuf> {
         let Ok(bytes) = path.metadata().map(|file| file.len()) else { continue };
         let is_head = models::is_drafter(&name);
         // A draft model may be stored less tightly than the model.
-        let may_be_small = name.ends_with(".gguf") && !name.contains("mmproj") && 2 * bytes <= model_bytes;
+        let may_be_small = name.ends_with(".gguf") && !models::is_projector(&name) && 2 * bytes <= model_bytes;
         if name != model_name && (is_head || may_be_small) {
             let own_name = if is_head { name.split_once('-').unwrap_or_default().1 } else { &name };
             let likeness = own_name.split('-').zip(model_name.split('-')).take_while(|(a, b)| a == b).count();

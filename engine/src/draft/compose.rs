@@ -240,13 +240,14 @@ impl Composer {
         let record = &mut self.records[stream.sequence];
         let last_place = proposal.tokens.len().min(without.lengths[step.current].max(unasked));
         for place in (unasked..=last_place).take_while(|&place| place < stream.limit) {
+            // This comes first, since a draft model's price takes a walk over the whole text.
+            if !self.planner.fixed && proposal.chances.get(place).is_some_and(|&chance| chance >= LOOKUP_SUFFICES) {
+                continue;
+            }
             let mut price = network.price(stream, &proposal.tokens[..place]);
             price.guesses = price.guesses.min(stream.limit - place);
             if price.guesses == 0 {
                 return None;
-            }
-            if !self.planner.fixed && proposal.chances.get(place).is_some_and(|&chance| chance >= LOOKUP_SUFFICES) {
-                continue;
             }
             if self.planner.fixed || price.first == 0.0 {
                 return Some((place, price));

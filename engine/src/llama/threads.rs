@@ -43,31 +43,29 @@ impl Usage {
 /// The process's counters when a pass began.
 pub struct Meter {
     started: Instant,
-    cpu: Duration,
-    preemptions: u64,
-    sleeps: u64,
+    before: libc::rusage,
 }
 
 impl Meter {
     pub fn start() -> Self {
         // SAFETY: all zeroes is a valid `rusage`, and the call cannot fail with these arguments.
-        let usage = unsafe {
+        let before = unsafe {
             let mut usage: libc::rusage = std::mem::zeroed();
             libc::getrusage(libc::RUSAGE_SELF, &mut usage);
             usage
         };
-        let duration = |time: libc::timeval| Duration::new(time.tv_sec as u64, 1000 * time.tv_usec as u32);
-        let cpu = duration(usage.ru_utime) + duration(usage.ru_stime);
-        Self { started: Instant::now(), cpu, preemptions: usage.ru_nivcsw as u64, sleeps: usage.ru_nvcsw as u64 }
+        Self { started: Instant::now(), before }
     }
 
     fn stop(self) -> Usage {
-        let now = Self::start();
+        let (before, after) = (self.before, Self::start().before);
+        let duration = |time: libc::timeval| Duration::new(time.tv_sec as u64, 1000 * time.tv_usec as u32);
+        let cpu = |usage: libc::rusage| duration(usage.ru_utime) + duration(usage.ru_stime);
         Usage {
-            wall: now.started - self.started,
-            cpu: now.cpu.saturating_sub(self.cpu),
-            preemptions: now.preemptions.saturating_sub(self.preemptions),
-            sleeps: now.sleeps.saturating_sub(self.sleeps),
+            wall: self.started.elapsed(),
+            cpu: cpu(after).saturating_sub(cpu(before)),
+            preemptions: (after.ru_nivcsw - before.ru_nivcsw) as u64,
+            sleeps: (after.ru_nvcsw - before.ru_nvcsw) as u64,
         }
     }
 }

@@ -15,8 +15,8 @@ use anyhow::{Context, Result, bail, ensure};
 
 pub use cache::cache_dir;
 pub use hub::Hub;
-pub(crate) use hub::is_drafter;
 use hub::{Choice, Repo};
+pub(crate) use hub::{is_drafter, is_projector};
 use import::Import;
 use source::{RepoName, Source};
 
@@ -186,6 +186,6 @@ fn parse<'a>(name: &'a str, quant: Option<&'a str>) -> Result<(Source, Option<&'
     Ok((source, tag.or(quant)))
 }
 
-fn file_name(path: &Path) -> String {
+pub(crate) fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }

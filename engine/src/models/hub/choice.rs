@@ -66,7 +66,7 @@ pub(super) fn projector(files: &[&str], model: &str) -> Result<Option<String>> {
     }
 }
 
-fn is_projector(file: &str) -> bool {
+pub(crate) fn is_projector(file: &str) -> bool {
     file.ends_with(".gguf") && file.to_lowercase().contains("mmproj")
 }
 

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 use reqwest::Url;
 
 pub(super) use choice::Choice;
-pub(crate) use choice::is_drafter;
+pub(crate) use choice::{is_drafter, is_projector};
 use http::Client;
 use listing::{Listing, RemoteFile};
 
