@@ -116,7 +116,8 @@ impl Script {
             (status, String::new(), Vec::new())
         } else if path.starts_with("/api/models/acme/m/revision/") {
             (200, String::new(), json!({"sha": self.commit}).to_string().into())
-        } else if path.starts_with("/api/models/acme/m/tree/") {
+        } else if path.starts_with("/api/models/acme/m/tree/") && !path.contains(&self.commit) {
+            // Like some mirrors, this one lists a branch and not a commit.
             self.page(path.split_once("cursor=").map_or(0, |(_, first)| first.parse().unwrap()))
         } else if let Some(host) = &self.file_host {
             (302, format!("location: {host}/hop{path}\r\n"), Vec::new())

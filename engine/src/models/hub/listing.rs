@@ -67,10 +67,11 @@ impl Listing {
         struct Revision {
             sha: String,
         }
-        let api = |call, revision| client.hub.url(["api", "models", &name.owner, &name.repo, call, revision]);
-        let commit = json::<Revision>(client.get(&api("revision", &name.revision)?, 0)?)?.sha;
+        let api = |call| client.hub.url(["api", "models", &name.owner, &name.repo, call, &name.revision]);
+        let commit = json::<Revision>(client.get(&api("revision")?, 0)?)?.sha;
         ensure!(is_hex(&commit, 40), "the hub names the commit {commit:?}, which is not a Git hash");
-        let mut url = api("tree", &commit)?;
+        // Not by commit, which some mirrors cannot list. If the branch moves just now, a download fails its hash.
+        let mut url = api("tree")?;
         url.set_query(Some("recursive=true"));
         let mut files = Vec::new();
         for _ in 0..MAX_PAGES {
