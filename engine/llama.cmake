@@ -1,5 +1,5 @@
-# Shortens the build of llama.cpp. `.cargo/config.toml` names this as CMake's toolchain file, which is the only way in
-# that llama-cpp-sys-4 leaves. ggml and the llama library, which do the model's work, are built as they come.
+# Shortens and mends the build of llama.cpp. `.cargo/config.toml` names this as CMake's toolchain file, which is the only
+# way in that llama-cpp-sys-4 leaves. ggml and the llama library, which do the model's work, keep their own optimisation.
 
 # These plain variables shadow the cache's, in which the crate asks for 19 programs that bench never runs.
 set(LLAMA_BUILD_TOOLS OFF)
@@ -30,6 +30,13 @@ function(bench_shorten_build)
     target_compile_options(cpp-httplib PRIVATE -O0)
 endfunction()
 
+function(bench_mend_amx)
+    if(TARGET ggml-cpu)
+        bench_mark(ggml-cpu "amx/mmq\\.cpp$" COMPILE_OPTIONS "-include;${CMAKE_CURRENT_FUNCTION_LIST_DIR}/amx.h")
+    endif()
+endfunction()
+
 if(CMAKE_VERSION VERSION_GREATER_EQUAL 3.19)
+    cmake_language(DEFER CALL bench_mend_amx)
     cmake_language(DEFER CALL bench_shorten_build)
 endif()
