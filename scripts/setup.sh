@@ -95,19 +95,19 @@ cpu_key() {
     } | LC_ALL=C sort | cksum
 }
 
-# llama.cpp is compiled for this CPU, and neither cargo nor the crate notices when target/ moves to another.
-forget_other_cpus() {
+# Neither cargo nor the crate notices when target/ moves to another CPU, or when our part of llama.cpp's build changes.
+forget_stale_llama_build() {
     local stamp=$target/llama-cmake-cache/cpu key profile
-    key=$(cpu_key)
+    key=$(cpu_key | cat - "$root/engine/llama.cmake" "$root/engine/amx.h" | cksum)
     if [ -f "$stamp" ] && [ "$(cat "$stamp")" != "$key" ]; then
-        say "llama.cpp was built for another CPU or system; removing that build."
+        say "llama.cpp was built for another CPU or system, or with other settings; removing that build."
         for profile in dev release; do
             cargo clean --quiet --manifest-path "$root/Cargo.toml" --profile "$profile" --package llama-cpp-sys-4
         done
         rm -rf "$target/llama-cmake-cache"
     fi
     if [ ! -d "$target/llama-cmake-cache" ]; then
-        say "The first build compiles llama.cpp, and takes about 12 minutes on two cores."
+        say "The first build compiles llama.cpp, and takes 11 to 16 minutes on two cores."
         mkdir -p "$target/llama-cmake-cache"
     fi
     printf '%s\n' "$key" >"$stamp"
@@ -136,6 +136,6 @@ share_llama_build() {
 
 prepare_build() {
     install_build_tools
-    forget_other_cpus
+    forget_stale_llama_build
     share_llama_build
 }
