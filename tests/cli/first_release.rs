@@ -87,6 +87,8 @@ fn an_interrupted_run_is_completed_with_its_own_markers() {
     for (arm, server) in [&server, &other].into_iter().enumerate() {
         manifest["plan"]["arm"][arm]["target"] = json!(format!("http://127.0.0.1:{}", server.port));
     }
+    // A run resumes only on the kind of machine that began it.
+    manifest["host"] = json!(bench::host::facts());
     // As if it had been killed, since the servers' ports have changed.
     dir.shell("rm interrupted/SHA256SUMS interrupted/summary.json && mkdir home && cp two.jsonl home/").exits(0);
     dir.write("interrupted/manifest.json", manifest.to_string());
