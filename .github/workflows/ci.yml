@@ -23,7 +23,7 @@ jobs:
     env:
       CARGO_INCREMENTAL: 0
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
 
@@ -40,7 +40,7 @@ jobs:
           echo "key=$({ cpu_key; rustc -V; } | cksum | cut -d' ' -f1)" >>"$GITHUB_OUTPUT"
 
       # The registry is cached with target/ because the build of llama.cpp is keyed by its source's file times.
-      - uses: actions/cache@v4
+      - uses: actions/cache@v6
         with:
           path: |
             ~/.cargo/registry
@@ -73,12 +73,13 @@ jobs:
           xargs mypy --strict <"$RUNNER_TEMP/python-files"
           git ls-files '.github/*.yml' 'docs/*.yml' | xargs go run github.com/rhysd/actionlint/cmd/actionlint@v1.7.12
 
-      # A hosted Mac is virtual. Its Metal is real enough to check text, but not to time.
+      # A hosted Mac's GPU is paravirtual, and leaves matrix products and attention to the CPU. No job here runs
+      # Metal's kernels for those.
       - name: Test the engine and the host's readings
         shell: bash
         run: target/debug/bench doctor --engine | tee -a "$GITHUB_STEP_SUMMARY"
 
-      - name: Take the tour on Metal
+      - name: Take the tour on a Mac
         if: runner.os == 'macOS'
         run: |
           scripts/run --out "$RUNNER_TEMP/tour"

@@ -13,12 +13,27 @@ jobs:
   build:
     strategy:
       matrix:
-        # The oldest Ubuntu on offer, because the binary needs a glibc as new as its builder's.
-        os: [macos-latest, ubuntu-22.04, ubuntu-22.04-arm]
+        include:
+          - os: macos-latest
+          # The binary needs a glibc as new as its builder's. This system has 2.28, and is the base of manylinux_2_28.
+          - os: ubuntu-latest
+            container: almalinux:8
+          - os: ubuntu-24.04-arm
+            container: almalinux:8
     runs-on: ${{ matrix.os }}
+    container: ${{ matrix.container }}
     timeout-minutes: 60
     steps:
-      - uses: actions/checkout@v4
+      - name: Equip the container
+        if: matrix.container
+        run: |
+          dnf install --assumeyes clang-devel cmake findutils gcc-toolset-14-gcc-c++ git gzip make python3.12 tar
+          ln -s /usr/bin/python3.12 /usr/local/bin/python3
+          curl --proto '=https' --silent --show-error --fail https://sh.rustup.rs | sh -s -- -y --default-toolchain none
+          printf '%s\n' /opt/rh/gcc-toolset-14/root/usr/bin "$HOME/.cargo/bin" >>"$GITHUB_PATH"
+          git config --global --add safe.directory "$GITHUB_WORKSPACE"
+
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
 
@@ -36,7 +51,7 @@ jobs:
           [ "$GITHUB_REF_TYPE" != tag ] || [ "$(venv/bin/bench --version)" = "bench ${GITHUB_REF_NAME#v}" ]
           venv/bin/bench doctor --engine
 
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: ${{ matrix.os }}
           path: dist
@@ -48,7 +63,7 @@ jobs:
     permissions:
       contents: write
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           path: dist
           merge-multiple: true

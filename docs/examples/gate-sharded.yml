@@ -1,6 +1,6 @@
 # Splits the 20 tasks over three Macs, each of which runs both builds, and judges the parts together.
-# Written for a fork of llama.cpp. Change the build step and the two arms for your engine, point `your-org/bench` at
-# the repository that holds bench, and set the repository variable MODEL_URL to a small GGUF.
+# Written for a fork of llama.cpp. Change `engine` and `build` for your engine, and point `your-org/bench` at the
+# repository that holds bench. The model is named here, because a fork's pull request gets no repository variables.
 name: Speed, sharded
 
 on: pull_request
@@ -18,44 +18,26 @@ jobs:
       fail-fast: false
       matrix:
         shard: [1, 2, 3]
-    runs-on: macos-latest
+    # Metal's kernels run only on a real Mac. A fork's code stays off yours, and is gated on a hosted Mac's CPU.
+    # A fork can edit this line, so in the repository's settings require approval for all external contributors.
+    runs-on: ${{ github.event.pull_request.head.repo.full_name == github.repository && fromJSON('["self-hosted", "macOS", "ARM64"]') || 'macos-latest' }}
     timeout-minutes: 90
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
-          ref: ${{ github.event.pull_request.base.sha }}
-          path: base
           persist-credentials: false
-
-      # The pull request merged into its base, so that the two builds differ by nothing else.
-      - uses: actions/checkout@v4
-        with:
-          path: head
-          persist-credentials: false
-
-      - name: Build both
-        run: |
-          for tree in base head; do
-            cmake -S "$tree" -B "$tree/build" -DCMAKE_BUILD_TYPE=Release
-            cmake --build "$tree/build" --target llama-server --parallel "$(getconf _NPROCESSORS_ONLN)"
-          done
-
-      - name: Fetch the model
-        env:
-          MODEL_URL: ${{ vars.MODEL_URL }}
-        run: curl --fail --location --retry 3 --output model.gguf "$MODEL_URL"
 
       - uses: your-org/bench@v0.1.1
         with:
-          baseline: llama.cpp,bin=base/build/bin/llama-server,model=model.gguf
-          candidate: llama.cpp,bin=head/build/bin/llama-server,model=model.gguf
+          engine: llama.cpp,bin={checkout}/build/bin/llama-server,model=HuggingFaceTB/SmolLM2-135M-Instruct
+          build: cmake -B build -DCMAKE_BUILD_TYPE=Release && cmake --build build --target llama-server --parallel 3
           shard: ${{ matrix.shard }}/3
           args: |
             --workload=tasks
             --max-tokens=128
             --rounds=12
 
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: shard-${{ matrix.shard }}
@@ -70,7 +52,7 @@ jobs:
     permissions:
       pull-requests: write
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           pattern: shard-*
 
@@ -82,7 +64,7 @@ jobs:
             shard-3
           gate-args: --inconclusive=pass
 
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: verdict

@@ -1,6 +1,6 @@
-# Builds the base and the head of a pull request on one Mac, comments, and fails if the head is slower.
-# Written for a fork of llama.cpp. Change `engine` and `build` for your engine, point `your-org/bench` at
-# the repository that holds bench, and set the repository variable MODEL_URL to a small GGUF.
+# Builds a pull request and its base on one Mac, comments, and fails if the pull request is slower.
+# Written for a fork of llama.cpp. Change `engine` and `build` for your engine, and point `your-org/bench` at the
+# repository that holds bench. The model is named here, because a fork's pull request gets no repository variables.
 name: Speed
 
 on: pull_request
@@ -15,30 +15,24 @@ concurrency:
 
 jobs:
   gate:
-    # GitHub's hosted Macs are virtual, with a paravirtual GPU. Use your own Mac for figures to publish.
-    runs-on: macos-latest
+    # Metal's kernels run only on a real Mac. A fork's code stays off yours, and is gated on a hosted Mac's CPU.
+    # A fork can edit this line, so in the repository's settings require approval for all external contributors.
+    runs-on: ${{ github.event.pull_request.head.repo.full_name == github.repository && fromJSON('["self-hosted", "macOS", "ARM64"]') || 'macos-latest' }}
     timeout-minutes: 90
     steps:
-      # The pull request merged into its base, with the history that holds the base.
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
-          fetch-depth: 0
           persist-credentials: false
-
-      - name: Fetch the model
-        env:
-          MODEL_URL: ${{ vars.MODEL_URL }}
-        run: curl --fail --location --retry 3 --output model.gguf "$MODEL_URL"
 
       - uses: your-org/bench@v0.1.1
         with:
-          engine: llama.cpp,bin={checkout}/build/bin/llama-server,model=model.gguf
+          engine: llama.cpp,bin={checkout}/build/bin/llama-server,model=HuggingFaceTB/SmolLM2-135M-Instruct
           build: cmake -B build -DCMAKE_BUILD_TYPE=Release && cmake --build build --target llama-server --parallel 3
           gate-args: |
             --tolerance=5%
             --inconclusive=pass
 
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: bench
