@@ -20,7 +20,7 @@ use crate::sampling::Sampler;
 use crate::scheduler::{Command, Event, Job, Scheduler, Task, Writer};
 use crate::schema::render_constrained;
 use crate::score::{Scorer, Split, Vocabulary};
-use crate::settings::{Settings, SettingsAnnex};
+use crate::settings::Settings;
 use crate::transcript::Transcript;
 
 /// The bias of an ignored end token. It is finite, so that a grammar that allows nothing else can still end the reply.
@@ -72,9 +72,9 @@ pub struct Prepared {
 }
 
 impl Engine {
-    pub fn start(settings: &Settings, annex: &SettingsAnnex) -> Result<Self> {
+    pub fn start(settings: &Settings) -> Result<Self> {
         let settings = &Settings { mmproj: find_projector(settings)?, ..settings.clone() };
-        let loaded = load_model(settings, annex)?;
+        let loaded = load_model(settings)?;
         let Loaded { file, model, options, .. } = loaded.clone();
         let templates = load_templates(settings.chat_template.as_deref(), &model)?;
         let load_projector = |path: &Path| {

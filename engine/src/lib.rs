@@ -31,6 +31,6 @@ mod score;
 mod settings;
 mod transcript;
 
-pub use http::{Crashed, Server, serve, serve_with};
+pub use http::{Crashed, Server, serve};
 pub use llama::{Backend, LLAMA_CPP_COMMIT, backends, check_cpu, cpu_level};
-pub use settings::{Draft, FlashAttention, KvType, Settings, SettingsAnnex};
+pub use settings::{Draft, FlashAttention, KvType, Settings};

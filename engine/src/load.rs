@@ -10,7 +10,7 @@ use crate::draft::{self, Drafting, MAX_DRAFT};
 use crate::fit;
 use crate::llama::{self, ContextOptions, HeadKind, LLAMA_CPP_COMMIT, Model, Templates};
 use crate::models::{self, LocalModel};
-use crate::settings::{Draft, Settings, SettingsAnnex};
+use crate::settings::{Draft, Settings};
 
 const DEFAULT_CONTEXT: usize = 8192;
 
@@ -34,7 +34,7 @@ pub fn find_projector(settings: &Settings) -> Result<Option<PathBuf>> {
 }
 
 /// Loads the weights only once an outline of the model has shown that the settings can work.
-pub fn load_model(settings: &Settings, annex: &SettingsAnnex) -> Result<Loaded> {
+pub fn load_model(settings: &Settings) -> Result<Loaded> {
     llama::check_cpu()?;
     if settings.verbose {
         llama::show_log();
@@ -56,7 +56,7 @@ pub fn load_model(settings: &Settings, annex: &SettingsAnnex) -> Result<Loaded> 
         note!("note: --gpu-layers has no effect, because this build found no GPU");
     }
     let mut options = context_options(settings, &outline);
-    let drafting = Drafting::choose(settings, annex, &file.path, &outline, options)?;
+    let drafting = Drafting::choose(settings, &file.path, &outline, options)?;
     options.rollback = draft::rollback(&outline, options, &drafting)?;
     if let Some(warning) = fit::check(&outline, options, settings, &drafting)? {
         note!("warning: {warning}");

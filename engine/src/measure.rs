@@ -13,7 +13,7 @@ use crate::request::{Input, Request};
 use crate::sampling::most_likely;
 pub use crate::scheduler::Tally;
 use crate::scheduler::{Event, Task};
-use crate::settings::{Draft, Settings, SettingsAnnex};
+use crate::settings::{Draft, Settings};
 
 /// Forward passes and nothing else.
 pub struct Bare {
@@ -23,7 +23,7 @@ pub struct Bare {
 
 impl Bare {
     pub fn new(settings: &Settings) -> Result<Self> {
-        let Loaded { model, options, .. } = load_model(settings, &SettingsAnnex::default())?;
+        let Loaded { model, options, .. } = load_model(settings)?;
         Ok(Self { context: Context::new(&model, ContextOptions { rollback: 0, ..options })?, length: 0 })
     }
 
@@ -84,7 +84,7 @@ pub struct Replay(Engine);
 
 impl Replay {
     pub fn new(settings: &Settings) -> Result<Self> {
-        Engine::start(settings, &SettingsAnnex::default()).map(Self)
+        Engine::start(settings).map(Self)
     }
 
     /// `request` is the body of a chat completion.
@@ -118,7 +118,7 @@ pub struct Recorder {
 impl Recorder {
     /// `settings` name the draft model.
     pub fn new(settings: &Settings) -> Result<Self> {
-        let engine = Engine::start(&Settings { draft: Draft::None, ..settings.clone() }, &SettingsAnnex::default())?;
+        let engine = Engine::start(&Settings { draft: Draft::None, ..settings.clone() })?;
         Ok(Self { engine, context: Bare::new(settings)?.context })
     }
 

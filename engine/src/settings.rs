@@ -33,6 +33,9 @@ pub struct Settings {
     /// Verify every draft whole, even where that is slower: for measuring acceptance at a fixed length
     #[arg(long)]
     pub draft_fixed: bool,
+    /// Draft with the draft model or head alone, without lookup beside it
+    #[arg(long)]
+    pub no_lookup: bool,
     /// Tokens of prompt and reply for each stream [default: 8192, or the model's trained length if less]
     #[arg(long, value_name = "TOKENS", value_parser = within(16, 1 << 24))]
     pub context: Option<usize>,
@@ -88,15 +91,6 @@ impl Settings {
         let allowed = std::thread::available_parallelism().map_or(1, usize::from);
         self.threads.unwrap_or_else(|| performance_cores().map_or(allowed, |cores| cores.clamp(1, allowed)))
     }
-}
-
-/// The flags that came after the first release. Callers build `Settings` field by field, so it cannot grow.
-#[derive(Args, Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct SettingsAnnex {
-    /// Draft with the draft model or head alone, without lookup beside it
-    #[arg(long)]
-    pub no_lookup: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -10,8 +10,6 @@ use super::{Exit, complain};
 pub struct Args {
     #[command(flatten)]
     settings: bench_engine::Settings,
-    #[command(flatten)]
-    annex: bench_engine::SettingsAnnex,
 }
 
 const EXAMPLES: &str = "\
@@ -21,7 +19,7 @@ Examples:
   bench serve HuggingFaceTB/SmolLM2-1.7B-Instruct --draft HuggingFaceTB/SmolLM2-135M-Instruct";
 
 pub fn run(args: Args) -> Result<Exit> {
-    match bench_engine::serve_with(args.settings, &args.annex) {
+    match bench_engine::serve(args.settings) {
         Err(error) if error.is::<bench_engine::Crashed>() => {
             complain(&error);
             Ok(Exit::Failed)

@@ -10,7 +10,7 @@ use super::setup;
 use crate::fit;
 use crate::llama::{ContextOptions, HeadKind, Model, holds_only_mtp};
 use crate::models::{self, LocalModel};
-use crate::settings::{Draft, Settings, SettingsAnnex};
+use crate::settings::{Draft, Settings};
 
 /// `auto` takes a draft model only if the model has this many times its parameters. A larger one seldom pays.
 const SIZE_RATIO: u64 = 8;
@@ -40,7 +40,6 @@ impl Drafting {
     /// Finds or downloads the drafter. `outline` is that of the model in the file `model`.
     pub fn choose(
         settings: &Settings,
-        annex: &SettingsAnnex,
         model: &Path,
         outline: &Arc<Model>,
         options: ContextOptions,
@@ -62,7 +61,7 @@ impl Drafting {
         let measures_network = settings.draft_fixed && network.is_some() && !is_optional;
         let drafting = Self {
             network,
-            lookup: settings.draft != Draft::None && !annex.no_lookup && !measures_network,
+            lookup: settings.draft != Draft::None && !settings.no_lookup && !measures_network,
             is_optional,
             max: settings.draft_max,
             fixed: settings.draft_fixed,

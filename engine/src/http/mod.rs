@@ -16,7 +16,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinHandle;
 
 use crate::engine::Engine;
-use crate::settings::{Settings, SettingsAnnex};
+use crate::settings::Settings;
 
 /// How long the last events of open streams get to reach their clients.
 const FAREWELL: Duration = Duration::from_millis(500);
@@ -28,12 +28,7 @@ pub struct Crashed;
 
 /// Serves until SIGINT or SIGTERM, then writes the cache and returns.
 pub fn serve(settings: Settings) -> Result<()> {
-    serve_with(settings, &SettingsAnnex::default())
-}
-
-/// As [`serve`], with the later flags too.
-pub fn serve_with(settings: Settings, annex: &SettingsAnnex) -> Result<()> {
-    let server = Server::start_with(settings, annex)?;
+    let server = Server::start(settings)?;
     server.runtime.block_on(async {
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         let (engine, address) = (&server.engine, server.address);
@@ -67,11 +62,6 @@ pub struct Server {
 impl Server {
     /// Returns once the model is loaded and the port is open. Call it outside any async runtime.
     pub fn start(settings: Settings) -> Result<Self> {
-        Self::start_with(settings, &SettingsAnnex::default())
-    }
-
-    /// As [`Self::start`], with the later flags too.
-    pub fn start_with(settings: Settings, annex: &SettingsAnnex) -> Result<Self> {
         let api_key = settings.api_key_env.as_deref().map(api_key).transpose()?;
         let wanted = SocketAddr::new(settings.host, settings.port);
         let bind =
@@ -81,7 +71,7 @@ impl Server {
         if !settings.host.is_loopback() && api_key.is_none() {
             note!("warning: anyone who can reach {} can use this server; --api-key-env sets a key", settings.host);
         }
-        let engine = Arc::new(Engine::start(&settings, annex)?);
+        let engine = Arc::new(Engine::start(&settings)?);
 
         // One thread delivers all tokens, so that the cores stay with the model.
         let mut builder = runtime::Builder::new_multi_thread();

@@ -58,7 +58,6 @@ pub fn sha256_of(path: &Path) -> Result<String> {
 
 /// The form in which a model's name gives its weights.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Form {
     /// A file, or a repository of such files.
     Gguf,

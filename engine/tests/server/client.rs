@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::time::{Duration, Instant};
 
-use bench_engine::{Server, Settings, SettingsAnnex};
+use bench_engine::{Server, Settings};
 use reqwest::blocking::{Client, RequestBuilder, Response};
 use serde_json::{Value, json};
 
@@ -18,14 +18,6 @@ pub const TEXT: &str = "/v1/completions";
 pub const SCORE: &str = "/v1/chat/completions/score";
 /// With these flags, [`endless`] would take a tiny model minutes.
 pub const ROOMY: [&str; 4] = ["--context", "65536", "--draft", "none"];
-
-#[derive(clap::Parser)]
-struct Flags {
-    #[command(flatten)]
-    settings: Settings,
-    #[command(flatten)]
-    annex: SettingsAnnex,
-}
 
 pub struct Served {
     server: Server,
@@ -65,8 +57,7 @@ impl Served {
         stand_in::install_if_wanted();
         let context = if flags.contains(&"--context") { &[][..] } else { &["--context", "1024"] };
         let words = [&[model, "--host", "127.0.0.1", "--port", "0", "--threads", "1"], context, flags].concat();
-        let Flags { settings, annex } = clap::Parser::try_parse_from([&["serve"], &words[..]].concat()).unwrap();
-        let server = Server::start_with(settings, &annex).map_err(|error| format!("{error:#}"))?;
+        let server = Server::start(Settings::parse(words).unwrap()).map_err(|error| format!("{error:#}"))?;
         // No certificates: loading the system's takes longer than most of these tests.
         let client = Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE).build().unwrap();
         Ok(Self { server, client })
