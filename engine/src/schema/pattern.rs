@@ -3,175 +3,110 @@
 //! That dialect has no `\d`, wants both anchors, and is matched against the string as JSON spells it, where a quote
 //! needs its backslash. So every character of the pattern becomes a class of JSON spellings.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use regex_syntax::ParserBuilder;
+use regex_syntax::hir::{Class, Hir, HirKind, Look};
 
 use super::MAX_REPEATS;
 
-/// Inclusive ranges of code points.
-type Ranges = Vec<(u32, u32)>;
-
-const MAX_DEPTH: usize = 32;
-const EVERYTHING: (u32, u32) = (0, 0x10_ffff);
+const MAX_DEPTH: u32 = 100;
 /// What a JSON string may hold with no escape.
-const PLAIN: [(u32, u32); 4] = [(0x20, 0x21), (0x23, 0x5b), (0x5d, 0xd7ff), (0xe000, 0x10_ffff)];
+const PLAIN: [(char, char); 4] = [(' ', '!'), ('#', '['), (']', '\u{d7ff}'), ('\u{e000}', char::MAX)];
 /// Characters, and the letter that follows the backslash of their JSON escape.
 const ESCAPED: [(char, char); 5] = [('"', '"'), ('\\', '\\'), ('\n', 'n'), ('\r', 'r'), ('\t', 't')];
+const SPACES: &str = r"\t-\r \xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000\ufeff";
 
 pub fn translate(pattern: &str) -> Result<String> {
-    let mut parser = Parser { rest: pattern };
-    // A pattern is searched for, so a side with no anchor allows any text.
-    let any_text = spell(&[EVERYTHING])? + "*";
-    let mut branches = Vec::new();
-    loop {
-        let before = if parser.eat("^") { "" } else { &any_text };
-        let middle = parser.sequence(0)?;
-        let after = if parser.eat("$") { "" } else { &any_text };
-        branches.push(format!("{before}{middle}{after}"));
-        if !parser.eat("|") {
-            ensure!(parser.rest.is_empty(), "it has a stray ) or an anchor in its middle");
-            return Ok(format!("^{}$", branches.join("|")));
-        }
-    }
+    let parsed = ParserBuilder::new().nest_limit(MAX_DEPTH).build().parse(&from_ecmascript(pattern)?);
+    // The error's own text quotes the rewritten pattern, which the client never sent.
+    let parsed = parsed.map_err(|error| match error {
+        regex_syntax::Error::Parse(error) => anyhow!("{}", error.kind()),
+        _ => anyhow!("it has flags that are not supported"),
+    })?;
+    Ok(format!("^{}$", write(&parsed, true, true)?))
 }
 
-struct Parser<'a> {
-    rest: &'a str,
-}
-
-impl Parser<'_> {
-    fn eat(&mut self, text: &str) -> bool {
-        self.rest.strip_prefix(text).inspect(|rest| self.rest = rest).is_some()
-    }
-
-    fn next(&mut self) -> Result<char> {
-        let next = self.rest.chars().next().context("it ends inside a class or an escape")?;
-        self.rest = &self.rest[next.len_utf8()..];
-        Ok(next)
-    }
-
-    fn sequence(&mut self, depth: usize) -> Result<String> {
-        let mut sequence = String::new();
-        while !self.rest.is_empty() && !self.rest.starts_with(['|', ')', '$']) {
-            sequence += &match self.next()? {
-                '(' => self.group(depth + 1)?,
-                '[' => spell(&self.class()?)?,
-                '.' => spell(&complement(vec![(0x0a, 0x0a), (0x0d, 0x0d), (0x2028, 0x2029)]))?,
-                '\\' => spell(&self.escape()?)?,
-                '^' => bail!("it has an anchor in its middle"),
-                '*' | '+' | '?' => bail!("it repeats nothing"),
-                literal => spell(&only(literal))?,
-            };
-            sequence += &self.quantifier()?;
-        }
-        Ok(sequence)
-    }
-
-    fn group(&mut self, depth: usize) -> Result<String> {
-        ensure!(depth <= MAX_DEPTH, "its groups are nested more than {MAX_DEPTH} deep");
-        ensure!(self.eat("?:") || !self.rest.starts_with('?'), "it has a lookaround, a named group or flags");
-        let mut branches = vec![self.sequence(depth)?];
-        while self.eat("|") {
-            branches.push(self.sequence(depth)?);
-        }
-        ensure!(self.eat(")"), "it has an unclosed group, or an anchor inside one");
-        Ok(format!("({})", branches.join("|")))
-    }
-
-    fn quantifier(&mut self) -> Result<String> {
-        let length = match self.rest.chars().next() {
-            Some('*' | '+' | '?') => 1,
-            Some('{') => {
-                let (bounds, _) = self.rest[1..].split_once('}').context("it has an unclosed {")?;
-                let (least, most) = bounds.split_once(',').filter(|(_, most)| !most.is_empty()).unwrap_or_else(|| {
-                    let only = bounds.strip_suffix(',').unwrap_or(bounds);
-                    (only, only)
-                });
-                let valid =
-                    matches!((least.parse(), most.parse()), (Ok::<u64, _>(a), Ok(b)) if a <= b && b <= MAX_REPEATS);
-                ensure!(valid, "{{{bounds}}} must hold one or two counts in order, of at most {MAX_REPEATS}");
-                bounds.len() + 2
+/// Schemas use ECMAScript's patterns. This spells out whatever means something else to `regex-syntax`.
+fn from_ecmascript(pattern: &str) -> Result<String> {
+    let (mut rewritten, mut in_class) = (String::new(), false);
+    let mut characters = pattern.chars();
+    while let Some(character) = characters.next() {
+        match character {
+            '\\' => rewritten += &escape(characters.next().context("it ends inside an escape")?)?,
+            '.' if !in_class => rewritten += r"[^\n\r\u2028\u2029]",
+            '[' | '&' | '~' if in_class => rewritten.extend(['\\', character]),
+            '-' if in_class && characters.as_str().starts_with('-') => bail!("a class has --; write \\- for a dash"),
+            ']' if in_class && rewritten.ends_with("[^") && !rewritten.ends_with(r"\[^") => {
+                rewritten += r"[^\x00-\x{10ffff}]]";
+                in_class = false;
             }
-            _ => return Ok(String::new()),
-        };
-        let (quantifier, rest) = self.rest.split_at(length);
-        // A lazy quantifier accepts the same strings.
-        self.rest = rest.strip_prefix('?').unwrap_or(rest);
-        Ok(quantifier.into())
-    }
-
-    fn class(&mut self) -> Result<Ranges> {
-        let (negated, mut ranges) = (self.eat("^"), Ranges::new());
-        while !self.eat("]") {
-            let first = self.class_member()?;
-            if self.rest.starts_with("-]") || !matches!(first[..], [(a, b)] if a == b) || !self.eat("-") {
-                ranges.extend(first);
-                continue;
+            '[' | ']' => {
+                ensure!(character == ']' || !characters.as_str().starts_with(']'), "it has an empty class");
+                rewritten.push(character);
+                in_class = character == '[';
             }
-            let last = self.class_member()?;
-            ensure!(matches!(last[..], [(a, b)] if a == b && a >= first[0].0), "a range in a class is not valid");
-            ranges.push((first[0].0, last[0].0));
-        }
-        Ok(if negated { complement(ranges) } else { ranges })
-    }
-
-    fn class_member(&mut self) -> Result<Ranges> {
-        match self.next()? {
-            '\\' => self.escape(),
-            literal => Ok(only(literal)),
+            _ => rewritten.push(character),
         }
     }
-
-    fn escape(&mut self) -> Result<Ranges> {
-        let letter = self.next()?;
-        let ranges = match letter {
-            'd' | 'D' => vec![(0x30, 0x39)],
-            'w' | 'W' => vec![(0x30, 0x39), (0x41, 0x5a), (0x5f, 0x5f), (0x61, 0x7a)],
-            's' | 'S' => ('\0'..='\u{3000}').filter(|c| c.is_whitespace()).chain(['\u{feff}']).flat_map(only).collect(),
-            'n' => only('\n'),
-            'r' => only('\r'),
-            't' => only('\t'),
-            'f' => only('\x0c'),
-            'v' => only('\x0b'),
-            'x' | 'u' => {
-                let digits = self.rest.get(..if letter == 'x' { 2 } else { 4 }).unwrap_or_default();
-                let code =
-                    u32::from_str_radix(digits, 16).ok().with_context(|| format!("\\{letter} lacks its digits"))?;
-                self.rest = &self.rest[digits.len()..];
-                vec![(code, code)]
-            }
-            _ if letter.is_ascii_alphanumeric() => bail!("it has the escape \\{letter}"),
-            _ => only(letter),
-        };
-        Ok(if letter.is_ascii_uppercase() { complement(ranges) } else { ranges })
-    }
+    Ok(rewritten)
 }
 
-fn only(character: char) -> Ranges {
-    vec![(character.into(), character.into())]
+fn escape(letter: char) -> Result<String> {
+    let not = if letter.is_ascii_uppercase() { "^" } else { "" };
+    Ok(match letter {
+        'd' | 'D' => format!("[{not}0-9]"),
+        'w' | 'W' => format!("[{not}0-9A-Za-z_]"),
+        's' | 'S' => format!("[{not}{SPACES}]"),
+        'n' | 'r' | 't' | 'f' | 'v' | 'x' | 'u' => format!("\\{letter}"),
+        _ if letter.is_ascii_alphanumeric() => bail!("it has the escape \\{letter}"),
+        _ => format!("\\x{{{:x}}}", u32::from(letter)),
+    })
 }
 
-fn complement(mut ranges: Ranges) -> Ranges {
-    ranges.sort_unstable();
-    let (mut gaps, mut next) = (Ranges::new(), 0);
-    for (first, last) in ranges.into_iter().chain([(EVERYTHING.1 + 1, EVERYTHING.1 + 1)]) {
-        if first > next {
-            gaps.push((next, first - 1));
+/// `is_first` and `is_last` say which ends of the pattern this part touches. A pattern is searched for, so an end with
+/// no anchor allows any text.
+fn write(part: &Hir, is_first: bool, is_last: bool) -> Result<String> {
+    let any_text = |allowed| if allowed { Ok(spell(&[('\0', char::MAX)])? + "*") } else { anyhow::Ok(String::new()) };
+    let middle = match part.kind() {
+        HirKind::Look(Look::Start) if is_first => return any_text(is_last),
+        HirKind::Look(Look::End) if is_last => return any_text(is_first),
+        HirKind::Look(_) => bail!("it has an anchor in its middle"),
+        HirKind::Capture(group) => return write(&group.sub, is_first, is_last),
+        HirKind::Concat(parts) => {
+            let last = parts.len() - 1;
+            let numbered = parts.iter().enumerate();
+            return numbered.map(|(at, part)| write(part, is_first && at == 0, is_last && at == last)).collect();
         }
-        next = next.max(last + 1);
-    }
-    gaps
+        HirKind::Alternation(branches) => {
+            let branches: Result<Vec<_>> = branches.iter().map(|branch| write(branch, is_first, is_last)).collect();
+            return Ok(format!("({})", branches?.join("|")));
+        }
+        HirKind::Repetition(repeat) => {
+            let count = u64::from(repeat.max.unwrap_or(repeat.min));
+            ensure!(count <= MAX_REPEATS, "it repeats something more than {MAX_REPEATS} times");
+            let most = repeat.max.map(|most| most.to_string()).unwrap_or_default();
+            format!("({}){{{},{most}}}", write(&repeat.sub, false, false)?, repeat.min)
+        }
+        HirKind::Literal(text) => str::from_utf8(&text.0)?.chars().map(|c| spell(&[(c, c)])).collect::<Result<_>>()?,
+        HirKind::Class(Class::Unicode(class)) => {
+            spell(&class.iter().map(|range| (range.start(), range.end())).collect::<Vec<_>>())?
+        }
+        HirKind::Class(Class::Bytes(_)) => bail!("it has a class with no printable character"),
+        HirKind::Empty => String::new(),
+    };
+    Ok(any_text(is_first)? + &middle + &any_text(is_last)?)
 }
 
 /// A pattern for one character of these ranges, as JSON spells it.
-fn spell(ranges: &[(u32, u32)]) -> Result<String> {
+fn spell(ranges: &[(char, char)]) -> Result<String> {
     let mut plain = String::new();
     for (first, last) in ranges.iter().flat_map(|a| PLAIN.map(|b| (a.0.max(b.0), a.1.min(b.1)))) {
         if first <= last {
-            plain += &format!("\\U{first:08x}-\\U{last:08x}");
+            plain += &format!("\\U{:08x}-\\U{:08x}", u32::from(first), u32::from(last));
         }
     }
     let included =
-        ESCAPED.iter().filter(|(character, _)| ranges.iter().any(|r| (r.0..=r.1).contains(&(*character).into())));
+        ESCAPED.iter().filter(|(character, _)| ranges.iter().any(|r| (r.0..=r.1).contains(character)));
     let letters: String = included.map(|&(_, letter)| format!("\\x{:02x}", letter as u8)).collect();
     Ok(match (plain.is_empty(), letters.is_empty()) {
         (true, true) => bail!("it has a class with no printable character"),
@@ -189,6 +124,21 @@ mod tests {
     fn shorthands_and_lazy_quantifiers_mean_what_their_long_forms_do() {
         for (short, long) in [(r"^\d{3}?$", "^[0-9]{3}$"), (r"^(?:\x41|\.)+?$", "^(A|[.])+$"), (r"^\D$", "^[^0-9]$")] {
             assert_eq!(translate(short).unwrap(), translate(long).unwrap());
+        }
+    }
+
+    #[test]
+    fn classes_mean_what_they_do_in_ecmascript() {
+        for (pattern, plainly) in [
+            ("^[a&&b]$", "^[&ab]$"),
+            ("^[[a]]$", r"^[a\[]\]$"),
+            (r"^[\d-.]$", r"^[0-9.\-]$"),
+            (r"^[^\D1-9]$", "^0$"),
+            ("^[^]$", r"^[\s\S]$"),
+            (r"^\<\/$", "^</$"),
+            ("^a$|^bc$", "^(a|bc)$"),
+        ] {
+            assert_eq!(translate(pattern).unwrap(), translate(plainly).unwrap(), "{pattern}");
         }
     }
 

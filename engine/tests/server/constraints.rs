@@ -58,6 +58,7 @@ fn every_reply_fits_a_schema_that_is_accepted() {
             text(value).len() == 3 && text(value).starts_with(['"', '\\'])
         }),
         (json!({"pattern": "^ab$|7$"}), |value| value == "ab" || text(value).ends_with('7')),
+        (json!({"pattern": "^(a|bc|){2}d?$"}), |value| text(value).replace("bc", "a").trim_end_matches('d').len() <= 2),
         (json!({"format": "ipv4"}), |value| text(value).parse::<std::net::Ipv4Addr>().is_ok()),
         (json!({"format": "email"}), |value| text(value).matches('@').count() == 1),
         (json!({"format": "hostname"}), |value| text(value).contains('.')),
