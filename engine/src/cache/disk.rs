@@ -12,7 +12,6 @@ use super::file::{self, Fingerprint};
 use super::{Checkpoint, Prefix, Snapshot};
 use crate::llama::Token;
 
-const EXTENSION: &str = "benchkv";
 const UNFINISHED: &str = ".benchkv-unfinished-";
 
 pub struct Disk {
@@ -89,10 +88,7 @@ impl Disk {
             );
         }
         let tokens = snapshot.prefix.tokens.clone();
-        let name = tokens.iter().fold(Sha256::new_with_prefix(self.folder.fingerprint), |hash, token| {
-            hash.chain_update(token.to_le_bytes())
-        });
-        let path = self.folder.path.join(hex::encode(&name.finalize()[..16])).with_extension(EXTENSION);
+        let path = self.folder.path.join(file::name(&self.folder.fingerprint, &tokens));
         let extended = self.entries.extract_if(.., |(_, prefix)| tokens.starts_with(&prefix.tokens));
         let obsolete: Vec<_> = extended.map(|(old, _)| old).filter(|old| *old != path).collect();
         let place = |checkpoint: &Checkpoint| Checkpoint { length: checkpoint.length, state: Default::default() };
@@ -132,7 +128,7 @@ impl Folder {
         Ok(())
     }
 
-    /// Every model's cache files, newest first. Sweeps up what a killed process left half written.
+    /// Every model's cache files, newest first, and nothing else. Sweeps up what a killed process left half written.
     fn files(&self) -> Vec<(SystemTime, u64, PathBuf)> {
         let mut files = Vec::new();
         for entry in fs::read_dir(&self.path).into_iter().flatten().flatten() {
@@ -140,7 +136,7 @@ impl Folder {
                 continue;
             };
             let abandoned = modified.elapsed().is_ok_and(|age| age > Duration::from_secs(600));
-            if entry.path().extension().is_some_and(|extension| extension == EXTENSION) {
+            if file::is_snapshot(&entry.path()) {
                 files.push((modified, size, entry.path()));
             } else if abandoned && entry.file_name().to_string_lossy().starts_with(UNFINISHED) {
                 let _ = fs::remove_file(entry.path());
@@ -167,6 +163,18 @@ mod tests {
     fn snapshot(tokens: &[Token]) -> Snapshot {
         let prefix = Prefix { tokens: tokens.to_vec(), checkpoints: vec![] };
         Snapshot { prefix, state: vec![0; 1000], head_state: vec![] }
+    }
+
+    #[test]
+    fn a_file_is_not_evicted_for_its_name_alone() {
+        let folder = tempfile::tempdir().unwrap();
+        Disk::open(folder.path(), 2500, "model", false).unwrap().store(snapshot(&[1, 1]));
+        let ours = fs::read_dir(folder.path()).unwrap().next().unwrap().unwrap().path();
+        let [copy, lookalike] = ["kept", &"0".repeat(32)].map(|name| folder.path().join(format!("{name}.benchkv")));
+        fs::copy(&ours, &copy).unwrap();
+        fs::write(&lookalike, [0; 5000]).unwrap();
+        Disk::open(folder.path(), 1, "another", false).unwrap();
+        assert_eq!([ours, copy, lookalike].map(|path| path.exists()), [false, true, true]);
     }
 
     #[test]

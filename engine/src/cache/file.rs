@@ -11,9 +11,32 @@ use anyhow::{Result, ensure};
 use sha2::{Digest, Sha256};
 
 use super::{Checkpoint, Prefix, Snapshot};
+use crate::llama::Token;
+
+const EXTENSION: &str = "benchkv";
 
 /// Names everything that a saved state depends on.
 pub type Fingerprint = [u8; 32];
+
+pub fn name(fingerprint: &Fingerprint, tokens: &[Token]) -> String {
+    let mut hash = Sha256::new_with_prefix(fingerprint);
+    for token in tokens {
+        hash.update(token.to_le_bytes());
+    }
+    format!("{}.{EXTENSION}", hex::encode(&hash.finalize()[..16]))
+}
+
+/// Whether the engine wrote this file, for any model: its name is then the hash of what it starts with.
+pub fn is_snapshot(path: &Path) -> bool {
+    let own_name = || -> Result<String> {
+        let mut fingerprint = Fingerprint::default();
+        File::open(path)?.read_exact(&mut fingerprint)?;
+        Ok(name(&fingerprint, &read_outline(path, &fingerprint)?.tokens))
+    };
+    path.extension().is_some_and(|extension| extension == EXTENSION)
+        && path.symlink_metadata().is_ok_and(|file| file.is_file())
+        && own_name().is_ok_and(|name| path.ends_with(name))
+}
 
 pub fn size(snapshot: &Snapshot) -> u64 {
     let Snapshot { prefix, state, head_state } = snapshot;

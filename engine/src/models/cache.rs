@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+const UNFINISHED: &str = ".bench-unfinished-";
+
 /// `BENCH_CACHE_DIR`, or `bench` in the user's cache directory. It may not exist yet.
 pub fn cache_dir() -> Result<PathBuf> {
     let usual = if cfg!(target_os = "macos") { "Library/Caches/bench" } else { ".cache/bench" };
@@ -55,9 +57,25 @@ pub(super) fn lock(path: &Path, what: &str) -> Result<File> {
     Ok(file)
 }
 
+/// Makes files and folders under new names that show whose they are.
+pub(super) fn temporary() -> tempfile::Builder<'static, 'static> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(UNFINISHED);
+    builder
+}
+
+/// Removes the temporary folders that a killed process left in `folder`, whose lock the caller holds.
+pub(super) fn sweep(folder: &Path) {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        if entry.file_name().to_string_lossy().starts_with(UNFINISHED) {
+            let _ = fs::remove_dir_all(entry.path());
+        }
+    }
+}
+
 /// Replaces a small file so that readers see all of the old one or all of the new.
 pub(super) fn write_whole(path: &Path, contents: &[u8]) -> Result<()> {
-    let mut file = tempfile::Builder::new().make_in(create_parent(path)?, |path| File::create_new(path))?;
+    let mut file = temporary().make_in(create_parent(path)?, |path| File::create_new(path))?;
     file.write_all(contents)?;
     file.persist(path).with_context(|| format!("cannot write {}", path.display()))?;
     Ok(())

@@ -148,11 +148,14 @@ impl Store {
         match choice {
             Choice::Gguf { parts } => {
                 repo.fetch(&parts)?;
+                repo.record_revision();
                 self.describe_gguf(repo.folder().join(&parts[0]))
             }
             Choice::Safetensors { description } => {
                 let quant = import::quantisation(tag)?;
-                let path = repo.fetch_import(&description)?.run(&name.repo, quant, &self.cache)?;
+                let import = repo.fetch_import(&description)?;
+                repo.record_revision();
+                let path = import.run(&name.repo, quant, &self.cache)?;
                 self.describe(path, format!("{}:{quant}", name.repo))
             }
         }

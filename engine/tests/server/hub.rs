@@ -30,6 +30,8 @@ struct Script {
     ignores_ranges: bool,
     corrupts: bool,
     refuses: Option<u16>,
+    /// Hashes are masked for a request with no token.
+    is_gated: bool,
     /// The next requests each get status 429, with one of these headers.
     rate_limits: Vec<&'static str>,
     /// The size that the listing gives every file.
@@ -114,11 +116,14 @@ impl Script {
         let path = &request.path;
         if let Some(status) = self.refuses {
             (status, String::new(), Vec::new())
+        } else if request.authorization.as_deref() == Some("Bearer stale") {
+            (401, String::new(), Vec::new())
         } else if path.starts_with("/api/models/acme/m/revision/") {
             (200, String::new(), json!({"sha": self.commit}).to_string().into())
         } else if path.starts_with("/api/models/acme/m/tree/") && !path.contains(&self.commit) {
             // Like some mirrors, this one lists a branch and not a commit.
-            self.page(path.split_once("cursor=").map_or(0, |(_, first)| first.parse().unwrap()))
+            let first = path.split_once("cursor=").map_or(0, |(_, first)| first.parse().unwrap());
+            self.page(first, self.is_gated && request.authorization.is_none())
         } else if let Some(host) = &self.file_host {
             (302, format!("location: {host}/hop{path}\r\n"), Vec::new())
         } else if let Some(rest) = path.strip_prefix("/hop") {
@@ -139,10 +144,11 @@ impl Script {
         }
     }
 
-    fn page(&self, first: usize) -> (u16, String, Vec<u8>) {
+    fn page(&self, first: usize, is_masked: bool) -> (u16, String, Vec<u8>) {
         let entries = self.files.iter().skip(first).take(FILES_A_PAGE).map(|(path, bytes)| {
             let git = sha1::Sha1::new_with_prefix(format!("blob {}\0", bytes.len())).chain_update(bytes).finalize();
-            let lfs = (!path.ends_with(".json")).then(|| json!({"oid": sha256(bytes)}));
+            let oid = if is_masked { "*".repeat(64) } else { sha256(bytes) };
+            let lfs = (!path.ends_with(".json")).then(|| json!({"oid": oid}));
             let size = self.stated_size.unwrap_or(bytes.len() as u64);
             json!({"type": "file", "path": path, "size": size, "oid": hex::encode(git), "lfs": lfs})
         });
@@ -222,12 +228,96 @@ fn wrong_bytes_are_never_kept() {
     assert_eq!(blobs.read_dir().unwrap().count(), 0);
 
     hub.script().corrupts = false;
-    std::fs::write(blobs.join(format!("{}.incomplete", sha256(&gguf(1)))), "left by a crash").unwrap();
-    let model = hub.pull("acme/m").unwrap();
-    assert_eq!(model.sha256, sha256(&gguf(1)));
+    std::fs::write(blobs.join(format!("{}.bench.incomplete", sha256(&gguf(1)))), "left by a crash").unwrap();
+    assert_eq!(hub.pull("acme/m").unwrap().sha256, sha256(&gguf(1)));
+}
 
-    std::fs::write(&model.path, gguf(9)).unwrap();
-    assert_eq!(hub.pull("acme/m").unwrap(), model);
+#[test]
+fn what_others_wrote_in_the_shared_cache_is_never_replaced() {
+    let hub = Mock::with_one_model();
+    let blob = hub.dir.path().join("hub/models--acme--m/blobs").join(sha256(&gguf(1)));
+    let their_download = blob.with_extension("incomplete");
+    std::fs::create_dir_all(blob.parent().unwrap()).unwrap();
+    std::fs::write(&their_download, "theirs").unwrap();
+    let model = hub.pull("acme/m").unwrap();
+    assert_eq!(std::fs::read(their_download).unwrap(), b"theirs");
+
+    // An editor either writes through the link, or puts a file in its place.
+    for edited in [&blob, &model.path] {
+        std::fs::remove_file(edited).unwrap();
+        std::fs::write(edited, gguf(9)).unwrap();
+        let error = hub.pull("acme/m").unwrap_err();
+        assert!(error.contains(&format!("{} is not the hub's file", edited.canonicalize().unwrap().display())), "{error}");
+        assert_eq!(std::fs::read(edited).unwrap(), gguf(9));
+        std::fs::remove_file(edited).unwrap();
+        assert_eq!(hub.pull("acme/m").unwrap(), model);
+    }
+}
+
+#[test]
+fn other_tools_are_pointed_only_at_a_whole_model_and_never_back() {
+    let hub = Mock::new([("m-Q4_K_M.gguf", gguf(1)), ("m-Q8_0.gguf", gguf(2)), ("mmproj-m-f16.gguf", gguf(3))]);
+    let main = hub.dir.path().join("hub/models--acme--m/refs/main");
+    let named = || std::fs::read_to_string(&main).ok();
+    hub.store().form("acme/m").unwrap();
+    hub.store().resolve_projector("acme/m", None).unwrap();
+    assert_eq!(named(), None);
+    hub.pull("acme/m").unwrap();
+    assert_eq!(named().unwrap(), COMMIT);
+
+    let mut updating = hub.store();
+    updating.hub.update = true;
+    hub.script().commit = "e".repeat(40);
+    hub.script().files.insert("m-Q4_K_M.gguf".into(), gguf(4));
+    hub.script().corrupts = true;
+    updating.resolve("acme/m", None).unwrap_err();
+    assert_eq!(named().unwrap(), COMMIT);
+    hub.script().corrupts = false;
+    updating.resolve("acme/m", None).unwrap();
+    assert_eq!(named().unwrap(), "e".repeat(40));
+
+    std::fs::write(&main, "f".repeat(40)).unwrap();
+    hub.pull("acme/m:Q8_0").unwrap();
+    assert_eq!(named().unwrap(), "f".repeat(40));
+}
+
+#[test]
+fn a_gated_model_comes_once_the_token_is_set() {
+    let hub = Mock::with_one_model();
+    hub.script().is_gated = true;
+    assert!(hub.pull("acme/m").unwrap_err().contains("gated"));
+    let mut store = hub.store();
+    assert_eq!(files_under(&store.cache, "json"), [""; 0]);
+
+    // Earlier releases kept the masked listing.
+    let saved = store.cache.join("listings/models--acme--m/main.json");
+    let files: serde_json::Value = serde_json::from_slice(&hub.script().page(0, true).2).unwrap();
+    std::fs::create_dir_all(saved.parent().unwrap()).unwrap();
+    std::fs::write(saved, json!({"commit": COMMIT, "files": files}).to_string()).unwrap();
+    store.hub.token = Some("test-token".into());
+    assert_eq!(store.resolve("acme/m", None).unwrap().sha256, sha256(&gguf(1)));
+}
+
+#[test]
+fn a_stale_token_does_not_stop_a_public_download() {
+    let hub = Mock::with_one_model();
+    let mut store = hub.store();
+    store.hub.token = Some("stale".into());
+    assert_eq!(store.resolve("acme/m", None).unwrap().sha256, sha256(&gguf(1)));
+    hub.script().refuses = Some(401);
+    assert!(format!("{:#}", store.resolve("acme/private", None).unwrap_err()).contains("that the token is valid"));
+}
+
+#[test]
+fn no_token_is_read_where_the_official_client_would_send_none() {
+    if std::env::var_os("HF_HUB_DISABLE_IMPLICIT_TOKEN").is_some() {
+        return assert!(Store::from_env().unwrap().hub.token.is_none());
+    }
+    // The environment is the whole process's, so the test runs again in one of its own.
+    let mut again = std::process::Command::new(std::env::current_exe().unwrap());
+    again.args(["--exact", std::thread::current().name().unwrap()]);
+    let output = again.envs([("HF_HUB_DISABLE_IMPLICIT_TOKEN", "True"), ("HF_TOKEN", "test-token")]).output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stdout).contains(" 1 passed"), "{output:?}");
 }
 
 #[test]
@@ -379,5 +469,6 @@ fn a_model_that_cannot_be_imported_is_refused_before_its_weights_are_fetched() {
         let hub = Mock::new(checkpoint.files());
         assert!(hub.pull("acme/m").unwrap_err().contains("use a GGUF"));
         assert!(!hub.script().seen.iter().any(|seen| seen.path.ends_with(".safetensors")));
+        assert!(!hub.dir.path().join("hub/models--acme--m/refs/main").exists());
     }
 }

@@ -83,6 +83,19 @@ fn an_import_is_reused_until_its_source_changes() {
 }
 
 #[test]
+fn an_import_sweeps_up_only_what_a_killed_import_left() {
+    let dir = tempfile::tempdir().unwrap();
+    let checkpoint = Checkpoint::new("Llama", json!({}));
+    let first = import(dir.path(), &checkpoint, None).unwrap();
+    let folders = [".bench-unfinished-a1b2c3", "incomplete"].map(|name| first.path.with_file_name(name));
+    for folder in &folders {
+        std::fs::create_dir(folder).unwrap();
+    }
+    import(dir.path(), &checkpoint, Some("F16")).unwrap();
+    assert_eq!(folders.map(|folder| folder.exists()), [false, true]);
+}
+
+#[test]
 fn the_tokenizer_keeps_its_merges_splits_and_special_tokens() {
     let dir = tempfile::tempdir().unwrap();
     let load =

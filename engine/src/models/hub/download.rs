@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -23,7 +24,8 @@ const ANNOUNCE_FROM_BYTES: u64 = 10 << 20;
 /// The caller holds the blob's lock.
 pub(super) fn download(client: &Client, url: &Url, file: &RemoteFile, blob: &Path, cache: &Path) -> Result<()> {
     cache::create_parent(blob)?;
-    let partial = blob.with_extension("incomplete");
+    // The name is fixed, so that a later run can resume. Without `bench` in it, it would be the official client's.
+    let partial = blob.with_extension("bench.incomplete");
     if file.size >= ANNOUNCE_FROM_BYTES {
         note!("downloading {} ({})", file.path, HumanBytes(file.size));
     }
@@ -40,7 +42,7 @@ pub(super) fn download(client: &Client, url: &Url, file: &RemoteFile, blob: &Pat
 }
 
 fn complete(client: &Client, url: &Url, size: u64, partial: &Path) -> Result<()> {
-    let out = File::options().create(true).append(true).open(partial);
+    let out = File::options().create(true).append(true).custom_flags(libc::O_NOFOLLOW).open(partial);
     let mut out = out.with_context(|| format!("cannot write {}", partial.display()))?;
     let mut furthest = out.metadata()?.len();
     let mut fruitless = 0;

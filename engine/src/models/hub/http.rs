@@ -56,9 +56,11 @@ impl<'a> Client<'a> {
     pub fn get(&self, url: &Url, from: u64) -> Result<Response> {
         let home = self.hub.url([])?.origin();
         let mut url = url.clone();
+        let mut token = self.hub.token.as_ref();
         for _ in 0..MAX_REDIRECTS {
             let mut request = self.http.get(url.clone());
-            if let Some(token) = self.hub.token.as_ref().filter(|_| url.origin() == home) {
+            let sent_token = if url.origin() == home { token } else { None };
+            if let Some(token) = sent_token {
                 request = request.bearer_auth(token);
             }
             if from > 0 {
@@ -69,6 +71,11 @@ impl<'a> Client<'a> {
             let response = send_within_rate_limit(&request, &host)?;
             if response.status().is_success() {
                 return Ok(response);
+            }
+            // A token that has expired or was revoked is refused even for a model that needs none.
+            if response.status() == StatusCode::UNAUTHORIZED && sent_token.is_some() {
+                token = None;
+                continue;
             }
             let location = response.headers().get(LOCATION).filter(|_| response.status().is_redirection());
             let next = url.join(location.ok_or_else(|| self.explain(&host, response.status()))?.to_str()?)?;
@@ -81,7 +88,7 @@ impl<'a> Client<'a> {
 
     fn explain(&self, host: &str, status: StatusCode) -> anyhow::Error {
         let advice = match (status.as_u16(), &self.hub.token) {
-            (401 | 403, None) => "check the name; a private or gated model also needs HF_TOKEN",
+            (401 | 403, None) => "check the name; a private or gated model needs HF_TOKEN, and no HF_HUB_DISABLE_IMPLICIT_TOKEN",
             (401 | 403, Some(_)) => "check the name, that the token is valid, and that its account accepted any terms",
             (404, _) => "check the name; if the repository has changed, try `bench pull --update`",
             (429, None) => "wait a few minutes, or set HF_TOKEN, which has a higher limit",

@@ -85,10 +85,16 @@ impl Listing {
         bail!("the repository's list of files is longer than {MAX_PAGES} pages")
     }
 
-    /// A listing saved earlier; a damaged one is as good as none.
+    /// A listing saved earlier; a damaged or masked one is as good as none.
     pub fn read(path: &Path) -> Option<Self> {
         let saved: Self = serde_json::from_slice(&fs::read(path).ok()?).ok()?;
-        is_hex(&saved.commit, 40).then(|| Self::checked(saved.commit, saved.files))
+        let saved = Self::checked(saved.commit, saved.files);
+        (is_hex(&saved.commit, 40) && !saved.is_masked()).then_some(saved)
+    }
+
+    /// Whether hashes are withheld, as the hub does for a gated model until it gets a token with access.
+    pub fn is_masked(&self) -> bool {
+        self.files.iter().any(|file| file.id().is_none())
     }
 
     /// What other tools have downloaded into the repository's folder of the cache.

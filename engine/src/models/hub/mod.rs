@@ -49,10 +49,11 @@ impl Hub {
         // The second name of each setting is the older one, which Hugging Face's own tools still obey.
         let offline = env("HF_HUB_OFFLINE").or_else(|| env("TRANSFORMERS_OFFLINE"));
         let cache = env_path("HF_HUB_CACHE").or_else(|| env_path("HUGGINGFACE_HUB_CACHE"));
+        let token = env("HF_TOKEN").or_else(|| env("HUGGING_FACE_HUB_TOKEN")).or_else(saved_token);
         Ok(Self {
             endpoint: env("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into()),
-            token: env("HF_TOKEN").or_else(|| env("HUGGING_FACE_HUB_TOKEN")).or_else(saved_token),
-            offline: offline.is_some_and(|on| ["1", "true", "yes", "on"].contains(&&*on.to_lowercase())),
+            token: if is_on(env("HF_HUB_DISABLE_IMPLICIT_TOKEN")) { None } else { token },
+            offline: is_on(offline),
             update: false,
             cache: cache.unwrap_or_else(|| home.join("hub")),
         })
@@ -73,6 +74,8 @@ pub(super) struct Repo<'a> {
     /// Our own cache directory, for remembered hashes.
     cache: &'a Path,
     listing: Listing,
+    /// The hub has just named this commit, so no other tool knows a newer one.
+    is_latest: bool,
 }
 
 impl<'a> Repo<'a> {
@@ -81,7 +84,7 @@ impl<'a> Repo<'a> {
         ensure!(!(hub.offline && hub.update), "{OFFLINE}: unset it to look for a newer commit");
         let choose = |listing: Listing| -> Result<(Self, Choice)> {
             let choice = Choice::among(&listing.paths(), tag)?;
-            Ok((Self { hub, name, cache, listing }, choice))
+            Ok((Self { hub, name, cache, listing, is_latest: false }, choice))
         };
         let root = hub.cache.join(folder_name(name));
         let from_other_tools = || {
@@ -95,7 +98,7 @@ impl<'a> Repo<'a> {
             saved if hub.offline => return from_other_tools().map(Ok).or(saved).context(not_downloaded(hub))?,
             _ => {}
         }
-        let (repo, choice) = match Client::new(hub).and_then(|client| Listing::fetch(&client, name)) {
+        let (mut repo, choice) = match Client::new(hub).and_then(|client| Listing::fetch(&client, name)) {
             Ok(listing) => choose(listing)?,
             Err(error) => {
                 let Some(found) = from_other_tools() else { return Err(error) };
@@ -103,10 +106,10 @@ impl<'a> Repo<'a> {
                 return Ok(found);
             }
         };
-        if repo.listing.commit != name.revision {
-            cache::write_whole(&root.join("refs").join(&name.revision), repo.listing.commit.as_bytes())?;
+        repo.is_latest = true;
+        if !repo.listing.is_masked() {
+            cache::write_whole(&saved_path, &serde_json::to_vec(&repo.listing)?)?;
         }
-        cache::write_whole(&saved_path, &serde_json::to_vec(&repo.listing)?)?;
         let drafters: Vec<_> = repo.listing.paths().into_iter().filter(|file| is_drafter(file)).collect();
         if !drafters.is_empty() {
             let drafters = drafters.join(", ");
@@ -146,14 +149,23 @@ impl<'a> Repo<'a> {
 
     fn fetch_file(&self, file: &RemoteFile) -> Result<()> {
         let Some(id) = file.id() else {
-            bail!(
-                "the hub withholds its hash, as it does for a gated model: accept the model's terms and set HF_TOKEN"
-            );
+            bail!("the hub withholds its hash, as for a gated model: accept the model's terms and set a valid HF_TOKEN");
         };
         let lock = self.hub.cache.join(".locks").join(folder_name(self.name)).join(format!("{id}.lock"));
         let _lock = cache::lock(&lock, &file.path)?;
         let blob = self.root().join("blobs").join(id);
-        if !file.is_at(&blob, self.cache) {
+        let link = self.folder().join(&file.path);
+        for path in [&link, &blob] {
+            // The cache is shared, and people edit the templates and configurations in it.
+            ensure!(
+                !path.exists() || file.is_at(path, self.cache),
+                "{} is not the hub's file, so it was edited or damaged\n  \
+                 help: remove it to download it again, or name the folder {} to use it as it is",
+                path.canonicalize()?.display(),
+                self.folder().display()
+            );
+        }
+        if !blob.exists() {
             ensure!(!self.hub.offline, not_downloaded(self.hub));
             let folder = [&*self.name.owner, &self.name.repo, "resolve", &self.listing.commit];
             let url = self.hub.url(folder.into_iter().chain(file.path.split('/')))?;
@@ -167,11 +179,20 @@ impl<'a> Repo<'a> {
                 downloaded => downloaded?,
             }
         }
-        let link = self.folder().join(&file.path);
         let target = format!("{}blobs/{id}", "../".repeat(file.path.split('/').count() + 1));
-        let fresh = tempfile::Builder::new()
-            .make_in(cache::create_parent(&link)?, |path| std::os::unix::fs::symlink(&target, path))?;
+        let fresh = cache::temporary().make_in(cache::create_parent(&link)?, |path| std::os::unix::fs::symlink(&target, path))?;
         fresh.persist(&link).with_context(|| format!("cannot link {}", link.display()))
+    }
+
+    /// Points the revision's file under `refs` at this commit. Other tools load offline whatever that file names, so
+    /// call this only once the model is whole.
+    pub fn record_revision(&self) {
+        let (path, commit) = (self.root().join("refs").join(&self.name.revision), &self.listing.commit);
+        let is_due = fs::read_to_string(&path).map_or(true, |named| self.is_latest && named != *commit);
+        if is_due && *commit != self.name.revision {
+            // The model is usable even if the shared cache is read-only.
+            let _ = cache::write_whole(&path, commit.as_bytes());
+        }
     }
 
     fn holds(&self, choice: &Choice) -> bool {
@@ -188,6 +209,10 @@ impl<'a> Repo<'a> {
     fn root(&self) -> PathBuf {
         self.hub.cache.join(folder_name(self.name))
     }
+}
+
+fn is_on(setting: Option<String>) -> bool {
+    setting.is_some_and(|word| ["1", "true", "yes", "on"].contains(&&*word.to_lowercase()))
 }
 
 fn folder_name(name: &RepoName) -> String {

@@ -152,13 +152,12 @@ impl Import {
         if path.is_file() {
             return Ok(path);
         }
-        // A fixed name, so that what a killed import leaves is replaced by the next one.
-        let work = home.join("incomplete");
-        fs::create_dir_all(&work)?;
-        let made = work.join("made");
-        let published = write(weights, &made).and_then(|()| cache::publish(&made, &path));
-        let _ = fs::remove_dir_all(&work);
-        published.map(|()| path)
+        cache::sweep(&home);
+        let work = cache::temporary().tempdir_in(&home).with_context(|| format!("cannot write in {}", home.display()))?;
+        let made = work.path().join("made");
+        write(weights, &made)?;
+        cache::publish(&made, &path)?;
+        Ok(path)
     }
 
     /// Changes with the contents of any file that the import reads, and with nothing else.
