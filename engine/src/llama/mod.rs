@@ -47,7 +47,7 @@ pub type Token = i32;
 /// A device that this build can compute on.
 #[derive(Clone, Debug)]
 pub struct Backend {
-    /// `CPU`, `Metal`, `CUDA`, `Vulkan`...
+    /// `CPU`, `Metal`, `CUDA`, `Vulkan`... A GPU that leaves the model's work to the CPU is named after the CPU.
     pub name: String,
     pub device: String,
     pub is_gpu: bool,
@@ -70,13 +70,30 @@ unsafe fn describe(device: sys::ggml_backend_dev_t) -> Backend {
     unsafe {
         sys::ggml_backend_dev_memory(device, &mut free, &mut total);
         let name = text(sys::ggml_backend_reg_name(sys::ggml_backend_dev_backend_reg(device)));
+        let name = if name == "MTL" { "Metal".into() } else { name };
         let kind = sys::ggml_backend_dev_type(device);
+        let is_gpu = kind == sys::GGML_BACKEND_DEVICE_TYPE_GPU || kind == sys::GGML_BACKEND_DEVICE_TYPE_IGPU;
         Backend {
-            name: if name == "MTL" { "Metal".into() } else { name },
+            name: if is_gpu && !multiplies(device) { format!("CPU ({name} runs no matrix products)") } else { name },
             device: text(sys::ggml_backend_dev_description(device)),
-            is_gpu: kind == sys::GGML_BACKEND_DEVICE_TYPE_GPU || kind == sys::GGML_BACKEND_DEVICE_TYPE_IGPU,
+            is_gpu,
             memory_bytes: total as u64,
         }
+    }
+}
+
+/// Whether ggml gives this device matrix products, which are nearly all of a model's work. It gives none to a virtual
+/// Mac's GPU, which lacks SIMD-group reductions.
+unsafe fn multiplies(device: sys::ggml_backend_dev_t) -> bool {
+    // SAFETY: the caller passes a registered device, and the scratch context has room for the three tensors.
+    unsafe {
+        let (mem_size, mem_buffer) = (3 * sys::ggml_tensor_overhead(), std::ptr::null_mut());
+        let scratch = sys::ggml_init(sys::ggml_init_params { mem_size, mem_buffer, no_alloc: true });
+        let weights = sys::ggml_new_tensor_2d(scratch, sys::GGML_TYPE_F16, 256, 256);
+        let token = sys::ggml_new_tensor_2d(scratch, sys::GGML_TYPE_F32, 256, 1);
+        let is_supported = sys::ggml_backend_dev_supports_op(device, sys::ggml_mul_mat(scratch, weights, token));
+        sys::ggml_free(scratch);
+        is_supported
     }
 }
 

@@ -97,7 +97,7 @@ impl Model {
         // SAFETY: `on_gpu` saw at least one device.
         let name = unsafe { describe(sys::llama_model_get_device(self.raw(), 0)) }.name;
         let split = self.gpu_layers.is_some_and(|layers| layers as usize <= self.layers());
-        if split { format!("{name}+CPU") } else { name }
+        if split && !name.starts_with("CPU") { format!("{name}+CPU") } else { name }
     }
 
     /// The chip that computes: `Apple M4 Pro`.

@@ -34,6 +34,20 @@ fn the_back_end_in_use_is_reported() {
 }
 
 #[test]
+fn a_gpu_that_leaves_matrix_products_to_the_cpu_is_named_after_the_cpu() {
+    stand_in::alone(|| {
+        stand_in::refuse_matrix_products();
+        let name = "CPU (StandIn runs no matrix products)";
+        assert_eq!(bench_engine::backends()[0].name, name);
+        for flags in [&[][..], &["--gpu-layers", "1"]] {
+            let server = Served::start(Tiny::Llama, flags);
+            server.answers(&Oracle::new(Tiny::Llama).case("where", 10));
+            assert_eq!(server.json("/props")["backend"], name);
+        }
+    });
+}
+
+#[test]
 fn what_does_not_fit_the_working_set_is_refused_with_the_numbers() {
     stand_in::alone(|| {
         let (llama, hybrid, sibling) = (Tiny::Llama.path(), Tiny::Hybrid.path(), Tiny::Sibling.path());

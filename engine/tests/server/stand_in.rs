@@ -5,7 +5,7 @@
 
 use std::ffi::{c_char, c_void};
 use std::process::Command;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Mutex, OnceLock};
 
 use llama_cpp_sys_4 as sys;
@@ -21,6 +21,7 @@ pub enum Fault {
 }
 
 static WORKING_SET: AtomicUsize = AtomicUsize::new(1 << 40);
+static MULTIPLIES: AtomicBool = AtomicBool::new(true);
 static NEXT_FAULT: Mutex<Option<Fault>> = Mutex::new(None);
 static PASSES: Mutex<Vec<usize>> = Mutex::new(Vec::new());
 static CPU_COMPUTE: OnceLock<Compute> = OnceLock::new();
@@ -31,6 +32,11 @@ thread_local! {
 
 pub fn set_working_set(bytes: usize) {
     WORKING_SET.store(bytes, SeqCst);
+}
+
+/// As the GPU of a virtual Mac does.
+pub fn refuse_matrix_products() {
+    MULTIPLIES.store(false, SeqCst);
 }
 
 pub fn fail_next_pass(fault: Fault) {
@@ -82,7 +88,9 @@ struct Device {
     kind: unsafe extern "C" fn(*mut Device) -> sys::ggml_backend_dev_type,
     properties: usize,
     open: unsafe extern "C" fn(*mut Device, *const c_char) -> *mut Backend,
-    buffers_and_events: [usize; 9],
+    buffers: [usize; 3],
+    supports: unsafe extern "C" fn(*mut Device, *const sys::ggml_tensor) -> bool,
+    offloading_and_events: [usize; 5],
     registry: *mut Registry,
     context: *mut c_void,
 }
@@ -105,7 +113,7 @@ fn install() {
     unsafe {
         let cpu = *cpu_device().cast::<Device>();
         let registry = Box::leak(Box::new(Registry { name, ..*cpu.registry }));
-        let device = Box::leak(Box::new(Device { memory, kind, open, registry, ..cpu }));
+        let device = Box::leak(Box::new(Device { memory, kind, open, supports, registry, ..cpu }));
         sys::ggml_backend_device_register(std::ptr::from_mut(device).cast());
     }
 }
@@ -124,6 +132,13 @@ unsafe extern "C" fn memory(_: *mut Device, free: *mut usize, total: *mut usize)
 
 unsafe extern "C" fn kind(_: *mut Device) -> sys::ggml_backend_dev_type {
     sys::GGML_BACKEND_DEVICE_TYPE_GPU
+}
+
+unsafe extern "C" fn supports(_: *mut Device, node: *const sys::ggml_tensor) -> bool {
+    unsafe {
+        (MULTIPLIES.load(SeqCst) || (*node).op != sys::GGML_OP_MUL_MAT)
+            && sys::ggml_backend_dev_supports_op(cpu_device(), node)
+    }
 }
 
 unsafe extern "C" fn open(device: *mut Device, parameters: *const c_char) -> *mut Backend {

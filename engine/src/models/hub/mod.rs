@@ -160,9 +160,8 @@ impl<'a> Repo<'a> {
             ensure!(
                 !path.exists() || file.is_at(path, self.cache),
                 "{} is not the hub's file, so it was edited or damaged\n  \
-                 help: remove it to download it again, or name the folder {} to use it as it is",
-                path.canonicalize()?.display(),
-                self.folder().display()
+                 help: remove it to download it again, or give the model by its path to use it as it is",
+                path.canonicalize()?.display()
             );
         }
         if !blob.exists() {
