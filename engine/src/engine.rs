@@ -39,6 +39,11 @@ pub enum Refusal {
     ReplyOverContext { index: usize, tokens: usize, context: usize },
     #[error("the text is {bytes} bytes, over the limit of {limit}; shorten it or raise --context")]
     TooLarge { bytes: usize, limit: usize },
+    #[error(
+        "the model's chat template leaves `tools` out of the prompt, so the model would never see them; send none, \
+         use a model that calls tools, or pass a template that has them with --chat-template"
+    )]
+    ToolsUnsupported,
     #[error("every stream is busy and the queue is full; try again, or raise --parallel or --queue")]
     Busy,
     #[error("the server is shutting down")]
@@ -151,6 +156,21 @@ impl Engine {
         Ok((Some(rendered), prompt))
     }
 
+    /// The same for a prompt that is to be answered. Counting and scoring allow dropped tools, since they describe what
+    /// any server would do with this template.
+    fn render_to_answer(&self, input: &Input) -> Result<(Option<Rendered>, Prompt), Refusal> {
+        let result = self.render(input);
+        let rendered = match &result {
+            Ok((rendered, _)) => rendered.as_ref(),
+            Err(Refusal::Invalid(_)) => None,
+            Err(_) => return result,
+        };
+        match input {
+            Input::Chat(chat, _) if self.templates.drops_tools(chat, rendered) => Err(Refusal::ToolsUnsupported),
+            _ => result,
+        }
+    }
+
     /// How many tokens the context has for a reply, which is at least one.
     fn room_after(&self, prompt: &Prompt) -> Result<usize, Refusal> {
         let (tokens, context) = (prompt.tokens.len(), self.context);
@@ -158,7 +178,7 @@ impl Engine {
     }
 
     pub fn prepare(&self, mut request: Request, place: OwnedSemaphorePermit) -> Result<Prepared, Refusal> {
-        let (rendered, prompt) = self.render(&request.input)?;
+        let (rendered, prompt) = self.render_to_answer(&request.input)?;
         let room = self.room_after(&prompt)?;
         if request.ignore_eos {
             request.sampling.bias.extend(self.end_tokens.iter().map(|&token| (token, LAST_RESORT)));

@@ -35,7 +35,7 @@ impl ApiError {
 impl From<Refusal> for ApiError {
     fn from(refusal: Refusal) -> Self {
         let status = match refusal {
-            Refusal::Invalid(_) | Refusal::OverContext { .. } | Refusal::ReplyOverContext { .. } => {
+            Refusal::Invalid(_) | Refusal::ToolsUnsupported | Refusal::OverContext { .. } | Refusal::ReplyOverContext { .. } => {
                 StatusCode::BAD_REQUEST
             }
             Refusal::TooLarge { .. } => StatusCode::PAYLOAD_TOO_LARGE,
@@ -46,6 +46,10 @@ impl From<Refusal> for ApiError {
             error.body["error"]["type"] = "exceed_context_size_error".into();
             error.body["error"]["n_prompt_tokens"] = tokens.into();
             error.body["error"]["n_ctx"] = context.into();
+        }
+        if let Refusal::ToolsUnsupported = refusal {
+            error.body["error"]["code"] = "tools_unsupported".into();
+            error.body["error"]["param"] = "tools".into();
         }
         error
     }

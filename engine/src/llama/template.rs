@@ -9,7 +9,11 @@ use serde_json::{Map, Value};
 
 use super::{Model, shim_error, shim_output, sys};
 
-pub struct Templates(NonNull<sys::chat_shim_templates>);
+pub struct Templates {
+    raw: NonNull<sys::chat_shim_templates>,
+    /// llama.cpp's finding, from rendering a sample conversation.
+    reads_tools: bool,
+}
 
 // SAFETY: rendering only reads the parsed template.
 unsafe impl Send for Templates {}
@@ -102,7 +106,28 @@ impl Templates {
         let source = CString::new(source.unwrap_or_default()).context("the template holds a NUL byte")?;
         // SAFETY: the templates copy what they need from the model.
         let raw = unsafe { sys::chat_shim_templates_init(model.raw(), source.as_ptr()) };
-        NonNull::new(raw).map(Self).with_context(shim_error)
+        let mut templates = Self { raw: NonNull::new(raw).with_context(shim_error)?, reads_tools: false };
+        // SAFETY: the templates are valid, and the buffer is as long as stated.
+        let abilities = shim_output(1024, |buffer, room, needed| unsafe {
+            sys::chat_shim_templates_get_caps(raw, buffer, room, needed)
+        })?;
+        let abilities: Value = serde_json::from_slice(CStr::from_bytes_until_nul(&abilities)?.to_bytes())?;
+        templates.reads_tools = abilities["supports_tools"] == true;
+        Ok(templates)
+    }
+
+    /// Whether the prompt would be the same without the conversation's tools. `rendered` is the prompt, if there is one.
+    pub fn drops_tools(&self, chat: &Chat, rendered: Option<&Rendered>) -> bool {
+        let Some(name) = chat.tools.first().and_then(|tool| tool["function"]["name"].as_str()) else { return false };
+        // Rendering twice more would delay the first token, so the usual case is let through on sight.
+        if self.reads_tools && rendered.is_some_and(|rendered| rendered.text().contains(name)) {
+            return false;
+        }
+        let prompt = |tools: &[Value]| {
+            let free = Chat { tools: tools.to_vec(), tool_choice: ToolChoice::None, json_schema: None, ..chat.clone() };
+            self.render(&free).map(|rendered| rendered.text())
+        };
+        matches!((prompt(&chat.tools), prompt(&[])), (Ok(with), Ok(without)) if with == without)
     }
 
     pub fn render(&self, chat: &Chat) -> Result<Rendered> {
@@ -136,7 +161,7 @@ impl Templates {
         let mut result: sys::chat_shim_apply_result = unsafe { std::mem::zeroed() };
         let guess = 3 * messages.count_bytes() + 8 * tools.count_bytes() + 16_384;
         let packed = shim_output(guess, |buffer, room, needed| unsafe {
-            sys::chat_shim_templates_apply(self.0.as_ptr(), &params, &mut result, buffer, room, needed)
+            sys::chat_shim_templates_apply(self.raw.as_ptr(), &params, &mut result, buffer, room, needed)
         })?;
         Rendered::unpack(&packed, &result, chat)
     }
@@ -163,6 +188,10 @@ impl Rendered {
             most_calls: if chat.parallel_tool_calls { usize::MAX } else { 1 },
             parser,
         })
+    }
+
+    fn text(&self) -> String {
+        self.spans.iter().map(|span| span.text.as_str()).collect()
     }
 
     /// The rules for the reply, in GBNF. Empty when it is free.
@@ -197,7 +226,7 @@ impl Rendered {
 
 impl Drop for Templates {
     fn drop(&mut self) {
-        unsafe { sys::chat_shim_templates_free(self.0.as_ptr()) }
+        unsafe { sys::chat_shim_templates_free(self.raw.as_ptr()) }
     }
 }
 

@@ -145,16 +145,37 @@ fn a_required_call_fits_its_parameters() {
 }
 
 #[test]
+fn tools_that_the_model_would_never_see_are_refused() {
+    let (plain, listing) = (Served::start(Tiny::Llama, &[]), serve_with_template("listed-tools"));
+    let asking = |text: &str, choice: &str, stream: bool| {
+        let tools = json!([{"type": "function", "function": {"name": "tide", "parameters": {"type": "object"}}}]);
+        let messages = json!([{"role": "user", "content": text}]);
+        json!({"messages": messages, "tools": tools, "tool_choice": choice, "stream": stream, "max_tokens": 1})
+    };
+    for (server, text) in [(&plain, "Hello."), (&plain, "Call tide."), (&listing, "/bare")] {
+        for (choice, stream) in [("auto", false), ("auto", true), ("required", false), ("none", false)] {
+            let response = server.ask(&asking(text, choice, stream));
+            assert_eq!(response.status(), 400, "{text} {choice}");
+            assert_eq!(response.json::<Value>().unwrap()["error"]["code"], "tools_unsupported", "{text} {choice}");
+        }
+    }
+    let request = asking("Hello.", "auto", false);
+    assert_eq!(listing.chat(&request).tokens, 1);
+    assert_eq!(plain.chat(&merged(&request, json!({"tools": []}))).tokens, 1);
+    // Another server's reply to such a request can still be judged.
+    assert_eq!(plain.score(&request, json!([{"chunks": ["a"]}]))[0].len(), 1);
+}
+
+#[test]
 fn a_call_that_cannot_be_held_is_refused_unless_its_schema_is_a_hint() {
-    let (plain, in_json, in_tags) =
-        (Served::start(Tiny::Llama, &[]), serve_with_template("tools"), serve_with_template("tagged-tools"));
+    let [no_calls, in_json, in_tags] = ["listed-tools", "tools", "tagged-tools"].map(serve_with_template);
     let taking = |property: Value| json!({"parameters": {"type": "object", "properties": {"x": property}}});
     let (even, colour) = (taking(json!({"multipleOf": 2})), taking(json!({"enum": ["red", "blue"]})));
     let strict = |function: &Value, strict: bool| merged(function, json!({"strict": strict}));
     for (server, request, cause) in [
-        (&plain, with_tool(json!({}), "required"), Some("`tool_choice`")),
-        (&plain, with_tool(json!({"strict": true}), "auto"), Some("`strict`")),
-        (&plain, with_tool(json!({}), "auto"), None),
+        (&no_calls, with_tool(json!({}), "required"), Some("`tool_choice`")),
+        (&no_calls, with_tool(json!({"strict": true}), "auto"), Some("`strict`")),
+        (&no_calls, with_tool(json!({}), "auto"), None),
         (&in_json, merged(&with_tool(json!({}), "required"), with_schema(&json!({}))), Some("`response_format`")),
         (&in_json, with_tool(even.clone(), "required"), Some("`multipleOf`")),
         (&in_json, with_tool(strict(&even, true), "auto"), Some("`multipleOf`")),
