@@ -34,7 +34,7 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
-    /// `family` is `Llama`, `Qwen2` or `Qwen3`; `settings` are added to its configuration.
+    /// `family` is `Llama`, `Qwen2`, `Qwen3`, `GraniteMoeHybrid` or `SmolLM3`; `settings` are added to its configuration.
     pub fn new(family: &str, settings: Value) -> Self {
         let mut config = json!({
             "architectures": [format!("{family}ForCausalLM")], "hidden_size": WIDTH, "intermediate_size": INNER,
@@ -55,6 +55,30 @@ impl Checkpoint {
         checkpoint
     }
 
+    /// As Granite 4.0 is published, but for its size.
+    pub fn granite() -> Self {
+        let settings = json!({
+            "layer_types": ["attention", "attention"], "num_local_experts": 0, "position_embedding_type": "rope",
+            "intermediate_size": 8, "shared_intermediate_size": INNER, "tie_word_embeddings": true,
+            "attention_multiplier": 0.1, "embedding_multiplier": 3, "residual_multiplier": 0.3, "logits_scaling": 4,
+        });
+        Self::new("GraniteMoeHybrid", settings)
+    }
+
+    pub fn smollm3() -> Self {
+        let settings = json!({"num_hidden_layers": 5, "no_rope_layers": [1, 1, 1, 0, 1], "tie_word_embeddings": true});
+        Self::new("SmolLM3", settings)
+    }
+
+    fn layers(&self) -> usize {
+        self.config["num_hidden_layers"].as_u64().unwrap() as usize
+    }
+
+    /// One of Granite's factors.
+    fn scale(&self, key: &str) -> f64 {
+        self.config[key].as_f64().unwrap_or(1.0)
+    }
+
     fn head(&self) -> usize {
         self.config["head_dim"].as_u64().map_or(WIDTH / HEADS, |size| size as usize)
     }
@@ -66,7 +90,7 @@ impl Checkpoint {
         if self.config["tie_word_embeddings"] != true {
             modules.push(("lm_head".into(), vec![TOKENS, WIDTH]));
         }
-        for layer in 0..LAYERS {
+        for layer in 0..self.layers() {
             let mut add =
                 |name: &str, shape: &[usize]| modules.push((format!("model.layers.{layer}.{name}"), shape.to_vec()));
             add("input_layernorm", &[WIDTH]);
@@ -75,9 +99,14 @@ impl Checkpoint {
             add("self_attn.k_proj", &[keys, WIDTH]);
             add("self_attn.v_proj", &[keys, WIDTH]);
             add("self_attn.o_proj", &[WIDTH, queries]);
-            add("mlp.gate_proj", &[INNER, WIDTH]);
-            add("mlp.up_proj", &[INNER, WIDTH]);
-            add("mlp.down_proj", &[WIDTH, INNER]);
+            if family == "GraniteMoeHybrid" {
+                add("shared_mlp.input_linear", &[2 * INNER, WIDTH]);
+                add("shared_mlp.output_linear", &[WIDTH, INNER]);
+            } else {
+                add("mlp.gate_proj", &[INNER, WIDTH]);
+                add("mlp.up_proj", &[INNER, WIDTH]);
+                add("mlp.down_proj", &[WIDTH, INNER]);
+            }
             if family == "Qwen3" {
                 add("self_attn.q_norm", &[self.head()]);
                 add("self_attn.k_norm", &[self.head()]);
@@ -144,13 +173,15 @@ impl Checkpoint {
 
     pub fn embed(&self, tokens: &[i32]) -> Vec<Vec<f64>> {
         let embedding = self.values("model.embed_tokens.weight").unwrap();
-        tokens.iter().map(|&token| embedding[token as usize * WIDTH..][..WIDTH].to_vec()).collect()
+        let row = |token: i32| &embedding[token as usize * WIDTH..][..WIDTH];
+        tokens.iter().map(|&token| times(row(token), self.scale("embedding_multiplier"))).collect()
     }
 
     /// The same from embeddings.
     pub fn forward_from(&self, mut states: Vec<Vec<f64>>) -> Vec<f64> {
-        for layer in 0..LAYERS {
+        for layer in 0..self.layers() {
             let name = |part: &str| format!("model.layers.{layer}.{part}");
+            let is_rotated = self.config["no_rope_layers"][layer] != 0;
             let (mut keys, mut values) = (Vec::new(), Vec::new());
             for (position, state) in states.iter_mut().enumerate() {
                 let input = self.norm(&name("input_layernorm"), state);
@@ -159,25 +190,32 @@ impl Checkpoint {
                     let normed = projected
                         .chunks(self.head())
                         .map(|head| self.norm(&name(&format!("self_attn.{which}_norm")), head));
-                    normed.map(|head| if which == "v" { head } else { self.rotate(&head, position) }).collect()
+                    normed.map(|head| if which == "v" || !is_rotated { head } else { self.rotate(&head, position) }).collect()
                 };
                 keys.push(heads("k"));
                 values.push(heads("v"));
-                let queries = heads("q").into_iter().enumerate();
+                // `attend` divides by the root of the head's size, where Granite has a factor of its own.
+                let gain = self.config["attention_multiplier"].as_f64().map_or(1.0, |own| own * (self.head() as f64).sqrt());
+                let queries = heads("q").into_iter().map(|query| times(&query, gain)).enumerate();
                 let mixed: Vec<f64> = queries
                     .flat_map(|(head, query)| attend(&query, &keys, &values, head / (HEADS / KV_HEADS)))
                     .collect();
-                add(state, &self.linear(&name("self_attn.o_proj"), &mixed));
+                add(state, &times(&self.linear(&name("self_attn.o_proj"), &mixed), self.scale("residual_multiplier")));
 
                 let input = self.norm(&name("post_attention_layernorm"), state);
-                let (gate, up) =
-                    (self.linear(&name("mlp.gate_proj"), &input), self.linear(&name("mlp.up_proj"), &input));
+                let (both, down) = if self.tensors.contains_key(&name("shared_mlp.input_linear.weight")) {
+                    (self.linear(&name("shared_mlp.input_linear"), &input), "shared_mlp.output_linear")
+                } else {
+                    let both = ["mlp.gate_proj", "mlp.up_proj"].map(|module| self.linear(&name(module), &input));
+                    (both.concat(), "mlp.down_proj")
+                };
+                let (gate, up) = both.split_at(INNER);
                 let inner: Vec<f64> = gate.iter().zip(up).map(|(gate, up)| gate / (1.0 + (-gate).exp()) * up).collect();
-                add(state, &self.linear(&name("mlp.down_proj"), &inner));
+                add(state, &times(&self.linear(&name(down), &inner), self.scale("residual_multiplier")));
             }
         }
         let output = if self.config["tie_word_embeddings"] == true { "model.embed_tokens" } else { "lm_head" };
-        self.linear(output, &self.norm("model.norm", states.last().unwrap()))
+        times(&self.linear(output, &self.norm("model.norm", states.last().unwrap())), 1.0 / self.scale("logits_scaling"))
     }
 
     pub fn values(&self, name: &str) -> Option<Vec<f64>> {
@@ -251,6 +289,10 @@ pub fn attend(query: &[f64], keys: &[Vec<Vec<f64>>], values: &[Vec<Vec<f64>>], h
 
 fn dot(a: &[f64], b: &[f64]) -> f64 {
     a.iter().zip(b).map(|(a, b)| a * b).sum()
+}
+
+fn times(values: &[f64], factor: f64) -> Vec<f64> {
+    values.iter().map(|value| value * factor).collect()
 }
 
 pub fn add(to: &mut [f64], values: &[f64]) {

@@ -50,6 +50,36 @@ fn each_architecture_gives_the_logits_of_an_independent_forward_pass() {
 }
 
 #[test]
+fn granite_and_smollm3_give_the_logits_of_an_independent_forward_pass() {
+    for checkpoint in [Checkpoint::granite(), Checkpoint::smollm3()] {
+        let error = error(&checkpoint, "F32");
+        assert!(error < 1e-3, "{}: off by {error}", checkpoint.config);
+    }
+}
+
+#[test]
+fn kinds_of_granite_and_smollm3_that_would_compute_something_else_are_refused() {
+    type Family = fn() -> Checkpoint;
+    let cases: [(Family, _, _, _); 8] = [
+        (Checkpoint::granite, "layer_types", json!(["attention", "mamba"]), "Mamba layers"),
+        (Checkpoint::granite, "layer_types", json!(null), "Mamba layers"),
+        (Checkpoint::granite, "num_local_experts", json!(8), "experts"),
+        (Checkpoint::granite, "position_embedding_type", json!("nope"), "position_embedding_type"),
+        (Checkpoint::granite, "residual_multiplier", json!(0), "residual_multiplier"),
+        (Checkpoint::granite, "shared_intermediate_size", json!(32), "input_linear"),
+        (Checkpoint::smollm3, "no_rope_layers", json!([1, 0, 1, 0, 1]), "no_rope_layers"),
+        (Checkpoint::smollm3, "layer_types", json!(["sliding_attention"]), "sliding windows"),
+    ];
+    for (family, key, value, cause) in cases {
+        let error = refusal(|checkpoint| {
+            *checkpoint = family();
+            checkpoint.config[key] = value;
+        });
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
 fn fewer_bits_cost_accuracy_but_keep_the_model() {
     let checkpoint = Checkpoint::new("Llama", json!({}));
     let [f16, q8, q4] = ["f16", "Q8_0", "Q4_K_M"].map(|quant| error(&checkpoint, quant));
@@ -107,6 +137,12 @@ fn the_tokenizer_keeps_its_merges_splits_and_special_tokens() {
 
     let words = &mut checkpoint.tokenizer["pre_tokenizer"]["pretokenizers"][0]["pattern"]["Regex"];
     *words = words.as_str().unwrap().replace(r"|\p{N}|", r"|\p{N}{1,3}|").into();
+    let isolating = checkpoint.tokenizer.clone();
+    let split = &mut checkpoint.tokenizer["pre_tokenizer"]["pretokenizers"][0];
+    (split["behavior"], split["invert"]) = ("Removed".into(), true.into());
+    assert_eq!(load(&checkpoint).tokenize("ab12 1112"), [256, 257, 32, 49, 49, 49, 50]);
+
+    checkpoint.tokenizer = isolating;
     checkpoint.tokenizer["model"]["ignore_merges"] = true.into();
     let first_token =
         json!({"type": "TemplateProcessing", "single": [{"SpecialToken": {"id": "<s>"}}, {"Sequence": {"id": "A"}}]});

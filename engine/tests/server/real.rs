@@ -1,10 +1,10 @@
 //! SmolLM2-135M-Instruct, imported as F16, against what llama-server (build 9222) answered with the same weights,
-//! and as Q8_0 against itself.
-//! These download 270 MB once: `cargo test --workspace --test server -- --ignored real`.
+//! and as Q8_0 against itself; and a tool call by Granite 4.0 350M.
+//! These download 1 GB once: `cargo test --workspace --test server -- --ignored real`.
 
 use serde_json::{Value, json};
 
-use crate::client::Served;
+use crate::client::{CHAT, Served};
 
 const TOOLS_TEMPLATE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/server/recordings/tools.jinja");
 
@@ -47,6 +47,36 @@ fn real_tool_calls_and_reasoning_match_llama_server() {
         assert_as_recorded(&server, "tool_call");
         assert_as_recorded(&server, "reasoning");
     }
+}
+
+#[test]
+#[ignore = "downloads a real model"]
+fn real_granite_calls_the_right_tool_and_reads_its_result() {
+    let server = Served::try_start("ibm-granite/granite-4.0-350m", &["--parallel", "1"]).unwrap();
+    let tool = |name: &str, description: &str, key: &str| {
+        let parameters = json!({"type": "object", "properties": {key: {"type": "string"}}, "required": [key]});
+        json!({"type": "function", "function": {"name": name, "description": description, "parameters": parameters}})
+    };
+    let mut request = json!({
+        "messages": [{"role": "user", "content": "What is the weather in Lisbon?"}],
+        "tools": [
+            tool("get_stock_price", "Get the price of a share", "ticker"),
+            tool("get_weather", "Get the current weather in a city", "city"),
+        ],
+        "temperature": 0, "max_tokens": 64,
+    });
+    for stream in [true, false] {
+        request["stream"] = stream.into();
+        let reply = server.chat(&request);
+        assert_eq!((reply.text.trim(), &*reply.finish, reply.calls.len()), ("", "tool_calls", 1), "{reply:?}");
+        let (name, arguments) = &reply.calls[0];
+        assert_eq!((&**name, serde_json::from_str::<Value>(arguments).unwrap()), ("get_weather", json!({"city": "Lisbon"})));
+    }
+    let call = server.call(CHAT, &request)["choices"][0]["message"].take();
+    let result = json!({"role": "tool", "tool_call_id": call["tool_calls"][0]["id"], "content": "{\"celsius\": 23}"});
+    request["messages"].as_array_mut().unwrap().extend([call, result]);
+    let reply = server.chat(&request);
+    assert!(reply.calls.is_empty() && reply.text.contains("23"), "{reply:?}");
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{USE_A_GGUF, read_json};
 use crate::models::gguf::Gguf;
@@ -14,6 +14,16 @@ use crate::models::gguf::Gguf;
 /// Far above any real model; they keep a damaged file from asking for all memory.
 const MAX_VOCABULARY: u32 = 1 << 22;
 const MAX_HEAD_SIZE: u32 = 1 << 12;
+
+/// Granite's constant factors, by their keys in `config.json` and in GGUF.
+const GRANITE_SCALES: [(&str, &str); 4] = [
+    ("attention_multiplier", "attention.scale"),
+    ("embedding_multiplier", "embedding_scale"),
+    ("residual_multiplier", "residual_scale"),
+    ("logits_scaling", "logit_scale"),
+];
+/// llama.cpp's SmolLM3 leaves rotary positions out of every fourth layer, and has no setting for that.
+const SMOLLM3_UNROTATED_EVERY: usize = 4;
 
 /// SmolVLM is one.
 const IDEFICS3: [&str; 2] = ["Idefics3ForConditionalGeneration", "idefics3"];
@@ -23,6 +33,9 @@ pub(super) enum Architecture {
     Llama,
     Qwen2,
     Qwen3,
+    /// The Granite 4.0 models that have neither Mamba layers nor experts.
+    Granite,
+    SmolLm3,
 }
 
 pub(super) struct Config {
@@ -35,6 +48,8 @@ pub(super) struct Config {
     pub file: ConfigFile,
     rope_base: f64,
     scaling: Scaling,
+    /// The ends of their GGUF keys, and their values.
+    scales: Vec<(&'static str, f32)>,
 }
 
 #[derive(Deserialize)]
@@ -73,6 +88,11 @@ impl Config {
         let json = if reads_images { language_model(&json)? } else { json };
         let architecture = architecture(&json)?;
         refuse_variants(&json)?;
+        let json = match architecture {
+            Architecture::Granite => granite(json)?,
+            Architecture::SmolLm3 => smollm3(json)?,
+            Architecture::Llama | Architecture::Qwen2 | Architecture::Qwen3 => json,
+        };
         let file = ConfigFile::deserialize(&json).context("cannot read config.json")?;
         let heads = file.num_attention_heads;
         let default_head_size = if architecture == Architecture::Qwen3 { 128 } else { file.hidden_size.get() / heads };
@@ -90,7 +110,12 @@ impl Config {
         let rope = if json["rope_scaling"].is_null() { &json["rope_parameters"] } else { &json["rope_scaling"] };
         let rope_base = json["rope_parameters"]["rope_theta"].as_f64().or(file.rope_theta).unwrap_or(10_000.0);
         let scaling = Scaling::read(rope, file.max_position_embeddings.get())?;
-        Ok(Self { architecture, reads_images, vocab_size, head_size, kv_heads, file, rope_base, scaling })
+        ensure!(
+            architecture == Architecture::Llama || !matches!(scaling, Scaling::Llama3 { .. }),
+            "the rope scaling llama3 can be imported only for Llama: {USE_A_GGUF}"
+        );
+        let scales = if architecture == Architecture::Granite { granite_scales(&json)? } else { Vec::new() };
+        Ok(Self { architecture, reads_images, vocab_size, head_size, kv_heads, file, rope_base, scaling, scales })
     }
 
     pub fn describe(&self, gguf: &mut Gguf) {
@@ -98,6 +123,8 @@ impl Config {
             Architecture::Llama => "llama",
             Architecture::Qwen2 => "qwen2",
             Architecture::Qwen3 => "qwen3",
+            Architecture::Granite => "granite",
+            Architecture::SmolLm3 => "smollm3",
         };
         let key = |key: &str| format!("{name}.{key}");
         let file = &self.file;
@@ -141,6 +168,9 @@ impl Config {
         }
         gguf.set(&key("rope.freq_base"), self.rope_base as f32);
         gguf.set(&key("attention.layer_norm_rms_epsilon"), file.rms_norm_eps.unwrap_or(1e-6));
+        for &(name, scale) in &self.scales {
+            gguf.set(&key(name), scale);
+        }
     }
 }
 
@@ -165,10 +195,63 @@ fn architecture(json: &Value) -> Result<Architecture> {
         "LlamaForCausalLM" | "LLaMAForCausalLM" | "llama" => Ok(Architecture::Llama),
         "Qwen2ForCausalLM" | "qwen2" => Ok(Architecture::Qwen2),
         "Qwen3ForCausalLM" | "qwen3" => Ok(Architecture::Qwen3),
+        "GraniteMoeHybridForCausalLM" | "granitemoehybrid" => Ok(Architecture::Granite),
+        "SmolLM3ForCausalLM" | "smollm3" => Ok(Architecture::SmolLm3),
         other => bail!(
-            "its architecture is {other:?}, and only Llama, Qwen2, Qwen3 and Idefics3 can be imported: {USE_A_GGUF}"
+            "its architecture is {other:?}, and only Llama, Qwen2, Qwen3, Granite 4.0, SmolLM3 and Idefics3 can be \
+             imported: {USE_A_GGUF}"
         ),
     }
+}
+
+/// A Granite, configured as the plain transformer that it must be. Its class has Mamba layers and experts by default.
+fn granite(mut json: Value) -> Result<Value> {
+    ensure!(
+        json["layer_types"].is_array() && has_only_full_attention(&json) && json["num_local_experts"] == 0,
+        "it is a Granite with Mamba layers or experts, which cannot be imported: {USE_A_GGUF}"
+    );
+    ensure!(
+        json["position_embedding_type"] == "rope",
+        "it is a Granite whose position_embedding_type is not \"rope\", which cannot be imported: {USE_A_GGUF}"
+    );
+    // `intermediate_size` is that of an expert.
+    json["intermediate_size"] = json.get("shared_intermediate_size").cloned().unwrap_or(1024.into());
+    Ok(json)
+}
+
+fn granite_scales(json: &Value) -> Result<Vec<(&'static str, f32)>> {
+    let mut scales = Vec::new();
+    for (source, target) in GRANITE_SCALES {
+        let scale = json.get(source).map_or(Some(1.0), Value::as_f64).unwrap_or(0.0) as f32;
+        // llama.cpp takes 0 to mean that there is no such factor.
+        ensure!(scale > 0.0 && scale.is_finite(), "in config.json, {source} must be a positive number");
+        scales.push((target, scale));
+    }
+    Ok(scales)
+}
+
+/// A SmolLM3, with the defaults of its class where they differ from Llama's.
+fn smollm3(mut json: Value) -> Result<Value> {
+    let rotates_as_usual = match json["no_rope_layers"].as_array() {
+        Some(rotates) => rotates.iter().zip(1..).all(|(rotates, layer): (_, usize)| {
+            *rotates == u8::from(!layer.is_multiple_of(SMOLLM3_UNROTATED_EVERY))
+        }),
+        None => is_unset_or(&json["no_rope_layer_interval"], &SMOLLM3_UNROTATED_EVERY.into()),
+    };
+    ensure!(rotates_as_usual, "its no_rope_layers are not every fourth layer, which cannot be imported: {USE_A_GGUF}");
+    ensure!(has_only_full_attention(&json), "it has sliding windows, which cannot be imported: {USE_A_GGUF}");
+    for (key, default) in
+        [("tie_word_embeddings", json!(true)), ("num_key_value_heads", json!(4)), ("rope_theta", json!(2e6))]
+    {
+        if json.get(key).is_none() {
+            json[key] = default;
+        }
+    }
+    Ok(json)
+}
+
+fn has_only_full_attention(json: &Value) -> bool {
+    json["layer_types"].as_array().into_iter().flatten().all(|kind| kind == "attention" || kind == "full_attention")
 }
 
 fn refuse_variants(json: &Value) -> Result<()> {

@@ -13,6 +13,9 @@ pub(super) fn add_to(gguf: &mut Gguf, mut weights: Weights, config: &Config) -> 
     let is_spare =
         |name: &str| (config.file.tie_word_embeddings && name == "lm_head.weight") || name.ends_with(".inv_freq");
     weights.retain(|name| !(is_spare(name) || (config.reads_images && vision::owns(name))));
+    if config.architecture == Architecture::Granite {
+        weights.split_rows("input_linear.weight", ["input_linear.gate.weight", "input_linear.up.weight"])?;
+    }
     let layers = (0..config.file.num_hidden_layers.get()).flat_map(|number| layer(config, prefix, number));
     weights.add(gguf, outer(config, prefix).into_iter().chain(layers), &format!("{:?} model", config.architecture))
 }
@@ -46,6 +49,11 @@ fn layer(config: &Config, prefix: &str, number: u32) -> Vec<Wanted> {
     let llama = config.architecture == Architecture::Llama;
     let (output_bias, mlp_bias) = (llama && file.attention_bias, llama && file.mlp_bias);
     let input_bias = output_bias || config.architecture == Architecture::Qwen2;
+    let is_qwen = matches!(config.architecture, Architecture::Qwen2 | Architecture::Qwen3);
+    let [gate, up, down] = match config.architecture {
+        Architecture::Granite => ["shared_mlp.input_linear.gate", "shared_mlp.input_linear.up", "shared_mlp.output_linear"],
+        _ => ["mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"],
+    };
     let mut modules = vec![
         ("input_layernorm", "attn_norm", vec![width], false),
         ("self_attn.q_proj", "attn_q", vec![queries, width], input_bias),
@@ -53,9 +61,9 @@ fn layer(config: &Config, prefix: &str, number: u32) -> Vec<Wanted> {
         ("self_attn.v_proj", "attn_v", vec![keys, width], input_bias),
         ("self_attn.o_proj", "attn_output", vec![width, queries], output_bias),
         ("post_attention_layernorm", "ffn_norm", vec![width], false),
-        ("mlp.gate_proj", "ffn_gate", vec![inner, width], mlp_bias),
-        ("mlp.up_proj", "ffn_up", vec![inner, width], mlp_bias),
-        ("mlp.down_proj", "ffn_down", vec![width, inner], mlp_bias),
+        (gate, "ffn_gate", vec![inner, width], mlp_bias),
+        (up, "ffn_up", vec![inner, width], mlp_bias),
+        (down, "ffn_down", vec![width, inner], mlp_bias),
     ];
     if config.architecture == Architecture::Qwen3 {
         modules.push(("self_attn.q_norm", "attn_q_norm", vec![head], false));
@@ -68,7 +76,7 @@ fn layer(config: &Config, prefix: &str, number: u32) -> Vec<Wanted> {
             target: format!("blk.{number}.{target}.{part}"),
             shape,
             element: None,
-            head_rows: (llama && matches!(target, "attn_q" | "attn_k")).then_some(head),
+            head_rows: (!is_qwen && matches!(target, "attn_q" | "attn_k")).then_some(head),
         })
     });
     tensors.collect()

@@ -103,7 +103,7 @@ impl Tokenizer {
         let normalizers = steps(&definition.normalizer, "normalizers");
         let splitter = splitter(&definition).filter(|_| normalizers.iter().all(|step| step["type"] == "NFC"));
         let (Some(splitter), Vocabulary::Ids(ids)) = (splitter, definition.model.vocab) else {
-            bail!("its tokenizer is not the byte-level BPE of Llama 3, Qwen, SmolLM or GPT-2: {USE_A_GGUF}");
+            bail!("its tokenizer is not the byte-level BPE of Llama 3, Qwen, Granite 4.0, SmolLM or GPT-2: {USE_A_GGUF}");
         };
         let declared = settings.added_tokens_decoder.drain().map(|(id, token)| AddedToken { id, ..token });
         let tokens = token_table(ids, declared.chain(definition.added_tokens), vocab_size)?;
@@ -163,6 +163,10 @@ fn splitter(definition: &Definition) -> Option<&'static str> {
     let splits_on = |step: &Value, words: &str| {
         step["pattern"]["Regex"] == words && step["behavior"] == "Isolated" && step["invert"] != true
     };
+    // Dropping what lies between the words comes to the same, because the pattern matches every character.
+    let keeps_only = |step: &Value, words: &str| {
+        step["pattern"]["Regex"] == words && step["behavior"] == "Removed" && step["invert"] == true
+    };
     let gpt2_words = bytes["use_regex"] != false;
     match (before, gpt2_words, definition.model.ignore_merges) {
         ([], true, false) => Some("gpt-2"),
@@ -170,6 +174,7 @@ fn splitter(definition: &Definition) -> Option<&'static str> {
         ([step], false, false) if splits_on(step, QWEN2_WORDS) => Some("qwen2"),
         ([step], false, true) if splits_on(step, LLAMA3_WORDS) => Some("llama-bpe"),
         ([step], false, false) if splits_on(step, LLAMA3_WORDS) => Some("smaug-bpe"),
+        ([step], false, false) if keeps_only(step, LLAMA3_WORDS) => Some("dbrx"),
         _ => None,
     }
 }

@@ -85,6 +85,22 @@ impl Weights {
         self.0.retain(|name, _| keep(name));
     }
 
+    /// Cuts each tensor whose name has the ending `fused` into its first and last rows, under these endings.
+    pub fn split_rows(&mut self, fused: &str, halves: [&str; 2]) -> Result<()> {
+        let whole: Vec<_> = self.0.extract_if(.., |name, _| name.ends_with(fused)).collect();
+        for (name, stored) in whole {
+            let shape = match stored.shape[..] {
+                [rows, columns] if rows.is_multiple_of(2) => vec![rows / 2, columns],
+                _ => bail!("{name} has the shape {:?}, which is not that of two equal matrices", stored.shape),
+            };
+            for (ending, start) in halves.into_iter().zip([stored.start, stored.start + stored.bytes() / 2]) {
+                let half = Stored { file: stored.file.clone(), start, shape: shape.clone(), element: stored.element };
+                self.0.insert(format!("{}{ending}", &name[..name.len() - fused.len()]), half);
+            }
+        }
+        Ok(())
+    }
+
     /// Adds every tensor. One that is missing, misshapen or left over means that this is some other `network`.
     pub fn add(mut self, gguf: &mut Gguf, wanted: impl Iterator<Item = Wanted>, network: &str) -> Result<()> {
         let bar = progress::bytes("converting", self.0.values().map(Stored::bytes).sum());
@@ -136,7 +152,7 @@ impl Stored {
     }
 }
 
-/// Transformers rotates row `i` of a head with row `i + half`; llama.cpp's Llama rotates neighbours.
+/// Transformers rotates row `i` of a head with row `i + half`; llama.cpp, but for Qwen, rotates neighbours.
 fn interleave_halves(head: &[u8], row_bytes: usize) -> Vec<u8> {
     let (first, second) = head.split_at(head.len() / 2);
     first.chunks(row_bytes).zip(second.chunks(row_bytes)).flat_map(|(a, b)| [a, b]).collect::<Vec<_>>().concat()
