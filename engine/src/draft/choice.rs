@@ -38,12 +38,7 @@ pub enum Weights {
 
 impl Drafting {
     /// Finds or downloads the drafter. `outline` is that of the model in the file `model`.
-    pub fn choose(
-        settings: &Settings,
-        model: &Path,
-        outline: &Arc<Model>,
-        options: ContextOptions,
-    ) -> Result<Self> {
+    pub fn choose(settings: &Settings, model: &Path, outline: &Arc<Model>, options: ContextOptions) -> Result<Self> {
         let named = |name: &Path, kind| {
             let file = models::resolve(&name.to_string_lossy(), None);
             file.map(|file| Some(Weights::File(file, kind))).context("cannot get the drafter")

@@ -35,9 +35,10 @@ impl ApiError {
 impl From<Refusal> for ApiError {
     fn from(refusal: Refusal) -> Self {
         let status = match refusal {
-            Refusal::Invalid(_) | Refusal::ToolsUnsupported | Refusal::OverContext { .. } | Refusal::ReplyOverContext { .. } => {
-                StatusCode::BAD_REQUEST
-            }
+            Refusal::Invalid(_)
+            | Refusal::ToolsUnsupported
+            | Refusal::OverContext { .. }
+            | Refusal::ReplyOverContext { .. } => StatusCode::BAD_REQUEST,
             Refusal::TooLarge { .. } => StatusCode::PAYLOAD_TOO_LARGE,
             Refusal::Busy | Refusal::Stopped => StatusCode::SERVICE_UNAVAILABLE,
         };

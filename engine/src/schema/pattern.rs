@@ -105,8 +105,7 @@ fn spell(ranges: &[(char, char)]) -> Result<String> {
             plain += &format!("\\U{:08x}-\\U{:08x}", u32::from(first), u32::from(last));
         }
     }
-    let included =
-        ESCAPED.iter().filter(|(character, _)| ranges.iter().any(|r| (r.0..=r.1).contains(character)));
+    let included = ESCAPED.iter().filter(|(character, _)| ranges.iter().any(|r| (r.0..=r.1).contains(character)));
     let letters: String = included.map(|&(_, letter)| format!("\\x{:02x}", letter as u8)).collect();
     Ok(match (plain.is_empty(), letters.is_empty()) {
         (true, true) => bail!("it has a class with no printable character"),

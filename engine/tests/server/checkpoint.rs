@@ -190,12 +190,15 @@ impl Checkpoint {
                     let normed = projected
                         .chunks(self.head())
                         .map(|head| self.norm(&name(&format!("self_attn.{which}_norm")), head));
-                    normed.map(|head| if which == "v" || !is_rotated { head } else { self.rotate(&head, position) }).collect()
+                    normed
+                        .map(|head| if which == "v" || !is_rotated { head } else { self.rotate(&head, position) })
+                        .collect()
                 };
                 keys.push(heads("k"));
                 values.push(heads("v"));
                 // `attend` divides by the root of the head's size, where Granite has a factor of its own.
-                let gain = self.config["attention_multiplier"].as_f64().map_or(1.0, |own| own * (self.head() as f64).sqrt());
+                let gain =
+                    self.config["attention_multiplier"].as_f64().map_or(1.0, |own| own * (self.head() as f64).sqrt());
                 let queries = heads("q").into_iter().map(|query| times(&query, gain)).enumerate();
                 let mixed: Vec<f64> = queries
                     .flat_map(|(head, query)| attend(&query, &keys, &values, head / (HEADS / KV_HEADS)))
@@ -215,7 +218,10 @@ impl Checkpoint {
             }
         }
         let output = if self.config["tie_word_embeddings"] == true { "model.embed_tokens" } else { "lm_head" };
-        times(&self.linear(output, &self.norm("model.norm", states.last().unwrap())), 1.0 / self.scale("logits_scaling"))
+        times(
+            &self.linear(output, &self.norm("model.norm", states.last().unwrap())),
+            1.0 / self.scale("logits_scaling"),
+        )
     }
 
     pub fn values(&self, name: &str) -> Option<Vec<f64>> {

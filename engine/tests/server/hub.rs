@@ -247,7 +247,10 @@ fn what_others_wrote_in_the_shared_cache_is_never_replaced() {
         std::fs::remove_file(edited).unwrap();
         std::fs::write(edited, gguf(9)).unwrap();
         let error = hub.pull("acme/m").unwrap_err();
-        assert!(error.contains(&format!("{} is not the hub's file", edited.canonicalize().unwrap().display())), "{error}");
+        assert!(
+            error.contains(&format!("{} is not the hub's file", edited.canonicalize().unwrap().display())),
+            "{error}"
+        );
         assert_eq!(std::fs::read(edited).unwrap(), gguf(9));
         std::fs::remove_file(edited).unwrap();
         assert_eq!(hub.pull("acme/m").unwrap(), model);

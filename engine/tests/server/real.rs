@@ -70,7 +70,10 @@ fn real_granite_calls_the_right_tool_and_reads_its_result() {
         let reply = server.chat(&request);
         assert_eq!((reply.text.trim(), &*reply.finish, reply.calls.len()), ("", "tool_calls", 1), "{reply:?}");
         let (name, arguments) = &reply.calls[0];
-        assert_eq!((&**name, serde_json::from_str::<Value>(arguments).unwrap()), ("get_weather", json!({"city": "Lisbon"})));
+        assert_eq!(
+            (&**name, serde_json::from_str::<Value>(arguments).unwrap()),
+            ("get_weather", json!({"city": "Lisbon"}))
+        );
     }
     let call = server.call(CHAT, &request)["choices"][0]["message"].take();
     let result = json!({"role": "tool", "tool_call_id": call["tool_calls"][0]["id"], "content": "{\"celsius\": 23}"});

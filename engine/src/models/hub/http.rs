@@ -88,7 +88,9 @@ impl<'a> Client<'a> {
 
     fn explain(&self, host: &str, status: StatusCode) -> anyhow::Error {
         let advice = match (status.as_u16(), &self.hub.token) {
-            (401 | 403, None) => "check the name; a private or gated model needs HF_TOKEN, and no HF_HUB_DISABLE_IMPLICIT_TOKEN",
+            (401 | 403, None) => {
+                "check the name; a private or gated model needs HF_TOKEN, and no HF_HUB_DISABLE_IMPLICIT_TOKEN"
+            }
             (401 | 403, Some(_)) => "check the name, that the token is valid, and that its account accepted any terms",
             (404, _) => "check the name; if the repository has changed, try `bench pull --update`",
             (429, None) => "wait a few minutes, or set HF_TOKEN, which has a higher limit",

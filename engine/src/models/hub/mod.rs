@@ -149,7 +149,9 @@ impl<'a> Repo<'a> {
 
     fn fetch_file(&self, file: &RemoteFile) -> Result<()> {
         let Some(id) = file.id() else {
-            bail!("the hub withholds its hash, as for a gated model: accept the model's terms and set a valid HF_TOKEN");
+            bail!(
+                "the hub withholds its hash, as for a gated model: accept the model's terms and set a valid HF_TOKEN"
+            );
         };
         let lock = self.hub.cache.join(".locks").join(folder_name(self.name)).join(format!("{id}.lock"));
         let _lock = cache::lock(&lock, &file.path)?;
@@ -179,7 +181,8 @@ impl<'a> Repo<'a> {
             }
         }
         let target = format!("{}blobs/{id}", "../".repeat(file.path.split('/').count() + 1));
-        let fresh = cache::temporary().make_in(cache::create_parent(&link)?, |path| std::os::unix::fs::symlink(&target, path))?;
+        let fresh = cache::temporary()
+            .make_in(cache::create_parent(&link)?, |path| std::os::unix::fs::symlink(&target, path))?;
         fresh.persist(&link).with_context(|| format!("cannot link {}", link.display()))
     }
 

@@ -233,9 +233,10 @@ fn granite_scales(json: &Value) -> Result<Vec<(&'static str, f32)>> {
 /// A SmolLM3, with the defaults of its class where they differ from Llama's.
 fn smollm3(mut json: Value) -> Result<Value> {
     let rotates_as_usual = match json["no_rope_layers"].as_array() {
-        Some(rotates) => rotates.iter().zip(1..).all(|(rotates, layer): (_, usize)| {
-            *rotates == u8::from(!layer.is_multiple_of(SMOLLM3_UNROTATED_EVERY))
-        }),
+        Some(rotates) => rotates
+            .iter()
+            .zip(1..)
+            .all(|(rotates, layer): (_, usize)| *rotates == u8::from(!layer.is_multiple_of(SMOLLM3_UNROTATED_EVERY))),
         None => is_unset_or(&json["no_rope_layer_interval"], &SMOLLM3_UNROTATED_EVERY.into()),
     };
     ensure!(rotates_as_usual, "its no_rope_layers are not every fourth layer, which cannot be imported: {USE_A_GGUF}");

@@ -51,7 +51,9 @@ fn layer(config: &Config, prefix: &str, number: u32) -> Vec<Wanted> {
     let input_bias = output_bias || config.architecture == Architecture::Qwen2;
     let is_qwen = matches!(config.architecture, Architecture::Qwen2 | Architecture::Qwen3);
     let [gate, up, down] = match config.architecture {
-        Architecture::Granite => ["shared_mlp.input_linear.gate", "shared_mlp.input_linear.up", "shared_mlp.output_linear"],
+        Architecture::Granite => {
+            ["shared_mlp.input_linear.gate", "shared_mlp.input_linear.up", "shared_mlp.output_linear"]
+        }
         _ => ["mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"],
     };
     let mut modules = vec![

@@ -153,7 +153,8 @@ impl Import {
             return Ok(path);
         }
         cache::sweep(&home);
-        let work = cache::temporary().tempdir_in(&home).with_context(|| format!("cannot write in {}", home.display()))?;
+        let work =
+            cache::temporary().tempdir_in(&home).with_context(|| format!("cannot write in {}", home.display()))?;
         let made = work.path().join("made");
         write(weights, &made)?;
         cache::publish(&made, &path)?;

@@ -103,7 +103,9 @@ impl Tokenizer {
         let normalizers = steps(&definition.normalizer, "normalizers");
         let splitter = splitter(&definition).filter(|_| normalizers.iter().all(|step| step["type"] == "NFC"));
         let (Some(splitter), Vocabulary::Ids(ids)) = (splitter, definition.model.vocab) else {
-            bail!("its tokenizer is not the byte-level BPE of Llama 3, Qwen, Granite 4.0, SmolLM or GPT-2: {USE_A_GGUF}");
+            bail!(
+                "its tokenizer is not the byte-level BPE of Llama 3, Qwen, Granite 4.0, SmolLM or GPT-2: {USE_A_GGUF}"
+            );
         };
         let declared = settings.added_tokens_decoder.drain().map(|(id, token)| AddedToken { id, ..token });
         let tokens = token_table(ids, declared.chain(definition.added_tokens), vocab_size)?;
