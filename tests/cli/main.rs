@@ -26,7 +26,6 @@ mod prompt_files;
 mod race;
 mod real;
 mod recordings;
-mod released_api;
 mod report;
 mod resume;
 mod rivals;
