@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io::{Read, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Error, Result, anyhow, ensure};
 
 pub(crate) use self::json::{json, json_line, write_json};
 pub(crate) use self::secrets::Scrubber;
@@ -24,19 +24,31 @@ pub fn read_file(path: &Path, limit_mib: u64) -> Result<String> {
     ensure!(file.metadata()?.len() <= limit, too_large());
     let mut bytes = Vec::new();
     // A pipe or a device states no length.
-    file.take(limit + 1).read_to_end(&mut bytes).with_context(|| format!("cannot read {place}"))?;
+    decoder(file).take(limit + 1).read_to_end(&mut bytes).with_context(|| format!("cannot read {place}"))?;
     ensure!(bytes.len() as u64 <= limit, too_large());
-
-    ensure!(
-        !matches!(bytes[..], [1..=127, 0, 1..=127, 0, ..] | [0, 1..=127, 0, 1..=127, ..]),
-        "{place} looks like UTF-16 with no byte-order mark\n  help: save the file as UTF-8"
-    );
-    let (text, _, damaged) = encoding_rs::UTF_8.decode(&bytes);
-    if damaged {
-        let line = line_at(&text, text.find(char::REPLACEMENT_CHARACTER).unwrap_or(0));
-        bail!("{place}, line {line}: this is not UTF-8 text\n  help: save the file as UTF-8");
+    match valid_start(&bytes) {
+        (text, []) => Ok(text.to_owned()),
+        (text, _) => Err(not_utf8(&place.to_string(), line_at(text, text.len()))),
     }
-    Ok(text.into_owned())
+}
+
+/// Turns whatever a byte-order mark names into UTF-8, and drops the mark. Other bytes pass as they are.
+pub(crate) fn decoder(bytes: impl Read) -> impl Read {
+    encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
+}
+
+/// Splits bytes at the first that is no text: a zero, or one that is not UTF-8.
+pub(crate) fn valid_start(bytes: &[u8]) -> (&str, &[u8]) {
+    let before_zero = &bytes[..memchr::memchr(0, bytes).unwrap_or(bytes.len())];
+    let text = match str::from_utf8(before_zero) {
+        Ok(text) => text,
+        Err(error) => str::from_utf8(&bytes[..error.valid_up_to()]).expect("it is valid up to there"),
+    };
+    (text, &bytes[text.len()..])
+}
+
+pub(crate) fn not_utf8(place: &str, line: usize) -> Error {
+    anyhow!("{place}, line {line}: this is not UTF-8 text\n  help: save the file as UTF-8")
 }
 
 /// The line, counted from 1, that holds a byte offset.
@@ -165,10 +177,10 @@ mod tests {
     }
 
     #[test]
-    fn utf_16_with_no_mark_is_named() {
+    fn utf_16_with_no_mark_is_refused() {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, b"i\0d\0").unwrap();
-        assert!(read_file(file.path(), 1).unwrap_err().to_string().contains("UTF-16"));
+        assert!(read_file(file.path(), 1).unwrap_err().to_string().contains("line 1: this is not UTF-8"));
     }
 
     #[test]

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use include_dir::{Dir, include_dir};
 use serde::Serialize;
 
@@ -15,6 +16,8 @@ static EMBEDDED: Dir = include_dir!("$CARGO_MANIFEST_DIR/workloads");
 
 pub(super) const MAX_TEXT_MIB: u64 = 256;
 const MAX_IMAGE_MIB: u64 = 32;
+/// Opens bytes in base64 that stand in a row, where others have a path.
+pub(super) const DATA_URL: &str = "data:application/octet-stream;base64,";
 
 #[derive(Debug)]
 pub(super) enum Folder {
@@ -40,9 +43,10 @@ impl Folder {
     }
 
     pub fn image(&self, name: &str) -> Result<Image> {
-        let bytes = match self {
-            Self::Embedded => embedded(name)?.to_vec(),
-            Self::Disk(folder) => read_image(&locate(folder, name))?,
+        let (name, bytes) = match (name.strip_prefix(DATA_URL), self) {
+            (Some(base64), _) => ("image", decode_image(base64)?),
+            (None, Self::Embedded) => (name, embedded(name)?.to_vec()),
+            (None, Self::Disk(folder)) => (name, read_image(&locate(folder, name))?),
         };
         let kind = match bytes[..] {
             [0x89, b'P', b'N', b'G', ..] => "png",
@@ -54,7 +58,7 @@ impl Folder {
         Ok(Image {
             sha256: hash::of_bytes(&bytes),
             name: name.rsplit(['/', '\\']).next().unwrap_or(name).to_owned(),
-            data_url: format!("data:image/{kind};base64,{}", base64::engine::general_purpose::STANDARD.encode(&bytes)),
+            data_url: format!("data:image/{kind};base64,{}", STANDARD.encode(&bytes)),
         })
     }
 }
@@ -75,6 +79,13 @@ fn locate(folder: &Path, name: &str) -> PathBuf {
 
 fn embedded(name: &str) -> Result<&'static [u8]> {
     Ok(EMBEDDED.get_file(name).with_context(|| format!("{name} is not built in"))?.contents())
+}
+
+fn decode_image(base64: &str) -> Result<Vec<u8>> {
+    let bytes =
+        STANDARD.decode(base64.split_whitespace().collect::<String>()).context("an image is not valid base64")?;
+    ensure!(bytes.len() as u64 <= MAX_IMAGE_MIB << 20, "an image is larger than the limit of {MAX_IMAGE_MIB} MiB");
+    Ok(bytes)
 }
 
 fn read_image(path: &Path) -> Result<Vec<u8>> {

@@ -87,7 +87,7 @@ pub(crate) fn load_with(
     let source = if is_builtin(name_or_path) {
         Source { sampling, ..Source::builtin(name_or_path)? }
     } else if path.extension().is_some() || name_or_path.contains('/') || path.is_file() {
-        Source::open(path, plan.prompt_column.as_deref(), sampling)?
+        Source::open(path, &read::Selector::new(plan.prompt_column.as_deref(), None)?, sampling)?
     } else {
         bail!("unknown workload `{}`; {}", text::printable(name_or_path), text::suggest(name_or_path, builtin_names()));
     };

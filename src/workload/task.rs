@@ -8,11 +8,11 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::folder::Image;
-use super::read::{Source, error_at};
+use super::read::{self, Source};
 use super::spec::{CaseSpec, JsonList, RESERVED_FIELDS};
 use super::{estimate, is_builtin};
 use crate::model::{Cache, CaseInfo, Expect, Prompt, prepend};
-use crate::text;
+use crate::{hash, text};
 
 const DEFAULT_MAX_TOKENS: u32 = 1024;
 const MAX_ID_CHARS: usize = 200;
@@ -85,7 +85,7 @@ pub(super) fn tasks(source: &Source) -> Result<Vec<Arc<Task>>> {
     let mut builder = Builder::new(source)?;
     let mut bytes = 0;
     for (line, spec) in &source.cases {
-        let task = builder.task(spec).map_err(|error| error_at(&source.place, *line, &error))?;
+        let task = builder.task(spec).map_err(|error| source.error_at(*line, &error))?;
         let prompt = &task.unmarked;
         bytes += prompt.text_bytes() + prompt.tool_bytes() + MESSAGE_BYTES * prompt.messages.len() as u64;
         ensure!(
@@ -178,7 +178,7 @@ impl<'a> Builder<'a> {
         ensure!(text::printable(&id) == id, "the id `{id}` holds a control character");
         if let Some(&first) = self.by_id.get(&id) {
             let (line, _) = self.source.cases[first];
-            bail!("duplicate id `{id}`, first used on line {line}; give each case its own");
+            bail!("duplicate id `{id}`, first used on {} {line}; give each case its own", self.source.unit);
         }
         Ok(id)
     }
@@ -239,9 +239,9 @@ impl<'a> Builder<'a> {
         match list {
             None => Ok(Vec::new()),
             Some(JsonList::Items(items)) => Ok(items.iter().map(|item| self.fill_value(item)).collect()),
-            Some(JsonList::Text(json)) => {
-                serde_json::from_str(&self.fill(json)).with_context(|| format!("`{key}` is not a JSON list"))
-            }
+            Some(JsonList::Text(json)) => read::json::parse(&self.fill(json))
+                .and_then(|list| Ok(serde_json::from_value(list)?))
+                .with_context(|| format!("`{key}` is not a JSON list")),
         }
     }
 
@@ -282,16 +282,18 @@ impl<'a> Builder<'a> {
     }
 
     fn image(&mut self, path: &str) -> Result<Arc<Image>> {
-        if !self.images.contains_key(path) {
+        // An image that stands in the row would be its own key.
+        let key = hash::of_bytes(path.as_bytes());
+        if !self.images.contains_key(&key) {
             let image = self.source.folder.image(path)?;
             self.image_bytes += image.data_url.len();
             ensure!(
                 self.image_bytes >> 20 < MAX_IMAGES_MIB,
                 "the images pass the limit of {MAX_IMAGES_MIB} MiB in all"
             );
-            self.images.insert(path.to_owned(), Arc::new(image));
+            self.images.insert(key.clone(), Arc::new(image));
         }
-        Ok(self.images[path].clone())
+        Ok(self.images[&key].clone())
     }
 
     /// Replaces each `{{name}}` of `files`. Other braces, and those inside the files, stay as they are.
@@ -331,6 +333,9 @@ fn check_message(message: &Value) -> Result<()> {
     match &message["content"] {
         Value::String(_) => Ok(()),
         Value::Null if role == "assistant" && message["tool_calls"].is_array() => Ok(()),
+        Value::Array(parts) if parts.iter().any(|part| part["type"] == "text" && !part["text"].is_string()) => {
+            bail!("a part of the type `text` needs a `text`")
+        }
         Value::Array(parts) if parts.iter().all(|part| part["type"].is_string()) => Ok(()),
         _ => bail!("its `content` must be a text, or a list of parts that each have a `type`"),
     }

@@ -1,5 +1,6 @@
 //! `--trace`: recorded arrival times and lengths, replayed with padded prompts.
 
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,20 +20,56 @@ use crate::{hash, text};
 const MAX_DAYS: f64 = 30.0;
 const MAX_OUTPUT_TOKENS: u32 = 1_000_000;
 
-/// A known kind of trace. Each keeps its time under `timestamp`.
+/// Mooncake's keys are also written with seconds. Read as milliseconds, such a trace has its requests closer together than
+/// this on average, or ten times this if its times have fractions, as Mooncake's do not.
+const MIN_MEAN_GAP_MS: f64 = 10.0;
+
+/// A known kind of trace.
 struct Format {
     name: &'static str,
     prompt: &'static str,
     output: &'static str,
-    /// The unit of a timestamp. Null for a date and time.
+    /// A key that tells it from a later format with the same two.
+    mark: Option<&'static str>,
+    /// The unit of a `timestamp` that counts from the start. Null where it is always a date.
     unit_s: Option<f64>,
 }
 
-const FORMATS: [Format; 3] = [
-    Format { name: "Mooncake", prompt: "input_length", output: "output_length", unit_s: Some(0.001) },
-    Format { name: "Azure", prompt: "ContextTokens", output: "GeneratedTokens", unit_s: None },
-    Format { name: "BurstGPT", prompt: "Request tokens", output: "Response tokens", unit_s: Some(1.0) },
+const FORMATS: [Format; 4] = [
+    Format {
+        name: "Bailian",
+        prompt: "input_length",
+        output: "output_length",
+        mark: Some("chat_id"),
+        unit_s: Some(1.0),
+    },
+    Format { name: "Mooncake", prompt: "input_length", output: "output_length", mark: None, unit_s: Some(0.001) },
+    Format { name: "Azure", prompt: "ContextTokens", output: "GeneratedTokens", mark: None, unit_s: None },
+    Format { name: "BurstGPT", prompt: "Request tokens", output: "Response tokens", mark: None, unit_s: Some(1.0) },
 ];
+
+/// Keys that state the unit of a time.
+const TIME_KEYS: [(&str, f64); 4] =
+    [("timestamp_s", 1.0), ("timestamp_ms", 1e-3), ("timestamp_us", 1e-6), ("timestamp_ns", 1e-9)];
+/// The years 2020 to 2049, in seconds since 1970. A time since then falls among them in only one of the units.
+const EPOCH_S: Range<f64> = 1.6e9..2.5e9;
+
+/// How the times of a trace are written.
+#[derive(Clone, Copy, PartialEq)]
+enum Clock {
+    Date,
+    Stated {
+        key: &'static str,
+        unit_s: f64,
+    },
+    SinceEpoch {
+        unit_s: f64,
+    },
+    /// In the unit that the format is known to have.
+    Assumed {
+        unit_s: f64,
+    },
+}
 
 #[derive(serde::Serialize)]
 struct Arrival {
@@ -45,6 +82,8 @@ struct Trace {
     /// In order, the first at 0.
     arrivals: Vec<Arrival>,
     format: &'static str,
+    /// That of the first request.
+    clock: Option<Clock>,
     names_prefix_blocks: bool,
 }
 
@@ -66,6 +105,21 @@ pub(crate) fn load_trace(path: &Path, overrides: &Overrides, plan: &PlanAnnex) -
         rates.is_empty() || trace.span_s() > 0.0,
         "all requests of {place} arrive at once, so it has no rate to change"
     );
+    // Under a rate only the ratios of the gaps matter.
+    ensure!(
+        !rates.is_empty() || !trace.may_be_in_seconds(),
+        "{place} may count its `timestamp` in seconds: in milliseconds, as in Mooncake's traces, it has {} requests a \
+         second\n  help: rename the key to `timestamp_s` or `timestamp_ms`, or set the pace with --rate",
+        three_digits(trace.rate())
+    );
+    for rate in &rates {
+        let days = trace.span_s() * trace.rate() / rate / 86_400.0;
+        ensure!(
+            days <= MAX_DAYS,
+            "{place} would take {days:.0} days at a rate of {rate}, over the limit of {MAX_DAYS} days\n  \
+             help: raise the rate, or take the first requests with --sample N"
+        );
+    }
 
     let source = Source::builtin("trace")?;
     let tasks = task::tasks(&source)?;
@@ -107,27 +161,27 @@ pub(crate) fn load_trace(path: &Path, overrides: &Overrides, plan: &PlanAnnex) -
 impl Trace {
     /// A random sample would thin the arrivals out, so `first` takes the start of the file.
     fn read(path: &Path, first: Option<usize>) -> Result<Self> {
-        let known = FORMATS.iter().map(|it| format!("`{}` and `{}` ({})", it.prompt, it.output, it.name)).join(", or ");
+        let unmarked = FORMATS.iter().filter(|format| format.mark.is_none());
+        let known = unmarked.map(|it| format!("`{}` and `{}` ({})", it.prompt, it.output, it.name)).join(", or ");
         let wanted = format!("`timestamp` with {known}");
-        let is_wanted = |key: &str| FORMATS.iter().any(|format| letters(format.prompt) == letters(key));
-        let mut trace = Self { arrivals: Vec::new(), format: "", names_prefix_blocks: false };
-        read::each_row(
-            path,
-            first.is_some(),
-            &Columns { is_wanted: &is_wanted, wanted: wanted.clone() },
-            &mut |row| {
-                ensure!(
-                    trace.arrivals.len() < MAX_REQUESTS as usize,
-                    "the trace is over the limit of {MAX_REQUESTS} requests; take the first with --sample N"
-                );
-                let format = FORMATS.iter().find(|format| row.keys().any(|key| letters(key) == letters(format.prompt)));
-                let format = format.with_context(|| format!("a request of a trace needs {wanted}"))?;
-                trace.arrivals.push(format.arrival(&row)?);
+        let columns = Columns { is_wanted: &is_heading, missing: &|_| anyhow!("no row of headings has {wanted}") };
+        let mut trace = Self { arrivals: Vec::new(), format: "", clock: None, names_prefix_blocks: false };
+        read::each_row(path, first.is_some(), &columns, &mut |row| {
+            ensure!(
+                trace.arrivals.len() < MAX_REQUESTS as usize,
+                "the trace is over the limit of {MAX_REQUESTS} requests; take the first with --sample N"
+            );
+            let has = |wanted: &str| row.keys().any(|key| letters(key) == letters(wanted));
+            let format = FORMATS.iter().find(|format| has(format.prompt) && format.mark.is_none_or(has));
+            let format = format.with_context(|| format!("a request of a trace needs {wanted}"))?;
+            if trace.clock.is_none() {
                 trace.format = format.name;
-                trace.names_prefix_blocks |= field(&row, "hash_ids").is_ok();
-                Ok(first != Some(trace.arrivals.len()))
-            },
-        )?;
+            }
+            let clock = *trace.clock.get_or_insert_with(|| format.clock(&row));
+            trace.arrivals.push(format.arrival(&row, clock)?);
+            trace.names_prefix_blocks |= field(&row, "hash_ids").is_ok();
+            Ok(first != Some(trace.arrivals.len()))
+        })?;
         let place = text::printable(&path.display().to_string());
         trace.arrivals.sort_by_key(|arrival| arrival.at_ns);
         let start = trace.arrivals.first().with_context(|| format!("{place} has no requests"))?.at_ns;
@@ -146,6 +200,12 @@ impl Trace {
         if self.span_s() > 0.0 { (requests - 1.0) / self.span_s() } else { requests }
     }
 
+    fn may_be_in_seconds(&self) -> bool {
+        let has_fractions = self.arrivals.iter().any(|arrival| arrival.at_ns % 1_000_000 != 0);
+        let min_gap_ms = if has_fractions { 10.0 * MIN_MEAN_GAP_MS } else { MIN_MEAN_GAP_MS };
+        self.clock == Some(Clock::Assumed { unit_s: 0.001 }) && self.span_s() > 0.0 && 1000.0 / self.rate() < min_gap_ms
+    }
+
     fn describe(&self) -> String {
         let (requests, span_s) = (text::count(self.arrivals.len(), "request"), three_digits(self.span_s()));
         let blocks =
@@ -154,25 +214,52 @@ impl Trace {
     }
 }
 
+/// Whether a column is one that only a trace has.
+pub(super) fn is_heading(key: &str) -> bool {
+    FORMATS.iter().any(|format| letters(format.prompt) == letters(key))
+}
+
 impl Format {
+    fn clock(&self, row: &Row) -> Clock {
+        if let Some((key, unit_s)) = TIME_KEYS.into_iter().find(|(key, _)| field(row, key).is_ok()) {
+            return Clock::Stated { key, unit_s };
+        }
+        let written = field(row, "timestamp").map(written).unwrap_or_default();
+        let since_epoch = |unit_s: &f64| number(&written).is_some_and(|time| EPOCH_S.contains(&(time * unit_s)));
+        match (TIME_KEYS.map(|(_, unit_s)| unit_s).into_iter().find(since_epoch), self.unit_s) {
+            (Some(unit_s), _) => Clock::SinceEpoch { unit_s },
+            (None, Some(unit_s)) if moment(&written).is_none() => Clock::Assumed { unit_s },
+            (None, _) => Clock::Date,
+        }
+    }
+
     /// A request that failed is recorded with no tokens, and was load all the same.
-    fn arrival(&self, row: &Row) -> Result<Arrival> {
+    fn arrival(&self, row: &Row, clock: Clock) -> Result<Arrival> {
         let prompt_tokens = token_count(self.prompt, field(row, self.prompt)?)?.max(1).into();
         let output_tokens = token_count(self.output, field(row, self.output)?)?.max(1);
         ensure!(prompt_tokens <= MAX_LENGTH, "`{}` is over the limit of {}", self.prompt, format_length(MAX_LENGTH));
         ensure!(output_tokens <= MAX_OUTPUT_TOKENS, "`{}` is over the limit of {MAX_OUTPUT_TOKENS}", self.output);
-        let time = field(row, "timestamp")?;
-        let written = time.as_str().map_or_else(|| time.to_string(), |text| text.trim().to_owned());
-        let wrong = |example| anyhow!("`timestamp` must be {example}, not `{written}`");
-        let at_ns = match self.unit_s {
-            Some(unit_s) => {
-                let number = written.parse::<f64>().ok().filter(|number| number.is_finite());
-                (number.ok_or_else(|| wrong("a number such as 1500"))? * unit_s * 1e9).round() as i128
+        let key = if let Clock::Stated { key, .. } = clock { key } else { "timestamp" };
+        let written = written(field(row, key)?);
+        let wrong = |example| anyhow!("`{key}` must be {example}, not `{written}`");
+        let at_ns = match clock {
+            Clock::Date => {
+                moment(&written).ok_or_else(|| wrong("a time such as 2024-05-10 18:15:46.68"))?.as_nanosecond()
             }
-            None => moment(&written).ok_or_else(|| wrong("a time such as 2024-05-10 18:15:46.68"))?.as_nanosecond(),
+            Clock::Stated { unit_s, .. } | Clock::SinceEpoch { unit_s } | Clock::Assumed { unit_s } => {
+                (number(&written).ok_or_else(|| wrong("a number such as 1500"))? * unit_s * 1e9).round() as i128
+            }
         };
         Ok(Arrival { at_ns, prompt_tokens, output_tokens })
     }
+}
+
+fn written(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_owned())
+}
+
+fn number(written: &str) -> Option<f64> {
+    written.parse().ok().filter(|number: &f64| number.is_finite())
 }
 
 /// Only differences matter, so a time with no zone is read as UTC.

@@ -2,11 +2,11 @@
 
 use std::cmp::Reverse;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use csv::{ReaderBuilder, StringRecord};
 use serde_json::Value;
 
-use super::row::{Row, Syntax, is_known, plain_key};
+use super::row::{Row, Syntax, is_known, letters, plain_key};
 use super::window::Window;
 use super::{Columns, Visit, error_at};
 
@@ -27,7 +27,7 @@ struct Headings {
 pub(super) fn read(window: &mut Window, columns: &Columns, visit: Visit) -> Result<Option<usize>> {
     window.grow()?;
     let Some(headings) = find_headings(window.rest(), columns) else {
-        return Err(window.error(anyhow!("no row of headings has {}", columns.wanted)));
+        return Err(window.error((columns.missing)(&likely_headings(window.rest()))));
     };
     window.advance(headings.end);
     let mut doubtful_line = None;
@@ -42,7 +42,7 @@ pub(super) fn read(window: &mut Window, columns: &Columns, visit: Visit) -> Resu
             line += end - passed - written.len();
             if !headings.passes_over(&record) {
                 let row = headings.fields(&record, written);
-                let row = row.map(|fields| Row { line, bytes: written.len(), syntax: Syntax::Csv, fields });
+                let row = row.map(|fields| Row { line, syntax: Syntax::Csv, fields });
                 if !row.and_then(&mut *visit).map_err(|cause| error_at(&window.place, line, &cause))? {
                     return Ok(doubtful_line);
                 }
@@ -83,11 +83,23 @@ fn find_headings(text: &str, columns: &Columns) -> Option<Headings> {
     SEPARATORS.into_iter().filter_map(with).min_by_key(|headings| (headings.end, Reverse(known(headings))))
 }
 
+/// The likeliest headings, where none is known: the first row that has several cells.
+fn likely_headings(text: &str) -> Vec<String> {
+    let rows = SEPARATORS.into_iter().flat_map(|separator| records(text, separator).take(MAX_TITLE_ROWS).enumerate());
+    let cells = |record: StringRecord| record.iter().map(plain_key).filter(|key| !key.is_empty()).collect::<Vec<_>>();
+    let rows = rows.map(|(index, (_, record))| (index, cells(record)));
+    rows.min_by_key(|(index, keys)| (keys.len() < 2, *index, Reverse(keys.len()))).unwrap_or_default().1
+}
+
 impl Headings {
     /// An empty row, or the headings again, as in files that were joined.
     fn passes_over(&self, record: &StringRecord) -> bool {
+        let is_heading = |cell: &str, key: &str| {
+            let cell = plain_key(cell);
+            cell == key || self.keys.len() > 1 && !key.is_empty() && letters(&cell) == letters(key)
+        };
         record.iter().all(|cell| cell.trim().is_empty())
-            || record.iter().zip(&self.keys).all(|(cell, key)| plain_key(cell).trim_start_matches('\u{feff}') == key)
+            || record.iter().zip(&self.keys).all(|(cell, key)| is_heading(cell, key))
     }
 
     /// An empty cell is null.
@@ -118,7 +130,7 @@ impl Headings {
 
 /// The parser forgives any misplaced quote, and so changes the text. This holds its cells against what was written.
 fn check_quotes(record: &StringRecord, written: &str, separator: u8) -> Result<()> {
-    let mut rest = written.strip_prefix('\u{feff}').unwrap_or(written);
+    let mut rest = written;
     for (cell, column) in record.iter().zip(1..) {
         if let Some(inside) = rest.strip_prefix('"') {
             let escaped = cell.trim_end_matches(' ').replace('"', "\"\"");

@@ -1,8 +1,9 @@
 //! A conversation as data sets write it, cut into the turns that the user takes.
 
-use anyhow::{Result, bail};
-use serde_json::{Value, json};
+use anyhow::{Result, bail, ensure};
+use serde_json::{Map, Value, json};
 
+use super::MAX_CASES;
 use crate::text;
 
 #[derive(Clone, Copy)]
@@ -34,6 +35,19 @@ const SPEAKERS: [(&str, Role); 18] = [
     ("observation", Role::Tool),
 ];
 
+/// The keys of an item that holds a question and its answer.
+const PAIRS: [(&str, &[&str]); 7] = [
+    ("user", &["bot", "assistant"]),
+    ("human", &["assistant", "gpt", "bot"]),
+    ("input", &["output"]),
+    ("question", &["answer", "response"]),
+    ("query", &["response", "answer"]),
+    ("prompt", &["response", "completion"]),
+    ("instruction", &["output", "response"]),
+];
+const SPEAKER_KEYS: [&str; 5] = ["role", "from", "speaker", "author", "sender"];
+const CONTENT_KEYS: [&str; 5] = ["content", "value", "text", "message", "utterance"];
+
 /// What one case adds to the case before it.
 #[derive(Debug, Default)]
 pub(super) struct Turn {
@@ -51,19 +65,15 @@ impl Turn {
     }
 }
 
-/// Each item is a text, `{content}`, `{role, content}` or `{from, value}`. Chat templates want the speakers to
-/// alternate, starting with the user, so empty turns and opening answers are dropped, and an answer in parts is joined.
-pub(super) fn turns(items: Vec<Value>) -> Result<Vec<Turn>> {
+/// Chat templates want the speakers to alternate, starting with the user, so empty turns and opening answers are
+/// dropped, and an answer in parts is joined. Bare texts are the user's, or with `alternate` every other one is.
+pub(super) fn turns(items: Vec<Value>, alternate: bool) -> Result<Vec<Turn>> {
     let (mut turns, mut system, mut answer) = (Vec::<Turn>::new(), Vec::new(), Vec::new());
-    for item in items {
-        let (speaker, content) = speaker_and_content(item)?;
+    for (speaker, content) in speeches(items, alternate)? {
         if content.is_null() || content.as_str().is_some_and(|text| text.trim().is_empty()) {
             continue;
         }
-        let Some((_, role)) = SPEAKERS.iter().find(|(name, _)| *name == speaker) else {
-            bail!("unknown speaker `{speaker}`; {}", text::suggest(&speaker, SPEAKERS.map(|(name, _)| name)));
-        };
-        match role {
+        match role(&speaker)? {
             Role::System if turns.is_empty() => system.push(json!({"role": "system", "content": content})),
             Role::Assistant if !turns.is_empty() => answer.push(content),
             Role::User => {
@@ -84,21 +94,68 @@ pub(super) fn turns(items: Vec<Value>) -> Result<Vec<Turn>> {
     Ok(turns)
 }
 
-fn speaker_and_content(item: Value) -> Result<(String, Value)> {
-    let mut fields = match item {
-        Value::String(_) | Value::Null => return Ok(("user".to_owned(), item)),
-        Value::Object(fields) => fields,
-        _ => bail!("a turn must be a text or a message, not {item}"),
+/// A conversation that leads up to a question, as the messages to send before it.
+pub(super) fn messages(items: Vec<Value>) -> Result<Vec<Value>> {
+    let message = |(speaker, content): (String, Value)| {
+        let role = match role(&speaker)? {
+            Role::System => "system",
+            Role::User => "user",
+            Role::Assistant => "assistant",
+            Role::Tool => bail!("it holds a tool call, which each data set writes in its own way"),
+        };
+        Ok(json!({"role": role, "content": content}))
     };
-    let mut first_of = |keys: &[&str]| keys.iter().find_map(|key| fields.shift_remove(*key));
-    let speaker = first_of(&["role", "from"]);
-    match first_of(&["content", "value", "text"]) {
-        None if speaker.is_none() => bail!("a turn needs a `content` or a `value`"),
-        content => Ok((
-            speaker.as_ref().and_then(Value::as_str).unwrap_or("user").trim().to_lowercase(),
-            content.unwrap_or_default(),
-        )),
+    speeches(items, true)?.into_iter().map(message).collect()
+}
+
+pub(super) fn is_turn(item: &Value) -> bool {
+    let has = |key: &&str| item.get(key).is_some();
+    SPEAKER_KEYS.iter().any(has) && CONTENT_KEYS.iter().any(has) || ["user", "human"].iter().any(has)
+}
+
+fn role(speaker: &str) -> Result<Role> {
+    match SPEAKERS.iter().find(|(name, _)| *name == speaker) {
+        Some((_, role)) => Ok(*role),
+        None => bail!("unknown speaker `{speaker}`; {}", text::suggest(speaker, SPEAKERS.map(|(name, _)| name))),
     }
+}
+
+/// Who says what. An item is a text, a message, a question with its answer, or a list of texts or messages.
+fn speeches(items: Vec<Value>, alternate: bool) -> Result<Vec<(String, Value)>> {
+    let mut said = Vec::new();
+    for (index, item) in items.into_iter().enumerate() {
+        match item {
+            Value::String(_) | Value::Null => {
+                said.push((if alternate && index % 2 == 1 { "assistant" } else { "user" }.to_owned(), item));
+            }
+            Value::Array(items) => said.extend(speeches(items, true)?),
+            Value::Object(fields) => said.extend(message_or_pair(fields)?),
+            _ => bail!("a turn must be a text or a message, not {item}"),
+        }
+        ensure!(said.len() <= MAX_CASES, "it has more than the limit of {MAX_CASES} turns");
+    }
+    Ok(said)
+}
+
+fn message_or_pair(mut fields: Map<String, Value>) -> Result<Vec<(String, Value)>> {
+    let mut first_of = |keys: &[&str]| keys.iter().find_map(|key| fields.shift_remove(*key));
+    let (speaker, content) = (first_of(&SPEAKER_KEYS), first_of(&CONTENT_KEYS));
+    if speaker.is_none() && content.is_none() {
+        for (question, answers) in PAIRS {
+            if let Some(question) = first_of(&[question]) {
+                let pair = [("system", first_of(&["system"])), ("user", Some(question)), ("bot", first_of(answers))];
+                return Ok(pair.map(|(speaker, content)| (speaker.to_owned(), content.unwrap_or_default())).into());
+            }
+        }
+    }
+    let says_nothing = speaker.is_some() && fields.keys().all(|key| key == "tool_calls" || key == "function_call");
+    ensure!(content.is_some() || says_nothing, "a turn needs a `content` or a `value`");
+    let speaker = match speaker {
+        None | Some(Value::Null) => "user".to_owned(),
+        Some(Value::String(name)) => name.trim().to_lowercase(),
+        Some(other) => other["role"].as_str().map_or_else(|| other.to_string(), str::to_owned),
+    };
+    Ok(vec![(speaker, content.unwrap_or_default())])
 }
 
 fn whole_answer(mut parts: Vec<Value>) -> Option<Value> {

@@ -15,19 +15,19 @@ use super::window::{MAX_ROW_MIB, Window};
 use super::{Visit, error_at};
 use crate::workload::spec::RESERVED_FIELDS;
 
-/// A value, with the line on which it starts and its size in the file.
+/// A value takes a hundred bytes or more in memory, and as few as two in a file.
+pub(super) const MAX_ROW_VALUES: usize = 1_000_000;
+
+/// A value, with the line on which it starts.
 struct Item {
     line: usize,
-    bytes: usize,
     value: Value,
 }
 
 pub(super) fn read(window: &mut Window, visit: Visit) -> Result<()> {
     let place = window.place.clone();
-    let mut visit_item = |item: Item| {
-        let line = item.line;
-        row(item).and_then(&mut *visit).map_err(|cause| error_at(&place, line, &cause))
-    };
+    let mut visit_item =
+        |Item { line, value }| row(line, value).and_then(&mut *visit).map_err(|cause| error_at(&place, line, &cause));
     while let Some(first) = next_char(window)? {
         let wants_more = if first == '[' { list(window, &mut visit_item)? } else { visit_item(item(window)?)? };
         if !wants_more {
@@ -44,7 +44,7 @@ fn list(window: &mut Window, visit: &mut impl FnMut(Item) -> Result<bool>) -> Re
     while next_char(window)? != Some(']') {
         let item = item(window)?;
         if !messages.is_empty() || is_message(&item.value) {
-            bytes += item.bytes;
+            bytes += size_in_memory(&item.value);
             messages.push(item.value);
         } else if !visit(item)? {
             return Ok(false);
@@ -59,7 +59,7 @@ fn list(window: &mut Window, visit: &mut impl FnMut(Item) -> Result<bool>) -> Re
         }
     }
     window.advance(1);
-    if messages.is_empty() { Ok(true) } else { visit(Item { line, bytes, value: messages.into() }) }
+    if messages.is_empty() { Ok(true) } else { visit(Item { line, value: messages.into() }) }
 }
 
 fn is_message(value: &Value) -> bool {
@@ -67,11 +67,11 @@ fn is_message(value: &Value) -> bool {
     (has("role") && has("content") || has("from") && has("value")) && !has("prompt") && !has("messages")
 }
 
-/// Passes over white space, and over the byte-order marks of files that were joined.
+/// Passes over white space.
 fn next_char(window: &mut Window) -> Result<Option<char>> {
     loop {
         let rest = window.rest();
-        window.advance(rest.len() - rest.trim_start_matches([' ', '\t', '\n', '\u{feff}']).len());
+        window.advance(rest.len() - rest.trim_start_matches([' ', '\t', '\n']).len());
         if !window.rest().is_empty() || !window.grow()? {
             return Ok(window.rest().chars().next());
         }
@@ -93,10 +93,46 @@ fn item(window: &mut Window) -> Result<Item> {
         }
     };
     let written = &window.rest()[..bytes];
+    check_size(written).map_err(|cause| window.error(cause))?;
     let value = serde_json::from_str(written).or_else(|_| serde_json::from_str(&without_lone_surrogates(written)));
-    let item = Item { line: window.line, bytes, value: value.map_err(|error| invalid(window, Some(error)))? };
+    let item = Item { line: window.line, value: value.map_err(|error| invalid(window, Some(error)))? };
     window.advance(bytes);
     Ok(item)
+}
+
+/// JSON that stands in a text, such as a cell of CSV.
+pub(in crate::workload) fn parse(json: &str) -> Result<Value> {
+    check_size(json)?;
+    Ok(serde_json::from_str(json)?)
+}
+
+/// Counts the values before any is built.
+fn check_size(json: &str) -> Result<()> {
+    if json.len() <= MAX_ROW_VALUES {
+        return Ok(());
+    }
+    let (mut values, mut in_text, mut escaped) = (0, false, false);
+    for byte in json.bytes() {
+        match byte {
+            _ if escaped => escaped = false,
+            b'\\' => escaped = true,
+            b'"' => in_text = !in_text,
+            b',' | b'[' | b'{' if !in_text => values += 1,
+            _ => {}
+        }
+    }
+    ensure!(values <= MAX_ROW_VALUES, "this row has more than the limit of {MAX_ROW_VALUES} values; drop a long list");
+    Ok(())
+}
+
+pub(super) fn size_in_memory(value: &Value) -> usize {
+    let inner = match value {
+        Value::String(text) => text.len(),
+        Value::Array(items) => items.iter().map(size_in_memory).sum(),
+        Value::Object(fields) => fields.iter().map(|(key, value)| key.len() + size_in_memory(value)).sum(),
+        _ => 0,
+    };
+    size_of::<Value>() + inner
 }
 
 fn invalid(window: &Window, error: Option<serde_json::Error>) -> anyhow::Error {
@@ -106,7 +142,12 @@ fn invalid(window: &Window, error: Option<serde_json::Error>) -> anyhow::Error {
     // The parser counts lines from the start of the value.
     let (message, line) = (error.to_string(), window.line + error.line().saturating_sub(1));
     let cause = message.split(" at line ").next().unwrap_or_default();
-    window.error(anyhow!("this is not valid JSON: {cause} on line {line}"))
+    // Spelt out, because it may be invisible.
+    let found = match window.rest().chars().next() {
+        Some(first) if !first.is_ascii() => format!(", which starts with U+{:04X}", u32::from(first)),
+        _ => String::new(),
+    };
+    window.error(anyhow!("this is not valid JSON: {cause} on line {line}{found}"))
 }
 
 /// Scraped chats hold halves of emoji, which JSON allows and no text can hold.
@@ -117,8 +158,8 @@ fn without_lone_surrogates(json: &str) -> String {
     ESCAPES.replace_all(json, mend).into_owned()
 }
 
-fn row(Item { line, bytes, value }: Item) -> Result<Row> {
-    let mut row = Row { line, bytes, syntax: Syntax::Json, fields: Vec::new() };
+pub(super) fn row(line: usize, value: Value) -> Result<Row> {
+    let mut row = Row { line, syntax: Syntax::Json, fields: Vec::new() };
     match value {
         Value::String(_) => row.fields.push(("prompt".to_owned(), value)),
         Value::Array(_) => row.fields.push(("messages".to_owned(), value)),

@@ -5,11 +5,18 @@
 
 mod csv;
 mod dialogue;
-mod json;
+pub(super) mod json;
 mod known_shapes;
+mod media;
+mod options;
+mod parquet;
+mod parts;
 mod prompts;
 pub(super) mod row;
 mod shape;
+mod template;
+mod tools;
+mod unsent;
 mod window;
 
 use std::path::Path;
@@ -21,6 +28,7 @@ use super::sample::Sampling;
 use super::spec::{CaseSpec, WorkloadFile};
 use crate::model::WorkloadAnnex;
 use crate::text;
+pub(super) use prompts::Selector;
 use row::{Row, Syntax};
 use window::Window;
 
@@ -33,6 +41,8 @@ pub(super) struct Source {
     pub name: String,
     /// The file, as errors name it.
     pub place: String,
+    /// What errors count in it: lines, or the rows of a file that has none.
+    pub unit: &'static str,
     pub folder: Folder,
     /// What stands at the top of a TOML file.
     pub file: WorkloadFile,
@@ -50,20 +60,27 @@ impl Source {
         Self::empty(name.to_owned(), name.to_owned(), Folder::Embedded).with_toml(&text)
     }
 
-    pub fn open(path: &Path, prompt_column: Option<&str>, sampling: Option<Sampling>) -> Result<Self> {
+    pub fn open(path: &Path, selector: &Selector, sampling: Option<Sampling>) -> Result<Self> {
         let (name, ending) = name_and_ending(path);
         let place = text::printable(&path.display().to_string());
         let mut source = Self::empty(name, place, Folder::Disk(path.parent().unwrap_or(path).to_owned()));
         if ending == "toml" {
             return Self { sampling, ..source }.with_toml(&folder::read_text(path)?);
         }
-        prompts::read(path, prompt_column, sampling, &mut source)?;
+        if ending == "parquet" {
+            source.unit = parquet::UNIT;
+        }
+        prompts::read(path, selector, sampling, &mut source)?;
         Ok(source)
+    }
+
+    pub fn error_at(&self, line: usize, cause: &Error) -> Error {
+        located(&self.place, self.unit, line, cause)
     }
 
     fn empty(name: String, place: String, folder: Folder) -> Self {
         let (file, cases, annex, warnings) = Default::default();
-        Self { name, place, folder, file, cases, annex, warnings, sampling: None }
+        Self { name, place, unit: "line", folder, file, cases, annex, warnings, sampling: None }
     }
 
     fn with_toml(mut self, text: &str) -> Result<Self> {
@@ -96,9 +113,23 @@ pub(super) fn name_and_ending(path: &Path) -> (String, String) {
     (text::printable(&path.file_stem().unwrap_or_default().to_string_lossy()), ending(&path))
 }
 
-/// An error that names a file and a line. It may quote the file, so it is made safe to print.
-pub(super) fn error_at(place: &str, line: usize, cause: &Error) -> Error {
-    anyhow!("{place}, line {line}: {}", text::printable(&text::shorten(&format!("{cause:#}"), 500)))
+/// A row or a file whose prompt is in doubt.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause:#}")]
+struct Refusal {
+    cause: Error,
+    help: String,
+}
+
+fn error_at(place: &str, line: usize, cause: &Error) -> Error {
+    located(place, "line", line, cause)
+}
+
+/// An error that names a file and a place in it. It may quote the file, so it is made safe to print.
+fn located(place: &str, unit: &str, number: usize, cause: &Error) -> Error {
+    let help = cause.downcast_ref().map(|Refusal { help, .. }| format!("\n  help: {}", text::printable(help)));
+    let cause = text::printable(&text::shorten(&format!("{cause:#}"), 500));
+    anyhow!("{place}, {unit} {number}: {cause}{}", help.unwrap_or_default())
 }
 
 /// Takes a row, and says whether it wants more.
@@ -108,8 +139,8 @@ pub(super) type Visit<'a> = &'a mut dyn FnMut(Row) -> Result<bool>;
 pub(super) struct Columns<'a> {
     /// The first row with such a column holds the headings.
     pub is_wanted: &'a dyn Fn(&str) -> bool,
-    /// Completes "no row of headings has".
-    pub wanted: String,
+    /// The error if no row does, given the likeliest headings.
+    pub missing: &'a dyn Fn(&[String]) -> Error,
 }
 
 /// Streams the rows of a file. Returns a warning, if it has one.
@@ -117,6 +148,7 @@ pub(super) fn each_row(path: &Path, sampled: bool, columns: &Columns, visit: Vis
     let open = || Window::open(path, sampled);
     match name_and_ending(path).1.as_str() {
         "jsonl" | "ndjson" | "json" => json::read(&mut open()?, visit).map(|()| None),
+        "parquet" => parquet::read(path, sampled, visit).map(|()| None),
         "txt" => read_lines(&mut open()?, visit).map(|()| None),
         "csv" | "tsv" => {
             let mut window = open()?;
@@ -124,7 +156,7 @@ pub(super) fn each_row(path: &Path, sampled: bool, columns: &Columns, visit: Vis
             Ok(csv::read(&mut window, columns, visit)?.map(|line| error_at(&window.place, line, &doubt).to_string()))
         }
         _ => bail!(
-            "{}: the file must end in .jsonl, .json, .csv, .tsv or .txt, with .gz or without, or in .toml",
+            "{}: the file must end in .jsonl, .json, .csv, .tsv or .txt, with .gz or without, or in .parquet or .toml",
             text::printable(&path.display().to_string())
         ),
     }
@@ -139,10 +171,10 @@ fn read_lines(window: &mut Window, visit: Visit) -> Result<()> {
             None if window.rest().is_empty() => return Ok(()),
             None => window.rest().len(),
         };
-        let prompt = window.rest()[..bytes].trim_start_matches('\u{feff}').trim();
+        let prompt = window.rest()[..bytes].trim();
         if !prompt.is_empty() {
             let fields = vec![("prompt".to_owned(), prompt.into())];
-            let row = Row { line: window.line, bytes, syntax: Syntax::Text, fields };
+            let row = Row { line: window.line, syntax: Syntax::Text, fields };
             if !visit(row).map_err(|cause| window.error(cause))? {
                 return Ok(());
             }

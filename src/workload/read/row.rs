@@ -5,7 +5,7 @@
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{Map, Value, json};
 
-use super::known_shapes;
+use super::{json, known_shapes, tools};
 use crate::text;
 use crate::workload::spec::CaseSpec;
 
@@ -55,9 +55,8 @@ const CAP_KEYS: [&str; 8] = [
 ];
 
 pub struct Row {
+    /// In a Parquet file, its number.
     pub line: usize,
-    /// Its size in the file.
-    pub bytes: usize,
     pub syntax: Syntax,
     /// The keys are in their plain spelling.
     pub fields: Vec<(String, Value)>,
@@ -79,7 +78,7 @@ pub(super) fn plain_key(written: &str) -> String {
     let known = match wanted.as_str() {
         "customid" => Some("id"),
         "image" => Some("images"),
-        "systemprompt" => Some("system"),
+        "systemprompt" | "systemmessage" | "systeminstruction" => Some("system"),
         "maxcompletiontokens" => Some("max_tokens"),
         _ => known_keys()
             .chain(known_shapes::columns())
@@ -91,6 +90,24 @@ pub(super) fn plain_key(written: &str) -> String {
 /// What all spellings of a key have in common.
 pub fn letters(key: &str) -> String {
     key.chars().filter(|c| c.is_alphanumeric()).collect::<String>().to_lowercase()
+}
+
+pub(super) fn is_named(key: &str, column: &str) -> bool {
+    letters(key) == letters(&plain_key(column))
+}
+
+/// The words of a key, in lower case and in the singular: `refAnswers_2` has `ref` and `answer`.
+pub(super) fn words(key: &str) -> Vec<String> {
+    let chars: Vec<char> = key.chars().collect();
+    let runs = chars.chunk_by(|a, b| a.is_alphabetic() && b.is_alphabetic() && !(a.is_lowercase() && b.is_uppercase()));
+    let singular = |run: &[char]| {
+        let word = String::from_iter(run).to_lowercase();
+        match word.strip_suffix('s') {
+            Some(stem) if !stem.ends_with(['s', 'i']) => stem.to_owned(),
+            _ => word,
+        }
+    };
+    runs.filter(|run| run[0].is_alphabetic()).map(singular).collect()
 }
 
 fn known_keys() -> impl Iterator<Item = &'static str> {
@@ -154,7 +171,8 @@ impl Row {
         let (mut case, mut body) = (Map::new(), Map::new());
         for (key, mut value) in self.fields.into_iter().filter(|(_, value)| !value.is_null()) {
             let means_something_else = OWN_KEYS.contains(&key.as_str()) && (!is_own_shape || value.is_array());
-            if means_something_else || !is_known(&key) {
+            // Images that can be sent have been taken out.
+            if means_something_else || !is_known(&key) || key == "images" {
                 ignore(key);
                 continue;
             }
@@ -162,7 +180,7 @@ impl Row {
                 value = cell_value(&key, cell)?;
             }
             if !is_own_shape && key == "tools" {
-                value = openai_tools(value);
+                value = tools::wrapped(value);
             }
             if !is_own_shape && value == "" {
                 continue;
@@ -192,19 +210,6 @@ pub fn token_count(key: &str, value: &Value) -> Result<u32> {
     whole_number(written.trim()).with_context(|| format!("`{key}` must be a whole number such as 256, not `{written}`"))
 }
 
-/// Some data sets list bare functions as their tools, and give a row with none an empty text.
-fn openai_tools(tools: Value) -> Value {
-    let tools = match tools.as_str() {
-        Some("") => json!([]),
-        Some(json) => serde_json::from_str(json).unwrap_or(tools),
-        None => tools,
-    };
-    let Value::Array(tools) = tools else { return tools };
-    let wrap =
-        |tool: Value| if tool["name"].is_string() { json!({"type": "function", "function": tool}) } else { tool };
-    tools.into_iter().map(wrap).collect()
-}
-
 /// `1024`, `1,024`, `1024.0` and `1.024E+03`. Not `1.000`, which is 1 or 1,000 depending on the country.
 fn whole_number(written: &str) -> Option<u32> {
     if written.contains(['e', 'E']) {
@@ -223,14 +228,13 @@ fn whole_number(written: &str) -> Option<u32> {
 /// A cell is text, except where its column needs something else.
 fn cell_value(key: &str, cell: &str) -> Result<Value> {
     let trimmed = cell.trim();
-    let json = || serde_json::from_str::<Value>(trimmed);
+    let json = || json::parse(trimmed);
     Ok(match key {
         "prompt" | "system" | "tools" => cell.into(),
         "request" | "response_format" => json().with_context(|| format!("`{key}` is not valid JSON"))?,
         "expect" | "stop" | "tool_choice" if trimmed.starts_with(['{', '[']) => {
             json().with_context(|| format!("`{key}` opens like JSON, but is not valid"))?
         }
-        "images" => json().unwrap_or_else(|_| trimmed.split([';', '\n']).map(str::trim).collect()),
         "full_length" | "pad" | "restart" | "generate" => match trimmed.to_lowercase().as_str() {
             "true" | "yes" | "1" => true.into(),
             "false" | "no" | "0" => false.into(),

@@ -2,47 +2,67 @@
 
 use anyhow::{Context, Result, bail};
 use itertools::Itertools;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::dialogue::{self, Turn};
 use super::known_shapes::{Holds, SHAPES, Shape};
-use super::row::{Row, Syntax, letters, plain_key};
+use super::row::{Row, Syntax, is_named, plain_key};
+use super::{json, options};
 use crate::text;
+
+/// What a row asks.
+#[derive(Default)]
+pub(super) struct Question {
+    /// Empty where another tool's row asks nothing.
+    pub turns: Vec<Turn>,
+    /// The columns beside the prompt's own that went into it.
+    pub joined: Vec<String>,
+}
 
 impl<'a> Shape<'a> {
     pub fn of(row: &Row) -> Result<Self> {
-        // In bench's own shape `conversation` is a name, and a case with `from` needs no prompt.
-        let is_list = |value: &Value| value.is_array() || value.as_str().is_some_and(|json| json.starts_with('['));
-        let fits = |shape: &Shape| match shape.column {
-            "messages" => row.get("messages").is_some() || row.has("messages") && !row.has("prompt"),
-            "prompt" => row.has("prompt") || row.get("from").is_some(),
-            "conversation" => row.get("conversation").is_some_and(is_list),
-            column => row.has(column),
-        };
-        if let Some(shape) = SHAPES.into_iter().find(fits) {
-            return Ok(shape);
+        if let Some(shape) = SHAPES.iter().find(|shape| shape.fits(row)) {
+            return Ok(*shape);
         }
-        let slip = row.keys().find_map(|key| Some((key, text::mistyped(key, ["prompt", "messages"])?)));
-        match slip {
-            Some((key, meant)) => {
-                bail!("unknown field `{key}`; did you mean `{meant}`? Or name it with --prompt-column")
-            }
-            None if row.has("input_length") => bail!("this looks like a trace; give it as --trace"),
+        match row.keys().find_map(|key| Some((key, text::mistyped(key, ["prompt", "messages"])?))) {
+            Some((key, meant)) => bail!("unknown field `{key}`; did you mean `{meant}`?"),
             None => bail!(
-                "the row has no `prompt`, `messages` or other known key, but [{}]; name one with --prompt-column",
-                row.keys().take(20).join(", ")
+                "the row has no `prompt`, `messages` or other known key, but [{}]",
+                text::shorten(&row.keys().take(20).join(", "), 200)
             ),
         }
     }
 
+    /// The shape of a row that holds other rows.
+    pub fn of_outer(row: &Row) -> Option<Self> {
+        SHAPES.iter().find(|shape| shape.holds_rows() && shape.fits(row)).copied()
+    }
+
     /// The column that the user has named, alone.
     pub fn named(column: &'a str, row: &mut Row) -> Result<Self> {
-        let Some((key, _)) = row.fields.iter_mut().find(|(key, _)| is_named(key, column)) else {
+        let known = SHAPES.iter().find(|shape| is_named(shape.column, column) && shape.fits(row));
+        let Some((key, value)) = row.fields.iter_mut().find(|(key, _)| is_named(key, column)) else {
             bail!("the row has no `{column}`; {}", text::suggest(column, row.keys()));
         };
         column.clone_into(key);
-        let holds = SHAPES.iter().find(|shape| is_named(shape.column, column)).map_or(Holds::Text, |shape| shape.holds);
-        Ok(Self { column, known_as: None, holds, joins: &[] })
+        let lists_rows = value[0].is_object() && !dialogue::is_turn(&value[0]);
+        let holds = known.map_or(if lists_rows { Holds::Rows } else { Holds::Text }, |shape| shape.holds);
+        Ok(Self::new(column, holds))
+    }
+
+    fn fits(&self, row: &Row) -> bool {
+        let value = row.get(self.column).unwrap_or(&Value::Null);
+        let opens_with = |json: &str| value.as_str().is_some_and(|text| text.starts_with(json));
+        match (self.column, self.holds) {
+            ("messages", _) => !value.is_null() || row.has("messages") && !row.has("prompt"),
+            // In bench's own shape a case with `from` needs no prompt, and `conversation` is a name.
+            ("prompt", _) => row.has("prompt") || row.get("from").is_some(),
+            ("conversation" | "history", _) => value.is_array() || opens_with("["),
+            (_, Holds::MessageLists) => value[0].is_array() || opens_with("[[{\""),
+            (_, Holds::Rows) => value[0].is_object() || value.as_array().is_some_and(Vec::is_empty),
+            (_, Holds::Questions) => value[0].is_object() || value[0].is_string(),
+            (column, _) => row.has(column),
+        }
     }
 
     /// A row of bench's own shape is held to its rules. Another tool's file is taken as it comes.
@@ -50,51 +70,119 @@ impl<'a> Shape<'a> {
         matches!(self.column, "prompt" | "messages")
     }
 
-    /// Takes the prompt out of the row. Gives no turn where another tool's row asks nothing.
-    pub fn take_turns(&self, row: &mut Row) -> Result<Vec<Turn>> {
+    /// Reads the prompt, and unless it is wanted `alone`, the columns that belong to it.
+    pub fn question(&self, row: &mut Row, alone: bool) -> Result<Question> {
         let column = self.column;
-        let mut value = row.take(column).unwrap_or_default();
-        if let Some(json) = value.as_str().filter(|_| self.holds != Holds::Text) {
-            value = serde_json::from_str(json).with_context(|| format!("`{column}` is not a JSON list"))?;
+        let mut value = row.get(column).cloned().unwrap_or_default();
+        if let Some(text) = value.as_str()
+            && self.holds != Holds::Text
+        {
+            value = json::parse(text).with_context(|| format!("`{column}` is not a JSON list"))?;
         }
-        // A file for preference tuning holds the whole request in its `input`.
-        if let Some(messages) = value.get_mut("messages").map(Value::take) {
-            row.fields.extend(value.get("tools").map(|tools| ("tools".to_owned(), tools.clone())));
-            value = messages;
+        // A file for preference tuning holds the whole request in its `input`, and ARC's `question` holds its options.
+        if let Some(inner) =
+            value.as_object_mut().and_then(|it| it.shift_remove("messages").or(it.shift_remove("stem")))
+        {
+            let lifted = ["tools", "choices"].into_iter().filter_map(|key| Some((key.into(), value.get(key)?.clone())));
+            row.fields.extend(lifted);
+            value = inner;
         }
-        match value {
-            Value::Null if self.is_own() => Ok(vec![Turn::default()]),
-            Value::String(text) if self.is_own() => Ok(vec![Turn::of_text(text)]),
-            Value::Null => Ok(self.joined("", row)),
-            Value::String(text) => Ok(self.joined(&text, row)),
-            Value::Array(items) if self.holds != Holds::Turns && items.iter().all(|it| it.get("role").is_some()) => {
-                Ok(vec![one_request(items, row)])
+        // A lone turn that is a list of messages is one request, whoever speaks in it.
+        if value.as_array().is_some_and(|turns| turns.len() == 1) && value[0][0].is_object() {
+            value = value[0].take();
+        }
+        let is_conversation = matches!(self.holds, Holds::Turns | Holds::Dialogue);
+        let turns = match value {
+            Value::Null if self.is_own() => vec![Turn::default()],
+            Value::Null => return self.joined(String::new(), row, alone),
+            Value::String(text) => return self.joined(text, row, alone),
+            Value::Array(items) if !is_conversation && items.iter().all(|item| item.get("role").is_some()) => {
+                vec![one_request(items, row)]
             }
-            Value::Array(items) => dialogue::turns(items).with_context(|| format!("`{column}`")),
-            other => bail!("`{column}`: invalid type: expected a text or a list of messages, not {other}"),
-        }
+            Value::Array(items) => {
+                dialogue::turns(items, self.holds == Holds::Dialogue).with_context(|| format!("`{column}`"))?
+            }
+            other => bail!(
+                "`{column}`: invalid type: expected a text or a list of messages, not {}",
+                text::shorten(&other.to_string(), 80)
+            ),
+        };
+        Ok(Question { turns, joined: Vec::new() })
     }
 
-    fn joined(&self, text: &str, row: &mut Row) -> Vec<Turn> {
-        let mut parts = vec![text.to_owned()];
-        for key in self.joins {
-            let part = match row.get(key) {
-                Some(Value::String(text)) => text.clone(),
-                Some(Value::Array(items)) if items.iter().all(Value::is_string) => {
-                    items.iter().filter_map(Value::as_str).join("\n")
-                }
-                _ => continue,
-            };
-            row.take(key);
-            parts.push(part);
+    /// The text with its passages, its options and the conversation that led to it.
+    fn joined(&self, text: String, row: &Row, alone: bool) -> Result<Question> {
+        let mut joined = Vec::new();
+        let mut passage = |key: &&str| {
+            let passage = lines(row.get(key)?)?;
+            joined.push(key.to_string());
+            Some(passage)
+        };
+        let mut parts: Vec<String> = self.before.iter().filter_map(&mut passage).collect();
+        parts.push(text);
+        parts.extend(self.after.iter().filter_map(&mut passage));
+        if !alone && let Some(options) = options::of(row) {
+            // A finished `prompt` often has its options beside it as well as in it.
+            if !self.is_own() || !options.texts.iter().all(|option| parts[0].contains(option)) {
+                parts.push(options.to_string());
+            }
+            joined.extend(options.columns);
         }
-        let prompt = parts.iter().map(|part| part.trim()).filter(|part| !part.is_empty()).join("\n\n");
-        if prompt.is_empty() { Vec::new() } else { vec![Turn::of_text(prompt)] }
+        let prompt = if self.is_own() {
+            parts.join("\n\n")
+        } else {
+            parts.iter().map(|part| part.trim()).filter(|part| !part.is_empty()).join("\n\n")
+        };
+        if prompt.is_empty() && !self.is_own() {
+            return Ok(Question::default());
+        }
+        let turn = match row.get("history") {
+            Some(Value::Array(history)) if !alone && !history.is_empty() => {
+                joined.push("history".to_owned());
+                let mut messages = dialogue::messages(history.clone()).context("`history`")?;
+                messages.push(json!({"role": "user", "content": prompt}));
+                Turn { messages: Some(messages), ..Turn::default() }
+            }
+            _ => Turn::of_text(prompt),
+        };
+        Ok(Question { turns: vec![turn], joined })
+    }
+
+    /// The rows that `outer` holds. Each gets those of its other keys that `is_shared`, such as a document.
+    pub fn inner_rows(&self, mut outer: Row, is_shared: impl Fn(&str) -> bool) -> impl Iterator<Item = Result<Row>> {
+        let Some(Value::Array(items)) = outer.take(self.column) else { unreachable!("the shape fits the row") };
+        outer.fields.retain(|(key, _)| is_shared(key));
+        let count = items.len();
+        items.into_iter().enumerate().map(move |(index, item)| {
+            let fields = match item {
+                Value::Object(fields) => fields.into_iter().map(|(key, value)| (plain_key(&key), value)).collect(),
+                Value::String(_) => vec![("question".to_owned(), item)],
+                _ => bail!("a row must be an object or a text"),
+            };
+            let mut row = Row { line: outer.line, syntax: Syntax::Json, fields };
+            for (key, value) in &outer.fields {
+                // RACE has a list of options for each of its questions.
+                let is_parallel = value[0].is_array() && value.as_array().is_some_and(|lists| lists.len() == count);
+                if !row.has(key) {
+                    let own = if is_parallel && options::is_list(key) { &value[index] } else { value };
+                    row.fields.push((key.clone(), own.clone()));
+                }
+            }
+            Ok(row)
+        })
     }
 }
 
-pub(super) fn is_named(key: &str, column: &str) -> bool {
-    letters(key) == letters(&plain_key(column))
+/// A text, or a list of texts with one on each line.
+fn lines(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text.clone()),
+        Value::Number(number) => Some(number.to_string()),
+        Value::Array(items) if !items.iter().any(Value::is_number) => {
+            Some(items.iter().map(lines).collect::<Option<Vec<_>>>()?.join("\n"))
+        }
+        _ => None,
+    }
 }
 
 /// A file for fine-tuning closes with the answer to learn, which is no part of the prompt.

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
-use anyhow::{Context, Error, Result, anyhow, bail, ensure};
+use anyhow::{Context, Error, Result, anyhow, ensure};
 use flate2::bufread::MultiGzDecoder;
 
 use crate::text;
@@ -22,7 +22,8 @@ pub(super) struct Window {
     /// The line on which [`Self::rest`] begins.
     pub line: usize,
     input: Box<dyn Read>,
-    decoder: encoding_rs::Decoder,
+    /// The start of a character that the last read cut in two.
+    unfinished: Vec<u8>,
     sampled: bool,
     bytes_read: u64,
     text: String,
@@ -39,11 +40,12 @@ impl Window {
         check_size(file.metadata()?.len(), sampled, &place)?;
         let mut file = BufReader::new(file);
         let gzipped = file.fill_buf().with_context(unreadable)?.starts_with(&GZIP_MAGIC);
+        let input: Box<dyn Read> = if gzipped { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
         Ok(Self {
             place,
             line: 1,
-            input: if gzipped { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) },
-            decoder: encoding_rs::UTF_8.new_decoder(),
+            input: Box::new(text::decoder(input)),
+            unfinished: Vec::new(),
             sampled,
             bytes_read: 0,
             text: String::new(),
@@ -77,30 +79,30 @@ impl Window {
         if self.text.len() >> 20 >= MAX_ROW_MIB {
             return Err(self.error(anyhow!("this row is longer than the limit of {MAX_ROW_MIB} MiB")));
         }
-        let (wanted, mut bytes) = (self.text.len().max(MIN_READ_BYTES), Vec::new());
+        let wanted = self.text.len().max(MIN_READ_BYTES).min((MAX_ROW_MIB << 20) - self.text.len());
+        let mut bytes = std::mem::take(&mut self.unfinished);
         let read = self.input.by_ref().take(wanted as u64).read_to_end(&mut bytes);
-        self.ended = read.with_context(|| format!("cannot read {}", self.place))? < wanted;
-        self.bytes_read += bytes.len() as u64;
+        let read = read.with_context(|| format!("cannot read {}", self.place))?;
+        self.ended = read < wanted;
+        self.bytes_read += read as u64;
         check_size(self.bytes_read, self.sampled, &self.place)?;
-        self.decode(&bytes).map(|()| true)
+        self.append(&bytes).map(|()| true)
     }
 
-    fn decode(&mut self, bytes: &[u8]) -> Result<()> {
-        let mut piece = String::with_capacity(self.decoder.max_utf8_buffer_length(bytes.len()).unwrap_or_default());
-        let (_, _, damaged) = self.decoder.decode_to_string(bytes, &mut piece, self.ended);
-        if self.line == 1 && self.text.is_empty() && piece.bytes().take(2).any(|byte| byte == 0) {
-            bail!("{}: this is UTF-16 with no byte-order mark, or no text\n  help: save the file as UTF-8", self.place);
-        }
+    fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        let (piece, rest) = text::valid_start(bytes);
+        let mut piece = piece.to_owned();
         // A line end may be parted between two reads.
         if self.after_carriage_return && piece.starts_with('\n') {
             piece.remove(0);
         }
         self.after_carriage_return = piece.ends_with('\r');
         self.text.push_str(&unix_lines(piece));
-        if damaged {
-            self.advance(self.rest().find(char::REPLACEMENT_CHARACTER).unwrap_or(0));
-            bail!("{}, line {}: this is not UTF-8 text\n  help: save the file as UTF-8", self.place, self.line);
+        if !rest.is_empty() && (self.ended || rest.len() >= size_of::<char>()) {
+            self.advance(self.rest().len());
+            return Err(text::not_utf8(&self.place, self.line));
         }
+        self.unfinished = rest.to_vec();
         Ok(())
     }
 
@@ -110,7 +112,7 @@ impl Window {
     }
 }
 
-fn check_size(bytes: u64, sampled: bool, place: &str) -> Result<()> {
+pub(super) fn check_size(bytes: u64, sampled: bool, place: &str) -> Result<()> {
     ensure!(
         sampled || bytes <= MAX_TEXT_MIB << 20,
         "{place} holds more than the limit of {MAX_TEXT_MIB} MiB\n  help: take a part of it with --sample N"

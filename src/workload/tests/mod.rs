@@ -4,7 +4,10 @@ mod builtin;
 mod files;
 mod lengths;
 mod levels;
+mod parquet;
+mod questions;
 mod shapes;
+mod traces;
 
 use super::*;
 

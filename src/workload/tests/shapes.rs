@@ -5,18 +5,23 @@ use serde_json::json;
 
 use super::*;
 
-fn read_with(name: &str, content: impl AsRef<[u8]>, plan: &PlanAnnex, seed: Option<u64>) -> (Workload, String) {
+pub(super) fn read_with(
+    name: &str,
+    content: impl AsRef<[u8]>,
+    plan: &PlanAnnex,
+    seed: Option<u64>,
+) -> (Workload, String) {
     let (workload, annex) =
         with_file(name, content, |path| load_with(path, &Overrides::default(), plan, seed)).unwrap();
     (workload, annex.reading.unwrap_or_default())
 }
 
-fn read(name: &str, content: impl AsRef<[u8]>) -> (Workload, String) {
+pub(super) fn read(name: &str, content: impl AsRef<[u8]>) -> (Workload, String) {
     read_with(name, content, &PlanAnnex::default(), None)
 }
 
 /// Each case as `id = u:Hello|a:Hi`, with the initial of each role.
-fn said(workload: &Workload) -> String {
+pub(super) fn said(workload: &Workload) -> String {
     let message =
         |it: &serde_json::Value| format!("{:.1}:{}", it["role"].as_str().unwrap(), it["content"].as_str().unwrap());
     let case =
@@ -24,7 +29,7 @@ fn said(workload: &Workload) -> String {
     workload.cases.iter().map(case).join("; ")
 }
 
-fn sample(size: u32) -> PlanAnnex {
+pub(super) fn sample(size: u32) -> PlanAnnex {
     PlanAnnex { sample: Some(size), ..PlanAnnex::default() }
 }
 
@@ -129,8 +134,7 @@ fn rows_that_stray_quotes_may_have_joined_draw_a_warning() {
 #[test]
 fn a_file_longer_than_one_read_gives_the_same_rows_in_every_form() {
     let prompts = (0..700).map(|n| format!("é {n} {}", "long ".repeat(n % 200)).trim().to_owned()).collect_vec();
-    let lines =
-        prompts.iter().map(|prompt| format!("\u{feff}{}\r\n", json!({"prompt": prompt, "x": -1.5e-9}))).join("");
+    let lines = prompts.iter().map(|prompt| format!("{}\r\n", json!({"prompt": prompt, "x": -1.5e-9}))).join("");
     let table = format!("prompt\r\n{}", prompts.iter().map(|prompt| format!("\"{prompt}\"\r\n")).join(""));
     let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     gzip.write_all(lines.as_bytes()).unwrap();
