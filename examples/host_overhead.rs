@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use bench::host::{self, Process, Sampler};
+use bench::internal::{Process, Sampler, enable_watchdog, host_facts};
 
 fn cpu_time() -> Duration {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
@@ -20,8 +20,8 @@ fn timed<T>(label: &str, repeats: u32, mut work: impl FnMut() -> T) {
 }
 
 fn main() -> anyhow::Result<()> {
-    host::enable_watchdog();
-    timed("the machine's facts", 1, host::facts);
+    enable_watchdog();
+    timed("the machine's facts", 1, host_facts);
 
     let log = tempfile::NamedTempFile::new()?;
     let mut engine = Process::spawn(&["sleep".into(), "600".into()], &BTreeMap::new(), log.path(), str::to_owned)?;

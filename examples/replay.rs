@@ -3,7 +3,7 @@
 //! cargo run --release --example replay -- model.gguf --parallel 1 --only code_rename
 
 use anyhow::{Context, Result};
-use bench::workload::{self, Overrides, Padding};
+use bench::internal::{Padding, Plan, load_workload};
 use bench_engine::measure::{Replay, Tally};
 use bench_engine::{Draft, Settings};
 use clap::Parser;
@@ -23,7 +23,7 @@ struct Arguments {
 fn main() -> Result<()> {
     let Arguments { settings, only, max_tokens } = Arguments::parse();
     let plain = Settings { draft: Draft::None, ..settings.clone() };
-    let tasks = workload::load("tasks", &Overrides::default())?;
+    let tasks = load_workload("tasks", &Plan::default())?;
     println!("task,tokens,plain_tok_s,drafting_tok_s,ratio,acceptance_rate,acceptance_length");
     for id in only {
         let case =

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use bench::store::Run;
+use bench::internal::Run;
 use bench_engine::Settings;
 use bench_engine::measure::{Drafters, Machine, Recorder, Recording};
 use clap::Parser;

@@ -1,28 +1,45 @@
-//! Compare LLM inference engines on the same work.
-//!
-//! A [`plan`] drives the [`runner`], which appends records to the [`store`]. Every figure is then a pure function of
-//! those records ([`analysis`]), so a [`report`] can be recomputed on another machine.
+//! The `bench` command. It has no Rust API: its commands, flags and files are its interface.
 
 mod address;
-pub mod analysis;
-pub mod cli;
+mod analysis;
+mod cli;
 mod commits;
 mod document;
 mod file;
 mod findings;
 mod formats;
-pub mod hash;
-pub mod host;
-pub mod jobs;
+mod hash;
+mod host;
+mod jobs;
 mod lists;
-pub mod model;
-pub mod plan;
-pub mod preset;
-pub mod report;
-pub mod runner;
+mod model;
+mod plan;
+mod preset;
+mod report;
+mod runner;
 mod search;
-pub mod store;
-pub mod text;
-pub mod verify;
-pub mod wire;
-pub mod workload;
+mod store;
+mod text;
+mod verify;
+mod wire;
+mod workload;
+
+pub fn main() -> std::process::ExitCode {
+    host::enable_watchdog();
+    cli::main()
+}
+
+/// What this repository's own tests, examples and fuzzer reach. Any release may change it.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::analysis::{Definitions, Summarizer};
+    pub use crate::cli::Cli;
+    pub use crate::formats::Published;
+    pub use crate::hash::{of_bytes as hash_of_bytes, of_file as hash_of_file};
+    pub use crate::host::{Process, Sampler, enable_watchdog, facts as host_facts};
+    pub use crate::model::*;
+    pub use crate::preset::Presets;
+    pub use crate::store::Run;
+    pub use crate::wire::{Client, Endpoint, ReplyReader, is_ready};
+    pub use crate::workload::{Padding, WorkloadFile, load as load_workload};
+}

@@ -1,4 +1,3 @@
 fn main() -> std::process::ExitCode {
-    bench::host::enable_watchdog();
-    bench::cli::main()
+    bench::main()
 }

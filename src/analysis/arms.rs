@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::stats;
 use super::weights::Weights;
-use crate::model::{Arm, ArmIdentity, ArmSummary, Manifest, ManifestAnnex, NO_DRAFTING, ServerAnnex, Setup};
+use crate::model::{Arm, ArmIdentity, ArmSummary, Manifest, NO_DRAFTING, Setup};
 
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Drafting {
@@ -34,7 +34,7 @@ pub(super) struct Arms {
 }
 
 impl Arms {
-    pub fn of(manifest: &Manifest, annex: &ManifestAnnex) -> Self {
+    pub fn of(manifest: &Manifest) -> Self {
         let unplanned = Arm::default();
         let planned = |name: &str| manifest.plan.arms.iter().find(|arm| arm.name == name).unwrap_or(&unplanned);
         let arms: Vec<(&Arm, &ArmIdentity)> = manifest.arms.iter().map(|it| (planned(&it.name), it)).collect();
@@ -58,17 +58,16 @@ impl Arms {
             asked: kind_of_drafting([&identity.draft, &arm.draft]).is_some(),
             expected: summary.drafting.is_some(),
             reported: identity.server.reports_drafts,
-            partial: annex.servers.get(&identity.name).is_some_and(|server| server.partial_draft_counts),
+            partial: identity.serving.partial_draft_counts,
         });
         Self { drafting: drafting.collect(), summaries, matches }
     }
 
     /// What each engine's log said, and for the rest what its routes and the plan did.
-    pub fn setups(&self, annex: &ManifestAnnex) -> BTreeMap<String, Setup> {
+    pub fn setups(&self) -> BTreeMap<String, Setup> {
         let setup = |arm: &ArmSummary| {
-            let ServerAnnex { setup: mut logged, partial_draft_counts, .. } =
-                annex.servers.get(&arm.name).cloned().unwrap_or_default();
-            if partial_draft_counts && arm.drafting.is_some() {
+            let mut logged = arm.identity.serving.setup.clone();
+            if arm.identity.serving.partial_draft_counts && arm.drafting.is_some() {
                 logged
                     .caveats
                     .push("counts only some kinds of draft, so its acceptance rate leaves the others out".to_owned());

@@ -7,7 +7,7 @@ use super::drafts::Drafts;
 use super::request::{Measured, Observed};
 use super::stream::seconds;
 use super::{flag, stats};
-use crate::model::{Batch, CaseInfo, Cell, CellAnnex, Doubt, Figures, Flag, Limits, LoadFigures, RoundFigures};
+use crate::model::{Batch, CaseInfo, Cell, Figures, Flag, Limits, LoadFigures, RoundFigures};
 
 /// Messages that hold a request's id are all distinct, and a reader needs only a few.
 const ERRORS_KEPT: usize = 10;
@@ -55,17 +55,8 @@ pub(super) fn fold(case: &CaseInfo, arm: &str, rounds: &[Round], drafting: Draft
         load: load(rounds, limits),
         flags: flag::distinct(of_rounds.chain(drafts.flags(drafting))),
         rounds: folded,
-    }
-}
-
-pub(super) fn annex(rounds: &[Round], token_gaps_s: Option<(f64, f64)>) -> CellAnnex {
-    let replies = || rounds.iter().flat_map(|round| &round.requests).filter_map(Observed::measured);
-    let (token_gap_p50_s, token_gap_p95_s) = token_gaps_s.unzip();
-    CellAnnex {
-        token_gap_p50_s,
-        token_gap_p95_s,
-        cut_short: replies().any(|reply| reply.cut_short),
-        doubts: flag::added(replies().flat_map(|reply| &reply.doubts)),
+        cut_short: requests().filter_map(Observed::measured).any(|reply| reply.cut_short),
+        ..Cell::default()
     }
 }
 
@@ -75,7 +66,7 @@ impl Round {
         let mut figures = if replies.is_empty() { Figures::default() } else { self.figures(&replies) };
         drafts.fill(&mut figures);
         let behind = flag::raised([(Flag::ClientBehind, self.client_fell_behind(figures.ttft_s))]);
-        let of_replies = flag::released(replies.iter().flat_map(|reply| &reply.doubts));
+        let of_replies = replies.iter().flat_map(|reply| &reply.flags).copied();
         RoundFigures {
             round: self.number,
             requests: self.requests.len() as u32,
@@ -99,7 +90,7 @@ impl Round {
             cached_tokens: median_count(replies, |reply| reply.cached_tokens),
             ttft_s: median(|reply| reply.ttft_s),
             first_visible_s: median(|reply| reply.first_visible_s),
-            e2e_s: median(|reply| (!reply.has(Doubt::EmptyReply)).then_some(seconds(reply.e2e_ns))),
+            e2e_s: median(|reply| (!reply.has(Flag::EmptyReply)).then_some(seconds(reply.e2e_ns))),
             prefill_tok_s: median(|reply| reply.prefill_tok_s),
             decode_tok_s: median(|reply| reply.decode_tok_s),
             engine_decode_tok_s: median(|reply| reply.engine_decode_tok_s),
@@ -140,7 +131,7 @@ impl Round {
 
 /// A batch's output tokens. `None` if the stream did not bear out over a twentieth of them.
 fn trusted_tokens(replies: &[&Measured]) -> Option<f64> {
-    let is_doubtful = |reply: &Measured| reply.has(Doubt::MiscountedTokens) || reply.has(Doubt::EmptyReply);
+    let is_doubtful = |reply: &Measured| reply.has(Flag::MiscountedTokens) || reply.has(Flag::EmptyReply);
     let all: f64 = replies.iter().map(|reply| reply.output_tokens as f64).sum();
     let doubtful: f64 = replies.iter().filter(|reply| is_doubtful(reply)).map(|reply| reply.output_tokens as f64).sum();
     (doubtful <= all / 20.0).then_some(all)
@@ -195,7 +186,7 @@ fn load(rounds: &[Round], limits: Limits) -> LoadFigures {
 /// A request counts only where it is known to meet the limits, but a reply too short for a rate needs none.
 fn within_limits(requests: &[&Observed], limits: Limits) -> Option<f64> {
     let meets = |request: &Observed| {
-        let Some(reply) = request.measured().filter(|reply| !reply.has(Doubt::EmptyReply)) else { return false };
+        let Some(reply) = request.measured().filter(|reply| !reply.has(Flag::EmptyReply)) else { return false };
         let soon = |limit| request.since_due(|reply| reply.ttft_s).is_some_and(|ttft_s| ttft_s <= limit);
         let fast = |limit| reply.has(Flag::Short) || reply.decode_tok_s >= Some(limit);
         limits.ttft_s.is_none_or(soon) && limits.decode_tok_s.is_none_or(fast)

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use super::Definitions;
 use super::output::Difference;
 use super::request::TEMPLATE_TOKENS;
 use super::stats::{self, Estimate};
 use super::work::{Work, WorkTally, differ};
 use super::{CellIndex, Pair, flag};
-use crate::model::{Cell, Comparison, Definitions, Doubt, Flag, Metric, Ratios, RoundFigures, Row, Summary};
+use crate::model::{Cell, Comparison, Flag, Metric, Ratios, RoundFigures, Row};
 
 /// Each side of a 95% interval.
 const TAIL: f64 = 0.025;
@@ -70,16 +71,16 @@ pub(super) fn missing_from_prompt(cell: &Cell, other: &Cell, tool_bytes: u64) ->
     flag::distinct(shortfalls.flatten())
 }
 
-/// A row, and the doubts that the two arms raise together. `pair_flags` are others of that kind.
+/// `pair_flags` are those that the two arms raise together.
 pub(super) fn row(
     [baseline, candidate]: [&Cell; 2],
     agreement: Agreement,
     pair_flags: &[Flag],
     definitions: Definitions,
-) -> (Row, Vec<Doubt>) {
+) -> Row {
     let identical = agreement.compared.then_some(agreement.first_difference.is_none());
-    let doubts: Vec<Doubt> = if agreement.work.is_empty() {
-        flag::raised([(Flag::UnequalWork.into(), medians_differ(baseline, candidate, identical))]).collect()
+    let flags: Vec<Flag> = if agreement.work.is_empty() {
+        flag::raised([(Flag::UnequalWork, medians_differ(baseline, candidate, identical))]).collect()
     } else {
         agreement.work.obstacles(baseline.figures.output_tokens.zip(candidate.figures.output_tokens))
     };
@@ -92,19 +93,19 @@ pub(super) fn row(
         first_diff_char: difference.as_ref().map(|difference| difference.at_char),
         first_diff_round,
         first_diff: difference.map(|difference| difference.excerpts),
-        flags: flag::distinct(of_cells.chain(flag::released(&doubts))),
+        flags: flag::distinct(of_cells.chain(flags.iter().copied())),
         ..Row::default()
     };
     let pair = Pair { row: &row, baseline, candidate };
     // Only an arm that was asked not to reason is flagged for it, though the other may reason too.
     let comparable = pair.is_comparable() || agreement.work.both_reasoned() && !pair.is_truncated();
     let [decode_x, e2e_x, ttft_x, total_x] = [Metric::Decode, Metric::E2e, Metric::Ttft, Metric::Total].map(|metric| {
-        let obstructed = definitions > Definitions::First && doubts.iter().any(|doubt| doubt.obstructs(metric));
+        let obstructed = definitions > Definitions::First && flags.iter().any(|flag| flag.obstructs(metric));
         let figure = |cell: &Cell| metric.comparable(&cell.figures, &cell.flags);
         metric.ratio(figure(baseline), figure(candidate)).filter(|_| comparable && !obstructed)
     });
     (row.decode_low, row.decode_high) = interval(decode_x, &[pair], Metric::Decode).unzip();
-    (Row { decode_x, e2e_x, ttft_x, total_x, ..row }, doubts)
+    Row { decode_x, e2e_x, ttft_x, total_x, ..row }
 }
 
 /// For arms whose requests cannot be set side by side.
@@ -156,13 +157,6 @@ pub(super) fn complete(comparison: &mut Comparison, cells: &CellIndex) {
         [Metric::Decode, Metric::E2e, Metric::Ttft, Metric::Total].map(|metric| ratios(&pairs, metric));
     comparison.identical = comparison.rows.iter().filter(|row| row.identical == Some(true)).count() as u32;
     comparison.compared = comparison.rows.iter().filter(|row| row.identical.is_some()).count() as u32;
-}
-
-/// A comparison's ratios of one metric, with their interval, over the rows that `keep` accepts.
-pub fn ratios_over(summary: &Summary, comparison: &Comparison, metric: Metric, keep: impl Fn(&Row) -> bool) -> Ratios {
-    let mut pairs = summary.pairs(comparison);
-    pairs.retain(|pair| keep(pair.row));
-    ratios(&pairs, metric)
 }
 
 /// The ratios of the pairs that have one, with their interval.

@@ -38,13 +38,9 @@ impl Cell {
         self.rounds.iter().filter(|round| round.requests > round.failed)
     }
 
-    /// Every answer that failed its check had been cut at the token cap, so the model may not have been wrong.
-    /// Only the first definitions let such an answer fail; since then see [`CellAnnex::cut_short`].
-    ///
-    /// [`CellAnnex::cut_short`]: crate::model::CellAnnex::cut_short
-    pub fn was_cut_short(&self) -> bool {
-        let mut wrong = self.rounds.iter().filter(|round| round.correct == Some(false));
-        self.correct == Some(false) && wrong.all(|round| round.finish_reason.as_deref() == Some("length"))
+    /// The token cap cut its answers before they were right, and none of them was plainly wrong.
+    pub fn is_cut_short(&self) -> bool {
+        self.cut_short && self.correct.is_none()
     }
 }
 

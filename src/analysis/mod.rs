@@ -7,7 +7,7 @@ mod arms;
 mod asked;
 mod cell;
 mod compare;
-mod derivation;
+mod definitions;
 mod drafts;
 mod drift;
 pub(crate) mod fidelity;
@@ -31,21 +31,9 @@ mod warnings;
 mod weights;
 mod work;
 
-pub use compare::ratios_over;
 pub(crate) use compare::{paired_ratio, ratios};
-pub(crate) use derivation::Derivation;
+pub use definitions::Definitions;
 pub use lookup::{CellIndex, Pair};
 pub use output::comparable_output;
 pub use stream::token_timeline;
 pub use summarizer::Summarizer;
-
-use crate::model::Definitions;
-pub use crate::model::{
-    ArmSummary, Better, Cell, Comparison, Definition, Figures, Flag, LoadFigures, Metric, Ratios, RoundFigures, Row,
-    RunFacts, SCHEMA, Summary, Warning, WarningKind,
-};
-
-/// Names today's metric definitions. The options that shape a summary (baselines, limits) are part of the plan.
-pub fn derivation_sha256() -> String {
-    Definitions::TODAY.sha256()
-}

@@ -5,10 +5,8 @@ use super::stream::{Stream, estimate_tokens, first_visible_ns, seconds};
 use super::token_bounds::{UNSENT_TOKENS, exceeds};
 use super::token_gaps::TokenGaps;
 use super::work::Work;
-use super::{flag, stats};
-use crate::model::{
-    Cache, CaseInfo, Definitions, Doubt, DraftCounts, Expect, Flag, Outcome, REASONING_END, Record, Request,
-};
+use super::{Definitions, flag, stats};
+use crate::model::{Cache, CaseInfo, DraftCounts, Expect, Flag, Outcome, REASONING_END, Record, Request};
 
 /// Differences in a prompt's count below this come from chat templates.
 pub(super) const TEMPLATE_TOKENS: u64 = 64;
@@ -61,7 +59,7 @@ pub(super) struct Measured {
     pub correct: Option<bool>,
     /// The cap cut its answer before that was right, so it is not judged.
     pub cut_short: bool,
-    pub doubts: Vec<Doubt>,
+    pub flags: Vec<Flag>,
 }
 
 impl Observed {
@@ -107,19 +105,18 @@ impl Measured {
         };
         let stream = Stream::of(reply, parts);
         let reading = Reading { record, setting, parts, stream: &stream };
-        let mut doubts: Vec<Doubt> = reading.flags().map(Doubt::Flag).collect();
+        let mut flags: Vec<Flag> = reading.flags().collect();
         let mut details = Details::default();
         if !reading.is_first() {
-            doubts.extend(reading.doubts(finish_reason));
+            flags.extend(reading.miscounts(finish_reason));
         }
-        let any = |causes: &[Doubt]| causes.iter().any(|cause| doubts.contains(cause));
-        let (buffered, short, miscounted) = (Flag::Buffered.into(), Flag::Short.into(), Doubt::MiscountedTokens);
+        let any = |causes: &[Flag]| causes.iter().any(|cause| flags.contains(cause));
+        let (buffered, short, miscounted) = (Flag::Buffered, Flag::Short, Flag::MiscountedTokens);
 
         let prompt_tokens = counted_prompt(record)
             .unwrap_or_else(|| estimate_tokens(request.text_bytes.saturating_add(request.tool_bytes)));
         let ttft_s = stream.first_output_ns().map(seconds);
-        let whole_prefill =
-            reading.is_cold() && !any(&[Flag::Cached.into(), buffered, miscounted, Doubt::HiddenReasoning]);
+        let whole_prefill = reading.is_cold() && !any(&[Flag::Cached, buffered, miscounted, Flag::HiddenReasoning]);
         let intervals = stream.tokens.saturating_sub(1) as f64;
         let check = setting.case.expect.as_ref().map(|expect| reading.check(expect));
         let measured = Self {
@@ -139,17 +136,17 @@ impl Measured {
             reasoned: reading.reasoned(),
             correct: check.flatten(),
             cut_short: check == Some(None),
-            doubts,
+            flags,
         };
         if !reading.is_first() {
-            details.work = Some(Work::of(record, setting.case, &stream, &measured.doubts, measured.reasoned));
+            details.work = Some(Work::of(record, setting.case, &stream, &measured.flags, measured.reasoned));
             details.token_gaps = TokenGaps::of(&stream, measured.has(Flag::Buffered));
         }
         (measured, details)
     }
 
-    pub fn has(&self, doubt: impl Into<Doubt>) -> bool {
-        self.doubts.contains(&doubt.into())
+    pub fn has(&self, flag: Flag) -> bool {
+        self.flags.contains(&flag)
     }
 }
 
@@ -212,7 +209,7 @@ impl Reading<'_> {
     }
 
     /// Holds the count against the stream, and the reply against the request.
-    fn doubts(&self, finish_reason: &str) -> impl Iterator<Item = Doubt> {
+    fn miscounts(&self, finish_reason: &str) -> impl Iterator<Item = Flag> {
         let Self { record: Record { request, reply, .. }, parts, stream, setting } = self;
         let cap = request.cap();
         // Some servers leave reasoning out of the cap, and an estimate can be far too high.
@@ -225,14 +222,14 @@ impl Reading<'_> {
         let fixed_length = cap.filter(|_| setting.case.full_length || request.forces_length());
         let empty = stream.is_empty();
         flag::raised([
-            (Doubt::EmptyReply, empty),
-            (Doubt::MiscountedTokens, miscounted && !empty),
-            (Doubt::HiddenReasoning, stream.decodes_before_its_first_output()),
-            (Doubt::UntimedToolCall, stream.is_untimed_tool_call()),
-            (Doubt::OverCap, over_cap),
-            (Doubt::ShortOfLength, !empty && fixed_length.is_some_and(|cap| stream.falls_short_of(cap))),
-            (Doubt::NoAnswer, !empty && parts.answer.trim().is_empty() && !stream.calls_tools),
-            (Doubt::NoFinishReason, finish_reason == "unreported"),
+            (Flag::EmptyReply, empty),
+            (Flag::MiscountedTokens, miscounted && !empty),
+            (Flag::HiddenReasoning, stream.decodes_before_its_first_output()),
+            (Flag::UntimedToolCall, stream.is_untimed_tool_call()),
+            (Flag::OverCap, over_cap),
+            (Flag::ShortOfLength, !empty && fixed_length.is_some_and(|cap| stream.falls_short_of(cap))),
+            (Flag::NoAnswer, !empty && parts.answer.trim().is_empty() && !stream.calls_tools),
+            (Flag::NoFinishReason, finish_reason == "unreported"),
         ])
     }
 

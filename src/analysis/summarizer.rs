@@ -4,23 +4,23 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use itertools::Itertools;
 
-use super::CellIndex;
 use super::arms::Arms;
 use super::cell::{self, Round};
 use super::compare::{self, Agreement, Output};
+use super::definitions::SCHEMA;
+use super::fidelity::Inspector;
 use super::request::{Observed, Setting};
 use super::token_gaps::{GapsByCell, TokenGaps};
 use super::warnings::{self, Conditions, Gaps};
-use super::{comparable_output, flag, handicaps, memory};
+use super::{CellIndex, Definitions, comparable_output, flag, handicaps, memory};
 use crate::model::{
-    Batch, Cache, CaseInfo, Cell, CellAnnex, Comparison, ComparisonAnnex, Definitions, Doubt, Flag, FullSummary,
-    Manifest, ManifestAnnex, Outcome, Record, RequestsSent, Row, RunFacts, SCHEMA, Source, Summary, SummaryAnnex,
+    Batch, Cache, CaseInfo, Cell, Comparison, Flag, Manifest, Outcome, Record, RequestsSent, Row, RunFacts, Scores,
+    Source, Summary,
 };
 
-#[derive(Debug)]
 pub struct Summarizer<'a> {
     manifest: &'a Manifest,
-    annex: ManifestAnnex,
+    inspector: Inspector,
     definitions: Definitions,
     arms: Arms,
     /// Places in the manifest's cases, by workload and id. A shard has only its own.
@@ -55,21 +55,9 @@ struct CaseRecords {
     tool_bytes: u64,
 }
 
-struct FoldedCase {
-    /// These two have one for each arm.
-    cells: Vec<Cell>,
-    annexes: Vec<CellAnnex>,
-    /// One for each match, with the doubts that the row cannot hold.
-    rows: Vec<(Row, Vec<Doubt>)>,
-}
-
 impl<'a> Summarizer<'a> {
-    pub fn new(manifest: &'a Manifest) -> Self {
-        Self::under(manifest, &ManifestAnnex::default(), Definitions::TODAY)
-    }
-
-    pub(super) fn under(manifest: &'a Manifest, annex: &ManifestAnnex, definitions: Definitions) -> Self {
-        let arms = Arms::of(manifest, annex);
+    pub fn new(manifest: &'a Manifest, definitions: Definitions) -> Self {
+        let arms = Arms::of(manifest);
         let agreements = vec![Agreement::default(); arms.matches.len()];
         let empty = |_| CaseRecords { agreements: agreements.clone(), ..CaseRecords::default() };
         let key = |case: &'a CaseInfo| [&*case.workload, &case.id];
@@ -80,7 +68,7 @@ impl<'a> Summarizer<'a> {
         }
         Self {
             manifest,
-            annex: annex.clone(),
+            inspector: Inspector::new(manifest),
             definitions,
             arms,
             places,
@@ -96,6 +84,7 @@ impl<'a> Summarizer<'a> {
     }
 
     pub fn add(&mut self, record: Record) {
+        self.inspector.add(&record);
         let Some(key) = self.key_of(&record).filter(|key| !self.closed.contains(key)) else {
             self.gaps.stray_records += 1;
             return;
@@ -175,27 +164,13 @@ impl<'a> Summarizer<'a> {
         }
     }
 
-    pub fn finish(self, sources: Vec<Source>) -> Summary {
-        self.finish_full(sources).summary
-    }
-
-    pub(super) fn finish_full(mut self, sources: Vec<Source>) -> FullSummary {
+    /// `scores` are what a reference said of the run's text.
+    pub fn finish(mut self, sources: Vec<Source>, scores: &[Scores]) -> Summary {
         let manifest = self.manifest;
         self.gaps.interrupted_records = self.open.drain().map(|(_, entries)| entries.len()).sum();
         self.waiting.clear();
         let mut cells = Vec::with_capacity(manifest.cases.len() * manifest.arms.len());
         let mut comparisons: Vec<Comparison> = Vec::new();
-        let versions = self.annex.plan.arms.iter().filter_map(|(name, arm)| Some((name.clone(), arm.version.clone()?)));
-        let mut annex = SummaryAnnex {
-            kinds: self.annex.workloads.iter().map(|(name, workload)| (name.clone(), workload.kind)).collect(),
-            cases_offered: self.cases_offered(),
-            max_tokens: manifest.plan.max_tokens,
-            requests: std::mem::take(&mut self.requests),
-            setups: BTreeMap::new(),
-            versions: versions.collect(),
-            cells: Vec::with_capacity(cells.capacity()),
-            comparisons: Vec::new(),
-        };
         let mut first_comparison: HashMap<&str, usize> = HashMap::new();
         for (place, records) in std::mem::take(&mut self.cases).into_iter().enumerate() {
             let case = &manifest.cases[place];
@@ -204,16 +179,13 @@ impl<'a> Summarizer<'a> {
             }
             let first = *first_comparison.entry(&case.workload).or_insert_with(|| {
                 comparisons.extend(self.empty_comparisons(&case.workload));
-                annex.comparisons.resize_with(comparisons.len(), ComparisonAnnex::default);
                 comparisons.len() - self.arms.matches.len()
             });
-            let FoldedCase { cells: of_case, annexes, rows } = self.fold_case(place, records);
+            let (of_case, rows) = self.fold_case(place, records);
             self.gaps.add_case(&of_case, manifest.rounds);
             cells.extend(of_case);
-            annex.cells.extend(annexes);
-            for (at, (row, doubts)) in (first..).zip(rows) {
-                comparisons[at].rows.push(row);
-                annex.comparisons[at].row_doubts.push(doubts);
+            for (comparison, row) in comparisons[first..].iter_mut().zip(rows) {
+                comparison.rows.push(row);
             }
         }
         let index = CellIndex::of(&cells);
@@ -225,8 +197,8 @@ impl<'a> Summarizer<'a> {
             arm.drafting = drafted.then(|| "on".to_owned());
         }
 
-        annex.setups = self.arms.setups(&self.annex);
-        memory::count_mapped_weights(&mut self.arms.summaries, &mut cells, &self.annex.mapped_weights_mib);
+        self.arms.summaries.iter_mut().for_each(|arm| memory::count_mapped_weights(arm, &mut cells));
+        let versions = manifest.plan.arms.iter().filter_map(|arm| Some((arm.name.clone(), arm.version.clone()?)));
 
         let mut summary = Summary {
             schema: SCHEMA,
@@ -234,6 +206,12 @@ impl<'a> Summarizer<'a> {
             derivation_sha256: self.definitions.sha256(),
             sources,
             run: facts(manifest),
+            kinds: manifest.profiles.iter().map(|(name, profile)| (name.clone(), profile.kind)).collect(),
+            cases_offered: self.cases_offered(),
+            max_tokens: manifest.plan.max_tokens,
+            requests: self.requests,
+            setups: self.arms.setups(),
+            versions: versions.collect(),
             arms: self.arms.summaries,
             cells,
             comparisons,
@@ -241,13 +219,14 @@ impl<'a> Summarizer<'a> {
         };
         summary.warnings = warnings::about(&summary, &self.conditions, &self.gaps, self.definitions);
         if self.definitions > Definitions::First {
-            summary.warnings.extend(handicaps::warnings(&summary, &annex.setups));
+            summary.warnings.extend(handicaps::warnings(&summary, &summary.setups));
+            self.inspector.finish(&mut summary, scores);
         }
-        FullSummary { summary, annex }
+        summary
     }
 
     fn cases_offered(&self) -> BTreeMap<String, usize> {
-        let mut offered = self.annex.unselected.clone();
+        let mut offered = self.manifest.unselected.clone();
         for (workload, cases) in self.manifest.cases.iter().counts_by(|case| &case.workload) {
             *offered.entry(workload.clone()).or_default() += cases;
         }
@@ -264,7 +243,8 @@ impl<'a> Summarizer<'a> {
         })
     }
 
-    fn fold_case(&self, place: usize, mut records: CaseRecords) -> FoldedCase {
+    /// A cell for each arm, and a row for each match.
+    fn fold_case(&self, place: usize, mut records: CaseRecords) -> (Vec<Cell>, Vec<Row>) {
         let case = &self.manifest.cases[place];
         let mut by_arm: Vec<Vec<Round>> = self.manifest.arms.iter().map(|_| Vec::new()).collect();
         records.rounds.sort_by_key(|(_, round)| round.number);
@@ -280,10 +260,11 @@ impl<'a> Summarizer<'a> {
             )
         };
         let mut cells: Vec<Cell> = by_arm.iter().enumerate().map(fold).collect();
-        let annex = |(arm, rounds): (usize, &Vec<Round>)| {
-            cell::annex(rounds, self.token_gaps.percentiles_s(self.cell_place(place, arm)))
-        };
-        let annexes: Vec<CellAnnex> = by_arm.iter().enumerate().map(annex).collect();
+        for (arm, cell) in cells.iter_mut().enumerate() {
+            cell.rounds.iter_mut().for_each(|round| round.flags.retain(|&flag| flag < Flag::EmptyReply));
+            (cell.token_gap_p50_s, cell.token_gap_p95_s) =
+                self.token_gaps.percentiles_s(self.cell_place(place, arm)).unzip();
+        }
         // On a warm turn some servers count only the tokens that are new.
         let counts_whole_prompts = case.cache != Cache::Warm || self.definitions == Definitions::First;
 
@@ -300,13 +281,12 @@ impl<'a> Summarizer<'a> {
                 }
             }
             let arms = [it.baseline, it.candidate];
-            let (row, doubts) = compare::row(arms.map(|arm| &cells[arm]), agreement, &flags, self.definitions);
-            rows.push((row, flag::added(arms.iter().flat_map(|&arm| &annexes[arm].doubts).chain(&doubts))));
+            rows.push(compare::row(arms.map(|arm| &cells[arm]), agreement, &flags, self.definitions));
         }
         for (arm, flags) in shown {
             cells[arm].flags = flag::distinct(cells[arm].flags.iter().copied().chain(flags));
         }
-        FoldedCase { cells, annexes, rows }
+        (cells, rows)
     }
 }
 

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
+use super::Definitions;
 use super::{Pair, drift};
 use crate::lists::distinct;
-use crate::model::{ArmSummary, Cell, Definitions, Flag, HostSample, Manifest, Summary, Warning, WarningKind};
+use crate::model::{ArmSummary, Cell, Flag, HostSample, Manifest, Summary, Warning, WarningKind};
 use crate::text::{count, shorten};
 
 /// Less than this is the system's housekeeping.

@@ -4,7 +4,7 @@ use super::flag;
 
 use super::stream::{Stream, estimate_tokens};
 use super::token_bounds::{exceeds, unsent_tokens};
-use crate::model::{Cache, CaseInfo, Doubt, Flag, Record};
+use crate::model::{Cache, CaseInfo, Flag, Record};
 
 /// Servers differ by this many on one prompt, as one adds a start token and another does not.
 const FRAMING_TOKENS: u64 = 4;
@@ -36,7 +36,7 @@ enum EndedBy {
 }
 
 impl Work {
-    pub fn of(record: &Record, case: &CaseInfo, stream: &Stream, doubts: &[Doubt], reasoned: bool) -> Self {
+    pub fn of(record: &Record, case: &CaseInfo, stream: &Stream, flags: &[Flag], reasoned: bool) -> Self {
         let request = &record.request;
         // Some servers count only what their cache lacked.
         let may_be_partial = |tokens| case.cache == Cache::Warm && tokens <= request.most_new_tokens();
@@ -54,10 +54,10 @@ impl Work {
             shown_tokens: counted.then_some(stream.shown_tokens),
             bytes: stream.bytes(),
             reasoned,
-            empty: doubts.contains(&Doubt::EmptyReply),
-            miscounted: doubts.contains(&Doubt::MiscountedTokens),
-            hidden_reasoning: doubts.contains(&Doubt::HiddenReasoning),
-            short_of_length: doubts.contains(&Doubt::ShortOfLength),
+            empty: flags.contains(&Flag::EmptyReply),
+            miscounted: flags.contains(&Flag::MiscountedTokens),
+            hidden_reasoning: flags.contains(&Flag::HiddenReasoning),
+            short_of_length: flags.contains(&Flag::ShortOfLength),
             length_forced: request.forces_length(),
             ended_by,
         }
@@ -122,22 +122,22 @@ impl WorkTally {
     }
 
     /// What stands in the way of ratios. `medians` are the two cells' counts of output tokens.
-    pub fn obstacles(&self, medians: Option<(u64, u64)>) -> Vec<Doubt> {
+    pub fn obstacles(&self, medians: Option<(u64, u64)>) -> Vec<Flag> {
         // A median is not moved by a few requests among many.
         let common = |requests: u32| requests > 0 && requests >= self.requests.div_ceil(10);
         let [fewer, more] = [self.reasoned[0].min(self.reasoned[1]), self.reasoned[0].max(self.reasoned[1])];
         let unequal_replies = differ(self.tokens[0], self.tokens[1])
             || !self.one_estimated && medians.is_some_and(|(ours, theirs)| differ(ours, theirs));
         flag::raised([
-            (Doubt::EmptyReply, self.one_empty),
-            (Doubt::CutOff, common(self.cut_off)),
-            (Doubt::OneArmReasoned, fewer < more - fewer && common(more - fewer)),
+            (Flag::EmptyReply, self.one_empty),
+            (Flag::CutOff, common(self.cut_off)),
+            (Flag::OneArmReasoned, fewer < more - fewer && common(more - fewer)),
             // A reply that shows its own miscount gives no rate, so the others can still be compared.
-            (Doubt::MiscountedTokens, self.miscounted >= self.requests.div_ceil(2) || common(self.counted_differently)),
-            (Doubt::EstimateAgainstCount, self.one_estimated),
-            (Doubt::HiddenReasoning, common(self.hidden_reasoning)),
-            (Doubt::UnequalPrompts, common(self.unequal_prompts)),
-            (Flag::UnequalWork.into(), unequal_replies || common(self.unequal_prompts)),
+            (Flag::MiscountedTokens, self.miscounted >= self.requests.div_ceil(2) || common(self.counted_differently)),
+            (Flag::EstimateAgainstCount, self.one_estimated),
+            (Flag::HiddenReasoning, common(self.hidden_reasoning)),
+            (Flag::UnequalPrompts, common(self.unequal_prompts)),
+            (Flag::UnequalWork, unequal_replies || common(self.unequal_prompts)),
         ])
         .collect()
     }

@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use super::{Exit, emit};
 use crate::host::{self, Load};
 use crate::lists::known;
-use crate::model::{ArmAnnex, HostFacts};
+use crate::model::{Arm, HostFacts};
 use crate::plan::{self, typed_path};
 use crate::preset::Presets;
 use crate::text;
@@ -88,16 +88,16 @@ pub fn run(args: Args) -> Result<Exit> {
 }
 
 fn endpoint(url: &str, args: &Args) -> Result<Endpoint> {
-    let mut annex = ArmAnnex {
+    let mut arm = Arm {
         certificate: args.certificate.as_ref().map(|file| file.to_string_lossy().into_owned()),
         unlisted: args.unlisted.unwrap_or_default(),
         ..Default::default()
     };
     for header in &args.headers {
         let (name, value) = header.split_once(['=', ':']).context("--header needs NAME=VALUE")?;
-        annex.headers.insert(name.to_owned(), value.trim().to_owned());
+        arm.headers.insert(name.to_owned(), value.trim().to_owned());
     }
-    Endpoint::parse(url, args.api_key_env.as_deref().map(plan::api_key).transpose()?)?.with_annex(&annex)
+    Endpoint::parse(url, args.api_key_env.as_deref().map(plan::api_key).transpose()?)?.for_arm(&arm)
 }
 
 fn print(title: &str, rows: Vec<Row>) -> Result<()> {

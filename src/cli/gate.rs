@@ -8,9 +8,9 @@ use clap::ValueEnum;
 use super::{Exit, complain, emit, note, terminal, warn_if_changed};
 use crate::analysis::gate::Verdict;
 use crate::jobs::gate::{Ruling, judge, judge_against};
-use crate::model::{Definitions, FullSummary, Metric, OnInconclusive, Policy, Summary, Tolerance};
+use crate::model::{Metric, OnInconclusive, Policy, Summary, Tolerance};
 use crate::plan::typed_path;
-use crate::report::gate::{Format, render_ruling};
+use crate::report::gate::{Format, render};
 use crate::report::{Terminal, output};
 use crate::store::Run;
 use crate::text;
@@ -133,9 +133,9 @@ pub fn run(args: &Args) -> Result<Exit> {
     options.check_places(None)?;
     let run = open(&args.runs)?;
     let policy = options.policy_for(&run)?;
-    let full = run.derive(Definitions::TODAY)?;
+    let summary = run.summarize()?;
     let ruling = if args.against.is_empty() {
-        judge(&run, &full, &policy)
+        judge(&run, &summary, &policy)
     } else {
         let stored = open(&args.against)?;
         if run.manifest.seed != stored.manifest.seed {
@@ -146,18 +146,13 @@ pub fn run(args: &Args) -> Result<Exit> {
         }
         judge_against(&run, &stored, &policy, args.any_host)?
     };
-    Ok(announce(&ruling, &full.summary, &policy, (args.format, args.output.as_ref()), options))
+    Ok(announce(&ruling, &summary, &policy, (args.format, args.output.as_ref()), options))
 }
 
 /// Judges a run that has just ended, prints the table and writes the other outputs.
 pub fn conclude(run: &Run, summary: &Summary, options: &Options) -> Result<Exit> {
-    let annex = run.derive(Definitions::TODAY)?.annex;
-    conclude_full(run, &FullSummary { summary: summary.clone(), annex }, options)
-}
-
-pub(super) fn conclude_full(run: &Run, full: &FullSummary, options: &Options) -> Result<Exit> {
     let policy = options.policy_for(run)?;
-    Ok(announce(&judge(run, full, &policy), &full.summary, &policy, (Format::Table, None), options))
+    Ok(announce(&judge(run, summary, &policy), summary, &policy, (Format::Table, None), options))
 }
 
 fn open(paths: &[PathBuf]) -> Result<Run> {
@@ -187,7 +182,7 @@ fn announce(
         }
         let terminal = if file.is_some() { Terminal::default() } else { terminal() };
         // Written in place: a CI service may hand over a file in a folder that is not ours.
-        emit(&render_ruling(format, ruling, summary, inconclusive_fails, terminal), file.map(PathBuf::as_path))
+        emit(&render(format, ruling, summary, inconclusive_fails, terminal), file.map(PathBuf::as_path))
     };
     let others = options.destinations.iter().map(|(format, file)| (*format, Some(file)));
     let unwritten =

@@ -12,7 +12,7 @@ use crate::document::Document;
 use crate::jobs::compare::{self, BrokeOff, Start};
 use crate::jobs::race::Lineup;
 use crate::lists::{group_by, join};
-use crate::model::{Arm, Plan, PlanAnnex};
+use crate::model::{Arm, Plan};
 use crate::plan::{Origin, Redactor, Resolved, typed_path};
 use crate::preset::{Preset, Presets};
 use crate::store::Writer;
@@ -50,20 +50,19 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<Exit> {
     let (mut plan, origin) = args.flags.file.as_deref().map(Origin::read).transpose()?.unwrap_or_default();
-    let mut annex = origin.annex().clone();
-    args.flags.apply(Vec::new(), &mut plan, &mut annex);
-    if plan.workloads.is_empty() && annex.trace.is_none() {
+    args.flags.apply(Vec::new(), &mut plan);
+    if plan.workloads.is_empty() && plan.trace.is_none() {
         plan.workloads = vec!["tasks".to_owned()];
         if plan.only.is_empty() {
             plan.only = TASKS.map(str::to_owned).into();
         }
         plan.max_tokens.get_or_insert(MAX_TOKENS);
     }
-    (plan.gate, plan.baseline, annex.arms) = Default::default();
+    (plan.gate, plan.baseline) = Default::default();
     plan.name.get_or_insert_with(|| "race".to_owned());
 
     let redactor = Redactor::new(&plan);
-    race(args, plan, annex, origin).or_else(|error| {
+    race(args, plan, origin).or_else(|error| {
         let shown = anyhow!(redactor.text(&format!("{error:#}")));
         if error.is::<Interrupted>() {
             return Ok(Exit::Interrupted);
@@ -76,15 +75,14 @@ pub fn run(args: &Args) -> Result<Exit> {
     })
 }
 
-fn race(args: &Args, mut plan: Plan, mut annex: PlanAnnex, origin: Origin) -> Result<Exit> {
+fn race(args: &Args, mut plan: Plan, origin: Origin) -> Result<Exit> {
     args.out.as_deref().map(Writer::check_free).transpose()?;
     let presets = Presets::load(&toml::Table::try_from(&plan.preset)?)?;
     let mut lineup = Lineup::choose(&args.model, &candidates(&presets, &args.engines)?)?;
-    annex.anchor_paths(Path::new("."));
     let mut resolve = |arms: &[Arm]| {
         plan.arms = arms.to_vec();
         plan.anchor_paths(Path::new("."));
-        Resolved::with_annex(plan.clone(), annex.clone(), origin.clone())
+        Resolved::new(plan.clone(), origin.clone())
     };
     if !lineup.arms.is_empty() {
         // A fault in the flags should not wait for the engines.
@@ -116,7 +114,7 @@ fn race(args: &Args, mut plan: Plan, mut annex: PlanAnnex, origin: Origin) -> Re
         note(&format!("Interrupted. To complete the run: bench run --resume {place}"));
         return Ok(Exit::Interrupted);
     }
-    let ranking = with_left_out(report::ranking::of(&measured.full), &lineup);
+    let ranking = with_left_out(report::ranking::of(&measured.summary), &lineup);
     emit(&(terminal().draw(&ranking) + &full_run(&lineup.arms)?), None)?;
     note(&format!("\nSaved in {place}. For every case's figures: bench report {place}"));
     Ok(exit_without_a_gate(&measured))

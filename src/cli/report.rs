@@ -7,16 +7,17 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::ArgGroup;
 
 use super::{Exit, emit, note, stream, terminal, warn_if_changed};
+use crate::analysis::Definitions;
+use crate::formats::series::Selection;
 use crate::jobs::history;
 use crate::jobs::series::Series;
-use crate::model::Definitions;
 use crate::plan::typed_path;
 use crate::report::embed::Host;
 use crate::report::format::Format;
 use crate::report::raster::{self, Picture};
-use crate::report::{self, Options, Presentation, Report, Selection, Source, Terminal, output};
+use crate::report::{self, Options, Presentation, Report, Source, Terminal, output};
 use crate::text;
-use crate::verify::{self, Place};
+use crate::verify;
 
 /// Show a run as a table, a page, a spreadsheet or one of the published formats
 #[derive(Debug, clap::Args)]
@@ -115,7 +116,7 @@ pub fn run(mut args: Args) -> Result<Exit> {
     let options =
         Options { private: args.private, colour: false, chart: args.chart.clone(), selection: args.selection.clone() };
     let caveats = report.caveats(format, &options);
-    let order = Order { sources: &sources, report, format, options, check: args.check };
+    let order = Order { report, format, options, check: args.check };
     let exit = match (args.gallery(), &args.update, &args.output) {
         (Some(dir), ..) => order.save_charts(dir, &args.inputs)?,
         (None, Some(file), _) => order.update(file, args.marker.as_deref().unwrap_or_default())?,
@@ -209,7 +210,6 @@ impl Args {
 
 /// A report, and the form that it is wanted in.
 struct Order<'a> {
-    sources: &'a [Source],
     report: Report<'a>,
     format: Format,
     options: Options,
@@ -229,7 +229,7 @@ impl Order<'_> {
 
     fn save(&self, file: &Path) -> Result<Exit> {
         if self.check {
-            return self.check_file(file, &self.report.render(self.format, &self.options)?, &self.options);
+            return self.check_file(file, &self.report.render(self.format, &self.options)?);
         }
         if raster::is_png(file) {
             let svg = self.report.render(self.format, &self.options)?;
@@ -245,28 +245,22 @@ impl Order<'_> {
         for (name, svg) in charts {
             let file = dir.join(format!("{name}.svg"));
             output::check_place(&file, inputs)?;
-            // The first release had no bar chart, and its galleries are not stale for lacking one.
-            if self.check && name == report::BARS && !file.exists() {
-                continue;
-            }
             if !self.check {
                 output::write(&file, svg.as_bytes())?;
-            } else if self.check_file(&file, &svg, &Options { chart: Some(name), ..self.options.clone() })?
-                != Exit::Done
-            {
+            } else if self.check_file(&file, &svg)? != Exit::Done {
                 exit = Exit::Rejected;
             }
         }
         Ok(exit)
     }
 
-    fn check_file(&self, file: &Path, current: &str, options: &Options) -> Result<Exit> {
+    fn check_file(&self, file: &Path, current: &str) -> Result<Exit> {
         if !file.exists() {
             return Ok(stale(file, "it does not exist"));
         }
         let saved =
             if raster::is_png(file) { Picture::read(file)?.source } else { Host::read(file)?.text().to_owned() };
-        let staleness = verify::staleness((&saved, Place::File), current, (self.format, options), self.sources)?;
+        let staleness = verify::first_difference(&saved, current, 0);
         Ok(staleness.map_or(Exit::Done, |difference| stale(file, &difference)))
     }
 
@@ -274,12 +268,10 @@ impl Order<'_> {
         let host = Host::read(file)?;
         let slot = host.slot(marker)?;
         let (saved, current) = (host.content(&slot), self.report.embedded(&host, self.format, &self.options)?);
-        if self.check {
-            let saved = (saved.as_str(), Place::Slot(&host, slot.line));
-            if let Some(difference) = verify::staleness(saved, &current, (self.format, &self.options), self.sources)? {
+        if let Some(difference) = verify::first_difference(&saved, &current, slot.line) {
+            if self.check {
                 return Ok(stale(file, &difference));
             }
-        } else if verify::first_difference(&saved, &current, slot.line).is_some() {
             host.replace(&slot, &current)?;
             note(&format!("Updated {}.", file.display()));
             return Ok(Exit::Done);

@@ -8,8 +8,8 @@ use crate::commits::interrupt::{self, Interrupted};
 use crate::commits::{self, Repository, Unbuilt};
 use crate::jobs::compare::BrokeOff;
 use crate::jobs::series::{BrokenEnd, Template};
-use crate::model::{Arm, ArmAnnex};
-use crate::plan::{self, Origin, Redactor};
+use crate::model::Arm;
+use crate::plan::{Origin, Redactor};
 
 #[derive(Debug, clap::Args)]
 #[group(id = "series_flags")]
@@ -23,23 +23,21 @@ pub struct Flags {
 
 impl Flags {
     /// The plan's file with the flags on top. Any `arms` replace the file's.
-    pub fn template(&self, arms: Vec<(Arm, ArmAnnex)>) -> Result<Template> {
+    pub fn template(&self, arms: Vec<Arm>) -> Result<Template> {
         let (mut plan, origin) = self.plan.file.as_deref().map(Origin::read).transpose()?.unwrap_or_default();
-        let mut annex = origin.annex().clone();
-        self.plan.apply(arms, &mut plan, &mut annex);
-        if plan.workloads.is_empty() && annex.trace.is_none() {
+        self.plan.apply(arms, &mut plan);
+        if plan.workloads.is_empty() && plan.trace.is_none() {
             plan.workloads = vec!["gate".to_owned()];
         }
         plan.baseline = None;
         plan.anchor_paths(".".as_ref());
-        annex.anchor_paths(".".as_ref());
         let policy = plan.gate.take().unwrap_or_default();
-        Ok(Template { plan, annex, origin, policy, command: command_line(), retry_failed: self.retry_failed })
+        Ok(Template { plan, origin, policy, command: command_line(), retry_failed: self.retry_failed })
     }
 
     /// [`Self::template`], for one arm that is to be built at many commits.
     pub fn template_for_commits(&self, arm: Option<&str>, options: &gate::Options) -> Result<(Template, Repository)> {
-        let mut template = self.template(arm.map(plan::parse_arm).into_iter().collect::<Result<_>>()?)?;
+        let mut template = self.template(arm.map(str::parse).into_iter().collect::<Result<_>>()?)?;
         template.policy = options.series_policy(template.policy)?;
         ensure!(
             template.plan.arms.len() == 1,
@@ -47,14 +45,11 @@ impl Flags {
              --arm 'ours=llama.cpp,bin={{checkout}}/build/bin/llama-server,model=m.gguf'"
         );
         let arm = &template.plan.arms[0];
-        ensure!(
-            template.annex.arm(&arm.name).rev.is_none(),
-            "the range gives the commits\n  help: remove `rev` from the arm"
-        );
+        ensure!(arm.rev.is_none(), "the range gives the commits\n  help: remove `rev` from the arm");
         commits::check_names_checkout(arm)?;
         // As under a gate, two arms stay running if they fit.
-        template.annex.restart.get_or_insert(false);
-        let repository = Repository::open(template.annex.repo.as_deref())?;
+        template.plan.restart.get_or_insert(false);
+        let repository = Repository::open(template.plan.repo.as_deref())?;
         Ok((template, repository))
     }
 }

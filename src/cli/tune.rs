@@ -42,16 +42,16 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<Exit> {
     let mut settings = tune::settings(&args.arm, &args.variables)?;
-    let mut template = args.flags.template(settings.iter().map(|it| (it.arm.clone(), it.annex.clone())).collect())?;
+    let mut template = args.flags.template(settings.iter().map(|it| it.arm.clone()).collect())?;
     template.policy.metrics = vec![args.metric];
     template.policy.max_rounds = args.max_rounds.or(template.plan.rounds).unwrap_or(template.policy.max_rounds);
     series::conduct(template, |mut template, redactor| {
         // Every heat must get the same commit, and paths that mean the same from any directory.
-        let mut resolved = Resolved::with_annex(template.plan.clone(), template.annex, template.origin.clone())?;
+        let mut resolved = Resolved::new(template.plan.clone(), template.origin.clone())?;
         commits::pin(&mut resolved)?;
-        template.annex = resolved.annex;
+        template.plan = resolved.plan;
         for (setting, arm) in settings.iter_mut().zip(&template.plan.arms) {
-            (setting.arm, setting.annex) = (arm.clone(), template.annex.arm(&arm.name));
+            setting.arm = arm.clone();
         }
         ensure!(
             args.metric != Metric::Memory || template.plan.arms.iter().all(|arm| !arm.is_attached()),

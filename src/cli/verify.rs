@@ -70,7 +70,7 @@ pub fn run(args: Args) -> Result<Exit> {
         })?;
     } else if !files.is_empty() {
         let sources = report::open(&sources)?;
-        files.iter().try_for_each(|file| tell(verify::report_against(file, &sources)?).map(drop))?;
+        files.iter().try_for_each(|file| tell(verify::report(file, &sources)?).map(drop))?;
     }
     Ok(if all_hold { Exit::Done } else { Exit::Rejected })
 }

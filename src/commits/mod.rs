@@ -25,13 +25,13 @@ pub struct Unbuilt {
 
 /// Finds each arm's commit, and pins the plan to it, so that a branch which moves cannot change a resumed run.
 pub fn pin(resolved: &mut Resolved) -> Result<Option<Repository>> {
-    if resolved.annex.arms.values().all(|arm| arm.rev.is_none()) {
-        let is_idle = resolved.annex.build.is_some() || resolved.annex.repo.is_some();
+    if resolved.plan.arms.iter().all(|arm| arm.rev.is_none()) {
+        let is_idle = resolved.plan.build.is_some() || resolved.plan.repo.is_some();
         ensure!(!is_idle, "--build and --repo do nothing unless an arm has `rev`\n  help: add rev=COMMIT to an arm");
     }
     let mut repository = None;
-    for arm in &resolved.plan.arms {
-        let Some(revision) = resolved.annex.arms.get_mut(&arm.name).and_then(|annex| annex.rev.as_mut()) else {
+    for arm in &mut resolved.plan.arms {
+        let Some(revision) = &arm.rev else {
             let name = &arm.name;
             ensure!(!names_checkout(arm), "arm `{name}` has {PLACEHOLDER}, but no commit\n  help: add rev=COMMIT");
             continue;
@@ -39,13 +39,13 @@ pub fn pin(resolved: &mut Resolved) -> Result<Option<Repository>> {
         check_names_checkout(arm)?;
         let repository = match &mut repository {
             Some(repository) => repository,
-            None => repository.insert(Repository::open(resolved.annex.repo.as_deref())?),
+            None => repository.insert(Repository::open(resolved.plan.repo.as_deref())?),
         };
         let commit = repository.commit(revision).with_context(|| format!("arm `{}`", arm.name))?;
-        revision.clone_from(&commit.hash);
+        arm.rev = Some(commit.hash.clone());
         resolved.commits.insert(arm.name.clone(), commit);
     }
-    resolved.annex.repo = repository.as_ref().map(|repository| repository.dir.to_string_lossy().into_owned());
+    resolved.plan.repo = repository.as_ref().map(|repository| repository.dir.to_string_lossy().into_owned());
     Ok(repository)
 }
 
@@ -53,7 +53,7 @@ pub fn pin(resolved: &mut Resolved) -> Result<Option<Repository>> {
 pub fn prepare(resolved: &mut Resolved) -> Result<Vec<Build>> {
     let Some(repository) = pin(resolved)? else { return Ok(Vec::new()) };
     let cache = builds::Cache::open()?;
-    let command = resolved.annex.build.as_deref().unwrap_or_default();
+    let command = resolved.plan.build.as_deref().unwrap_or_default();
     let mut builds = Vec::new();
     for arm in &resolved.plan.arms {
         let Some(commit) = resolved.commits.get(&arm.name) else { continue };

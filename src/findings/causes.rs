@@ -21,10 +21,10 @@ impl Results<'_> {
         let arms = [&comparison.candidate, &comparison.baseline];
         let [ours, theirs] = arms.map(|arm| self.name(arm));
         let differing = |setting: &dyn Fn(&Setup) -> Option<String>| {
-            let [a, b] = arms.map(|arm| setting(self.annex.setups.get(arm)?).map(|value| short(&value)));
+            let [a, b] = arms.map(|arm| setting(self.summary.setups.get(arm)?).map(|value| short(&value)));
             a.zip(b).filter(|(a, b)| !a.eq_ignore_ascii_case(b))
         };
-        let drafting = arms.map(|arm| self.annex.setups.get(arm).and_then(|setup| setup.drafting.as_deref()));
+        let drafting = arms.map(|arm| self.summary.setups.get(arm).and_then(|setup| setup.drafting.as_deref()));
         let only = |drafter: &str, kind: &str, other: &str, is_known: bool| {
             let other = format!("{other} {}", if is_known { "does not" } else { "is not known to" });
             Some(format!("{drafter} drafts ({}) and {other}", short(kind)))
@@ -35,7 +35,7 @@ impl Results<'_> {
             _ => differing(&|setup| setup.drafting.clone()).map(|(a, b)| format!("drafting by {a} against {b}")),
         };
         let [our_weights, their_weights] =
-            arms.map(|arm| self.annex.setups.get(arm).and(self.arm(arm))?.weights.as_deref().map(short));
+            arms.map(|arm| self.summary.setups.get(arm).and(self.arm(arm))?.weights.as_deref().map(short));
         let weights = our_weights
             .zip(their_weights)
             .filter(|(a, b)| a != b && comparison.flags.contains(&Flag::DifferentWeights));
@@ -70,15 +70,15 @@ impl Results<'_> {
     }
 
     fn tokens_a_step(&self, cell: &Cell) -> Option<f64> {
-        let is_plain = self.annex.setups.get(&cell.arm)?.drafting.as_deref() == Some(NO_DRAFTING);
+        let is_plain = self.summary.setups.get(&cell.arm)?.drafting.as_deref() == Some(NO_DRAFTING);
         cell.figures.acceptance_length.or(is_plain.then_some(1.0))
     }
 
     /// `2 of the workload's 20 cases, replies capped at 64 tokens`. Null if all of it was run as it is.
     pub fn share_of_workload(&self, comparison: &Comparison) -> Option<String> {
-        let offered = self.annex.cases_offered.get(&comparison.workload).filter(|&&all| all > comparison.rows.len());
+        let offered = self.summary.cases_offered.get(&comparison.workload).filter(|&&all| all > comparison.rows.len());
         let cases = offered.map(|all| format!("{} of the workload's {all} cases", comparison.rows.len()));
-        let cap = self.annex.max_tokens.map(|cap| format!("replies capped at {}", count(cap as usize, "token")));
+        let cap = self.summary.max_tokens.map(|cap| format!("replies capped at {}", count(cap as usize, "token")));
         Some(join([cases, cap].into_iter().flatten(), ", ")).filter(|share| !share.is_empty())
     }
 

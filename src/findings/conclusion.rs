@@ -7,7 +7,7 @@ use super::Results;
 use super::number::{self, round_down};
 use crate::analysis::{self, Pair, stats};
 use crate::lists::{group_by, join};
-use crate::model::{Cell, Comparison, Doubt, Flag, Metric, Row};
+use crate::model::{Cell, Comparison, Flag, Metric, Row};
 use crate::text::count;
 
 pub struct Conclusion<'a> {
@@ -92,7 +92,7 @@ impl<'a> Results<'a> {
         let drafts = self.summary.drafts(comparison);
         let (mut pairs, mut left_out) = (Vec::new(), Vec::new());
         for pair in self.pairs(comparison) {
-            match self.exclusion(comparison, pair, metric, drafts) {
+            match self.exclusion(pair, metric, drafts) {
                 Some(reason) => left_out.push(LeftOut { case: pair.row.case.clone(), reason }),
                 None => pairs.push(pair),
             }
@@ -100,7 +100,7 @@ impl<'a> Results<'a> {
         Conclusion {
             comparison,
             metric,
-            verdict: self.rules.verdict(self, comparison, metric, &pairs, analysis::ratios(&pairs, metric)),
+            verdict: self.verdict(comparison, metric, &pairs, analysis::ratios(&pairs, metric)),
             figures: self.figures(&pairs, metric),
             counted: pairs.iter().map(|pair| pair.row).collect(),
             left_out,
@@ -122,12 +122,12 @@ impl<'a> Results<'a> {
     pub fn case_interval(&self, comparison: &Comparison, row: &Row, metric: Metric) -> Option<[f64; 2]> {
         let [baseline, candidate] = self.sides(comparison, row);
         let ratios = analysis::ratios(&[Pair { row, baseline: baseline?, candidate: candidate? }], metric);
-        self.rules.interval(ratios.low, ratios.high)
+        super::useful_interval(ratios.low, ratios.high)
     }
 
     fn figures(&self, pairs: &[Pair], metric: Metric) -> Option<Figures> {
         let ratios = analysis::ratios(pairs, metric);
-        let interval = self.rules.interval(ratios.low, ratios.high);
+        let interval = super::useful_interval(ratios.low, ratios.high);
         let extreme = |ratio: f64| {
             let pair = pairs.iter().find(|pair| pair.row.ratio(metric) == Some(ratio))?;
             Some(Extreme {
@@ -148,7 +148,7 @@ impl<'a> Results<'a> {
     }
 
     /// Why a case does not count.
-    fn exclusion(&self, comparison: &Comparison, pair: Pair, metric: Metric, drafts: bool) -> Option<&'static str> {
+    fn exclusion(&self, pair: Pair, metric: Metric, drafts: bool) -> Option<&'static str> {
         let flagged = |flag| pair.row.flags.contains(&flag);
         let any = |test: fn(&Cell) -> bool| test(pair.baseline) || test(pair.candidate);
         if pair.row.ratio(metric).is_some() {
@@ -162,8 +162,10 @@ impl<'a> Results<'a> {
         } else if any(|cell| cell.failed > 0 && !cell.is_measured()) {
             Some("the requests failed")
         } else {
-            let obstacle = self.rules.obstacle(&self.row_doubts(comparison, pair.row), metric);
-            obstacle.and_then(Doubt::obstacle).or(Some("an arm has no figure"))
+            // A flag of the pair is a nearer cause than one of a cell.
+            let obstacles = pair.row.flags.iter().copied().filter(|flag| flag.obstructs(metric));
+            let obstacle = obstacles.min_by_key(|&flag| (flag < Flag::EmptyReply, flag));
+            obstacle.and_then(Flag::obstacle).or(Some("an arm has no figure"))
         }
     }
 }

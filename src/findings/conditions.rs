@@ -2,9 +2,9 @@
 
 use serde::Serialize;
 
-use super::{Conclusion, Results, doubt_name, listed};
+use super::{Conclusion, Results, flag_name, listed};
 use crate::lists::{distinct, join};
-use crate::model::{Cell, Comparison, Doubt, Flag, Row, Warning};
+use crate::model::{Cell, Comparison, Flag, Row, Warning};
 use crate::text;
 
 #[derive(Debug, Clone, Copy, Serialize)]
@@ -55,7 +55,7 @@ impl<'a> Results<'a> {
     }
 
     pub fn answers(&self, cells: impl Iterator<Item = &'a Cell> + Clone) -> Answers {
-        let cut_short = cells.clone().filter(|cell| self.is_cut_short(cell)).count();
+        let cut_short = cells.clone().filter(|cell| cell.is_cut_short()).count();
         Answers { correct: Count::tally(cells.map(|cell| cell.correct)), cut_short }
     }
 
@@ -66,7 +66,7 @@ impl<'a> Results<'a> {
 
     /// The run's warnings, as whole sentences.
     pub fn warnings(&self) -> Vec<String> {
-        self.rules.warnings(&self.summary.warnings.iter().collect::<Vec<_>>())
+        super::each_once(&self.summary.warnings.iter().collect::<Vec<_>>())
     }
 
     /// The run's warnings that bear on two arms, and then the conclusion's own.
@@ -74,7 +74,7 @@ impl<'a> Results<'a> {
         let Comparison { baseline, candidate, .. } = conclusion.comparison;
         let bears = |warning: &&Warning| warning.arm.as_ref().is_none_or(|arm| arm == baseline || arm == candidate);
         let of_run: Vec<&Warning> = self.summary.warnings.iter().filter(bears).collect();
-        [self.rules.warnings(&of_run), self.own_warnings(conclusion)].concat()
+        [super::each_once(&of_run), self.own_warnings(conclusion)].concat()
     }
 
     /// Answers that only the baseline got right, and the doubts about the cases that count.
@@ -86,16 +86,13 @@ impl<'a> Results<'a> {
         if !wrong.is_empty() {
             warnings.push(format!("{candidate} answered wrongly where {baseline} was right: {}.", listed(&wrong)));
         }
-        let mut doubts: Vec<Doubt> =
-            conclusion.counted.iter().flat_map(|row| self.row_doubts(comparison, row)).collect();
+        let mut flags: Vec<Flag> = conclusion.counted.iter().flat_map(|row| row.flags.clone()).collect();
         // The first three only bear on other figures, and the run has a warning for the last.
-        doubts.retain(|doubt| {
-            !matches!(doubt, Doubt::Flag(Flag::Buffered | Flag::Short | Flag::Derived | Flag::ClientBehind))
-        });
-        doubts.sort();
-        for same in doubts.chunk_by(Doubt::eq) {
+        flags.retain(|flag| !matches!(flag, Flag::Buffered | Flag::Short | Flag::Derived | Flag::ClientBehind));
+        flags.sort();
+        for same in flags.chunk_by(Flag::eq) {
             let cases = text::count(same.len(), "counted case");
-            warnings.push(self.doubt_meaning(same[0], &format!("{}, in {cases}", doubt_name(same[0]))));
+            warnings.push(self.flag_meaning(same[0], &format!("{}, in {cases}", flag_name(same[0]))));
         }
         warnings
     }

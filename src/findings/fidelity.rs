@@ -22,10 +22,9 @@ impl TextVerdict<'_> {
 impl<'a> Results<'a> {
     /// An arm that is degraded on one workload is degraded on all. Null where no text is known, as in an imported file.
     pub fn text_verdict(&self, comparison: &Comparison) -> Option<TextVerdict<'a>> {
-        let of = |comparison| Some(&self.annex.of_comparison(self.summary, comparison)?.fidelity);
-        let own = of(comparison)?;
+        let own = self.summary.comparison(&comparison.workload, &comparison.candidate)?.fidelity.as_ref()?;
         let others = self.summary.comparisons.iter().filter(|other| other.candidate == comparison.candidate);
-        let mut all = [own].into_iter().chain(others.filter_map(of));
+        let mut all = [own].into_iter().chain(others.filter_map(|other| other.fidelity.as_ref()));
         let fidelity = all.find(|fidelity| fidelity.verdict == FidelityVerdict::Degraded).unwrap_or(own);
 
         // Other weights may choose other words. They do not excuse text that is plainly broken.

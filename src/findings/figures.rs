@@ -1,22 +1,18 @@
 //! The catalogue of a cell's figures: what each is called, where it comes from and how it is written.
 
 use super::{Results, number};
-use crate::model::{Cell, CellAnnex};
+use crate::model::Cell;
 
 #[derive(Clone, Copy)]
 pub struct Figure {
     /// A line break marks where a terminal may fold it.
     pub title: &'static str,
-    of: fn(&Cell, Option<&CellAnnex>) -> Option<f64>,
+    of: fn(&Cell) -> Option<f64>,
     pub show: fn(Option<f64>) -> String,
 }
 
 impl Figure {
-    const fn new(
-        title: &'static str,
-        of: fn(&Cell, Option<&CellAnnex>) -> Option<f64>,
-        show: fn(Option<f64>) -> String,
-    ) -> Self {
+    const fn new(title: &'static str, of: fn(&Cell) -> Option<f64>, show: fn(Option<f64>) -> String) -> Self {
         Self { title, of, show }
     }
 
@@ -27,7 +23,7 @@ impl Figure {
 
 impl Results<'_> {
     pub fn value(&self, figure: Figure, cell: &Cell) -> Option<f64> {
-        (figure.of)(cell, self.cell_annex(cell))
+        (figure.of)(cell)
     }
 
     pub fn show(&self, figure: Figure, cell: &Cell) -> String {
@@ -36,37 +32,37 @@ impl Results<'_> {
 }
 
 pub const PROMPT_TOKENS: Figure =
-    Figure::new("Prompt\ntokens", |cell, _| Some(cell.figures.prompt_tokens? as f64), number::whole);
+    Figure::new("Prompt\ntokens", |cell| Some(cell.figures.prompt_tokens? as f64), number::whole);
 pub const CACHED_TOKENS: Figure =
-    Figure::new("Cached\ntokens", |cell, _| Some(cell.figures.cached_tokens? as f64), number::whole);
+    Figure::new("Cached\ntokens", |cell| Some(cell.figures.cached_tokens? as f64), number::whole);
 pub const OUTPUT_TOKENS: Figure =
-    Figure::new("Output\ntokens", |cell, _| Some(cell.figures.output_tokens? as f64), number::whole);
-pub const TTFT: Figure = Figure::new("TTFT", |cell, _| cell.figures.ttft_s, number::seconds);
-pub const PREFILL: Figure = Figure::new("Prefill\ntok/s", |cell, _| cell.figures.prefill_tok_s, number::rate);
-pub const DECODE: Figure = Figure::new("Decode\ntok/s", |cell, _| cell.figures.decode_tok_s, number::rate);
+    Figure::new("Output\ntokens", |cell| Some(cell.figures.output_tokens? as f64), number::whole);
+pub const TTFT: Figure = Figure::new("TTFT", |cell| cell.figures.ttft_s, number::seconds);
+pub const PREFILL: Figure = Figure::new("Prefill\ntok/s", |cell| cell.figures.prefill_tok_s, number::rate);
+pub const DECODE: Figure = Figure::new("Decode\ntok/s", |cell| cell.figures.decode_tok_s, number::rate);
 pub const OWN_DECODE: Figure =
-    Figure::new("Decode tok/s,\nown clock", |cell, _| cell.figures.engine_decode_tok_s, number::rate);
-pub const TOKEN_GAP_P50: Figure = Figure::new("Token gap\np50", |_, annex| annex?.token_gap_p50_s, number::seconds);
-pub const TOKEN_GAP_P95: Figure = Figure::new("Token gap\np95", |_, annex| annex?.token_gap_p95_s, number::seconds);
-pub const END_TO_END: Figure = Figure::new("End\nto end", |cell, _| cell.figures.e2e_s, number::seconds);
-pub const TOTAL: Figure = Figure::new("Total\ntok/s", |cell, _| cell.figures.total_tok_s, number::rate);
-pub const ACCEPTED: Figure = Figure::new("Accepted", |cell, _| cell.figures.acceptance_rate, number::percent);
+    Figure::new("Decode tok/s,\nown clock", |cell| cell.figures.engine_decode_tok_s, number::rate);
+pub const TOKEN_GAP_P50: Figure = Figure::new("Token gap\np50", |cell| cell.token_gap_p50_s, number::seconds);
+pub const TOKEN_GAP_P95: Figure = Figure::new("Token gap\np95", |cell| cell.token_gap_p95_s, number::seconds);
+pub const END_TO_END: Figure = Figure::new("End\nto end", |cell| cell.figures.e2e_s, number::seconds);
+pub const TOTAL: Figure = Figure::new("Total\ntok/s", |cell| cell.figures.total_tok_s, number::rate);
+pub const ACCEPTED: Figure = Figure::new("Accepted", |cell| cell.figures.acceptance_rate, number::percent);
 pub const ACCEPTANCE_LENGTH: Figure =
-    Figure::new("Acceptance\nlength", |cell, _| cell.figures.acceptance_length, number::decimal);
-pub const STEP: Figure = Figure::new("Step, ms", |cell, _| cell.figures.step_ms, number::rate);
-pub const PEAK_MEMORY: Figure = Figure::new("Peak\nmemory", |cell, _| cell.figures.peak_memory_mib, number::memory);
-pub const ENERGY: Figure = Figure::new("Joules\na token", |cell, _| cell.figures.energy_j_per_token, number::decimal);
+    Figure::new("Acceptance\nlength", |cell| cell.figures.acceptance_length, number::decimal);
+pub const STEP: Figure = Figure::new("Step, ms", |cell| cell.figures.step_ms, number::rate);
+pub const PEAK_MEMORY: Figure = Figure::new("Peak\nmemory", |cell| cell.figures.peak_memory_mib, number::memory);
+pub const ENERGY: Figure = Figure::new("Joules\na token", |cell| cell.figures.energy_j_per_token, number::decimal);
 pub const CONCURRENCY_REACHED: Figure =
-    Figure::new("Reached\nat once", |cell, _| cell.load.concurrency_reached.map(f64::from), number::whole);
-pub const TTFT_P50: Figure = Figure::new("TTFT\np50", |cell, _| cell.load.first_output_p50_s, number::seconds);
-pub const TTFT_P95: Figure = Figure::new("TTFT\np95", |cell, _| cell.load.first_output_p95_s, number::seconds);
-pub const WITHIN_LIMITS: Figure = Figure::new("Within\nlimits", |cell, _| cell.load.within_limits, number::percent);
-pub const GPU_MEMORY: Figure = Figure::new("GPU\nMiB", |cell, _| cell.load.gpu_used_peak_mib, number::whole);
-pub const DECODE_P50: Figure = Figure::new("Decode\ntok/s", |cell, _| cell.load.decode_tok_s_p50, number::rate);
+    Figure::new("Reached\nat once", |cell| cell.load.concurrency_reached.map(f64::from), number::whole);
+pub const TTFT_P50: Figure = Figure::new("TTFT\np50", |cell| cell.load.first_output_p50_s, number::seconds);
+pub const TTFT_P95: Figure = Figure::new("TTFT\np95", |cell| cell.load.first_output_p95_s, number::seconds);
+pub const WITHIN_LIMITS: Figure = Figure::new("Within\nlimits", |cell| cell.load.within_limits, number::percent);
+pub const GPU_MEMORY: Figure = Figure::new("GPU\nMiB", |cell| cell.load.gpu_used_peak_mib, number::whole);
+pub const DECODE_P50: Figure = Figure::new("Decode\ntok/s", |cell| cell.load.decode_tok_s_p50, number::rate);
 /// Without reasoning, the first visible output is the first output, and is not shown twice.
 pub const VISIBLE_P95: Figure = Figure::new(
     "Visible\np95",
-    |cell, _| cell.load.first_visible_p95_s.filter(|&p95| Some(p95) != cell.load.first_output_p95_s),
+    |cell| cell.load.first_visible_p95_s.filter(|&p95| Some(p95) != cell.load.first_output_p95_s),
     number::seconds,
 );
 

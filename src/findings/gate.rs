@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Results, Rules, Today};
+use super::{Results, each_once};
 use crate::analysis::gate::{Finding, FindingKind, Judgement, Verdict};
-use crate::model::{Commit, Fidelity, FullSummary, Place};
+use crate::model::{Commit, Fidelity, Place, Summary};
 use crate::text::shorten;
 
 /// `bench gate --format json` prints it as it is.
 #[derive(Debug, Clone, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct Ruling {
     #[serde(flatten)]
     pub judgement: Judgement,
@@ -22,7 +21,6 @@ pub struct Ruling {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct TextCheck {
     pub workload: String,
     pub baseline: String,
@@ -34,10 +32,10 @@ pub struct TextCheck {
 
 impl Ruling {
     /// Degraded text fails a gate, whatever its speed and whatever its weights.
-    pub(crate) fn new(mut judgement: Judgement, full: &FullSummary) -> Self {
-        let results = Results::new(full);
+    pub(crate) fn new(mut judgement: Judgement, summary: &Summary) -> Self {
+        let results = Results::new(summary);
         let mut fidelity = Vec::new();
-        for comparison in &full.summary.comparisons {
+        for comparison in &summary.comparisons {
             let Some(text) = results.text_verdict(comparison) else { continue };
             let (workload, candidate) = (comparison.workload.clone(), comparison.candidate.clone());
             let message = format!("`{candidate}` fails on its text. {}", text.sentence);
@@ -58,11 +56,12 @@ impl Ruling {
             let (baseline, sentence) = (comparison.baseline.clone(), text.sentence);
             fidelity.push(TextCheck { workload, baseline, candidate, fidelity: text.fidelity.clone(), sentence });
         }
-        Self { fidelity, ..judgement.into() }
+        let commits = summary.arms.iter().filter_map(|arm| Some((arm.name.clone(), arm.identity.commit.clone()?)));
+        Self { fidelity, commits: commits.collect(), ..judgement.into() }
     }
 
     pub(crate) fn warnings(&self) -> Vec<String> {
-        Today.warnings(&self.judgement.warnings.iter().collect::<Vec<_>>())
+        each_once(&self.judgement.warnings.iter().collect::<Vec<_>>())
     }
 }
 

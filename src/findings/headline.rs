@@ -55,7 +55,7 @@ impl Results<'_> {
         }
         let mut warnings = self.warnings_about(lead).len();
         for (arm, name) in [(&comparison.baseline, &lead.baseline), (&comparison.candidate, &lead.candidate)] {
-            let setup = self.annex.setups.get(arm).filter(|setup| setup.may_run_on_the_cpu());
+            let setup = self.summary.setups.get(arm).filter(|setup| setup.may_run_on_the_cpu());
             if let Some(first) = setup.and_then(|setup| setup.unused_vector_instructions.first()) {
                 caveats.push(format!("{} was built without {first}", first_words(name, NAME_WORDS)));
                 warnings = warnings.saturating_sub(1);

@@ -18,20 +18,19 @@ mod warnings;
 
 use std::collections::{BTreeMap, HashMap};
 
-pub use conclusion::{Conclusion, Extreme, Figures, LeftOut, Verdict};
+pub use conclusion::{Conclusion, Figures, LeftOut, Verdict};
 pub use conditions::{Answers, Conditions, Count};
 pub use headline::as_sentence;
-pub use names::{case_title, doubt_name, doubt_names, listed, load_name, short};
-pub use rules::{Layout, Rules, Today, verdict_by_interval};
+pub use names::{case_title, flag_name, flag_names, listed, load_name, short};
+pub use rules::{Layout, useful_interval};
+pub use warnings::each_once;
 
 use crate::analysis::{CellIndex, Pair};
-use crate::model::{ArmSummary, Cell, CellAnnex, Comparison, Doubt, FullSummary, Kind, Row, Summary, SummaryAnnex};
+use crate::model::{ArmSummary, Cell, Comparison, Kind, Row, Summary};
 
 /// A summary, ready to be asked what it shows.
 pub struct Results<'a> {
     pub summary: &'a Summary,
-    pub annex: &'a SummaryAnnex,
-    pub rules: &'static dyn Rules,
     /// The figures are someone else's, with no rounds behind them.
     pub is_imported: bool,
     /// What readers call an arm, where that is not its id.
@@ -42,21 +41,15 @@ pub struct Results<'a> {
 }
 
 impl<'a> Results<'a> {
-    pub fn new(FullSummary { summary, annex }: &'a FullSummary) -> Self {
+    pub fn new(summary: &'a Summary) -> Self {
         Self {
             summary,
-            annex,
-            rules: &Today,
             is_imported: false,
             names: BTreeMap::new(),
             cells: summary.index(),
             arms: summary.arms.iter().map(|arm| (arm.name.as_str(), arm)).collect(),
             has_several_models: summary.arms.iter().any(|arm| arm.label != summary.arms[0].label),
         }
-    }
-
-    pub fn under(self, rules: &'static dyn Rules, is_imported: bool) -> Self {
-        Self { rules, is_imported, ..self }
     }
 
     pub fn cell(&self, workload: &str, case: &str, arm: &str) -> Option<&'a Cell> {
@@ -85,23 +78,6 @@ impl<'a> Results<'a> {
 
     /// What a workload declared itself to be.
     pub fn kind(&self, workload: &str) -> Kind {
-        self.annex.kinds.get(workload).copied().unwrap_or_default()
-    }
-
-    pub fn cell_annex(&self, cell: &Cell) -> Option<&'a CellAnnex> {
-        self.annex.of_cell(self.summary, cell)
-    }
-
-    pub fn cell_doubts(&self, cell: &Cell) -> Vec<Doubt> {
-        self.annex.cell_doubts(self.summary, cell)
-    }
-
-    pub fn row_doubts(&self, comparison: &Comparison, row: &Row) -> Vec<Doubt> {
-        self.annex.row_doubts(self.summary, comparison, row)
-    }
-
-    /// The token cap cut its answers before they were right, and none of them was plainly wrong.
-    pub fn is_cut_short(&self, cell: &Cell) -> bool {
-        self.cell_annex(cell).map_or_else(|| cell.was_cut_short(), |annex| annex.cut_short && cell.correct.is_none())
+        self.summary.kinds.get(workload).copied().unwrap_or_default()
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{Results, machine, number};
 use crate::lists::{first_few, join};
-use crate::model::{ArmSummary, Cell, Comparison, Doubt};
+use crate::model::{ArmSummary, Cell, Comparison, Flag};
 use crate::text;
 
 /// Names and titles are cut here wherever they are shown.
@@ -11,8 +11,8 @@ const LISTED: usize = 8;
 
 impl Results<'_> {
     /// A doubt's meaning, with a remark in brackets before the full stop.
-    pub fn doubt_meaning(&self, doubt: Doubt, remark: &str) -> String {
-        format!("{} ({remark}).", self.rules.explain(doubt).trim_end_matches('.'))
+    pub fn flag_meaning(&self, flag: Flag, remark: &str) -> String {
+        format!("{} ({remark}).", flag.explain().trim_end_matches('.'))
     }
 
     /// What readers call an arm.
@@ -51,7 +51,7 @@ impl Results<'_> {
     pub fn version(&self, arm: &str) -> String {
         let Some(summary) = self.arm(arm) else { return String::new() };
         let name = self.names.get(arm).filter(|name| **name != summary.engine);
-        let (version, server) = (self.annex.versions.get(arm), &summary.identity.server);
+        let (version, server) = (self.summary.versions.get(arm), &summary.identity.server);
         if name.is_none() && version.is_none() {
             return short(&summary.engine_and_version());
         }
@@ -62,7 +62,7 @@ impl Results<'_> {
 
     /// As the engine's log names it, or else its routes.
     pub fn backend(&self, arm: &str) -> Option<&str> {
-        let logged = self.annex.setups.get(arm).and_then(|setup| setup.backend.as_deref());
+        let logged = self.summary.setups.get(arm).and_then(|setup| setup.backend.as_deref());
         logged.or_else(|| self.arm(arm)?.identity.server.backend.as_deref())
     }
 }
@@ -95,10 +95,10 @@ pub fn listed(names: &[String]) -> String {
 }
 
 /// `unequal work`.
-pub fn doubt_name(doubt: Doubt) -> String {
-    doubt.name().replace('_', " ")
+pub fn flag_name(flag: Flag) -> String {
+    flag.name().replace('_', " ")
 }
 
-pub fn doubt_names(doubts: &[Doubt]) -> String {
-    join(doubts.iter().copied().map(doubt_name), ", ")
+pub fn flag_names(flags: &[Flag]) -> String {
+    join(flags.iter().copied().map(flag_name), ", ")
 }

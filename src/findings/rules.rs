@@ -1,42 +1,14 @@
 //! Which metric leads, and when a winner may be named.
 
 use super::number::round_down;
-use super::{Results, Verdict, warnings};
+use super::{Results, Verdict};
 use crate::analysis::{Pair, paired_ratio};
-use crate::model::{Cell, Comparison, Doubt, Kind, Metric, Ratios, Warning};
+use crate::model::{Cell, Comparison, Kind, Metric, Ratios};
 
 /// An interval that includes 1× and spans more than this factor shows only that the rounds were too few.
 const WIDEST_USEFUL_INTERVAL: f64 = 4.0;
 /// Arrivals saturate a server when its replies take this share of the time in which they all arrive.
 const SATURATED: f64 = 0.25;
-
-/// The decisions that a release may make in its own way. A report is verified under the rules that wrote it.
-pub trait Rules {
-    /// The metrics that are worth a verdict, the lead first.
-    fn metrics(&self, results: &Results, comparison: &Comparison) -> [Metric; 3];
-
-    /// The verdict on one metric, from the cases that count and their ratios.
-    fn verdict(
-        &self,
-        results: &Results,
-        comparison: &Comparison,
-        metric: Metric,
-        pairs: &[Pair],
-        ratios: Ratios,
-    ) -> Verdict;
-
-    /// The interval, if it is worth showing.
-    fn interval(&self, low: Option<f64>, high: Option<f64>) -> Option<[f64; 2]>;
-
-    /// Warnings as whole sentences.
-    fn warnings(&self, warnings: &[&Warning]) -> Vec<String>;
-
-    /// A doubt's cause and its effect, as one sentence.
-    fn explain(&self, doubt: Doubt) -> &'static str;
-
-    /// Which of a case's doubts is the reason that it has no ratio.
-    fn obstacle(&self, doubts: &[Doubt], metric: Metric) -> Option<Doubt>;
-}
 
 /// How a workload's figures are best shown. It follows from the workload's kind, and from how the plan varied it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -64,17 +36,14 @@ impl Results<'_> {
 
     /// The metrics that have a ratio, the lead first. With none, it is the one that would have led.
     pub fn metrics(&self, comparison: &Comparison) -> Vec<Metric> {
-        let wanted = self.rules.metrics(self, comparison);
+        let wanted = self.wanted_metrics(comparison);
         let has_ratio = |metric: &Metric| comparison.rows.iter().any(|row| row.ratio(*metric).is_some());
         let measured: Vec<Metric> = wanted.into_iter().filter(has_ratio).collect();
         if measured.is_empty() { vec![wanted[0]] } else { measured }
     }
-}
 
-pub struct Today;
-
-impl Rules for Today {
-    fn metrics(&self, results: &Results, comparison: &Comparison) -> [Metric; 3] {
+    fn wanted_metrics(&self, comparison: &Comparison) -> [Metric; 3] {
+        let results = self;
         let sides = || comparison.rows.iter().flat_map(|row| results.sides(comparison, row)).flatten();
         match results.layout(&comparison.workload) {
             // Below saturation, the total rate only repeats the arrival rate.
@@ -89,14 +58,8 @@ impl Rules for Today {
         }
     }
 
-    fn verdict(
-        &self,
-        results: &Results,
-        comparison: &Comparison,
-        metric: Metric,
-        pairs: &[Pair],
-        ratios: Ratios,
-    ) -> Verdict {
+    pub(super) fn verdict(&self, comparison: &Comparison, metric: Metric, pairs: &[Pair], ratios: Ratios) -> Verdict {
+        let results = self;
         // The gate's estimator. One wild round moves it, and not the medians that the interval is centred on.
         let mean = paired_ratio(pairs, metric);
         match verdict_by_interval(results, ratios) {
@@ -104,28 +67,17 @@ impl Rules for Today {
             _ if results.text_verdict(comparison).is_some_and(|text| text.forbids_a_win) => Verdict::Degraded,
             Verdict::Faster if mean > Some(1.0) => Verdict::Faster,
             Verdict::Faster | Verdict::Slower => Verdict::RoundsDisagree,
-            Verdict::IncludesOne if self.interval(ratios.low, ratios.high).is_none() => Verdict::TooFewRounds,
+            Verdict::IncludesOne if useful_interval(ratios.low, ratios.high).is_none() => Verdict::TooFewRounds,
             withheld => withheld,
         }
     }
+}
 
-    fn interval(&self, low: Option<f64>, high: Option<f64>) -> Option<[f64; 2]> {
-        let (low, high) = low.zip(high)?;
-        let says_nothing = (low..=high).contains(&1.0) && high > WIDEST_USEFUL_INTERVAL * low;
-        (!says_nothing).then_some([low, high])
-    }
-
-    fn warnings(&self, warnings: &[&Warning]) -> Vec<String> {
-        warnings::each_once(warnings)
-    }
-
-    fn explain(&self, doubt: Doubt) -> &'static str {
-        doubt.explain()
-    }
-
-    fn obstacle(&self, doubts: &[Doubt], metric: Metric) -> Option<Doubt> {
-        doubts.iter().copied().filter(|doubt| doubt.obstructs(metric)).min()
-    }
+/// The interval, if it is worth showing.
+pub fn useful_interval(low: Option<f64>, high: Option<f64>) -> Option<[f64; 2]> {
+    let (low, high) = low.zip(high)?;
+    let says_nothing = (low..=high).contains(&1.0) && high > WIDEST_USEFUL_INTERVAL * low;
+    (!says_nothing).then_some([low, high])
 }
 
 /// Whether requests arrived at a set rate, and the arm finished them about as fast as they came.

@@ -28,7 +28,7 @@ pub use tasks::{Extras, Tasks};
 use self::series::{Measured, Request};
 use self::shape::{Appendix, Shape};
 use crate::lists::distinct_by;
-use crate::model::{FullSummary, Kind};
+use crate::model::{Kind, Summary};
 pub(crate) use provenance::limitations;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -96,7 +96,7 @@ impl Published {
     }
 
     /// The file as a summary of one workload, which has the format's name.
-    pub(crate) fn recast(&self) -> (FullSummary, Appendix) {
+    pub(crate) fn recast(&self) -> (Summary, Appendix) {
         let (mut summary, appendix) = self.shape().recast();
         summary.arms = distinct_by(summary.arms, |arm| arm.name.clone());
         for cell in &mut summary.cells {
@@ -106,11 +106,10 @@ impl Published {
         for comparison in &mut summary.comparisons {
             comparison.workload = self.name().to_owned();
         }
-        let mut full = FullSummary { summary, ..FullSummary::default() };
         if let Self::Matrix(_) = self {
-            full.annex.kinds.insert(self.name().to_owned(), Kind::Matrix);
+            summary.kinds.insert(self.name().to_owned(), Kind::Matrix);
         }
-        (full, appendix)
+        (summary, appendix)
     }
 
     /// What bench adds to the files that it writes.

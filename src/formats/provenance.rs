@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::series::{Request, Series};
 use crate::lists::{distinct, first_few, group_by};
-use crate::model::{Doubt, Flag};
+use crate::model::Flag;
 
 const MOST_NAMES: usize = 24;
 
@@ -50,13 +50,13 @@ pub fn limitations<'a>(series: impl IntoIterator<Item = &'a Series<'a>>) -> Vec<
     let mut sentences = Vec::new();
     for series in series {
         let arm = &series.arm.name;
-        let mut flagged: BTreeMap<Doubt, Vec<&str>> = BTreeMap::new();
-        let of_cells = series.cells.iter().map(|cell| (&cell.case, series.results.cell_doubts(cell)));
+        let mut flagged: BTreeMap<Flag, Vec<&str>> = BTreeMap::new();
+        let of_cells = series.cells.iter().map(|cell| (&cell.case, cell.flags.clone()));
         let shown: HashSet<&String> = series.cells.iter().map(|cell| &cell.case).collect();
         let rows = series.comparison().into_iter().flat_map(|comparison| &comparison.rows);
         // A row repeats its cells' flags, which are told under the arm that raised them.
         let of_pairs = rows.filter(|row| shown.contains(&row.case) && row.flags.contains(&Flag::UnequalWork));
-        of_pairs.for_each(|row| flagged.entry(Flag::UnequalWork.into()).or_default().push(&row.case));
+        of_pairs.for_each(|row| flagged.entry(Flag::UnequalWork).or_default().push(&row.case));
         for (case, flags) in of_cells {
             flags.iter().for_each(|&flag| flagged.entry(flag).or_default().push(case));
         }
@@ -66,12 +66,7 @@ pub fn limitations<'a>(series: impl IntoIterator<Item = &'a Series<'a>>) -> Vec<
             sentences.push(format!("{} ({arm}): {}", flag.name(), flag.explain()));
         }
         for (flag, cases) in flagged {
-            sentences.push(format!(
-                "{} ({arm} on {}): {}",
-                flag.name(),
-                first_few(&cases, MOST_NAMES),
-                series.results.rules.explain(flag)
-            ));
+            sentences.push(format!("{} ({arm} on {}): {}", flag.name(), first_few(&cases, MOST_NAMES), flag.explain()));
         }
         let skips = series.cells.iter().filter_map(|cell| Some((cell.skipped.as_ref()?.lines().next()?, &*cell.case)));
         for (reason, skips) in group_by(skips, |&(reason, _)| reason) {

@@ -111,7 +111,7 @@ impl Lab for Engines<'_> {
             }
         };
         let policy = &self.series.record.policy;
-        let judgement = judge(&measured.run, &measured.full, policy).judgement;
+        let judgement = judge(&measured.run, &measured.summary, policy).judgement;
         let regressed = judgement.all_tests().filter(|test| test.verdict == Some(Verdict::Regressed));
         let slowdowns = regressed.filter_map(|test| Some((test, slowdown(test)?)));
         // The steadiest sign is the cheapest to follow: the one with the narrowest bounds for its size.

@@ -5,14 +5,13 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use crate::commits;
-use crate::model::{Definitions, FullSummary, Shard, WarningKind};
+use crate::model::{Shard, Summary, WarningKind};
 use crate::plan::Resolved;
 use crate::runner::Runner;
 use crate::store::{Run, Writer};
 
 /// How a job comes by its run directory.
 #[derive(Debug, Clone, Copy)]
-#[non_exhaustive]
 pub enum Start {
     /// In a new or empty directory: the whole plan, or one shard of it.
     New(Option<Shard>),
@@ -23,10 +22,9 @@ pub enum Start {
 }
 
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Measured {
     pub run: Run,
-    pub full: FullSummary,
+    pub summary: Summary,
     /// It was to be resumed, and nothing was left to do.
     pub was_complete: bool,
 }
@@ -37,17 +35,6 @@ pub struct Measured {
 pub struct BrokeOff;
 
 /// Builds the commits that a plan names, and runs it to its end, or until a signal comes. Progress goes to stderr.
-///
-/// ```no_run
-/// use bench::jobs::{compare, gate};
-/// use bench::plan::{Origin, Resolved};
-///
-/// let (plan, origin) = Origin::read("plan.toml".as_ref())?;
-/// let measured = compare::run(Resolved::new(plan, origin)?, "results/a".as_ref(), compare::Start::New(None))?;
-/// let ruling = gate::judge(&measured.run, &measured.full, &Default::default());
-/// println!("{}", ruling.judgement.verdict.name());
-/// # anyhow::Ok(())
-/// ```
 pub fn run(mut resolved: Resolved, dir: &Path, start: Start) -> Result<Measured> {
     if matches!(start, Start::New(_)) {
         // Builds can take an hour, and should not end in this.
@@ -64,10 +51,10 @@ pub fn run(mut resolved: Resolved, dir: &Path, start: Start) -> Result<Measured>
         };
         let Some(runner) = runner else {
             let run = Run::open(dir)?;
-            return Ok(Measured { full: run.derive(Definitions::TODAY)?, run, was_complete: true });
+            return Ok(Measured { summary: run.summarize()?, run, was_complete: true });
         };
-        let (run, full) = runner.measure().await.context(BrokeOff)?;
-        Ok(Measured { run, full, was_complete: false })
+        let (run, summary) = runner.measure().await.context(BrokeOff)?;
+        Ok(Measured { run, summary, was_complete: false })
     })
 }
 
@@ -77,18 +64,18 @@ impl Measured {
     }
 
     pub fn has_failed_requests(&self) -> bool {
-        self.full.summary.cells.iter().any(|cell| cell.failed > 0)
+        self.summary.cells.iter().any(|cell| cell.failed > 0)
     }
 
     /// An engine could not start, or died. That stays on record, and is forgiven once resuming has filled every gap.
     pub fn has_failed_engines(&self) -> bool {
         let manifest = &self.run.manifest;
-        let has_gaps = self.full.summary.warnings.iter().any(|warning| warning.kind == WarningKind::Incomplete);
+        let has_gaps = self.summary.warnings.iter().any(|warning| warning.kind == WarningKind::Incomplete);
         manifest.arms.iter().any(|arm| !arm.errors.is_empty()) && (manifest.resumed.is_empty() || has_gaps)
     }
 
     /// No reply held any output.
     pub fn is_empty(&self) -> bool {
-        self.full.summary.cells.iter().all(|cell| cell.figures.ttft_s.is_none())
+        self.summary.cells.iter().all(|cell| cell.figures.ttft_s.is_none())
     }
 }

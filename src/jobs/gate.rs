@@ -2,16 +2,15 @@
 
 use anyhow::Result;
 
-use crate::analysis::Derivation;
 use crate::analysis::gate::{self, Against, Design};
-pub use crate::findings::gate::{Ruling, TextCheck};
-use crate::model::{Definitions, FullSummary, Policy};
+use crate::analysis::{Definitions, Summarizer};
+pub use crate::findings::gate::Ruling;
+use crate::model::{Policy, Summary};
 use crate::store::Run;
 
-/// `full` is what was derived from `run`.
-pub fn judge(run: &Run, full: &FullSummary, policy: &Policy) -> Ruling {
-    let ruling = Ruling::new(gate::judge_with_annex(&full.summary, &full.annex, policy, Design::of(run)), full);
-    Ruling { commits: run.annex().map(|annex| annex.commits).unwrap_or_default(), ..ruling }
+/// `summary` is what was derived from `run`.
+pub fn judge(run: &Run, summary: &Summary, policy: &Policy) -> Ruling {
+    Ruling::new(gate::judge(summary, policy, Design::of(run)), summary)
 }
 
 /// The weaker test: the two runs' arms did not alternate. With `any_host`, the stored run may be of other hardware.
@@ -21,11 +20,9 @@ pub fn judge_against(run: &Run, stored: &Run, policy: &Policy, any_host: bool) -
         Ok(design) => design,
         Err(refusal) => return Ok((*refusal).into()),
     };
-    let annex = run.annex()?;
-    let mut derivation = Derivation::new(&against.manifest, &annex, Definitions::TODAY);
-    stored.each_record(|record| against.adopt(record).into_iter().for_each(|record| derivation.add(record)))?;
-    run.each_record(|record| derivation.add(record))?;
-    let full = derivation.finish(Vec::new());
-    let ruling = Ruling::new(gate::judge_with_annex(&full.summary, &full.annex, policy, design), &full);
-    Ok(Ruling { commits: annex.commits.clone(), ..ruling })
+    let mut summarizer = Summarizer::new(&against.manifest, Definitions::TODAY);
+    stored.each_record(|record| against.adopt(record).into_iter().for_each(|record| summarizer.add(record)))?;
+    run.each_record(|record| summarizer.add(record))?;
+    let summary = summarizer.finish(Vec::new(), &[]);
+    Ok(Ruling::new(gate::judge(&summary, policy, design), &summary))
 }

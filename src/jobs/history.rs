@@ -132,7 +132,7 @@ impl Log {
     }
 
     fn add_conditions(&mut self, commit: &Commit, run: &Measured) {
-        let (summary, History { models, machines, warnings, .. }) = (&run.full.summary, &mut self.history);
+        let (summary, History { models, machines, warnings, .. }) = (&run.summary, &mut self.history);
         *models = distinct(models.drain(..).chain(summary.arms.iter().map(|arm| arm.label.clone())));
         *machines = distinct(machines.drain(..).chain(machine::full(&summary.run.host)));
         for warning in &summary.warnings {

@@ -6,7 +6,7 @@ use bench_engine::models::{Form, Store};
 use super::compare::{self, Start};
 use crate::analysis::fidelity::NO_REFERENCE;
 use crate::commits::interrupt::Interrupted;
-use crate::model::{Arm, Plan, PlanAnnex};
+use crate::model::{Arm, Plan};
 use crate::plan::{Origin, Resolved};
 use crate::preset::{Preset, Weights};
 use crate::text;
@@ -75,15 +75,15 @@ impl Lineup {
             timeout: plan.timeout,
             start_timeout: plan.start_timeout,
             preset: plan.preset.clone(),
+            reference: Some(NO_REFERENCE.to_owned()),
             ..Default::default()
         };
-        let annex = PlanAnnex { reference: Some(NO_REFERENCE.to_owned()), ..Default::default() };
-        let resolved = Resolved::with_annex(plan, annex, Origin::default())?;
+        let resolved = Resolved::new(plan, Origin::default())?;
         let heat = compare::run(resolved, &dir.path().join("heat"), Start::New(None))?;
         ensure!(!heat.was_interrupted(), Interrupted);
 
         for arm in &heat.run.manifest.arms {
-            let cells = heat.full.summary.cells.iter().filter(|cell| cell.arm == arm.name);
+            let cells = heat.summary.cells.iter().filter(|cell| cell.arm == arm.name);
             let mut errors = arm.errors.iter().chain(cells.flat_map(|cell| &cell.errors));
             if let Some(error) = errors.next() {
                 let reason = format!("it failed on this model: {}", error.lines().next().unwrap_or_default());

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 
 use crate::analysis::fidelity::NO_REFERENCE;
-use crate::model::{FullSummary, Plan};
+use crate::model::{Plan, Summary};
 use crate::plan::{Origin, Redactor, Resolved};
 use crate::runner::score::{BASELINE, Scorer};
 use crate::store::{LOGS, MANIFEST, RECORDS, Run, Writer};
@@ -27,7 +27,7 @@ pub fn default_out(dir: &Path) -> Result<PathBuf> {
 ///
 /// `reference` is a model or `baseline`. By default it is the weights that the run's baseline was started on. As in a
 /// run, a model is loaded by this program's own `serve` command.
-pub async fn score(dir: &Path, reference: Option<&str>, out: &Path) -> Result<(Run, FullSummary)> {
+pub async fn score(dir: &Path, reference: Option<&str>, out: &Path) -> Result<(Run, Summary)> {
     let run = Run::open(dir)?;
     ensure!(run.manifest.arms.len() > 1, "{} has one arm, so there is no text to compare", dir.display());
     ensure!(reference != Some(NO_REFERENCE), "`{NO_REFERENCE}` scores nothing\n  {NAME_A_REFERENCE}");
@@ -43,11 +43,10 @@ pub async fn score(dir: &Path, reference: Option<&str>, out: &Path) -> Result<(R
         "the copy cannot lie inside the run\n  help: choose another --out"
     );
 
-    let (mut plan, mut annex) = (run.manifest.plan.clone(), run.annex()?.plan);
+    let mut plan = run.manifest.plan.clone();
     plan.anchor_paths(Path::new("."));
-    annex.anchor_paths(Path::new("."));
     ensure!(
-        reference != Some(BASELINE) || !(plan.lacks_secrets() || annex.lacks_secrets()),
+        reference != Some(BASELINE) || !plan.lacks_secrets(),
         "the run's plan held a secret, which was not stored, so its arms cannot be asked again\n  {NAME_A_REFERENCE}"
     );
     let scorer = match reference {
@@ -55,7 +54,7 @@ pub async fn score(dir: &Path, reference: Option<&str>, out: &Path) -> Result<(R
         None => own_weights(&run, &plan).await?,
     };
     // A model needs the workloads only for long prompts, so it can score a run whose files are gone.
-    let resolved = match Resolved::with_annex(plan, annex, Origin::default()) {
+    let resolved = match Resolved::new(plan, Origin::default()) {
         Err(error) if reference == Some(BASELINE) => return Err(error.context("cannot ask the run's baseline")),
         resolved => resolved.ok(),
     };
@@ -72,9 +71,9 @@ pub async fn score(dir: &Path, reference: Option<&str>, out: &Path) -> Result<(R
     copy(dir, &copied).with_context(|| format!("cannot copy {}", dir.display()))?;
     let writer = Writer::reopen(&copied)?;
     scorer.score(&writer, resolved.as_ref(), &arms).await?;
-    let (_, full) = writer.seal_full()?;
+    let (_, summary) = writer.seal()?;
     fs::rename(&copied, out).with_context(|| format!("cannot write {}", out.display()))?;
-    Ok((Run::open(out)?, full))
+    Ok((Run::open(out)?, summary))
 }
 
 /// The file that the baselines were started on, if it is still that file.

@@ -8,8 +8,8 @@ use itertools::Itertools;
 
 use super::compare::Measured;
 use super::series::{Rounds, Series, Step};
-use crate::model::{Arm, ArmAnnex, FidelityVerdict, Metric, MetricRatios, Ranked, Ratio, Tuning};
-use crate::plan::{self, Redactor};
+use crate::model::{Arm, FidelityVerdict, Metric, MetricRatios, Ranked, Ratio, Tuning};
+use crate::plan::Redactor;
 use crate::search::ratios;
 use crate::search::tune::{self, Entry, Heat, Race};
 use crate::text;
@@ -28,7 +28,6 @@ pub struct Setting {
     values: BTreeMap<String, String>,
     flag: String,
     pub arm: Arm,
-    pub annex: ArmAnnex,
 }
 
 impl FromStr for Variable {
@@ -68,9 +67,9 @@ pub fn settings(arm: &str, variables: &[Variable]) -> Result<Vec<Setting>> {
     for (values, number) in choices.multi_cartesian_product().zip(1..) {
         let values: BTreeMap<String, String> = values.into_iter().collect();
         let flag = fill(arm, &values);
-        let (arm, annex) = plan::parse_arm(&flag)?;
+        let arm: Arm = flag.parse()?;
         let arm = Arm { name: format!("{}-{number}", arm.name), baseline: None, ..arm };
-        settings.push(Setting { values, flag, arm, annex });
+        settings.push(Setting { values, flag, arm });
     }
     Ok(settings)
 }
@@ -92,10 +91,10 @@ pub fn run(series: &mut Series, settings: &[Setting], metric: Metric, redactor: 
     let max_rounds = series.record.policy.max_rounds;
     let (mut requests, mut requests_a_round) = (0, 0);
     let run_heat = |heat: Heat| {
-        let arms = heat.settings.iter().map(|&at| (settings[at].arm.clone(), settings[at].annex.clone())).collect();
+        let arms = heat.settings.iter().map(|&at| settings[at].arm.clone()).collect();
         let (rounds, checks_text) = (Rounds::Exactly(heat.rounds), heat.checks_text);
         let measured = series.take(Step { name: heat.name, arms, rounds, checks_text })?;
-        requests += measured.full.summary.cells.iter().map(|cell| u64::from(cell.requests)).sum::<u64>();
+        requests += measured.summary.cells.iter().map(|cell| u64::from(cell.requests)).sum::<u64>();
         requests_a_round = measured.run.manifest.cases.iter().map(|case| u64::from(case.requests)).sum();
         Ok(entries(&measured, metric, checks_text))
     };
@@ -145,7 +144,7 @@ fn entries(measured: &Measured, tuned: Metric, checks_text: bool) -> Vec<Entry> 
         }
         let mut entry = BTreeMap::new();
         for metric in Metric::ALL {
-            let mut cells = measured.full.summary.cells.iter().filter(|cell| cell.arm == *arm);
+            let mut cells = measured.summary.cells.iter().filter(|cell| cell.arm == *arm);
             if arm != baseline {
                 entry.insert(metric, measured.gains(arm, metric, |_| true));
             } else if cells.any(|cell| metric.comparable(&cell.figures, &cell.flags).is_some()) {

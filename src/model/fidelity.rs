@@ -6,7 +6,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Fidelity {
     pub verdict: FidelityVerdict,
     pub method: FidelityMethod,
@@ -35,7 +34,6 @@ pub enum FidelityVerdict {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum FidelityMethod {
     /// Every output matched.
     Identical,
@@ -50,7 +48,6 @@ pub enum FidelityMethod {
 
 /// How far one arm's text is what the reference would have written.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Agreement {
     /// The share of the scored tokens that were the reference's first choice.
     pub agreement: f64,
@@ -62,7 +59,6 @@ pub struct Agreement {
 
 /// A place at which an arm wrote what it should not have.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Place {
     pub case: String,
     /// The end of the reply up to this place.
@@ -75,7 +71,6 @@ pub struct Place {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct Reference {
     /// A model's name or, under `logprobs`, the baseline's.
     pub name: String,
@@ -86,7 +81,6 @@ pub struct Reference {
 /// Why a reply cannot be scored as greedy text.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum LeftOut {
     Sampled,
     Reasoning,
@@ -118,7 +112,7 @@ impl LeftOut {
 
 /// An entry of `scores.json`: what a reference said of the replies of one comparison. It holds no verdict.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Scores {
+pub struct Scores {
     pub workload: String,
     pub baseline: String,
     pub candidate: String,
@@ -134,7 +128,7 @@ pub(crate) struct Scores {
 
 /// Two different replies to one prompt.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct ScoredPair {
+pub struct ScoredPair {
     pub case: String,
     /// Null for an untimed prompt.
     pub round: Option<u32>,
@@ -145,7 +139,7 @@ pub(crate) struct ScoredPair {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct ScoredReply {
+pub struct ScoredReply {
     /// By the arm's own count.
     pub prompt_tokens: Option<u64>,
     /// The start of the reply, as far as it was sent to be scored.
@@ -158,7 +152,7 @@ pub(crate) struct ScoredReply {
 
 /// A token that was not the reference's first choice.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Miss {
+pub struct Miss {
     /// Its place among the reply's tokens, and the byte of the text at which it begins.
     pub token: u32,
     pub at: usize,

@@ -5,17 +5,19 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{CaseInfo, Plan, Shard};
+use super::{CaseInfo, Commit, Marker, Plan, Serving, Shard, WorkloadProfile};
 
 /// The version of the run directory that this build writes.
 pub const FORMAT: u32 = 1;
 
+/// [`Self::parse`] and [`Self::stored`] give the fields that serde skips their place in the file.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
     pub format: u32,
     pub bench_version: String,
     pub bench_commit: Option<String>,
     /// With every default filled in, and secrets and the home directory taken out.
+    #[serde(serialize_with = "super::stored::serialize_plan")]
     pub plan: Plan,
     /// Names the work: the plan and its workloads' content, but not the seed or the shard.
     pub plan_sha256: String,
@@ -38,6 +40,18 @@ pub struct Manifest {
     pub resumed: Vec<String>,
     /// Null until every round is done.
     pub ended: Option<String>,
+    /// The marker that the run's prompts carry.
+    #[serde(skip)]
+    pub marker: Marker,
+    /// By the workload's name.
+    #[serde(skip)]
+    pub profiles: BTreeMap<String, WorkloadProfile>,
+    /// How many cases the plan's `only` left out, by workload.
+    #[serde(skip)]
+    pub unselected: BTreeMap<String, usize>,
+    /// The servers kept running together because they fitted, although the plan did not ask for it.
+    #[serde(skip)]
+    pub kept_resident: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -91,6 +105,15 @@ pub struct ArmIdentity {
     pub generated: Vec<Generated>,
     /// Why the arm could not start, or died.
     pub errors: Vec<String>,
+    #[serde(skip)]
+    pub serving: Serving,
+    /// The commit that its `rev` names.
+    #[serde(skip)]
+    pub commit: Option<Commit>,
+    /// The most that it had mapped from data files at any start, where the samples of memory leave that out. They do
+    /// on macOS.
+    #[serde(skip)]
+    pub mapped_weights_mib: Option<f64>,
 }
 
 /// What a server is, as far as it tells.

@@ -16,7 +16,6 @@ const FIRST_SYMBOL: char = ')';
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Marker {
     /// Send every prompt as it is
     Off,
@@ -63,14 +62,9 @@ impl Marker {
 }
 
 impl Prompt {
-    /// [`Self::mark_as`], in the first release's form.
-    pub(crate) fn mark(&mut self, digits: &str) {
-        self.mark_as(Marker::Digits, digits);
-    }
-
     /// Puts the marker wherever a chat template may begin: in the first message and in the first tool. With no digits
     /// it adds nothing.
-    pub(crate) fn mark_as(&mut self, form: Marker, digits: &str) {
+    pub(crate) fn mark(&mut self, form: Marker, digits: &str) {
         let Some(marker) = form.spell(digits) else { return };
         if let Some(first) = self.messages.first_mut() {
             prepend(&mut first["content"], &format!("{marker}\n\n"));

@@ -8,7 +8,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Policy, parse_length};
+use super::{Marker, Policy, parse_length};
 
 /// What `bench run` measures. Flags override these keys.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -61,6 +61,27 @@ pub struct Plan {
     pub gate: Option<Policy>,
     /// Presets to add or override, by name.
     pub preset: Map<String, Value>,
+    /// What judges the arms' text: a model, `baseline` or `none`. By default the best that the baseline allows.
+    pub reference: Option<String>,
+    /// How prompts are kept out of the servers' caches.
+    pub marker: Option<Marker>,
+    /// Send a workload's different prompts together, and give one result for each level of load.
+    pub mix: bool,
+    /// Take this many prompts of each workload file, at random.
+    pub sample: Option<u32>,
+    /// The column or key of a workload file that holds the prompt.
+    pub prompt_column: Option<String>,
+    /// Open-loop arrivals a second, in place of `rate`. Each value is a case of its own.
+    pub rates: Vec<f64>,
+    /// A file of arrival times and lengths to replay.
+    pub trace: Option<String>,
+    /// A shell command that builds an arm's `rev`, run in its checkout.
+    pub build: Option<String>,
+    /// The git repository that holds each `rev`. By default the current one.
+    pub repo: Option<String>,
+    /// Start every server anew in each round. If false, they keep running when they clearly fit in memory together.
+    /// By default it is false under a gate, and true otherwise.
+    pub restart: Option<bool>,
 }
 
 impl Default for Plan {
@@ -89,6 +110,16 @@ impl Default for Plan {
             limits: Limits::default(),
             gate: None,
             preset: Map::new(),
+            reference: None,
+            marker: None,
+            mix: false,
+            sample: None,
+            prompt_column: None,
+            rates: Vec::new(),
+            trace: None,
+            build: None,
+            repo: None,
+            restart: None,
         }
     }
 }
@@ -97,6 +128,11 @@ impl Plan {
     /// The arm that the others are compared with.
     pub fn baseline(&self) -> &str {
         self.baseline.as_deref().or(self.arms.first().map(|arm| arm.name.as_str())).unwrap_or_default()
+    }
+
+    /// The lengths that replace the workloads' own, in tokens.
+    pub fn lengths(&self) -> Vec<u64> {
+        self.context.iter().map(|length| length.0).collect()
     }
 
     /// The rounds to start with.
@@ -139,6 +175,28 @@ pub struct Arm {
     /// The arm to compare this one with, in place of the plan's baseline. Its own name makes it a baseline.
     pub baseline: Option<String>,
     pub labels: Labels,
+    /// Where prompts are sent. By default to `chat`, unless the arm's URL ends in `/completions` with no `/chat`.
+    pub route: Option<Route>,
+    /// Sent with every request. `${NAME}` in a value stands for an environment variable, which is never stored.
+    pub headers: BTreeMap<String, String>,
+    /// A PEM file with the server's own certificate, or that of an authority to trust for it.
+    pub certificate: Option<String>,
+    /// Ask for `model` although the server does not list it, and nothing shows that it serves it.
+    pub unlisted: bool,
+    /// A commit to build. `{checkout}` in `bin`, `command`, `args`, `env`, `model` or `draft` stands for its folder.
+    pub rev: Option<String>,
+    /// The engine's version in reports, beside what the server says. It may also be written as `labels.version`.
+    pub version: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Route {
+    /// `/v1/chat/completions`: messages, which the server puts into the model's template.
+    #[default]
+    Chat,
+    /// `/v1/completions`: the prompt's text as it is, for base models.
+    Completions,
 }
 
 /// How reports describe an arm. Each has a default, taken from the server.

@@ -1,12 +1,13 @@
 //! `summary.json`: every figure of a run. Missing is null, never 0.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use super::flag::released_flags;
-use super::{ArmIdentity, Flag, HostFacts, Source, WorkloadIdentity};
+use super::{ArmIdentity, Fidelity, Flag, HostFacts, Kind, Setup, Source, WorkloadIdentity};
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
 pub struct Summary {
     pub schema: u32,
     pub plan_sha256: String,
@@ -14,6 +15,17 @@ pub struct Summary {
     pub derivation_sha256: String,
     pub sources: Vec<Source>,
     pub run: RunFacts,
+    /// By workload.
+    pub kinds: BTreeMap<String, Kind>,
+    /// By workload: how many cases it has, run or not.
+    pub cases_offered: BTreeMap<String, usize>,
+    /// The plan's cap on replies, where it overrides the workloads' own.
+    pub max_tokens: Option<u32>,
+    pub requests: RequestsSent,
+    /// By the arm's name: how it ran, as far as its engine and the plan say.
+    pub setups: BTreeMap<String, Setup>,
+    /// By the arm's name: its `labels.version`.
+    pub versions: BTreeMap<String, String>,
     pub arms: Vec<ArmSummary>,
     /// One for every arm on every case, in the plan's order, even where nothing was measured.
     pub cells: Vec<Cell>,
@@ -22,7 +34,7 @@ pub struct Summary {
     pub warnings: Vec<Warning>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
 pub struct RunFacts {
     pub name: Option<String>,
     pub bench_version: String,
@@ -35,8 +47,21 @@ pub struct RunFacts {
     pub workloads: Vec<WorkloadIdentity>,
 }
 
+/// How the measured requests asked for their text, counted from their records.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
+pub struct RequestsSent {
+    pub count: u64,
+    /// With a temperature of 0, or a `top_k` of 1.
+    pub greedy: u64,
+    /// The distinct temperatures of the others: the lowest eight, in order.
+    pub temperatures: Vec<f64>,
+    /// Not greedy, and with no temperature, so the server chose one.
+    pub default_sampling: u64,
+    pub thinking_off: u64,
+}
+
 /// An arm, with every label filled in from the plan or the server.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
 pub struct ArmSummary {
     pub name: String,
     pub key: String,
@@ -55,7 +80,7 @@ pub struct ArmSummary {
 }
 
 /// One arm on one case, folded over rounds.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
 pub struct Cell {
     pub workload: String,
     pub case: String,
@@ -80,12 +105,16 @@ pub struct Cell {
     pub correct: Option<bool>,
     /// Over the complete requests of all rounds; percentiles by nearest rank.
     pub load: LoadFigures,
-    #[serde(deserialize_with = "released_flags")]
     pub flags: Vec<Flag>,
     pub rounds: Vec<RoundFigures>,
+    /// The time between two tokens of a reply. Null unless the server sends a token a chunk.
+    pub token_gap_p50_s: Option<f64>,
+    pub token_gap_p95_s: Option<f64>,
+    /// The token cap cut a checked answer before it was right, so that answer is not judged.
+    pub cut_short: bool,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, JsonSchema)]
 pub struct Figures {
     pub prompt_tokens: Option<u64>,
     pub output_tokens: Option<u64>,
@@ -110,7 +139,7 @@ pub struct Figures {
 }
 
 /// One arm's batch in one round: medians over its complete requests.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
 pub struct RoundFigures {
     pub round: u32,
     pub requests: u32,
@@ -120,11 +149,10 @@ pub struct RoundFigures {
     pub correct: Option<bool>,
     /// Of the batch's first request.
     pub finish_reason: Option<String>,
-    #[serde(deserialize_with = "released_flags")]
     pub flags: Vec<Flag>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
 pub struct LoadFigures {
     pub prompt_tokens_min: Option<u64>,
     pub prompt_tokens_max: Option<u64>,
@@ -144,7 +172,7 @@ pub struct LoadFigures {
     pub within_limits: Option<f64>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
 pub struct Comparison {
     pub workload: String,
     pub baseline: String,
@@ -156,13 +184,14 @@ pub struct Comparison {
     pub e2e: Ratios,
     pub ttft: Ratios,
     pub total: Ratios,
-    #[serde(deserialize_with = "released_flags")]
     pub flags: Vec<Flag>,
     pub rows: Vec<Row>,
+    /// Null only for a published file, which holds no text.
+    pub fidelity: Option<Fidelity>,
 }
 
 /// Ratios across cases; above 1 when the candidate is better.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, JsonSchema)]
 pub struct Ratios {
     pub geomean: Option<f64>,
     pub median: Option<f64>,
@@ -174,7 +203,7 @@ pub struct Ratios {
     pub high: Option<f64>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
 pub struct Row {
     pub case: String,
     pub concurrency: u32,
@@ -192,12 +221,11 @@ pub struct Row {
     /// The text around that place: the baseline's, then the candidate's.
     pub first_diff: Option<[String; 2]>,
     /// Both cells' flags, and those of the pair.
-    #[serde(deserialize_with = "released_flags")]
     pub flags: Vec<Flag>,
 }
 
 /// Something about the whole run or one arm that a reader should know.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 pub struct Warning {
     pub kind: WarningKind,
     pub arm: Option<String>,
@@ -205,7 +233,7 @@ pub struct Warning {
     pub message: String,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum WarningKind {
     Battery,

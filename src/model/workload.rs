@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 /// What a workload is for.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Kind {
     /// Separate prompts. The decode rate leads.
     #[default]
@@ -30,7 +29,6 @@ pub enum Kind {
 /// What a case's `context` counts.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Measure {
     /// The whole prompt, as the server counts it.
     #[default]
@@ -51,8 +49,7 @@ impl Measure {
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
-pub struct WorkloadAnnex {
+pub struct WorkloadProfile {
     pub kind: Kind,
     pub measure: Measure,
     /// Its prompts are raw text, for the completions route.

@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use serde_json::{Map, Value, json};
 
-use super::file::is_annex_key;
-use crate::model::{Arm, ArmAnnex};
+use crate::model::Arm;
 use crate::text;
 
 /// Labels that need no `labels.` in front. `model` does, being an arm's own key too.
@@ -16,29 +15,20 @@ const LABELS: [&str; 7] = ["engine", "weights", "drafting", "label", "set", "key
 impl FromStr for Arm {
     type Err = anyhow::Error;
 
+    /// No message quotes a value, which may hold a secret.
     fn from_str(flag: &str) -> Result<Self> {
-        let (arm, annex) = parse_arm(flag)?;
-        ensure!(annex == ArmAnnex::default(), "--arm {}: it has keys that only `plan::parse_arm` reads", arm.name);
-        Ok(arm)
+        let mut pairs = pairs(flag).into_iter();
+        let Some((name, target)) = pairs.next() else {
+            bail!("--arm needs NAME=TARGET\n  help: for example, --arm base=http://127.0.0.1:8080");
+        };
+        let mut arm = json!({"name": name, "target": target});
+        for (key, value) in pairs {
+            let key = if key == "labels.version" { "version" } else { key };
+            set(&mut arm, key, value).with_context(|| format!("--arm {name}, key `{key}`"))?;
+        }
+        let explain = |error: serde_json::Error| anyhow!("--arm {name}: {}", text::with_suggestion(&error.to_string()));
+        serde_json::from_value(arm).map_err(explain)
     }
-}
-
-/// Reads the value of `--arm`. No message quotes a value, which may hold a secret.
-pub fn parse_arm(flag: &str) -> Result<(Arm, ArmAnnex)> {
-    let mut pairs = pairs(flag).into_iter();
-    let Some((name, target)) = pairs.next() else {
-        bail!("--arm needs NAME=TARGET\n  help: for example, --arm base=http://127.0.0.1:8080");
-    };
-    let (mut arm, mut annex) = (json!({"name": name, "target": target}), json!({}));
-    for (key, value) in pairs {
-        let key = if key == "labels.version" { "version" } else { key };
-        let outermost = key.split('.').next().unwrap_or(key);
-        let in_annex = !LABELS.contains(&key) && is_annex_key::<Arm, ArmAnnex>(outermost);
-        set(if in_annex { &mut annex } else { &mut arm }, key, value)
-            .with_context(|| format!("--arm {name}, key `{key}`"))?;
-    }
-    let explain = |error: serde_json::Error| anyhow!("--arm {name}: {}", text::with_suggestion(&error.to_string()));
-    Ok((serde_json::from_value(arm).map_err(explain)?, serde_json::from_value(annex).map_err(explain)?))
 }
 
 /// Splits at each comma that stands before a `key=`, outside brackets and double quotes.

@@ -1,65 +1,57 @@
 //! The cases of a plan's workloads.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use itertools::Itertools;
 
 use super::Origin;
-use crate::model::{Plan, PlanAnnex, Route, WorkloadAnnex, WorkloadIdentity, same_conversation};
+use crate::model::{Plan, Route, WorkloadIdentity, WorkloadProfile, same_conversation};
 use crate::text;
-use crate::workload::{self, Case, Overrides, Workload};
+use crate::workload::{self, Case, Workload};
 
 #[derive(Default)]
 pub(super) struct Loaded {
     pub workloads: Vec<WorkloadIdentity>,
-    pub annexes: BTreeMap<String, WorkloadAnnex>,
+    pub profiles: BTreeMap<String, WorkloadProfile>,
     pub cases: Vec<Case>,
     pub unselected: BTreeMap<String, usize>,
 }
 
-pub(super) fn load(plan: &Plan, annex: &PlanAnnex, origin: &Origin) -> Result<Loaded> {
-    let overrides = Overrides {
-        contexts: plan.context.iter().map(|length| length.0).collect(),
-        concurrency: plan.concurrency.clone(),
-        rate: plan.rate,
-        max_tokens: plan.max_tokens,
-        corpus: plan.corpus.as_ref().map(PathBuf::from),
-    };
+pub(super) fn load(plan: &Plan, origin: &Origin) -> Result<Loaded> {
     let mut loaded = Loaded::default();
     for source in &plan.workloads {
         let blame = |error| origin.blame("workload", source, error);
-        let (workload, workload_annex) = workload::load_with(source, &overrides, annex, plan.seed).map_err(blame)?;
-        if workload_annex.raw_prompts {
-            check_raw_route(plan, annex, &workload.name).map_err(blame)?;
+        let workload = workload::load(source, plan).map_err(blame)?;
+        if workload.profile.raw_prompts {
+            check_raw_route(plan, &workload.name).map_err(blame)?;
         }
-        loaded.add(workload, workload_annex)?;
+        loaded.add(workload)?;
     }
-    if let Some(file) = &annex.trace {
-        let trace = workload::load_trace(Path::new(file), &overrides, annex);
-        let (workload, workload_annex) = trace.map_err(|error| origin.blame("trace", file, error))?;
-        loaded.add(workload, workload_annex)?;
+    if let Some(file) = &plan.trace {
+        loaded.add(workload::load_trace(Path::new(file), plan).map_err(|error| origin.blame("trace", file, error))?)?;
     }
+
     let offered = loaded.cases.iter().map(|case| case.info.workload.clone()).counts();
     let cases = select(loaded.cases, &plan.only, origin)?;
     for (workload, all) in offered {
         let kept = cases.iter().filter(|case| case.info.workload == workload).count();
         // A mix becomes one case, which is no share of the others.
-        if kept < all && !annex.mix {
+        if kept < all && !plan.mix {
             loaded.unselected.insert(workload, all - kept);
         }
     }
-    Ok(Loaded { cases: if annex.mix { workload::mix(cases)? } else { cases }, ..loaded })
+    Ok(Loaded { cases: if plan.mix { workload::mix(cases)? } else { cases }, ..loaded })
 }
 
 impl Loaded {
-    fn add(&mut self, workload: Workload, annex: WorkloadAnnex) -> Result<()> {
-        let Workload { name, sha256, cases, warnings } = workload;
-        annex.reading.iter().for_each(|reading| text::note(&format!("{name}: {reading}.")));
+    fn add(&mut self, workload: Workload) -> Result<()> {
+        let Workload { name, sha256, cases, warnings, profile } = workload;
+        profile.reading.iter().for_each(|reading| text::note(&format!("{name}: {reading}.")));
         warnings.iter().for_each(|warning| text::note(&format!("warning: {warning}")));
         ensure!(
-            self.annexes.insert(name.clone(), annex).is_none(),
+            self.profiles.insert(name.clone(), profile).is_none(),
             "two workloads are named `{name}`\n  help: give each once, or rename a file"
         );
         self.workloads.push(WorkloadIdentity { name, sha256 });
@@ -69,8 +61,8 @@ impl Loaded {
 }
 
 /// A chat template would wrap a raw prompt, and so change the work.
-fn check_raw_route(plan: &Plan, annex: &PlanAnnex, workload: &str) -> Result<()> {
-    let Some(arm) = plan.arms.iter().find(|arm| annex.route(arm) != Route::Completions) else { return Ok(()) };
+fn check_raw_route(plan: &Plan, workload: &str) -> Result<()> {
+    let Some(arm) = plan.arms.iter().find(|arm| arm.route() != Route::Completions) else { return Ok(()) };
     bail!(
         "`{workload}` holds requests for /v1/completions, and arm `{}` would send them as chat\n  \
          help: add route=completions to each arm",

@@ -9,11 +9,8 @@ mod paths;
 mod resolve;
 mod secrets;
 
-pub use arm_flag::parse_arm;
 pub use order::{Block, Schedule};
 pub use origin::Origin;
 pub(crate) use paths::typed_path;
 pub use resolve::{Resolved, Target};
 pub use secrets::{Redactor, api_key};
-
-pub use crate::model::{Arm, Labels, Length, Limits, Plan, Shard, Unit};

@@ -6,7 +6,7 @@ use anyhow::{Error, Result, anyhow, ensure};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use crate::model::{Plan, PlanAnnex};
+use crate::model::Plan;
 use crate::text;
 
 const LIMIT_MIB: u64 = 4;
@@ -16,7 +16,6 @@ const LIMIT_MIB: u64 = 4;
 pub struct Origin {
     file: String,
     text: String,
-    annex: PlanAnnex,
 }
 
 impl Origin {
@@ -24,17 +23,10 @@ impl Origin {
         let place = file.display().to_string();
         ensure!(!file.is_dir(), "{place} is a directory, not a plan\n  help: to complete a run, give it to --resume");
         let text = text::read_file(file, LIMIT_MIB).map_err(|error| misplaced(file, "", error))?;
-        let (mut plan, mut annex) = super::file::parse(&text, &place).map_err(|error| misplaced(file, &text, error))?;
+        let mut plan = super::file::parse(&text, &place).map_err(|error| misplaced(file, &text, error))?;
         plan.name = plan.name.or(file.file_stem().map(|stem| stem.to_string_lossy().into_owned()));
-        let dir = file.parent().unwrap_or(Path::new("."));
-        plan.anchor_paths(dir);
-        annex.anchor_paths(dir);
-        Ok((plan, Self { file: place, text, annex }))
-    }
-
-    /// The file's keys that a [`Plan`] has no field for.
-    pub fn annex(&self) -> &PlanAnnex {
-        &self.annex
+        plan.anchor_paths(file.parent().unwrap_or(Path::new(".")));
+        Ok((plan, Self { file: place, text }))
     }
 
     /// Adds the line that gives `key` this value, unless the value came from a flag.

@@ -4,7 +4,7 @@ use std::path::{self, Path, PathBuf};
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
 
-use crate::model::{Arm, Plan, PlanAnnex};
+use crate::model::{Arm, Plan};
 use crate::workload;
 
 impl Plan {
@@ -14,14 +14,8 @@ impl Plan {
             anchor(file, dir);
         }
         self.arms.iter_mut().for_each(|arm| arm.anchor_paths(dir));
-    }
-}
-
-impl PlanAnnex {
-    /// As [`Plan::anchor_paths`].
-    pub fn anchor_paths(&mut self, dir: &Path) {
         let reference = self.reference.iter_mut().filter(|name| !matches!(name.as_str(), "baseline" | "none"));
-        let certificates = self.arms.values_mut().flat_map(|arm| &mut arm.certificate);
+        let certificates = self.arms.iter_mut().flat_map(|arm| &mut arm.certificate);
         for file in reference.chain(&mut self.trace).chain(&mut self.repo).chain(certificates) {
             anchor(file, dir);
         }

@@ -7,11 +7,11 @@ use std::ops::RangeInclusive;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::{Origin, Redactor, Schedule, cases};
-use crate::model::{Arm, ArmAnnex, CaseInfo, Commit, Plan, PlanAnnex, Route, Shard, WorkloadAnnex, WorkloadIdentity};
+use crate::model::{Arm, CaseInfo, Commit, Plan, Route, Shard, WorkloadIdentity, WorkloadProfile};
 use crate::preset::Presets;
+use crate::text;
 use crate::wire::{self, Endpoint};
 use crate::workload::Case;
-use crate::{hash, text};
 
 const COMMAND: &str = "command";
 const DAYS_30: f64 = 30.0 * 86_400.0;
@@ -19,12 +19,11 @@ const DAYS_30: f64 = 30.0 * 86_400.0;
 /// A plan that is known to be sound, with its cases.
 pub struct Resolved {
     pub plan: Plan,
-    pub annex: PlanAnnex,
     origin: Origin,
     pub presets: Presets,
     pub redactor: Redactor,
     pub workloads: Vec<WorkloadIdentity>,
-    pub workload_annexes: BTreeMap<String, WorkloadAnnex>,
+    pub profiles: BTreeMap<String, WorkloadProfile>,
     /// How many cases `only` left out, by workload.
     pub(crate) unselected: BTreeMap<String, usize>,
     pub cases: Vec<Case>,
@@ -55,36 +54,30 @@ impl Arm {
     pub fn is_attached(&self) -> bool {
         matches!(self.target(), Target::Url(_))
     }
-}
 
-impl PlanAnnex {
-    /// The route that an arm's prompts are sent to.
-    pub fn route(&self, arm: &Arm) -> Route {
-        let of_url = || Endpoint::parse(&arm.target, None).ok().filter(|_| arm.is_attached()).map(|url| url.route());
-        self.arms.get(&arm.name).and_then(|annex| annex.route).or_else(of_url).unwrap_or_default()
+    /// The route that its prompts are sent to.
+    pub fn route(&self) -> Route {
+        match (self.route, self.target()) {
+            (Some(route), _) => route,
+            (None, Target::Url(url)) => Endpoint::parse(url, None).map(|url| url.route()).unwrap_or_default(),
+            (None, _) => Route::default(),
+        }
     }
 }
 
 impl Resolved {
     pub fn new(plan: Plan, origin: Origin) -> Result<Self> {
-        Self::with_annex(plan, origin.annex().clone(), origin)
-    }
-
-    /// [`Self::new`], with `annex` in place of the one that the plan's file gave.
-    pub fn with_annex(plan: Plan, annex: PlanAnnex, origin: Origin) -> Result<Self> {
-        check_numbers(&plan, &annex, &origin)?;
+        check_numbers(&plan, &origin)?;
         let presets = Presets::load(&toml::Table::try_from(&plan.preset)?)?;
-        check_arms(&plan, &annex, &presets, &origin)?;
-        let cases::Loaded { workloads, annexes: workload_annexes, cases, unselected } =
-            cases::load(&plan, &annex, &origin)?;
+        check_arms(&plan, &presets, &origin)?;
+        let cases::Loaded { workloads, profiles, cases, unselected } = cases::load(&plan, &origin)?;
         Ok(Self {
-            redactor: Redactor::of_whole_plan(&plan, &annex, presets.user_files(), &cases),
+            redactor: Redactor::of_whole_plan(&plan, presets.user_files(), &cases),
             plan,
-            annex,
             origin,
             presets,
             workloads,
-            workload_annexes,
+            profiles,
             unselected,
             cases,
             command: Vec::new(),
@@ -103,12 +96,7 @@ impl Resolved {
     }
 
     pub fn sha256(&self) -> String {
-        let work = (Plan { seed: None, ..self.redactor.plan(&self.plan) }, &self.workloads);
-        // A plan of the first release keeps its hash.
-        if self.annex == PlanAnnex::default() {
-            return hash::of_json(&work);
-        }
-        hash::of_json(&(work, self.redactor.annex(&self.annex)))
+        self.redactor.plan(&self.plan).sha256(&self.workloads)
     }
 
     pub fn schedule(&self, shard: Option<Shard>) -> Result<Schedule> {
@@ -119,7 +107,7 @@ impl Resolved {
     }
 }
 
-fn check_numbers(plan: &Plan, annex: &PlanAnnex, origin: &Origin) -> Result<()> {
+fn check_numbers(plan: &Plan, origin: &Origin) -> Result<()> {
     fn within<T: PartialOrd + Display>(
         origin: &Origin,
         key: &str,
@@ -136,9 +124,9 @@ fn check_numbers(plan: &Plan, annex: &PlanAnnex, origin: &Origin) -> Result<()> 
     within(origin, "max_tokens", plan.max_tokens, 1..=1_000_000)?;
     within(origin, "concurrency", plan.concurrency.iter().copied(), 1..=4096)?;
     within(origin, "parallel", plan.arms.iter().filter_map(|arm| arm.parallel), 1..=4096)?;
-    within(origin, "rate", plan.rate.iter().chain(&annex.rates).copied(), 0.001..=10_000.0)?;
-    ensure!(plan.rate.is_none() || annex.rates.is_empty(), "give `rate` or `rates`, not both");
-    within(origin, "sample", annex.sample, 1..=u32::MAX)?;
+    within(origin, "rate", plan.rate.iter().chain(&plan.rates).copied(), 0.001..=10_000.0)?;
+    ensure!(plan.rate.is_none() || plan.rates.is_empty(), "give `rate` or `rates`, not both");
+    within(origin, "sample", plan.sample, 1..=u32::MAX)?;
     within(origin, "timeout", [plan.timeout], 0.001..=DAYS_30)?;
     within(origin, "start_timeout", plan.start_timeout, 0.001..=DAYS_30)?;
     within(origin, "rest", [plan.rest], 0.0..=3600.0)?;
@@ -147,7 +135,7 @@ fn check_numbers(plan: &Plan, annex: &PlanAnnex, origin: &Origin) -> Result<()> 
     within(origin, "decode_tok_s", plan.limits.decode_tok_s, 0.0..=1e9)
 }
 
-fn check_arms(plan: &Plan, annex: &PlanAnnex, presets: &Presets, origin: &Origin) -> Result<()> {
+fn check_arms(plan: &Plan, presets: &Presets, origin: &Origin) -> Result<()> {
     ensure!(!plan.arms.is_empty(), "the plan has no arm\n  help: add an [[arm]] table, or --arm NAME=TARGET");
     ensure!(
         plan.gate.is_none() || plan.arms.len() > 1,
@@ -166,17 +154,14 @@ fn check_arms(plan: &Plan, annex: &PlanAnnex, presets: &Presets, origin: &Origin
         check_arm(arm, presets)
             .with_context(|| format!("arm `{name}`"))
             .map_err(|error| origin.blame("target", &arm.target, error))?;
-        check_arm_annex(arm, &annex.arm(name)).with_context(|| format!("arm `{name}`")).map_err(blame)?;
-    }
-    if let Some(unknown) = annex.arms.keys().find(|name| !names.contains(&name.as_str())) {
-        bail!("the annex has keys for `{unknown}`, which is not an arm; {}", text::suggest(unknown, names));
+        check_connection(arm).with_context(|| format!("arm `{name}`")).map_err(blame)?;
     }
     let mut baselines = plan.arms.iter().flat_map(|arm| &arm.baseline).chain(&plan.baseline);
     if let Some(unknown) = baselines.find(|baseline| !names.contains(&baseline.as_str())) {
         let error = anyhow!("the baseline `{unknown}` is not an arm; {}", text::suggest(unknown, names));
         return Err(origin.blame("baseline", unknown, error));
     }
-    let is_raw = plan.arms.iter().any(|arm| annex.route(arm) == Route::Completions);
+    let is_raw = plan.arms.iter().any(|arm| arm.route() == Route::Completions);
     let is_reserved = |field: &str| ["messages", "stream", "n"].contains(&field) || (is_raw && field == "prompt");
     let mut fields = plan.arms.iter().flat_map(|arm| arm.request.keys()).chain(plan.request.keys());
     if let Some(field) = fields.find(|field| is_reserved(field)) {
@@ -238,18 +223,18 @@ fn check_arm(arm: &Arm, presets: &Presets) -> Result<()> {
     Ok(())
 }
 
-fn check_arm_annex(arm: &Arm, annex: &ArmAnnex) -> Result<()> {
-    for (name, template) in &annex.headers {
+fn check_connection(arm: &Arm) -> Result<()> {
+    for (name, template) in &arm.headers {
         wire::check_header(name, template)?;
     }
     ensure!(
-        arm.is_attached() || annex.certificate.is_none(),
+        arm.is_attached() || arm.certificate.is_none(),
         "`certificate` has no effect on a server that bench starts\n  help: remove it"
     );
     ensure!(
-        !arm.is_attached() || annex.rev.is_none(),
+        !arm.is_attached() || arm.rev.is_none(),
         "`rev` has no effect on a running server\n  help: remove it, or name a preset as the target"
     );
-    ensure!(!annex.unlisted || arm.model.is_some(), "`unlisted` needs a `model`\n  help: name the model to ask for");
+    ensure!(!arm.unlisted || arm.model.is_some(), "`unlisted` needs a `model`\n  help: name the model to ask for");
     Ok(())
 }

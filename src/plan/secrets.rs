@@ -3,11 +3,10 @@
 use anyhow::{Result, bail};
 use itertools::Itertools;
 use regex_lite::Regex;
-use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::paths;
-use crate::model::{Arm, Labels, Outcome, Plan, PlanAnnex, Reply};
+use crate::model::{Arm, Labels, Outcome, Plan, Reply};
 use crate::text::{self, Scrubber};
 use crate::wire;
 use crate::workload::Case;
@@ -24,11 +23,11 @@ pub struct Redactor {
 impl Redactor {
     /// Knows the secrets in a plan, and those in the environment, which started servers inherit.
     pub fn new(plan: &Plan) -> Self {
-        Self::of_whole_plan(plan, &PlanAnnex::default(), &[], &[])
+        Self::of_whole_plan(plan, &[], &[])
     }
 
-    /// [`Self::new`], with the secrets in the arms' headers, the user's preset files and the cases' request fields.
-    pub(crate) fn of_whole_plan(plan: &Plan, annex: &PlanAnnex, preset_files: &[Value], cases: &[Case]) -> Self {
+    /// [`Self::new`], with the secrets in the user's preset files and the cases' request fields.
+    pub(crate) fn of_whole_plan(plan: &Plan, preset_files: &[Value], cases: &[Case]) -> Self {
         let mut scrubber = Scrubber::default();
         scrubber.learn_environment();
         scrubber.learn_json(&json!({"request": plan.request, "preset": plan.preset}));
@@ -41,10 +40,10 @@ impl Redactor {
             scrubber.learn_arguments(&[&arm.command[..], &arm.args].concat());
             scrubber.learn_arguments(&[&arm.target]);
         }
-        scrubber.learn_arguments(&annex.build.iter().flat_map(|build| ["sh", "-c", build]).collect::<Vec<_>>());
-        let models = plan.arms.iter().flat_map(|arm| arm.model.iter().chain(&arm.draft)).chain(&annex.reference);
+        scrubber.learn_arguments(&plan.build.iter().flat_map(|build| ["sh", "-c", build]).collect::<Vec<_>>());
+        let models = plan.arms.iter().flat_map(|arm| arm.model.iter().chain(&arm.draft)).chain(&plan.reference);
         models.filter(|model| model.contains("://")).for_each(|url| scrubber.learn_url(url));
-        for (name, template) in annex.arms.values().flat_map(|arm| &arm.headers) {
+        for (name, template) in plan.arms.iter().flat_map(|arm| &arm.headers) {
             // An unset variable is reported when the arm is prepared.
             let _ = wire::header_value(name, template, &mut scrubber);
         }
@@ -81,10 +80,6 @@ impl Redactor {
     pub fn list(&self, texts: &[String]) -> Vec<String> {
         let flags = [""].into_iter().chain(texts.iter().map(String::as_str));
         flags.zip(texts).map(|(flag, text)| self.setting(flag, text)).collect()
-    }
-
-    pub fn json(&self, value: &mut Value) {
-        self.field("", value);
     }
 
     pub(crate) fn field(&self, name: &str, value: &mut Value) {
@@ -134,6 +129,9 @@ impl Redactor {
         plan.workloads.iter_mut().chain(&mut plan.corpus).for_each(|file| *file = self.without_home(file));
         self.fields(&mut plan.request);
         self.fields(&mut plan.preset);
+        for name in [&mut plan.reference, &mut plan.trace, &mut plan.repo, &mut plan.build].into_iter().flatten() {
+            *name = self.name(name);
+        }
         plan.arms.iter_mut().for_each(|arm| self.arm(arm));
         plan
     }
@@ -151,19 +149,8 @@ impl Redactor {
         }
         arm.env.iter_mut().for_each(|(name, value)| *value = self.setting(name, value));
         self.fields(&mut arm.request);
-    }
-
-    /// The annex as the manifest holds it.
-    pub fn annex(&self, annex: &PlanAnnex) -> PlanAnnex {
-        let mut annex = annex.clone();
-        for file in annex.reference.iter_mut().chain(&mut annex.trace).chain(&mut annex.repo).chain(&mut annex.build) {
-            *file = self.name(file);
-        }
-        for arm in annex.arms.values_mut() {
-            arm.certificate = arm.certificate.as_deref().map(|file| self.without_home(file));
-            arm.headers.iter_mut().for_each(|(name, value)| *value = self.setting(name, value));
-        }
-        annex
+        arm.certificate = arm.certificate.as_deref().map(|file| self.without_home(file));
+        arm.headers.iter_mut().for_each(|(name, value)| *value = self.setting(name, value));
     }
 
     pub fn without_home(&self, text: &str) -> String {
@@ -196,19 +183,8 @@ impl Redactor {
 impl Plan {
     /// A stored plan that held secrets cannot be run as it stands.
     pub fn lacks_secrets(&self) -> bool {
-        has_hidden_parts(self)
+        serde_json::to_string(self).is_ok_and(|json| json.contains(HIDDEN))
     }
-}
-
-impl PlanAnnex {
-    /// As [`Plan::lacks_secrets`].
-    pub fn lacks_secrets(&self) -> bool {
-        has_hidden_parts(self)
-    }
-}
-
-fn has_hidden_parts(stored: &impl Serialize) -> bool {
-    serde_json::to_string(stored).is_ok_and(|json| json.contains(HIDDEN))
 }
 
 /// The key in an environment variable.

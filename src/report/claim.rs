@@ -26,16 +26,10 @@ pub struct Claim {
     pub withheld: Option<Withheld>,
     /// Null when withheld, so that no script prints them by mistake.
     pub figures: Option<Figures>,
-    /// The same, withheld or not, for a page that says which.
-    #[serde(skip)]
-    pub measured: Option<Figures>,
     pub left_out: Vec<LeftOut>,
     pub identical: Option<Count>,
     pub baseline_correct: Option<Count>,
     pub candidate_correct: Option<Count>,
-    /// The candidate's answers that are not correct, but were cut at the token cap.
-    #[serde(skip)]
-    pub cut_short: usize,
     pub conditions: Conditions,
     pub warnings: Vec<String>,
 }
@@ -83,7 +77,7 @@ pub fn sentences(views: &[View]) -> String {
 
 /// Ready to publish, with its conditions and warnings; or, when no winner is named, the reason.
 pub fn sentence(view: &View, conclusion: &Conclusion) -> String {
-    join(view.edition.claim(view, conclusion), " ")
+    join([statement(view, conclusion), qualifications(view, conclusion)], " ")
 }
 
 /// The first sentence. The geomean leads, because the interval is the geomean's.
@@ -151,12 +145,10 @@ impl Claim {
             sentence: sentence(view, conclusion),
             withheld,
             figures: conclusion.figures.clone().filter(|_| withheld.is_none()),
-            measured: conclusion.figures.clone(),
             left_out: conclusion.left_out.clone(),
             identical: view.identical(comparison),
             baseline_correct: baseline_answers.correct,
             candidate_correct: candidate_answers.correct,
-            cut_short: candidate_answers.cut_short,
             conditions: view.conditions(comparison),
             warnings: view.warnings_about(conclusion),
         }

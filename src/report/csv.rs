@@ -40,28 +40,28 @@ fn of_run(view: &View) -> Vec<Fields> {
     let rows: HashMap<_, _> = rows.collect();
     let line = |cell: &Cell| {
         let (comparison, row) = rows.get(&[&cell.workload, &cell.case, &cell.arm]).copied().unzip();
-        let doubts = comparison.zip(row).map(|(comparison, row)| view.row_doubts(comparison, row)).unwrap_or_default();
         let row = row.cloned().unwrap_or_default();
-        let Row { decode_x, decode_low, decode_high, e2e_x, ttft_x, total_x, identical, first_diff_char, .. } = row;
+        let Row {
+            decode_x, decode_low, decode_high, e2e_x, ttft_x, total_x, identical, first_diff_char, flags, ..
+        } = row;
         let arm = summary.arm(&cell.arm);
         let mut line = fields(cell);
         line.retain(|column, _| !["load", "rounds"].contains(&column.as_str()));
-        line["flags"] = json!(view.cell_doubts(cell));
+        // Newer columns come last, for those who read by position.
+        let newer = line.keys().skip_while(|&column| column != "flags").skip(1).cloned().collect::<Vec<_>>();
+        let newer: Fields = newer.iter().filter_map(|column| line.shift_remove_entry(column)).collect();
         line.extend(fields(&cell.load));
         line.extend(fields(&json!({
             "baseline": comparison.map(|comparison| &comparison.baseline),
             "decode_x": decode_x, "decode_low": decode_low, "decode_high": decode_high,
             "e2e_x": e2e_x, "ttft_x": ttft_x, "total_x": total_x,
-            "identical": identical, "first_diff_char": first_diff_char, "comparison_flags": doubts,
+            "identical": identical, "first_diff_char": first_diff_char, "comparison_flags": flags,
             "engine": arm.map(|arm| &arm.engine), "model": arm.map(|arm| &arm.label),
             "weights": arm.map(|arm| &arm.weights), "drafting": arm.map(|arm| &arm.drafting),
         })));
-        // Newer columns come last, for those who read by position.
-        if let Some(annex) = view.cell_annex(cell) {
-            let text = comparison.and_then(|comparison| view.text_verdict(comparison));
-            line.extend(fields(annex));
-            line.insert("fidelity".to_owned(), json!(text.map(|text| text.fidelity.verdict)));
-        }
+        line.extend(newer);
+        let text = comparison.and_then(|comparison| view.text_verdict(comparison));
+        line.insert("fidelity".to_owned(), json!(text.map(|text| text.fidelity.verdict)));
         line
     };
     summary.cells.iter().map(line).collect()

@@ -8,7 +8,6 @@ use clap::ValueEnum;
 use crate::formats::series::Selection;
 use crate::model::Kind;
 
-/// The library's own `report::Format` lists those of the first release, and cannot grow. This one can.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Format {
     /// For a terminal

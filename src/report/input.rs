@@ -5,44 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use crate::formats::Published;
-use crate::model::Summary;
 use crate::store::{MANIFEST, RECORDS, Run, SUMMARY, SUMS};
 use crate::{hash, text};
 
 pub const FILE_LIMIT_MIB: u64 = 256;
-
-#[derive(Debug, Clone)]
-#[expect(clippy::large_enum_variant, reason = "a report has a handful of inputs")]
-pub enum Input {
-    Run {
-        run: Run,
-        summary: Summary,
-    },
-    /// Someone's figures, with no records behind them. `sha256` is of the file's text.
-    Imported {
-        name: String,
-        sha256: String,
-        file: Published,
-    },
-}
-
-impl Input {
-    pub fn summary(&self) -> Option<&Summary> {
-        match self {
-            Self::Run { summary, .. } => Some(summary),
-            Self::Imported { .. } => None,
-        }
-    }
-
-    pub fn import(path: &Path) -> Result<Self> {
-        Source::import(path)?.into_input()
-    }
-}
-
-/// Opens runs, joining shards, and then files, each in the order given. Summaries are derived afresh from the records.
-pub fn load(paths: &[PathBuf]) -> Result<Vec<Input>> {
-    open(paths)?.into_iter().map(Source::into_input).collect()
-}
 
 /// The directory that `path` stands for: itself, or the run of which it is one of the fixed files.
 pub fn run_dir(path: &Path) -> Option<PathBuf> {
@@ -65,7 +31,12 @@ pub fn is_run(dir: &Path) -> bool {
 #[expect(clippy::large_enum_variant, reason = "a report has a handful of inputs")]
 pub(crate) enum Source {
     Run(Run),
-    Imported { name: String, sha256: String, file: Published },
+    /// Someone's figures, with no records behind them. `sha256` is of the file's text.
+    Imported {
+        name: String,
+        sha256: String,
+        file: Published,
+    },
 }
 
 impl Source {
@@ -77,26 +48,11 @@ impl Source {
         Ok(Self::Imported { name, sha256: hash::of_bytes(json.replace("\r\n", "\n")), file })
     }
 
-    fn into_input(self) -> Result<Input> {
-        Ok(match self {
-            Self::Run(run) => Input::Run { summary: run.summarize()?, run },
-            Self::Imported { name, sha256, file } => Input::Imported { name, sha256, file },
-        })
-    }
-
     pub fn run(&self) -> Option<&Run> {
         match self {
             Self::Run(run) => Some(run),
             Self::Imported { .. } => None,
         }
-    }
-
-    pub fn all_of(inputs: &[Input]) -> Vec<Self> {
-        let source = |input: &Input| match input.clone() {
-            Input::Run { run, .. } => Self::Run(run),
-            Input::Imported { name, sha256, file } => Self::Imported { name, sha256, file },
-        };
-        inputs.iter().map(source).collect()
     }
 }
 

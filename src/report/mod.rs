@@ -7,9 +7,7 @@ mod charts;
 mod claim;
 mod csv;
 mod digest;
-mod edition;
 pub mod embed;
-pub(crate) mod first_release;
 pub(crate) mod format;
 pub mod gate;
 mod headline;
@@ -22,7 +20,6 @@ mod presentation;
 #[cfg(feature = "engine")]
 pub(crate) mod ranking;
 pub(crate) mod raster;
-mod released;
 mod rendering;
 pub(crate) mod series;
 mod shield;
@@ -31,15 +28,10 @@ mod subject;
 mod terminal;
 mod view;
 
-pub(crate) use charts::bars::NAME as BARS;
 pub use format::Options;
-pub use input::{FILE_LIMIT_MIB, Input, load, run_dir};
+pub use input::{FILE_LIMIT_MIB, run_dir};
 pub(crate) use input::{Source, open};
 pub(crate) use presentation::Presentation;
-pub use released::{Format, badge, caveats, chart, claims, html, published, render, shown, table};
 pub(crate) use rendering::{Report, after_run};
 pub(crate) use stamp::{Stamp, VERSION};
 pub(crate) use terminal::Terminal;
-
-pub use crate::findings::number;
-pub use crate::formats::series::Selection;

@@ -27,12 +27,12 @@ pub struct Presentation {
 
 impl Presentation {
     pub(super) fn check(&self, subjects: &[Subject]) -> Result<()> {
-        let arms = || subjects.iter().flat_map(|it| &it.full.summary.arms).map(|arm| arm.name.as_str());
+        let arms = || subjects.iter().flat_map(|it| &it.summary.arms).map(|arm| arm.name.as_str());
         for arm in self.names.keys() {
             ensure!(arms().contains(&arm.as_str()), "--name: no arm `{arm}`; {}", text::suggest(arm, arms()));
         }
         for subject in subjects {
-            let names = subject.full.summary.arms.iter().map(|arm| self.names.get(&arm.name).unwrap_or(&arm.name));
+            let names = subject.summary.arms.iter().map(|arm| self.names.get(&arm.name).unwrap_or(&arm.name));
             let twice = names.duplicates().find(|name| self.names.values().contains(name));
             ensure!(twice.is_none(), "two arms would be called `{}`\n  help: give each its own --name", twice.unwrap());
         }

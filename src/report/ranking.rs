@@ -4,7 +4,7 @@ use crate::analysis::stats;
 use crate::document::{Block, Document, Field, MISSING, Table, Tone, name};
 use crate::findings::{Conclusion, Results, Verdict, number};
 use crate::lists::{distinct, join};
-use crate::model::{Comparison, Figures, FullSummary, Metric};
+use crate::model::{Comparison, Figures, Metric, Summary};
 
 /// A row: the baseline, or a candidate with the figure that leads its comparison.
 struct Place<'a> {
@@ -12,12 +12,12 @@ struct Place<'a> {
     lead: Option<Conclusion<'a>>,
 }
 
-pub fn of(full: &FullSummary) -> Document {
-    let (results, mut document) = (Results::new(full), Document::default());
-    for workload in distinct(full.summary.cells.iter().map(|cell| &cell.workload)) {
+pub fn of(summary: &Summary) -> Document {
+    let (results, mut document) = (Results::new(summary), Document::default());
+    for workload in distinct(summary.cells.iter().map(|cell| &cell.workload)) {
         let comparisons: Vec<&Comparison> =
-            full.summary.comparisons.iter().filter(|comparison| &comparison.workload == workload).collect();
-        let baseline = comparisons.first().map_or(&full.summary.arms[0].name, |comparison| &comparison.baseline);
+            summary.comparisons.iter().filter(|comparison| &comparison.workload == workload).collect();
+        let baseline = comparisons.first().map_or(&summary.arms[0].name, |comparison| &comparison.baseline);
         let leads = results.ranking(&comparisons);
         let metric = leads.first().map_or(Metric::Decode, |lead| lead.metric);
         let remarks = leads.iter().filter_map(|lead| remark(&results, lead)).collect();
@@ -29,12 +29,11 @@ pub fn of(full: &FullSummary) -> Document {
         places.insert(ahead, Place { arm: baseline, lead: None });
 
         let title = metric.definition().title;
-        document
-            .push(Block::Heading(format!("{workload}, ranked by {title} on {}", results.machine(&full.summary.arms))));
+        document.push(Block::Heading(format!("{workload}, ranked by {title} on {}", results.machine(&summary.arms))));
         document.table(table(&results, workload, &places));
         document.section("Notes", remarks);
     }
-    document.section("Warnings", results.rules.warnings(&full.summary.warnings.iter().collect::<Vec<_>>()));
+    document.section("Warnings", results.warnings());
     document
 }
 

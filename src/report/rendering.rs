@@ -6,30 +6,29 @@ use anyhow::{Result, bail};
 use serde_json::Value;
 
 use super::charts::{self, Chart};
-use super::edition::Today;
 use super::embed::Host;
 use super::format::Format;
 use super::stamp::{Stamp, VERSION};
-use super::subject::{self, Origin, Subject};
+use super::subject::{Origin, Subject};
 use super::terminal::Terminal;
-use super::view::{Edition, View};
+use super::view::View;
 use super::{Options, Presentation, Source, card, claim, csv, digest, headline, markdown, page, shield};
+use crate::analysis::Definitions;
 use crate::document::Document;
 use crate::formats::series::{self, Measured, Request};
 use crate::formats::{self, Published};
-use crate::model::{Definitions, FullSummary};
+use crate::model::Summary;
 use crate::store::Run;
 use crate::{hash, text};
 
 /// Inputs with all that is derived from them, ready to be written in any format.
 pub struct Report<'a> {
     pub(super) subjects: Vec<Subject<'a>>,
-    pub(super) edition: &'static dyn Edition,
     pub(super) definitions: Definitions,
     pub(super) presentation: Presentation,
     pub(super) is_private: bool,
     pub terminal: Terminal,
-    /// The first release wrote no stamp, and a table that is only looked at needs none.
+    /// A table that is only looked at needs none.
     pub is_stamped: bool,
 }
 
@@ -52,37 +51,28 @@ impl<'a> Report<'a> {
     pub(super) fn of_subjects(mut subjects: Vec<Subject<'a>>, is_private: bool) -> Self {
         for subject in subjects.iter_mut().filter(|_| is_private) {
             subject.hide_texts();
-            subject::hide_commands_and_reasons(&mut subject.full.summary);
         }
         let (definitions, terminal, presentation) = (Definitions::TODAY, Terminal::default(), Presentation::default());
-        Self { subjects, edition: &Today, definitions, presentation, is_private, terminal, is_stamped: true }
+        Self { subjects, definitions, presentation, is_private, terminal, is_stamped: true }
     }
 
     pub(super) fn views(&self) -> Vec<View<'_>> {
-        View::all(&self.subjects, self.edition, self.is_private, &self.presentation)
+        View::all(&self.subjects, self.is_private, &self.presentation)
     }
 
     /// For sentences and pictures, whose readers know the engines and not the arms' ids.
     fn views_for_readers(&self) -> Vec<View<'_>> {
         let mut views = self.views();
-        for view in views.iter_mut().filter(|view| self.definitions > Definitions::First && !view.is_imported) {
+        for view in views.iter_mut().filter(|view| !view.is_imported) {
             view.results.names = self.presentation.names_with_engines(view.summary);
         }
         views
     }
 
-    /// Every word by which a sentence may name an arm.
-    pub fn arm_names(&self) -> Vec<String> {
-        let views = self.views_for_readers();
-        let ids = views.iter().flat_map(|view| &view.summary.arms).map(|arm| &arm.name);
-        let names = ids.chain(views.iter().flat_map(|view| view.names.values()));
-        names.filter_map(|name| Some(name.split_whitespace().next_back()?.to_owned())).collect()
-    }
-
     /// Each run, with its summary.
-    pub fn runs(&self) -> impl Iterator<Item = (&'a Run, &FullSummary)> {
+    pub fn runs(&self) -> impl Iterator<Item = (&'a Run, &Summary)> {
         self.subjects.iter().filter_map(|subject| match subject.origin {
-            Origin::Run(run) => Some((run, &subject.full)),
+            Origin::Run(run) => Some((run, &subject.summary)),
             _ => None,
         })
     }
@@ -110,8 +100,8 @@ impl<'a> Report<'a> {
             return Ok(out.write_all(self.render(format, options)?.as_bytes())?);
         }
         self.need_runs(format)?;
-        match &self.runs().map(|(_, full)| full).collect::<Vec<_>>()[..] {
-            [full] => text::write_json(out, full),
+        match &self.runs().map(|(_, summary)| summary).collect::<Vec<_>>()[..] {
+            [summary] => text::write_json(out, summary),
             several => text::write_json(out, &several),
         }
     }
@@ -155,7 +145,7 @@ impl<'a> Report<'a> {
     pub fn stamp(&self, format: Format, options: &Options) -> Option<Stamp> {
         let hashes = self.subjects.iter().map(|subject| match subject.origin {
             Origin::Imported { sha256, .. } => sha256.to_owned(),
-            _ => hash::of_json(&subject.full.summary.sources),
+            _ => hash::of_json(&subject.summary.sources),
         });
         self.is_stamped.then(|| Stamp {
             version: VERSION.to_owned(),
@@ -195,9 +185,7 @@ impl<'a> Report<'a> {
     fn json(&self, format: Format, options: &Options) -> Result<Value> {
         let Some(request) = self.request(format, options) else { return Ok(claim::json(&self.views_for_readers())) };
         self.need_runs(format)?;
-        let mut file = Published::of_runs(&measured(&self.views()), &request)?;
-        self.edition.amend(&mut file);
-        file.to_value()
+        Published::of_runs(&measured(&self.views()), &request)?.to_value()
     }
 
     fn document(&self) -> Document {
@@ -231,7 +219,7 @@ fn measured<'a>(views: &'a [View]) -> Vec<Measured<'a>> {
 }
 
 /// The table that ends `bench run`. Under a gate it names no winner, because the gate's verdict follows.
-pub fn after_run(full: FullSummary, is_gated: bool, terminal: Terminal) -> String {
-    let report = Report::of_subjects(vec![Subject::new(Origin::Summary, full)], false);
+pub fn after_run(summary: Summary, is_gated: bool, terminal: Terminal) -> String {
+    let report = Report::of_subjects(vec![Subject::new(Origin::Summary, summary)], false);
     terminal.draw(&digest::of_run(&report.views()[0], !is_gated))
 }

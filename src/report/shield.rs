@@ -54,7 +54,8 @@ fn message(view: &View, lead: &Conclusion) -> (String, &'static str) {
     let warnings = view.warnings_about(lead).len();
     let is_clean = warnings == 0 && lead.gains_at_the_median() && fidelity != Some(FidelityVerdict::Degraded);
     let warnings = if warnings == 0 { String::new() } else { text::count(warnings, "warning") };
-    let figure = join([&view.edition.badge_figure(lead), text, &warnings], " · ");
+    let geomean = crate::findings::number::ratio(lead.figures.as_ref().map(|figures| figures.geomean_x));
+    let figure = join([&format!("{geomean} ({})", lead.interval()), text, &warnings], " · ");
     match lead.verdict {
         Verdict::Faster => (figure, if is_clean { BLUE } else { AMBER }),
         Verdict::Slower => (format!("slower: {figure}"), RED),

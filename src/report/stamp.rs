@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::Presentation;
 use super::format::Format;
-use crate::model::Definitions;
+use crate::analysis::Definitions;
 
 /// Raise it in `Cargo.toml` with any change to a report's bytes: the version that wrote a report compares its bytes.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -2,10 +2,11 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::input::{Input, Source};
+use super::input::Source;
+use crate::analysis::Definitions;
 use crate::formats::Published;
 use crate::formats::shape::Appendix;
-use crate::model::{Definitions, FullSummary, Summary, WarningKind};
+use crate::model::{Summary, WarningKind};
 use crate::store::Run;
 use crate::text;
 
@@ -14,7 +15,7 @@ const PRIVATE: &str = "(private)";
 #[derive(Clone)]
 pub struct Subject<'a> {
     pub origin: Origin<'a>,
-    pub full: FullSummary,
+    pub summary: Summary,
     pub appendix: Appendix,
 }
 
@@ -49,65 +50,40 @@ impl<'a> Subject<'a> {
         Ok(Self::new(Origin::Run(run), rebased.derive(definitions)?))
     }
 
-    /// An input has a summary and no annex, so that is derived again. A caller's own summary gets none.
-    pub fn of_input(input: &'a Input) -> Self {
-        match input {
-            Input::Run { run, summary } => {
-                let derived = run.derive(Definitions::TODAY).ok();
-                let fits = |full: &FullSummary| {
-                    full.summary.sources == summary.sources && full.summary.cells.len() == summary.cells.len()
-                };
-                let annex = derived.filter(fits).unwrap_or_default().annex;
-                Self::new(Origin::Run(run), FullSummary { summary: summary.clone(), annex })
-            }
-            Input::Imported { name, sha256, file } => Self::imported(name, sha256, file),
-        }
-    }
-
-    pub fn new(origin: Origin<'a>, full: FullSummary) -> Self {
-        Self { origin, full, appendix: Appendix::default() }
+    pub fn new(origin: Origin<'a>, summary: Summary) -> Self {
+        Self { origin, summary, appendix: Appendix::default() }
     }
 
     fn imported(name: &'a str, sha256: &'a str, file: &Published) -> Self {
-        let (full, appendix) = file.recast();
-        Self { origin: Origin::Imported { name, sha256, file: Box::new(file.clone()) }, full, appendix }
+        let (summary, appendix) = file.recast();
+        Self { origin: Origin::Imported { name, sha256, file: Box::new(file.clone()) }, summary, appendix }
     }
 
     /// Takes out prompts, outputs and reference answers. A server's error may quote any of them, so those go too.
     pub fn hide_texts(&mut self) {
         if let Origin::Imported { name, sha256, file } = &mut self.origin {
-            hide_in_file(file);
+            if let Published::Single(file) = &mut **file {
+                file.prompt = None;
+            }
             *self = Self::imported(name, sha256, file);
         }
-        hide_texts(&mut self.full.summary);
-        self.full.annex.comparisons.iter_mut().for_each(|annex| annex.fidelity.worst.clear());
+        let summary = &mut self.summary;
+        summary.comparisons.iter_mut().flat_map(|it| &mut it.fidelity).for_each(|fidelity| fidelity.worst.clear());
+        summary.comparisons.iter_mut().flat_map(|it| &mut it.rows).for_each(|row| row.first_diff = None);
+        summary.arms.iter_mut().for_each(|arm| hide(&mut arm.identity.errors));
+        summary.cells.iter_mut().for_each(|cell| hide(&mut cell.errors));
+        for warning in summary.warnings.iter_mut().filter(|warning| warning.kind == WarningKind::Failures) {
+            let arm = warning.arm.as_deref().unwrap_or_default();
+            warning.message =
+                format!("Arm `{arm}` had failures, which no figure includes; their messages are private.");
+        }
+        // No list of the names that secrets go by is complete, so no argument is shown at all.
+        summary.arms.iter_mut().for_each(|arm| arm.identity.command.clear());
+        summary.cells.iter_mut().flat_map(|cell| &mut cell.skipped).for_each(|reason| *reason = PRIVATE.to_owned());
     }
 }
 
-pub fn hide_in_file(file: &mut Published) {
-    if let Published::Single(file) = file {
-        file.prompt = None;
-    }
-}
-
-pub fn hide_texts(summary: &mut Summary) {
-    summary.comparisons.iter_mut().flat_map(|it| &mut it.rows).for_each(|row| row.first_diff = None);
-    summary.arms.iter_mut().for_each(|arm| hide(&mut arm.identity.errors));
-    summary.cells.iter_mut().for_each(|cell| hide(&mut cell.errors));
-    for warning in summary.warnings.iter_mut().filter(|warning| warning.kind == WarningKind::Failures) {
-        let arm = warning.arm.as_deref().unwrap_or_default();
-        warning.message = format!("Arm `{arm}` had failures, which no figure includes; their messages are private.");
-    }
-}
-
-/// No list of the names that secrets go by is complete, so no argument is shown at all. A reason for skipping a case
-/// may quote the server.
-pub fn hide_commands_and_reasons(summary: &mut Summary) {
-    summary.arms.iter_mut().for_each(|arm| arm.identity.command.clear());
-    summary.cells.iter_mut().flat_map(|cell| &mut cell.skipped).for_each(|reason| *reason = PRIVATE.to_owned());
-}
-
-pub fn hide(messages: &mut Vec<String>) {
+fn hide(messages: &mut Vec<String>) {
     messages.truncate(1);
     messages.fill(PRIVATE.to_owned());
 }

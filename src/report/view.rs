@@ -1,71 +1,16 @@
-//! What every renderer draws from: a subject's findings, and the edition whose words show them.
+//! What every renderer draws from: a subject's findings, and how its author wants them shown.
 
 use std::ops::Deref;
 
-use anyhow::Result;
-use maud::Markup;
-
 use super::Presentation;
 use super::subject::{Origin, Subject};
-use crate::document::Document;
-use crate::findings::{Conclusion, Results, Rules, listed, machine, short};
-use crate::formats::Published;
-use crate::formats::shape::{Appendix, ShowRatio};
+use crate::findings::{Results, listed, machine, short};
+use crate::formats::shape::Appendix;
 use crate::lists::{distinct, join};
-use crate::model::{ArmSummary, Cell, FullSummary};
-use crate::store::Run;
+use crate::model::{ArmSummary, Cell, Summary};
 use crate::text;
 
 const MOST_ARMS: usize = 8;
-
-/// What a release may show in its own way. All else is shared by every edition.
-pub trait Edition {
-    fn rules(&self) -> &'static dyn Rules;
-
-    /// A run for the terminal and for Markdown.
-    fn digest(&self, view: &View) -> Document;
-
-    /// How the terminal and Markdown write the ratios of an imported file.
-    fn imported_ratio(&self) -> ShowRatio;
-
-    /// A claim's first sentence, and those that must go with it.
-    fn claim(&self, view: &View, conclusion: &Conclusion) -> [String; 2];
-
-    /// The lead of each comparison, in the order of the chart that shows them all.
-    fn overview_order<'a>(&self, view: &View<'a>) -> Vec<Conclusion<'a>>;
-
-    /// What a page's head says of it to other sites.
-    fn link_preview(&self, views: &[View], title: &str) -> Markup;
-
-    /// Whether the charts include the plain bars, which the page has no need of.
-    fn has_bar_chart(&self) -> bool;
-
-    /// The figure on a badge.
-    fn badge_figure(&self, conclusion: &Conclusion) -> String;
-
-    fn headline(&self, view: &View, conclusion: Option<&Conclusion>) -> Headline;
-
-    /// The page's method and provenance.
-    fn method(&self, view: &View, run: &Run) -> Result<Markup>;
-
-    /// Changes a published file before it is written.
-    fn amend(&self, _: &mut Published) {}
-}
-
-/// What stands under a page's title.
-pub struct Headline {
-    /// The highest rates that met the limits.
-    pub capacities: Vec<String>,
-    pub tiles: Vec<Tile>,
-    pub warnings: Vec<String>,
-}
-
-/// A figure, with what it is and a line of detail.
-pub struct Tile {
-    pub name: String,
-    pub figure: String,
-    pub detail: String,
-}
 
 pub struct View<'a> {
     pub(super) results: Results<'a>,
@@ -73,7 +18,6 @@ pub struct View<'a> {
     pub presentation: &'a Presentation,
     pub origin: &'a Origin<'a>,
     pub appendix: &'a Appendix,
-    pub edition: &'static dyn Edition,
     /// Prompts, outputs and command lines are left out.
     pub is_private: bool,
 }
@@ -87,14 +31,9 @@ impl<'a> Deref for View<'a> {
 }
 
 impl<'a> View<'a> {
-    pub fn all(
-        subjects: &'a [Subject],
-        edition: &'static dyn Edition,
-        is_private: bool,
-        presentation: &'a Presentation,
-    ) -> Vec<Self> {
+    pub fn all(subjects: &'a [Subject], is_private: bool, presentation: &'a Presentation) -> Vec<Self> {
         let title = |(index, subject): (usize, &Subject)| {
-            let run = &subject.full.summary.run;
+            let run = &subject.summary.run;
             short(&match (&subject.origin, &run.name) {
                 (Origin::Imported { name, .. }, _) => (*name).to_owned(),
                 (_, Some(name)) => name.clone(),
@@ -106,7 +45,8 @@ impl<'a> View<'a> {
         let view = |(index, (subject, title)): (usize, (&'a Subject, &String))| {
             let is_imported = matches!(subject.origin, Origin::Imported { .. });
             let has_namesake = titles.iter().filter(|other| *other == title).count() > 1;
-            let mut results = Results::new(&subject.full).under(edition.rules(), is_imported);
+            let mut results = Results::new(&subject.summary);
+            results.is_imported = is_imported;
             results.names.clone_from(&presentation.names);
             Self {
                 results,
@@ -114,7 +54,6 @@ impl<'a> View<'a> {
                 title: if has_namesake { format!("{title} #{}", index + 1) } else { title.clone() },
                 origin: &subject.origin,
                 appendix: &subject.appendix,
-                edition,
                 is_private,
             }
         };
@@ -130,7 +69,7 @@ impl<'a> View<'a> {
         let runs = || views.iter().filter(|view| !view.is_imported);
         let first = machine(runs().next()?);
         let runs: Vec<&Self> = runs().filter(|view| machine(view) == first).collect();
-        let mut full = FullSummary::default();
+        let mut summary = Summary::default();
         for view in &runs {
             let named = |arm: &str| format!("{arm} ({})", view.title);
             for workload in &view.summary.run.workloads {
@@ -139,17 +78,16 @@ impl<'a> View<'a> {
                 if namesakes.clone().count() > 1 && namesakes.all(|other| other == workload) {
                     let cells = view.summary.cells.iter().filter(|cell| cell.workload == workload.name);
                     for cell in cells {
-                        full.summary.cells.push(Cell { arm: named(&cell.arm), ..cell.clone() });
-                        full.annex.cells.push(view.cell_annex(cell).cloned().unwrap_or_default());
+                        summary.cells.push(Cell { arm: named(&cell.arm), ..cell.clone() });
                     }
-                    full.annex.kinds.insert(workload.name.clone(), view.kind(&workload.name));
+                    summary.kinds.insert(workload.name.clone(), view.kind(&workload.name));
                 }
             }
-            full.summary
+            summary
                 .arms
                 .extend(view.summary.arms.iter().map(|arm| ArmSummary { name: named(&arm.name), ..arm.clone() }));
         }
-        (!full.summary.cells.is_empty()).then(|| Subject::new(Origin::Summary, full))
+        (!summary.cells.is_empty()).then(|| Subject::new(Origin::Summary, summary))
     }
 
     /// Model, machine, versions and date, as far as they are known.

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use super::identity::observe;
 use super::request::Sender;
-use crate::model::{Arm, ArmAnnex, ArmIdentity, Cache};
+use crate::model::{Arm, ArmIdentity, Cache};
 use crate::plan::{self, Resolved, Target};
 use crate::preset::{self, GENERIC, Launch, LaunchValues, ModelKind, Need, Occasion, Preset, Procedure};
 use crate::wire::{Client, Endpoint};
@@ -36,7 +36,7 @@ pub struct Launcher {
     /// The preset to speak; unknown for a user's command until its server answers.
     pub dialect: Option<String>,
     api_key: Option<String>,
-    annex: ArmAnnex,
+    arm: Arm,
     pub extra: Map<String, Value>,
     /// The model's context window, once its engine has said that it was asked for more.
     window: OnceLock<u64>,
@@ -93,7 +93,7 @@ pub(crate) fn preview(arm: &Arm, resolved: &Resolved) -> Result<Procedure> {
 
 async fn attach(arm: &Arm, url: &str, resolved: &Resolved) -> Result<(Ready, ArmIdentity)> {
     let plan = &resolved.plan;
-    let endpoint = endpoint(url, api_key(arm)?, &resolved.annex.arm(&arm.name), resolved)?;
+    let endpoint = endpoint(url, api_key(arm)?, arm, resolved)?;
     let same_server = |other: &&Arm| {
         other.is_attached()
             && Endpoint::parse(&other.target, None).is_ok_and(|theirs| theirs.origin() == endpoint.origin())
@@ -136,8 +136,8 @@ fn find_program(arm: &Arm, resolved: &Resolved) -> Result<(Ready, ArmIdentity)> 
     Ok((Ready::Startable(Box::new(launcher)), identity))
 }
 
-fn endpoint(url: &str, api_key: Option<String>, annex: &ArmAnnex, resolved: &Resolved) -> Result<Endpoint> {
-    Ok(Endpoint::parse(url, api_key)?.with_annex(annex)?.also_hiding(resolved.redactor.scrubber()))
+fn endpoint(url: &str, api_key: Option<String>, arm: &Arm, resolved: &Resolved) -> Result<Endpoint> {
+    Ok(Endpoint::parse(url, api_key)?.for_arm(arm)?.also_hiding(resolved.redactor.scrubber()))
 }
 
 fn api_key(arm: &Arm) -> Result<Option<String>> {
@@ -176,7 +176,7 @@ impl Launcher {
             projector_sha256: None,
             dialect: arm.dialect.clone().or(dialect),
             api_key: None,
-            annex: resolved.annex.arm(&arm.name),
+            arm: arm.clone(),
             extra: extra_fields(arm, resolved),
             window: OnceLock::new(),
         })
@@ -188,7 +188,7 @@ impl Launcher {
 
     /// How to reach its server. This fails if a header's variable is not set.
     pub fn endpoint(&self, port: u16, resolved: &Resolved) -> Result<Endpoint> {
-        endpoint(&format!("http://127.0.0.1:{port}"), self.api_key.clone(), &self.annex, resolved)
+        endpoint(&format!("http://127.0.0.1:{port}"), self.api_key.clone(), &self.arm, resolved)
     }
 
     /// The preset's command with no server, taken from beside `bin` if it is there.

@@ -18,16 +18,16 @@ use crate::workload::{Case, Padding};
 /// Runs an arm's command on the cases that ask for it. A failure leaves the figure out; it is no fault of the server.
 pub async fn add_rates(runner: &mut Runner, arm: usize, progress: &Progress) {
     let Runner { resolved, schedule, arms, manifest, writer, .. } = runner;
-    let (name, rates) = (&resolved.plan.arms[arm].name, &mut manifest.arms[arm].generated);
+    let name = &resolved.plan.arms[arm].name;
     let Some(generator) = Generator::of(&resolved.plan.arms[arm], &arms[arm]) else { return };
     for case in schedule.units.iter().flat_map(|unit| &resolved.cases[unit.clone()]) {
-        if !case.info.generate || rates.iter().any(|earlier| earlier.case == case.info.id) {
+        if !case.info.generate || manifest.arms[arm].generated.iter().any(|earlier| earlier.case == case.info.id) {
             continue;
         }
         rest::before(name, &resolved.plan, progress).await;
         progress.doing(format!("{name}, {} with no server", case.info.id));
-        match generator.run(&case.with_replies(&writer.annex), &writer.log(name), resolved).await {
-            Ok(rate) => rates.push(rate),
+        match generator.run(&case.with_replies(manifest), &writer.log(name), resolved).await {
+            Ok(rate) => manifest.arms[arm].generated.push(rate),
             Err(error) => {
                 progress.note(&format!("warning: arm `{name}`: its `generate` command gave no rate: {error:#}"))
             }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::model::{ArmIdentity, Fact, ServerAnnex, ServerIdentity, Source};
+use crate::model::{ArmIdentity, Fact, ServerIdentity, Serving, Source};
 use crate::plan::Redactor;
 use crate::wire::Client;
 use crate::{hash, text};
@@ -46,11 +46,11 @@ pub fn observe_code(identity: &mut ArmIdentity, code: Code, redactor: &Redactor)
 }
 
 /// A projector is part of the model, so it may not change either.
-pub fn observe_projector(annex: &mut ServerAnnex, sha256: Option<&str>) -> Result<()> {
+pub fn observe_projector(serving: &mut Serving, sha256: Option<&str>) -> Result<()> {
     let fact = |sha256: &str| ("projector".to_owned(), sha256.to_owned());
-    let mut known = annex.projector_sha256.as_deref().map(fact).into_iter().collect();
+    let mut known = serving.projector_sha256.as_deref().map(fact).into_iter().collect();
     hold_to(&mut known, sha256.map(fact).into_iter().collect())?;
-    annex.projector_sha256 = known.into_values().next();
+    serving.projector_sha256 = known.into_values().next();
     Ok(())
 }
 

@@ -6,14 +6,14 @@ use anyhow::Result;
 
 use super::arm::Ready;
 use super::{Runner, fit, seed};
-use crate::model::{Cache, Manifest, ManifestAnnex, Marker, Prompt, Record};
+use crate::model::{Cache, Manifest, Marker, Prompt, Record};
 use crate::plan::Resolved;
 use crate::workload::{Case, Padding};
 
 /// A marker changes the answer, so by default there is none unless a case needs it.
 pub fn choose(resolved: &Resolved, arms: &[Ready]) -> Result<Marker> {
     let is_needed = resolved.cases.iter().any(|case| needs_marker(case, resolved, arms));
-    Ok(resolved.annex.marker.unwrap_or(if is_needed { Marker::Symbols } else { Marker::Off }))
+    Ok(resolved.plan.marker.unwrap_or(if is_needed { Marker::Symbols } else { Marker::Off }))
 }
 
 /// A prompt is known to be cold only if its request switches every arm's cache off. Requests that run together are
@@ -45,33 +45,33 @@ pub struct Slot {
 
 /// The prompt that every arm gets for this request.
 pub fn prompt(runner: &Runner, case: &Case, slot: Slot, padding: Padding) -> Prompt {
-    let Runner { resolved, arms, manifest, writer, .. } = runner;
-    let (asked, form) = (resolved.annex.marker, writer.annex.marker);
+    let Runner { resolved, arms, manifest, .. } = runner;
+    let (asked, form) = (resolved.plan.marker, manifest.marker);
     let is_spared = asked.is_none() && form == Marker::Symbols && !needs_marker(case, resolved, arms);
     let digits = seed::marker(manifest.seed, slot.round, &case.info, slot.index, slot.attempt);
-    build(case, padding, &digits, if is_spared { Marker::Off } else { form }, marks_images(&writer.annex))
+    build(case, padding, &digits, if is_spared { Marker::Off } else { form }, marks_images(manifest))
 }
 
 /// The prompts that a record may have had. Its hash tells which it was.
-pub fn rebuild(resolved: &Resolved, manifest: &Manifest, annex: &ManifestAnnex, record: &Record) -> Vec<Prompt> {
+pub fn rebuild(resolved: &Resolved, manifest: &Manifest, record: &Record) -> Vec<Prompt> {
     let case = resolved.cases.iter().find(|case| case.info.id == record.case && case.info.workload == record.workload);
     let arm = resolved.plan.arms.iter().find(|arm| arm.name == record.arm);
     let Some((case, arm)) = case.zip(arm) else { return Vec::new() };
-    let case = case.of_request(record.index, annex);
+    let case = case.of_request(record.index, manifest);
     let padding =
         Padding { seed: manifest.seed, bytes: fit::padding(manifest, fit::model_key(arm), &case).unwrap_or(0) };
     let digits = seed::marker(manifest.seed, record.round, &case.info, record.index, record.attempt);
-    [annex.marker, Marker::Off].map(|form| build(&case, padding, &digits, form, marks_images(annex))).into()
+    [manifest.marker, Marker::Off].map(|form| build(&case, padding, &digits, form, marks_images(manifest))).into()
 }
 
 /// No request can switch a cache of images off, so they are marked even where the text is not.
-fn marks_images(annex: &ManifestAnnex) -> bool {
-    annex.marker != Marker::Digits && annex.plan.marker != Some(Marker::Off)
+fn marks_images(manifest: &Manifest) -> bool {
+    manifest.marker != Marker::Digits && manifest.plan.marker != Some(Marker::Off)
 }
 
 fn build(case: &Case, padding: Padding, digits: &str, form: Marker, with_images: bool) -> Prompt {
     let mut prompt = case.prompt("", padding);
-    prompt.mark_as(form, digits);
+    prompt.mark(form, digits);
     if with_images {
         image::mark_all(&mut prompt, digits);
     }

@@ -28,7 +28,7 @@ pub use arm::check_launches;
 pub(crate) use arm::preview;
 
 use crate::host;
-use crate::model::{Arm, ArmIdentity, FORMAT, FullSummary, Manifest, ManifestAnnex, ServerAnnex, Shard, Summary};
+use crate::model::{Arm, ArmIdentity, FORMAT, Manifest, Serving, Shard, Summary};
 use crate::plan::{Resolved, Schedule};
 use crate::store::{Run, Writer};
 use arm::Ready;
@@ -49,18 +49,16 @@ pub struct Runner {
     scorer: score::Scorer,
 }
 
-pub struct Finished {
-    pub run: Run,
-    pub summary: Summary,
-    pub interrupted: bool,
-}
-
 impl Runner {
     pub async fn create(resolved: Resolved, dir: &Path, shard: Option<Shard>) -> Result<Self> {
         Writer::check_free(dir)?;
         survive_file_size_limit()?;
         let mut schedule = resolved.schedule(shard)?;
-        let (arms, identities): (Vec<_>, Vec<_>) = arm::prepare(&resolved).await?.into_iter().unzip();
+        let (arms, mut identities): (Vec<_>, Vec<_>) = arm::prepare(&resolved).await?.into_iter().unzip();
+        for (arm, identity) in resolved.plan.arms.iter().zip(&mut identities) {
+            identity.serving = serving(&resolved, arm, identity);
+            identity.commit = resolved.commits.get(&arm.name).cloned();
+        }
         let scorer = score::Scorer::prepare(&resolved, &arms).await?;
         let host = host::facts();
         let kept_resident = !schedule.case_by_case && residence::is_wanted(&resolved, &arms, &host);
@@ -81,22 +79,13 @@ impl Runner {
             workloads: resolved.workloads.clone(),
             cases: resolved.case_infos(),
             started: now(),
+            marker: marker::choose(&resolved, &arms)?,
+            profiles: resolved.profiles.clone(),
+            unselected: resolved.unselected.clone(),
+            kept_resident,
             ..Default::default()
         };
-        let servers = resolved.plan.arms.iter().zip(&manifest.arms);
-        let annex = ManifestAnnex {
-            plan: resolved.redactor.annex(&resolved.annex),
-            servers: servers
-                .map(|(arm, identity)| (arm.name.clone(), server_annex(&resolved, arm, identity)))
-                .collect(),
-            marker: marker::choose(&resolved, &arms)?,
-            workloads: resolved.workload_annexes.clone(),
-            commits: resolved.commits.clone(),
-            kept_resident,
-            unselected: resolved.unselected.clone(),
-            mapped_weights_mib: Default::default(),
-        };
-        let writer = Writer::create_with(dir, &manifest, annex)?;
+        let writer = Writer::create(dir, &manifest)?;
         Ok(Self {
             resolved,
             schedule,
@@ -110,13 +99,8 @@ impl Runner {
     }
 
     /// Measures until the plan is done or a signal comes. Either way every server is stopped and the run is sealed.
-    pub async fn run(self) -> Result<Finished> {
-        let (run, FullSummary { summary, .. }) = self.measure().await?;
-        Ok(Finished { interrupted: run.manifest.ended.is_none(), run, summary })
-    }
-
-    /// [`Self::run`], with everything that is derived. A run that was interrupted has no `ended`.
-    pub(crate) async fn measure(mut self) -> Result<(Run, FullSummary)> {
+    /// A run that was interrupted has no `ended`.
+    pub async fn measure(mut self) -> Result<(Run, Summary)> {
         let _awake = host::KeepAwake::start();
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         let interrupted = tokio::select! {
@@ -127,7 +111,7 @@ impl Runner {
         };
         self.manifest.ended = (!interrupted).then(now);
         self.writer.save(&self.manifest)?;
-        self.writer.seal_full()
+        self.writer.seal()
     }
 }
 
@@ -137,12 +121,12 @@ fn survive_file_size_limit() -> Result<()> {
     Ok(signal(SignalKind::from_raw(libc::SIGXFSZ)).map(drop)?)
 }
 
-/// What the manifest's annex holds of an arm before its first request.
-fn server_annex(resolved: &Resolved, arm: &Arm, identity: &ArmIdentity) -> ServerAnnex {
+/// What is known of an arm's server before its first request.
+fn serving(resolved: &Resolved, arm: &Arm, identity: &ArmIdentity) -> Serving {
     let facts = if identity.started { Vec::new() } else { identity.server.facts() };
     let preset = resolved.presets.get(&identity.server.preset);
-    ServerAnnex {
-        route: resolved.annex.route(arm),
+    Serving {
+        route: arm.route(),
         facts: facts.into_iter().collect(),
         partial_draft_counts: preset.is_ok_and(|preset| preset.quirks.partial_draft_counts),
         ..Default::default()

@@ -14,7 +14,7 @@ const MOST_CACHED_TOKENS: u64 = 8192;
 const OVERHEAD_MIB: u64 = 512;
 
 pub fn is_wanted(resolved: &Resolved, arms: &[Ready], host: &HostFacts) -> bool {
-    let restarts = resolved.annex.restart.unwrap_or(resolved.plan.gate.is_none());
+    let restarts = resolved.plan.restart.unwrap_or(resolved.plan.gate.is_none());
     // The size of a graphics card's own memory is not known here.
     let has_one_memory = host.gpus.iter().all(|gpu| host.chip.as_deref().is_some_and(|chip| gpu.starts_with(chip)));
     !restarts

@@ -8,8 +8,8 @@ use serde_json::json;
 
 use super::arm::{self, Ready};
 use super::ledger::Ledger;
-use super::{Runner, identity, now, score, server_annex, survive_file_size_limit};
-use crate::model::{Manifest, ManifestAnnex, Outcome};
+use super::{Runner, identity, now, score, survive_file_size_limit};
+use crate::model::{Manifest, Outcome};
 use crate::plan::Resolved;
 use crate::store::{Aside, Run, Writer, sums};
 use crate::{host, lists, text};
@@ -33,17 +33,17 @@ impl Runner {
         let mut manifest = run.manifest.clone();
         let cannot = || format!("cannot resume {}", dir.display());
         check_unedited(dir).with_context(cannot)?;
-        check_same_plan(&resolved, &manifest, &writer.annex).with_context(cannot)?;
+        check_same_plan(&resolved, &manifest).with_context(cannot)?;
         let mut schedule = resolved.schedule(manifest.shard)?;
-        schedule.case_by_case |= writer.annex.kept_resident;
+        schedule.case_by_case |= manifest.kept_resident;
         let ledger = Ledger::read(&run, &schedule, retry_failed)?;
         if writer.is_sealed() && manifest.ended.is_some() && ledger.is_complete() {
             return Ok(None);
         }
 
         check_same_machine(&manifest).with_context(cannot)?;
-        keep_routes(&mut resolved, &writer.annex);
-        let arms = prepare_same_arms(&resolved, &manifest, &mut writer.annex).await?;
+        keep_routes(&mut resolved, &manifest);
+        let arms = prepare_same_arms(&resolved, &mut manifest).await?;
         let scorer = score::Scorer::prepare(&resolved, &arms).await?;
         manifest.resumed.push(now());
         manifest.ended = None;
@@ -71,13 +71,12 @@ fn check_unedited(dir: &Path) -> Result<()> {
     Ok(())
 }
 
-fn check_same_plan(resolved: &Resolved, manifest: &Manifest, annex: &ManifestAnnex) -> Result<()> {
+fn check_same_plan(resolved: &Resolved, manifest: &Manifest) -> Result<()> {
     let help = "help: give --resume alone or with the same plan and flags, or start a new run";
-    for (stored, given) in [(json!(manifest.plan), json!(resolved.plan)), (json!(annex.plan), json!(resolved.annex))] {
-        let mut keys = stored.as_object().into_iter().flatten();
-        if let Some((key, _)) = keys.find(|(key, value)| !resolved.redactor.could_be(value, &given[key.as_str()])) {
-            bail!("the plan has changed, in `{key}`\n  {help}");
-        }
+    let (stored, given) = (json!(manifest.plan), json!(resolved.plan));
+    let mut keys = [&stored, &given].into_iter().filter_map(|plan| plan.as_object()).flat_map(|plan| plan.keys());
+    if let Some(key) = keys.find(|&key| !resolved.redactor.could_be(&stored[key], &given[key])) {
+        bail!("the plan has changed, in `{key}`\n  {help}");
     }
     let same_work = resolved.workloads == manifest.workloads && resolved.case_infos() == manifest.cases;
     ensure!(same_work, "a workload has changed since the run began\n  help: restore it, or start a new run");
@@ -95,23 +94,23 @@ fn check_same_machine(manifest: &Manifest) -> Result<()> {
 }
 
 /// The first release sent chats even to a URL that ends in `/completions`, and its runs go on that way.
-fn keep_routes(resolved: &mut Resolved, annex: &ManifestAnnex) {
-    for arm in &resolved.plan.arms {
-        let route = annex.servers.get(&arm.name).map(|server| server.route).unwrap_or_default();
-        if route != resolved.annex.route(arm) {
-            resolved.annex.arms.entry(arm.name.clone()).or_default().route = Some(route);
+fn keep_routes(resolved: &mut Resolved, manifest: &Manifest) {
+    for (arm, before) in resolved.plan.arms.iter_mut().zip(&manifest.arms) {
+        if arm.route() != before.serving.route {
+            arm.route = Some(before.serving.route);
         }
     }
 }
 
-async fn prepare_same_arms(resolved: &Resolved, manifest: &Manifest, annex: &mut ManifestAnnex) -> Result<Vec<Ready>> {
+async fn prepare_same_arms(resolved: &Resolved, manifest: &mut Manifest) -> Result<Vec<Ready>> {
     let prepared = arm::prepare(resolved).await?;
-    for ((arm, before), (ready, now)) in resolved.plan.arms.iter().zip(&manifest.arms).zip(&prepared) {
+    for ((arm, before), (ready, now)) in resolved.plan.arms.iter().zip(&mut manifest.arms).zip(&prepared) {
         let cannot = || format!("cannot resume arm `{}`", arm.name);
         identity::check_unchanged(before, now).with_context(cannot)?;
-        let server = annex.servers.entry(arm.name.clone()).or_insert_with(|| server_annex(resolved, arm, before));
         if let Ready::Attached(sender) = ready {
-            identity::confirm(&sender.client, &mut server.facts, &resolved.redactor).await.with_context(cannot)?;
+            identity::confirm(&sender.client, &mut before.serving.facts, &resolved.redactor)
+                .await
+                .with_context(cannot)?;
         }
     }
     Ok(prepared.into_iter().map(|(ready, _)| ready).collect())

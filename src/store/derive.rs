@@ -7,9 +7,9 @@ use anyhow::{Context, Result};
 
 use super::run::MANIFEST_LIMIT_MIB;
 use super::{Part, Run};
-use crate::analysis::Derivation;
 use crate::analysis::gate::Design;
-use crate::model::{Definitions, FullSummary, Scores, Source, Summary};
+use crate::analysis::{Definitions, Summarizer};
+use crate::model::{Scores, Source, Summary};
 use crate::{file, hash, text};
 
 /// What a reference said of the run's text. A run in which nothing was scored has no such file.
@@ -17,20 +17,18 @@ const SCORES: &str = "scores.json";
 
 impl Run {
     pub fn summarize(&self) -> Result<Summary> {
-        self.derive(Definitions::TODAY).map(|full| full.summary)
+        self.derive(Definitions::TODAY)
     }
 
-    pub fn derive(&self, definitions: Definitions) -> Result<FullSummary> {
-        let annex = self.annex()?;
-        let mut derivation = Derivation::new(&self.manifest, &annex, definitions);
+    pub fn derive(&self, definitions: Definitions) -> Result<Summary> {
+        let mut summarizer = Summarizer::new(&self.manifest, definitions);
         let mut sources = std::thread::scope(|scope| {
             let hashing = scope.spawn(|| self.sources());
-            self.each_record(|record| derivation.add(record))?;
+            self.each_record(|record| summarizer.add(record))?;
             hashing.join().expect("hashing does not panic")
         })?;
         let mut scores = Vec::new();
-        for part in self.parts.iter().filter(|part| definitions > Definitions::First && part.dir.join(SCORES).is_file())
-        {
+        for part in self.parts.iter().filter(|part| part.dir.join(SCORES).is_file()) {
             let path = match part.manifest.shard {
                 Some(shard) if self.parts.len() > 1 => format!("shard-{}/{SCORES}", shard.index),
                 _ => SCORES.to_owned(),
@@ -38,7 +36,7 @@ impl Run {
             scores.extend(part.scores()?);
             sources.push(Source { path, sha256: hash::of_file(&part.dir.join(SCORES))? });
         }
-        Ok(derivation.finish_scored(sources, &scores))
+        Ok(summarizer.finish(sources, &scores))
     }
 }
 

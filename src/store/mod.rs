@@ -1,6 +1,5 @@
 //! The run directory and its hashes.
 
-mod annex;
 mod derive;
 mod run;
 mod shards;
@@ -10,12 +9,7 @@ mod writer;
 pub(crate) use run::not_a_run;
 pub use run::{Part, Run};
 pub(crate) use writer::Aside;
-pub use writer::{Writer, summary_json};
-
-pub use crate::model::{
-    ArmIdentity, Batch, DraftCounts, FORMAT, Failure, Generated, HostFacts, HostSample, Manifest, Outcome, Read,
-    Record, Reply, Request, ServerFigures, ServerIdentity, Source, Start, ToolCall, Usage, WorkloadIdentity,
-};
+pub use writer::Writer;
 
 pub const MANIFEST: &str = "manifest.json";
 pub const RECORDS: &str = "records.jsonl";

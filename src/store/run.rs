@@ -115,7 +115,7 @@ impl Part {
             format <= FORMAT,
             "{place} has format version {format}, and this bench reads up to {FORMAT}\n  help: upgrade bench"
         );
-        Ok(Self { dir: dir.to_owned(), manifest: serde_json::from_str(&json).with_context(damaged)? })
+        Ok(Self { dir: dir.to_owned(), manifest: Manifest::parse(&json).with_context(damaged)? })
     }
 }
 

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{Part, Run};
-use crate::model::{Fact, Manifest, ManifestAnnex};
+use crate::model::{Fact, Manifest};
 use crate::text;
 
 /// Addresses and paths may differ between machines, so shards are matched by their work.
@@ -55,10 +55,10 @@ pub(super) fn join(mut parts: Vec<Part>) -> Result<Run> {
 fn check_same_arms(parts: &[Part]) -> Result<()> {
     let mut first_known: BTreeMap<(usize, String), (String, &Part)> = BTreeMap::new();
     for part in parts {
-        let (annex, mut differences) = (part.annex()?, Vec::new());
+        let mut differences = Vec::new();
         for (at, arm) in part.manifest.arms.iter().enumerate() {
             let is_hashed = |part: &Part| part.manifest.arms[at].server.model_sha256.is_some();
-            for (what, ours) in facts(&part.manifest, &annex, at, parts.iter().all(is_hashed)) {
+            for (what, ours) in facts(&part.manifest, at, parts.iter().all(is_hashed)) {
                 let (theirs, other) = first_known.entry((at, what.clone())).or_insert((ours.clone(), part));
                 if *theirs != ours {
                     let [theirs, ours] = [&*theirs, &ours].map(|value| text::printable(&text::shorten(value, 200)));
@@ -78,7 +78,7 @@ fn check_same_arms(parts: &[Part]) -> Result<()> {
 
 /// What must be alike on every machine, each with the words for a difference. Programs are built on each machine, so
 /// their versions are compared and not their hashes.
-fn facts(manifest: &Manifest, annex: &ManifestAnnex, at: usize, models_are_hashed: bool) -> Vec<Fact> {
+fn facts(manifest: &Manifest, at: usize, models_are_hashed: bool) -> Vec<Fact> {
     let (identity, server) = (&manifest.arms[at], &manifest.arms[at].server);
     let arm = manifest.plan.arms.get(at).cloned().unwrap_or_default();
     let mut request: BTreeMap<_, _> = manifest.plan.request.iter().collect();
@@ -87,19 +87,18 @@ fn facts(manifest: &Manifest, annex: &ManifestAnnex, at: usize, models_are_hashe
     let variables = arm.env.iter().filter(|(name, _)| !name.ends_with("VISIBLE_DEVICES"));
     let variables: BTreeMap<_, _> = variables.map(|(name, value)| (name, without_folders(value))).collect();
     let arguments: Vec<String> = arm.command.iter().chain(&arm.args).map(|word| without_folders(word)).collect();
-    let route = annex.servers.get(&identity.name).map(|server| server.route).unwrap_or_default();
     let facts = [
         ("ran different models", server.weights.clone().filter(|_| !models_are_hashed)),
         ("ran different models, by their hashes", server.model_sha256.clone()),
         ("ran different quantisations", server.quantization.clone()),
         ("ran different engines", Some(server.engine.clone()).filter(|engine| !engine.is_empty())),
         ("ran different versions", server.version.clone()),
-        ("ran different commits", annex.commits.get(&identity.name).map(|commit| commit.hash.clone())),
+        ("ran different commits", identity.commit.as_ref().map(|commit| commit.hash.clone())),
         ("was asked for different drafting", Some(without_folders(identity.draft.as_deref().unwrap_or("the default")))),
         ("had different drafting", server.drafting.as_deref().filter(|_| !identity.started).map(without_folders)),
         ("was sent different request fields", shown(&request)),
-        ("was sent different headers", shown(&annex.plan.arm(&identity.name).headers)),
-        ("was asked on different routes", shown(&route)),
+        ("was sent different headers", shown(&arm.headers)),
+        ("was asked on different routes", shown(&identity.serving.route)),
         ("was started with different arguments", shown(&arguments)),
         ("was started with different variables", shown(&variables)),
     ];

@@ -5,12 +5,11 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::Serialize;
 
 use super::run::each_line;
 use super::{LOGS, MANIFEST, RECORDS, Run, SUMMARY, SUMS, sums};
 use crate::file::replace;
-use crate::model::{Definitions, FullSummary, Manifest, ManifestAnnex, Record, Summary};
+use crate::model::{Manifest, Record, Summary};
 use crate::text;
 
 /// Why records were taken out of a run. They stay under `logs/`, where no figure reads them.
@@ -42,8 +41,6 @@ impl Aside {
 pub struct Writer {
     dir: PathBuf,
     records: File,
-    /// It is saved with the manifest.
-    pub annex: ManifestAnnex,
     /// The directory itself, because its files are replaced. The system releases it if bench is killed.
     _lock: File,
 }
@@ -64,15 +61,11 @@ impl Writer {
     }
 
     pub fn create(dir: &Path, manifest: &Manifest) -> Result<Self> {
-        Self::create_with(dir, manifest, ManifestAnnex::default())
-    }
-
-    pub fn create_with(dir: &Path, manifest: &Manifest, annex: ManifestAnnex) -> Result<Self> {
         fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
         let lock = lock(dir)?;
         Self::check_free(dir)?;
         fs::create_dir_all(dir.join(LOGS)).with_context(|| format!("cannot write in {}", dir.display()))?;
-        let writer = Self { dir: dir.to_owned(), annex, records: append_to(&dir.join(RECORDS))?, _lock: lock };
+        let writer = Self { dir: dir.to_owned(), records: append_to(&dir.join(RECORDS))?, _lock: lock };
         writer.save(manifest)?;
         Ok(writer)
     }
@@ -80,8 +73,7 @@ impl Writer {
     /// Takes over an existing run, changing nothing yet.
     pub fn reopen(dir: &Path) -> Result<Self> {
         let lock = lock(dir)?;
-        let annex = Run::open(dir)?.annex()?;
-        Ok(Self { dir: dir.to_owned(), annex, records: append_to(&dir.join(RECORDS))?, _lock: lock })
+        Ok(Self { dir: dir.to_owned(), records: append_to(&dir.join(RECORDS))?, _lock: lock })
     }
 
     pub fn dir(&self) -> &Path {
@@ -127,34 +119,19 @@ impl Writer {
     }
 
     pub fn save(&self, manifest: &Manifest) -> Result<()> {
-        #[derive(Serialize)]
-        struct Stored<'a> {
-            #[serde(flatten)]
-            manifest: &'a Manifest,
-            annex: &'a ManifestAnnex,
-        }
-        replace(&self.dir.join(MANIFEST), |file| text::write_json(file, &Stored { manifest, annex: &self.annex }))
+        replace(&self.dir.join(MANIFEST), |file| text::write_json(file, &manifest.stored()))
     }
 
     /// Writes the summary and the hashes.
     pub fn seal(&self) -> Result<(Run, Summary)> {
-        self.seal_full().map(|(run, full)| (run, full.summary))
-    }
-
-    pub(crate) fn seal_full(&self) -> Result<(Run, FullSummary)> {
         self.records.sync_all().with_context(|| format!("cannot write {}", self.dir.join(RECORDS).display()))?;
         let run = Run::open(&self.dir)?;
-        let full = run.derive(Definitions::TODAY)?;
-        replace(&self.dir.join(SUMMARY), |file| text::write_json(file, &full))?;
-        let sources = full.summary.sources.iter().map(|source| source.path.clone());
+        let summary = run.summarize()?;
+        replace(&self.dir.join(SUMMARY), |file| text::write_json(file, &summary))?;
+        let sources = summary.sources.iter().map(|source| source.path.clone());
         sums::write(&self.dir, sources.chain([SUMMARY.to_owned()]))?;
-        Ok((run, full))
+        Ok((run, summary))
     }
-}
-
-/// The fields of `summary.json` that a [`Summary`] holds.
-pub fn summary_json(summary: &Summary) -> String {
-    text::json(summary)
 }
 
 fn holds_nothing(dir: &Path) -> bool {

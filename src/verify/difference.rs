@@ -24,30 +24,23 @@ impl Difference {
     }
 }
 
-/// Whether a stated text may stand for a derived one that is not equal to it.
-pub(super) type Leniency<'a> = &'a dyn Fn(&str, &str) -> bool;
-
 pub(super) fn between(stated: &Value, derived: &Value) -> Vec<Difference> {
-    between_with(stated, derived, &|_, _| false)
-}
-
-pub(super) fn between_with(stated: &Value, derived: &Value, lenient: Leniency) -> Vec<Difference> {
     let mut found = Vec::new();
-    walk("", Some(stated), Some(derived), lenient, &mut found);
+    walk("", Some(stated), Some(derived), &mut found);
     found
 }
 
-fn walk(field: &str, stated: Option<&Value>, derived: Option<&Value>, lenient: Leniency, found: &mut Vec<Difference>) {
+fn walk(field: &str, stated: Option<&Value>, derived: Option<&Value>, found: &mut Vec<Difference>) {
     match (stated, derived) {
         (Some(Value::Object(ours)), Some(Value::Object(theirs))) => {
             for key in ours.keys().chain(theirs.keys().filter(|key| !ours.contains_key(*key))) {
                 let inner = if field.is_empty() { key.clone() } else { format!("{field}.{key}") };
-                walk(&inner, ours.get(key), theirs.get(key), lenient, found);
+                walk(&inner, ours.get(key), theirs.get(key), found);
             }
         }
         (Some(Value::Array(ours)), Some(Value::Array(theirs))) => {
             for index in 0..ours.len().max(theirs.len()) {
-                walk(&format!("{field}[{index}]"), ours.get(index), theirs.get(index), lenient, found);
+                walk(&format!("{field}[{index}]"), ours.get(index), theirs.get(index), found);
             }
         }
         // Counts and seeds are exact.
@@ -55,7 +48,6 @@ fn walk(field: &str, stated: Option<&Value>, derived: Option<&Value>, lenient: L
             if theirs.is_f64() && ours.as_f64().zip(theirs.as_f64()).is_some_and(|(a, b)| is_near(a, b, TOLERANCE)) => {
         }
         _ if stated == derived => {}
-        (Some(Value::String(ours)), Some(Value::String(theirs))) if lenient(ours, theirs) => {}
         _ => {
             let show =
                 |value: Option<&Value>, absent: &str| value.map_or(absent.into(), |it| shorten(&it.to_string(), 80));

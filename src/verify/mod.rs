@@ -8,19 +8,15 @@ mod run;
 mod series;
 mod signature;
 mod stated;
-mod unstamped;
-mod visible;
 
 use std::fmt;
 
 pub use audit::audit;
 pub use difference::first_difference;
 pub use report::report;
-pub(crate) use report::{report_against, staleness};
 pub use run::run;
 pub(crate) use series::{series, series_report};
 pub(crate) use signature::signature;
-pub(crate) use stated::Place;
 
 use crate::text::{count, printable};
 

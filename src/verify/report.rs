@@ -2,23 +2,18 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
-use super::stated::{Checked, Match, Place, Stated, oldest_definitions};
-use super::{Findings, first_difference, unstamped};
-
-use crate::model::Definitions;
+use super::Findings;
+use super::stated::{Checked, Match, Place, Stated};
+use crate::analysis::Definitions;
 use crate::report::embed::Host;
 use crate::report::format::Format;
 use crate::report::raster::{self, Picture};
-use crate::report::{Input, Options, Presentation, Report, Selection, Source, Stamp, Terminal, VERSION, first_release};
+use crate::report::{Options, Presentation, Report, Source, Stamp, Terminal, VERSION};
 use crate::text::count;
 
-pub fn report(path: &Path, inputs: &[Input]) -> Result<Findings> {
-    report_against(path, &Source::all_of(inputs))
-}
-
-pub(crate) fn report_against(path: &Path, sources: &[Source]) -> Result<Findings> {
+pub fn report(path: &Path, sources: &[Source]) -> Result<Findings> {
     if raster::is_png(path) {
         return picture(path, sources);
     }
@@ -68,64 +63,54 @@ fn picture(path: &Path, sources: &[Source]) -> Result<Findings> {
 
 fn check(stated: &Stated, sources: &[Source]) -> Result<Match> {
     match stated.stamp() {
-        Some(Ok(stamp)) => stamped(stated, &stamp, stated.selection(), sources),
+        Some(Ok(stamp)) => stamped(stated, &stamp, sources),
         Some(Err(damage)) => Ok(Err(vec![damage])),
-        None => unstamped::check(stated, sources),
+        None => plain_data(stated, sources),
     }
 }
 
-/// The version that wrote a report compares its bytes. Any other compares its figures and verdicts.
-fn stamped(stated: &Stated, stamp: &Stamp, selection: Selection, sources: &[Source]) -> Result<Match> {
-    let Stamp { version, format, definitions, private, .. } = stamp.clone();
-    if definitions < oldest_definitions(sources).max(Definitions::Second) {
-        return Ok(Err(vec!["its stamp names older definitions than any stamped report of this run has".to_owned()]));
+/// A summary, a spreadsheet or a matrix has no place for a stamp, so each way to write it is tried.
+fn plain_data(stated: &Stated, sources: &[Source]) -> Result<Match> {
+    let format = match (&stated.published, &stated.json) {
+        (Some(_), _) => Format::Matrix,
+        (None, Some(_)) => Format::Json,
+        (None, None) => Format::Csv,
+    };
+    let arms = sources.iter().take(1).filter_map(Source::run).flat_map(|run| &run.manifest.arms);
+    let mut nearest: Option<Vec<String>> = None;
+    for baseline in [None].into_iter().chain(arms.map(|arm| Some(arm.name.clone()))) {
+        for private in [false, true] {
+            let presentation = Presentation { baseline: baseline.clone(), ..Presentation::default() };
+            let report = Report::new(sources, Definitions::TODAY, private, presentation);
+            let Ok(derived) = report.and_then(|report| stated.derive(&report, format, &Options::default())) else {
+                continue;
+            };
+            let differences = stated.differences(&derived, format);
+            if differences.is_empty() {
+                return Ok(Ok(Checked::exactly(format)));
+            }
+            if nearest.as_ref().is_none_or(|nearest| differences.len() < nearest.len()) {
+                nearest = Some(differences);
+            }
+        }
     }
-    let mut report = Report::new(sources, definitions, private, stamp.presentation.clone())?;
+    Ok(Err(nearest.unwrap_or_else(|| vec!["it has no stamp, and is like no report of this run".to_owned()])))
+}
+
+fn stamped(stated: &Stated, stamp: &Stamp, sources: &[Source]) -> Result<Match> {
+    let Stamp { version, format, private, .. } = stamp.clone();
+    if version != VERSION {
+        bail!("bench {version} wrote this report, so its words cannot be checked\n  help: write it again");
+    }
+    let mut report = Report::new(sources, Definitions::TODAY, private, stamp.presentation.clone())?;
     report.terminal = stamp.width.map_or_else(Terminal::default, Terminal::of_width);
-    let options = Options { chart: stamp.chart.clone(), selection, ..Options::default() };
+    let options = Options { chart: stamp.chart.clone(), selection: stated.selection(), ..Options::default() };
     if report.stamp(format, &options).is_none_or(|ours| ours.sources != stamp.sources) {
         return Ok(Err(vec!["it was written from other runs or files, or from these in another order".to_owned()]));
     }
-    let derived = match stated.derive(&report, format, &options) {
-        Ok(derived) => derived,
-        Err(error) => return Ok(Err(vec![error.to_string().lines().take(1).collect()])),
+    let differences = match stated.derive(&report, format, &options) {
+        Ok(derived) => stated.differences(&derived, format),
+        Err(error) => vec![error.to_string().lines().take(1).collect()],
     };
-    if version == VERSION {
-        let differences = stated.differences(&derived, format);
-        return Ok(if differences.is_empty() { Ok(Checked::exactly(format)) } else { Err(differences) });
-    }
-    Ok(stated.compare_figures(&derived, format, &report.arm_names()).map(|lacking| {
-        let wording =
-            format!("bench {version} wrote it, and this is {VERSION}: its wording and drawings were not compared");
-        let lacking = (lacking > 0).then(|| format!("today's report has {} that it lacks", count(lacking, "figure")));
-        Checked { format, remarks: [wording].into_iter().chain(lacking).collect() }
-    }))
-}
-
-/// How a saved report falls short of `current`. One that another version wrote is not stale while its figures hold.
-pub(crate) fn staleness(
-    (text, place): (&str, Place),
-    current: &str,
-    (format, options): (Format, &Options),
-    sources: &[Source],
-) -> Result<Option<String>> {
-    let lines_before = if let Place::Slot(_, line) = place { line } else { 0 };
-    let Some(difference) = first_difference(text, current, lines_before) else { return Ok(None) };
-    let stated = Stated::new(text, place);
-    let wanted = Stated::new(current, place).stamp().and_then(Result::ok);
-    let holds = match stated.stamp() {
-        Some(Ok(stamp)) => {
-            let options_of = |it: &Stamp| (it.format, it.private, it.chart.clone(), it.presentation.clone());
-            wanted.as_ref().is_some_and(|wanted| options_of(wanted) == options_of(&stamp))
-                && stamped(&stated, &stamp, options.selection.clone(), sources)?.is_ok()
-        }
-        None if oldest_definitions(sources) == Definitions::First
-            && wanted.is_none_or(|it| it.presentation == Presentation::default()) =>
-        {
-            let derived = stated.derive(&first_release::report(sources, options.private)?, format, options);
-            derived.is_ok_and(|derived| stated.differences(&derived, format).is_empty())
-        }
-        _ => false,
-    };
-    Ok((!holds).then_some(difference))
+    Ok(if differences.is_empty() { Ok(Checked::exactly(format)) } else { Err(differences) })
 }

@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Findings, difference};
+use crate::analysis::Definitions;
 use crate::findings::Results;
-use crate::model::{Definitions, FORMAT};
+use crate::model::FORMAT;
 use crate::report::FILE_LIMIT_MIB;
 use crate::store::{MANIFEST, RECORDS, Run, SUMMARY, SUMS, not_a_run, sums};
 use crate::text::{self, count};
@@ -56,13 +56,15 @@ fn derive_again(dir: &Path, findings: &mut Findings) -> Result<()> {
         );
     }
     let run = Run::open(dir)?;
-    let full = run.derive(definitions.unwrap_or(Definitions::TODAY))?;
-    let differences = difference::between(&stated, &serde_json::to_value(&full)?);
+    let summary = run.derive(definitions.unwrap_or(Definitions::TODAY))?;
+    let mut differences = difference::between(&stated, &serde_json::to_value(&summary)?);
+    // An earlier release is held to the keys that it states.
+    differences.retain(|it| definitions == Some(Definitions::TODAY) || it.stated != "missing");
     findings.mismatches.extend(differences.iter().map(|it| format!("{SUMMARY}: {}", it.against("the records give"))));
 
-    let requests = full.summary.cells.iter().map(|cell| cell.requests as usize).sum();
+    let requests = summary.cells.iter().map(|cell| cell.requests as usize).sum();
     findings.confirmed += &format!(", and the records of {} reproduce {SUMMARY}", count(requests, "request"));
-    if full.summary.run.ended.is_none() {
+    if summary.run.ended.is_none() {
         findings.note("the run was interrupted, so it holds only part of its plan");
     }
     if findings.hold() && definitions < Some(Definitions::TODAY) {
@@ -75,27 +77,13 @@ fn derive_again(dir: &Path, findings: &mut Findings) -> Result<()> {
 }
 
 fn corrections(run: &Run, stated: &Value) -> Result<Vec<String>> {
-    let today = run.derive(Definitions::TODAY)?;
+    let today = run.summarize()?;
     let results = Results::new(&today);
-    let degraded = today.summary.comparisons.iter().filter_map(|comparison| {
+    let degraded = today.comparisons.iter().filter_map(|comparison| {
         let text = results.text_verdict(comparison).filter(|text| text.is_degraded())?;
         Some(format!("{} on {}: {}", comparison.candidate, comparison.workload, text.sentence))
     });
-    let differences = difference::between(stated, &serde_json::to_value(&today.summary)?);
-    let changed = differences.iter().filter(|it| it.field != "derivation_sha256");
+    let differences = difference::between(stated, &serde_json::to_value(&today)?);
+    let changed = differences.iter().filter(|it| it.field != "derivation_sha256" && it.stated != "missing");
     Ok(degraded.chain(changed.map(|it| it.against("today's is"))).collect())
-}
-
-/// The oldest definitions that a report of this run can have been written under.
-pub(super) fn oldest_definitions(run: &Run) -> Definitions {
-    #[derive(Deserialize)]
-    struct Sealed {
-        derivation_sha256: String,
-    }
-    let sealed_under = |dir: &Path| {
-        let sealed: Sealed =
-            serde_json::from_str(&text::read_file(&dir.join(SUMMARY), SUMMARY_LIMIT_MIB).ok()?).ok()?;
-        Definitions::named(&sealed.derivation_sha256)
-    };
-    run.parts.iter().filter_map(|part| sealed_under(&part.dir)).max().unwrap_or(Definitions::First)
 }

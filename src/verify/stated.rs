@@ -5,12 +5,11 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::difference::{self, first_difference};
-use super::{run, visible};
 use crate::formats::Published;
-use crate::model::Definitions;
+use crate::formats::series::Selection;
 use crate::report::embed::Host;
 use crate::report::format::Format;
-use crate::report::{Options, Report, Selection, Source, Stamp};
+use crate::report::{Options, Report, Stamp};
 
 /// Where a report stands.
 #[derive(Clone, Copy)]
@@ -48,10 +47,6 @@ impl<'a> Stated<'a> {
         Self { text, place, published: json.as_ref().and_then(|_| Published::parse(text).ok()), json }
     }
 
-    pub fn is_embedded(&self) -> bool {
-        matches!(self.place, Place::Slot(..))
-    }
-
     pub fn stamp(&self) -> Option<Result<Stamp, String>> {
         self.json.as_ref().map_or_else(|| Stamp::of_text(self.text), Stamp::of_json)
     }
@@ -73,35 +68,17 @@ impl<'a> Stated<'a> {
     /// JSON is compared field by field, and other text line by line.
     pub fn differences(&self, derived: &str, format: Format) -> Vec<String> {
         let lines_before = if let Place::Slot(_, line) = self.place { line } else { 0 };
-        self.json_differences(derived, &|_, _| false).unwrap_or_else(|| {
+        self.json_differences(derived).unwrap_or_else(|| {
             let difference = first_difference(self.text, derived, lines_before);
             Vec::from_iter(difference.map(|difference| format!("{difference} (as --format {format})")))
         })
     }
 
-    /// Compares figures and verdicts alone. Returns how many of today's figures the report lacks.
-    pub fn compare_figures(&self, derived: &str, format: Format, arms: &[String]) -> Result<usize, Vec<String>> {
-        let is_reworded = |stated: &str, derived: &str| {
-            let is_sentence = derived.ends_with('.') && derived.contains(' ');
-            derived.starts_with(Stamp::OPENING) || is_sentence && visible::compare(stated, derived, arms, false).is_ok()
-        };
-        if let Some(differences) = self.json_differences(derived, &is_reworded) {
-            return if differences.is_empty() { Ok(0) } else { Err(differences) };
-        }
-        let has_markup = self.is_embedded() || !matches!(format, Format::Table | Format::Sentences | Format::Headline);
-        visible::compare(self.text, derived, arms, has_markup).map_err(|mismatch| vec![mismatch])
-    }
-
-    fn json_differences(&self, derived: &str, lenient: difference::Leniency) -> Option<Vec<String>> {
+    fn json_differences(&self, derived: &str) -> Option<Vec<String>> {
         let (stated, derived) = (self.json.as_ref()?, serde_json::from_str(derived).ok()?);
         if difference::repeats_a_key(self.text, stated) {
             return Some(vec!["it repeats a key, which can hide an edit".to_owned()]);
         }
-        Some(difference::between_with(stated, &derived, lenient).iter().map(|it| it.against("the run gives")).collect())
+        Some(difference::between(stated, &derived).iter().map(|it| it.against("the run gives")).collect())
     }
-}
-
-/// No report can be older than its runs. Older definitions would let it leave out what the newer ones find.
-pub fn oldest_definitions(sources: &[Source]) -> Definitions {
-    sources.iter().filter_map(Source::run).map(run::oldest_definitions).max().unwrap_or(Definitions::First)
 }

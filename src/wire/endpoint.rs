@@ -12,7 +12,7 @@ use tokio_rustls::TlsConnector;
 
 use super::{Fault, check_header, header_value, tls};
 use crate::address;
-use crate::model::{ArmAnnex, Route};
+use crate::model::{Arm, Route};
 use crate::text::{self, Scrubber};
 
 const HIDDEN: &str = "[hidden]";
@@ -81,8 +81,8 @@ impl Endpoint {
     }
 
     /// Applies an arm's route, headers and certificate.
-    pub fn with_annex(mut self, annex: &ArmAnnex) -> Result<Self> {
-        for (name, template) in &annex.headers {
+    pub fn for_arm(mut self, arm: &Arm) -> Result<Self> {
+        for (name, template) in &arm.headers {
             let replaced =
                 self.headers.insert(check_header(name, template)?, header_value(name, template, &mut self.scrubber)?);
             ensure!(
@@ -90,14 +90,14 @@ impl Endpoint {
                 "the header `{name}` is set twice\n  help: give the key or the header in one way"
             );
         }
-        if let Some(file) = &annex.certificate {
+        if let Some(file) = &arm.certificate {
             ensure!(
                 self.is_tls(),
                 "`certificate` has no effect without TLS\n  help: give a URL that starts with https://"
             );
             self.tls = Some(tls::connector_trusting(file.as_ref())?);
         }
-        Ok(Self { route: annex.route.unwrap_or(self.route), serves_unlisted: annex.unlisted, ..self })
+        Ok(Self { route: arm.route.unwrap_or(self.route), serves_unlisted: arm.unlisted, ..self })
     }
 
     /// Hides these secrets too. A server's message is shortened here, and half a secret would not be found later.

@@ -16,7 +16,7 @@ mod stream;
 mod tls;
 
 pub use body::BodyOptions;
-pub use client::{Client, Counters, is_ready};
+pub use client::{Client, is_ready};
 pub use endpoint::Endpoint;
 pub(crate) use fault::Fault;
 pub(crate) use headers::{check_header, header_value};

@@ -38,7 +38,8 @@ pub struct Decoder {
 
 impl Decoder {
     /// Calls `on_event` for each event that these bytes complete.
-    pub fn push(&mut self, bytes: &[u8], mut on_event: impl FnMut(Event)) -> Result<(), TooLong> {
+    #[cfg(test)]
+    fn push(&mut self, bytes: &[u8], mut on_event: impl FnMut(Event)) -> Result<(), TooLong> {
         self.offer(bytes, |offer| {
             if !offer.is_open {
                 on_event(offer.event);
@@ -47,7 +48,7 @@ impl Decoder {
         })
     }
 
-    /// [`Self::push`] for servers that leave out the blank line: an event is also offered after its first line of
+    /// Offers each event that these bytes complete. Some servers leave out the blank line, so an event is also offered after its first line of
     /// data. If `take` returns true for it, it has ended there.
     pub(super) fn offer(&mut self, mut bytes: &[u8], mut take: impl FnMut(Offer) -> bool) -> Result<(), TooLong> {
         while let Some(&first) = bytes.first() {

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::padding::{Filler, Padding};
 use super::task::Task;
-use crate::model::{CaseInfo, ManifestAnnex, Measure, Prompt};
+use crate::model::{CaseInfo, Manifest, Measure, Prompt};
 
 /// The least room for a reply whose cap nobody stated.
 const UNSTATED_REPLY: u32 = 64;
@@ -77,16 +77,16 @@ impl Case {
     }
 
     /// The case that request `index` of a batch sends.
-    pub(crate) fn of_request(&self, index: u32, annex: &ManifestAnnex) -> Case {
+    pub(crate) fn of_request(&self, index: u32, manifest: &Manifest) -> Case {
         let parts = self.parts();
-        parts[index as usize % parts.len()].with_replies(annex)
+        parts[index as usize % parts.len()].with_replies(manifest)
     }
 
     /// The case with the recorded replies in their places.
-    pub(crate) fn with_replies(&self, annex: &ManifestAnnex) -> Case {
+    pub(crate) fn with_replies(&self, manifest: &Manifest) -> Case {
         let mut case = self.clone();
         for gap in &self.task.gaps {
-            if let Some(reply) = self.reply_to(&gap.turn, annex) {
+            if let Some(reply) = self.reply_to(&gap.turn, manifest) {
                 Arc::make_mut(&mut case.task).unmarked.messages[gap.message]["content"] = reply.into();
             }
         }
@@ -94,15 +94,15 @@ impl Case {
     }
 
     /// The first of its earlier turns to which no reply has been recorded, ready to be asked.
-    pub(crate) fn unanswered_turn(&self, annex: &ManifestAnnex) -> Option<Case> {
-        let turn = &self.task.gaps.iter().find(|gap| self.reply_to(&gap.turn, annex).is_none())?.turn;
+    pub(crate) fn unanswered_turn(&self, manifest: &Manifest) -> Option<Case> {
+        let turn = &self.task.gaps.iter().find(|gap| self.reply_to(&gap.turn, manifest).is_none())?.turn;
         let info =
             CaseInfo { workload: self.info.workload.clone(), max_tokens: self.info.max_tokens, ..turn.info.clone() };
-        Some(Self::new(info, turn.clone(), self.sweep.clone()).with_replies(annex))
+        Some(Self::new(info, turn.clone(), self.sweep.clone()).with_replies(manifest))
     }
 
-    fn reply_to<'a>(&self, turn: &Task, annex: &'a ManifestAnnex) -> Option<&'a str> {
-        annex.workloads.get(&self.info.workload)?.replies.get(&turn.info.task).map(String::as_str)
+    fn reply_to<'a>(&self, turn: &Task, manifest: &'a Manifest) -> Option<&'a str> {
+        manifest.profiles.get(&self.info.workload)?.replies.get(&turn.info.task).map(String::as_str)
     }
 
     pub(crate) fn is_traced(&self) -> bool {

@@ -14,10 +14,10 @@ use super::read::{MAX_CASES, Source};
 use super::sample::{Sample, Sampling};
 use super::spec::WorkloadFile;
 use super::task::{self, Task};
-use super::{Overrides, Workload, estimate, folder};
+use super::{Workload, estimate, folder};
 use crate::hash;
 use crate::lists::distinct;
-use crate::model::{Cache, CaseInfo, MAX_LENGTH, PlanAnnex, format_length, same_conversation};
+use crate::model::{Cache, CaseInfo, MAX_LENGTH, Plan, format_length, same_conversation};
 
 const MAX_CONCURRENCY: u32 = 4096;
 pub(super) const MAX_REQUESTS: u32 = 100_000;
@@ -30,7 +30,7 @@ const MIN_REQUESTS: u32 = 4;
 const ARRIVAL_SECONDS: f64 = 10.0;
 const MIN_ARRIVALS: u32 = 8;
 
-pub(super) fn workload(source: &Source, overrides: &Overrides, plan: &PlanAnnex) -> Result<Workload> {
+pub(super) fn workload(source: &Source, plan: &Plan) -> Result<Workload> {
     let mut tasks = sample(task::tasks(source)?, source.sampling);
     if plan.mix {
         // A turn after a restart only repeats an earlier one.
@@ -38,10 +38,10 @@ pub(super) fn workload(source: &Source, overrides: &Overrides, plan: &PlanAnnex)
         ensure!(!tasks.is_empty(), "{} has no prompts to mix", source.place);
     }
     let in_workload = || format!("workload {}", source.place);
-    let grid = Grid::new(&source.file, overrides, plan).with_context(in_workload)?;
+    let grid = Grid::new(&source.file, plan).with_context(in_workload)?;
     let most = tasks.len().saturating_mul(grid.contexts.len()).saturating_mul(grid.levels.len());
     ensure!(most <= MAX_CASES, "{} comes to {most} cases, over the limit of {MAX_CASES}", source.place);
-    let sweep = Arc::new(sweep(source, overrides, &grid.contexts, &tasks).with_context(in_workload)?);
+    let sweep = Arc::new(sweep(source, plan, &grid.contexts, &tasks).with_context(in_workload)?);
     let mut cases = grid.cases(&tasks, &sweep);
 
     let mut ids = HashSet::new();
@@ -63,7 +63,7 @@ pub(super) fn workload(source: &Source, overrides: &Overrides, plan: &PlanAnnex)
     warnings.extend(tasks.iter().find(is_prefilled).map(|task| {
         format!("{}: `{}` ends with an assistant's message, which is sent as it stands", source.place, task.info.id)
     }));
-    Ok(Workload { name: source.name.clone(), sha256, cases, warnings })
+    Ok(Workload { name: source.name.clone(), sha256, cases, warnings, profile: Default::default() })
 }
 
 /// A conversation is taken whole, or not at all.
@@ -76,8 +76,8 @@ fn sample(tasks: Vec<Arc<Task>>, sampling: Option<Sampling>) -> Vec<Arc<Task>> {
 }
 
 /// The rates that the plan asks for, each once.
-pub(super) fn rates(overrides: &Overrides, plan: &PlanAnnex) -> Result<Vec<f64>> {
-    let given = if plan.rates.is_empty() { overrides.rate.as_slice() } else { &plan.rates };
+pub(super) fn rates(plan: &Plan) -> Result<Vec<f64>> {
+    let given = if plan.rates.is_empty() { plan.rate.as_slice() } else { &plan.rates };
     given.iter().unique_by(|rate| rate.to_bits()).copied().map(checked_rate).collect()
 }
 
@@ -86,13 +86,13 @@ fn checked_rate(rate: f64) -> Result<f64> {
     Ok(rate)
 }
 
-pub(super) fn sweep(source: &Source, overrides: &Overrides, contexts: &[u64], tasks: &[Arc<Task>]) -> Result<Sweep> {
+pub(super) fn sweep(source: &Source, plan: &Plan, contexts: &[u64], tasks: &[Arc<Task>]) -> Result<Sweep> {
     let measure = source.file.measure;
     let longest = contexts.iter().copied().max().unwrap_or(0);
     let shortest = contexts.iter().copied().filter(|&context| context > 0).min().unwrap_or(0);
     let sweep = Sweep { filler: Filler::Generated, measure, shortest, longest, traced: false };
-    let corpus = match (&overrides.corpus, &source.file.corpus) {
-        (Some(path), _) => folder::read_text(path)?,
+    let corpus = match (&plan.corpus, &source.file.corpus) {
+        (Some(path), _) => folder::read_text(path.as_ref())?,
         (None, Some(name)) => source.folder.text(name)?,
         (None, None) => return Ok(sweep),
     };
@@ -109,7 +109,7 @@ pub(super) fn sweep(source: &Source, overrides: &Overrides, contexts: &[u64], ta
     Ok(Sweep { filler: Filler::Corpus(corpus), ..sweep })
 }
 
-/// The dimensions of a workload, after the overrides. Neither list is empty.
+/// The dimensions of a workload, after the plan. Neither list is empty.
 struct Grid {
     contexts: Vec<u64>,
     levels: Vec<Level>,
@@ -127,13 +127,13 @@ struct Level {
     rate: Option<f64>,
 }
 
-fn levels(file: &WorkloadFile, overrides: &Overrides, plan: &PlanAnnex) -> Result<Vec<Level>> {
-    let concurrency = overridden(&overrides.concurrency, &file.concurrency);
+fn levels(file: &WorkloadFile, plan: &Plan) -> Result<Vec<Level>> {
+    let concurrency = overridden(&plan.concurrency, &file.concurrency);
     if let Some(wrong) = concurrency.iter().find(|n| !(1..=MAX_CONCURRENCY).contains(n)) {
         bail!("a concurrency must be from 1 to {MAX_CONCURRENCY}, not {wrong}");
     }
-    let mut rates = rates(overrides, plan)?;
-    if rates.is_empty() && overrides.concurrency.is_empty() {
+    let mut rates = rates(plan)?;
+    if rates.is_empty() && plan.concurrency.is_empty() {
         rates.extend(file.rate.map(checked_rate).transpose()?);
     }
     if rates.is_empty() {
@@ -141,7 +141,7 @@ fn levels(file: &WorkloadFile, overrides: &Overrides, plan: &PlanAnnex) -> Resul
         return Ok(if levels.is_empty() { vec![Level::default()] } else { levels });
     }
     ensure!(
-        overrides.concurrency.is_empty() || concurrency.len() == 1,
+        plan.concurrency.is_empty() || concurrency.len() == 1,
         "arrivals at a rate wait for nothing, so several concurrencies would be the same case; give one or none"
     );
     // One prompt at one rate keeps the single slot that stored runs were measured with.
@@ -151,9 +151,10 @@ fn levels(file: &WorkloadFile, overrides: &Overrides, plan: &PlanAnnex) -> Resul
 }
 
 impl Grid {
-    fn new(file: &WorkloadFile, overrides: &Overrides, plan: &PlanAnnex) -> Result<Self> {
+    fn new(file: &WorkloadFile, plan: &Plan) -> Result<Self> {
         let own_contexts: Vec<u64> = file.contexts.iter().map(|length| length.0).collect();
-        let contexts = overridden(&overrides.contexts, &own_contexts);
+        let lengths = plan.lengths();
+        let contexts = overridden(&lengths, &own_contexts);
         ensure!(
             contexts.iter().all(|&n| n <= MAX_LENGTH),
             "a context is over the limit of {}",
@@ -161,12 +162,12 @@ impl Grid {
         );
         let requests_fit = file.requests.is_none_or(|n| (1..=MAX_REQUESTS).contains(&n));
         ensure!(requests_fit, "`requests` must be from 1 to {MAX_REQUESTS}");
-        ensure!(overrides.max_tokens != Some(0), "the token cap must be at least 1");
+        ensure!(plan.max_tokens != Some(0), "the token cap must be at least 1");
         Ok(Self {
             contexts: if contexts.is_empty() { vec![0] } else { contexts },
-            levels: levels(file, overrides, plan)?,
+            levels: levels(file, plan)?,
             requests: file.requests,
-            max_tokens: overrides.max_tokens.unwrap_or(u32::MAX),
+            max_tokens: plan.max_tokens.unwrap_or(u32::MAX),
             mix: plan.mix,
         })
     }

@@ -18,7 +18,7 @@ mod task;
 mod tests;
 mod trace;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Result, bail};
 
@@ -28,22 +28,17 @@ pub use padding::Padding;
 pub use spec::WorkloadFile;
 pub(crate) use trace::load_trace;
 
-pub use crate::model::{Cache, CaseInfo, Expect, Prompt, format_length, parse_length};
-use crate::model::{Kind, PlanAnnex, WorkloadAnnex};
+use crate::model::{Kind, Plan, WorkloadProfile};
 use crate::text;
 use read::Source;
 use sample::Sampling;
 
-/// The first release's built-in workloads. [`builtins`] lists all of today's.
-pub const BUILTINS: [&str; 8] = ["tour", "tasks", "gate", "matrix", "context", "load", "agent", "vision"];
-
 /// In the order in which they are listed. Each is `workloads/NAME.toml`.
-fn builtin_names() -> impl Iterator<Item = &'static str> {
-    BUILTINS.into_iter().chain(["tour-copying", "tour-prose"])
-}
+const BUILTINS: [&str; 10] =
+    ["tour", "tasks", "gate", "matrix", "context", "load", "agent", "vision", "tour-copying", "tour-prose"];
 
 pub(crate) fn is_builtin(name: &str) -> bool {
-    builtin_names().any(|builtin| builtin == name)
+    BUILTINS.contains(&name)
 }
 
 #[derive(Debug, Clone)]
@@ -55,46 +50,26 @@ pub struct Workload {
     pub cases: Vec<Case>,
     /// What the user should hear of the file, such as a column that was ignored.
     pub warnings: Vec<String>,
+    pub profile: WorkloadProfile,
 }
 
-/// What a plan or the command line changes in every workload. Empty lists change nothing.
-#[derive(Debug, Clone, Default)]
-pub struct Overrides {
-    /// 0 adds no padding.
-    pub contexts: Vec<u64>,
-    pub concurrency: Vec<u32>,
-    pub rate: Option<f64>,
-    /// Lowers caps, and never raises one.
-    pub max_tokens: Option<u32>,
-    pub corpus: Option<PathBuf>,
-}
-
-/// Loads a built-in workload by name, or a user's file by path.
-pub fn load(name_or_path: &str, overrides: &Overrides) -> Result<Workload> {
-    load_with(name_or_path, overrides, &PlanAnnex::default(), None).map(|(workload, _)| workload)
-}
-
-/// [`load`], under the plan's further keys, and with what the manifest keeps of the workload.
-pub(crate) fn load_with(
-    name_or_path: &str,
-    overrides: &Overrides,
-    plan: &PlanAnnex,
-    seed: Option<u64>,
-) -> Result<(Workload, WorkloadAnnex)> {
+/// Loads a built-in workload by name, or a user's file by path, with the plan's lengths, levels and caps.
+pub fn load(name_or_path: &str, plan: &Plan) -> Result<Workload> {
     // Without a seed in the plan the sample is still fixed, so that shards, resumed runs and later runs agree.
-    let sampling = plan.sample.map(|size| Sampling { size: size as usize, seed: seed.unwrap_or(0) });
+    let sampling = plan.sample.map(|size| Sampling { size: size as usize, seed: plan.seed.unwrap_or(0) });
     let path = Path::new(name_or_path);
     let source = if is_builtin(name_or_path) {
         Source { sampling, ..Source::builtin(name_or_path)? }
     } else if path.extension().is_some() || name_or_path.contains('/') || path.is_file() {
         Source::open(path, &read::Selector::new(plan.prompt_column.as_deref(), None)?, sampling)?
     } else {
-        bail!("unknown workload `{}`; {}", text::printable(name_or_path), text::suggest(name_or_path, builtin_names()));
+        bail!("unknown workload `{}`; {}", text::printable(name_or_path), text::suggest(name_or_path, BUILTINS));
     };
-    let workload = expand::workload(&source, overrides, plan)?;
+    let workload = expand::workload(&source, plan)?;
     let sampled = source.sampling.map(|it| format!("a sample of up to {}", text::count(it.size, "prompt")));
-    let kind = if plan.mix { Kind::Load } else { source.annex.kind };
-    Ok((workload, WorkloadAnnex { kind, reading: sampled.or(source.annex.reading), ..source.annex }))
+    let kind = if plan.mix { Kind::Load } else { source.profile.kind };
+    let profile = WorkloadProfile { kind, reading: sampled.or(source.profile.reading), ..source.profile };
+    Ok(Workload { profile, ..workload })
 }
 
 /// The name and description of each built-in workload.
@@ -103,12 +78,11 @@ pub fn builtins() -> Vec<(String, String)> {
         let source = Source::builtin(name).expect("the built-in workloads are tested");
         (name.to_owned(), source.file.description.unwrap_or_default())
     };
-    builtin_names().map(described).collect()
+    BUILTINS.map(described).into()
 }
 
 /// A short and a long prompt that no workload measures.
 pub fn warmups() -> [Case; 2] {
-    let workload = Source::builtin("warmup")
-        .and_then(|source| expand::workload(&source, &Overrides::default(), &PlanAnnex::default()));
+    let workload = Source::builtin("warmup").and_then(|source| expand::workload(&source, &Plan::default()));
     workload.ok().and_then(|workload| workload.cases.try_into().ok()).expect("the warm-ups are tested")
 }

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::case::Case;
 use super::padding::{PERIOD_BYTES, Padding};
 use crate::hash;
-use crate::model::{Measure, Prompt, format_length};
+use crate::model::{Marker, Measure, Prompt, format_length};
 
 /// A first guess, on the low side so that no early prompt is longer than the case.
 const FIRST_BYTES_PER_TOKEN: f64 = 2.75;
@@ -160,7 +160,7 @@ fn probe_marker(seed: u64, index: u32) -> String {
 fn bare_prompt(marker: &str, text: &str) -> Prompt {
     let message = json!({"role": "user", "content": format!("{text}\n\nReply with one word.")});
     let mut prompt = Prompt { messages: vec![message], tools: Vec::new() };
-    prompt.mark(marker);
+    prompt.mark(Marker::Digits, marker);
     prompt
 }
 

@@ -11,7 +11,7 @@ use super::folder::Image;
 use super::read::{self, Source};
 use super::spec::{CaseSpec, JsonList, RESERVED_FIELDS};
 use super::{estimate, is_builtin};
-use crate::model::{Cache, CaseInfo, Expect, Prompt, prepend};
+use crate::model::{Cache, CaseInfo, Expect, Marker, Prompt, prepend};
 use crate::{hash, text};
 
 const DEFAULT_MAX_TOKENS: u32 = 1024;
@@ -75,7 +75,7 @@ impl Task {
             parts.push(json!({"type": "image_url", "image_url": {"url": image.data_url}}));
             *content = parts.into();
         }
-        prompt.mark(marker);
+        prompt.mark(Marker::Digits, marker);
         prompt
     }
 }

@@ -13,8 +13,8 @@ use super::case::{Case, Sweep};
 use super::expand::{self, DEFAULT_SLOTS, MAX_REQUESTS};
 use super::read::row::{Row, letters, token_count};
 use super::read::{self, Columns, MAX_CASES, Source};
-use super::{Overrides, Workload, task};
-use crate::model::{CaseInfo, Kind, MAX_LENGTH, PlanAnnex, WorkloadAnnex, format_length};
+use super::{Workload, task};
+use crate::model::{CaseInfo, Kind, MAX_LENGTH, Plan, WorkloadProfile, format_length};
 use crate::{hash, text};
 
 const MAX_DAYS: f64 = 30.0;
@@ -88,15 +88,15 @@ struct Trace {
 }
 
 /// One case, or one for each rate, to which the trace is sped up or slowed down.
-pub(crate) fn load_trace(path: &Path, overrides: &Overrides, plan: &PlanAnnex) -> Result<(Workload, WorkloadAnnex)> {
+pub(crate) fn load_trace(path: &Path, plan: &Plan) -> Result<Workload> {
     let place = text::printable(&path.display().to_string());
     let mut trace = Trace::read(path, plan.sample.map(|size| size as usize))?;
     let mut reading = trace.describe();
-    if let Some(&longest) = overrides.contexts.iter().max().filter(|&&longest| longest > 0) {
+    if let Some(&longest) = plan.lengths().iter().max().filter(|&&longest| longest > 0) {
         trace.arrivals.iter_mut().for_each(|arrival| arrival.prompt_tokens = arrival.prompt_tokens.min(longest));
         reading += &format!("; prompts are cut to {}", format_length(longest));
     }
-    let rates = expand::rates(overrides, plan)?;
+    let rates = expand::rates(plan)?;
     ensure!(
         trace.arrivals.len() * rates.len() <= MAX_CASES,
         "{place} at these rates is over the limit of {MAX_CASES} requests\n  help: take the first with --sample N"
@@ -124,12 +124,12 @@ pub(crate) fn load_trace(path: &Path, overrides: &Overrides, plan: &PlanAnnex) -
     let source = Source::builtin("trace")?;
     let tasks = task::tasks(&source)?;
     let lengths: Vec<u64> = trace.arrivals.iter().map(|arrival| arrival.prompt_tokens).collect();
-    let sweep = Arc::new(Sweep { traced: true, ..expand::sweep(&source, overrides, &lengths, &tasks)? });
+    let sweep = Arc::new(Sweep { traced: true, ..expand::sweep(&source, plan, &lengths, &tasks)? });
     let name = read::name_and_ending(path).0;
     let requests = trace.arrivals.len() as u32;
     let common = CaseInfo {
         workload: name.clone(),
-        concurrency: overrides.concurrency.iter().copied().max().unwrap_or(DEFAULT_SLOTS.min(requests)),
+        concurrency: plan.concurrency.iter().copied().max().unwrap_or(DEFAULT_SLOTS.min(requests)),
         requests,
         ..tasks[0].info.clone()
     };
@@ -139,7 +139,7 @@ pub(crate) fn load_trace(path: &Path, overrides: &Overrides, plan: &PlanAnnex) -
             let info = CaseInfo {
                 id: format!("{}_tokens{level}", arrival.prompt_tokens),
                 context: Some(arrival.prompt_tokens),
-                max_tokens: arrival.output_tokens.min(overrides.max_tokens.unwrap_or(u32::MAX)),
+                max_tokens: arrival.output_tokens.min(plan.max_tokens.unwrap_or(u32::MAX)),
                 ..common.clone()
             };
             Case::new(info, tasks[0].clone(), sweep.clone())
@@ -153,9 +153,9 @@ pub(crate) fn load_trace(path: &Path, overrides: &Overrides, plan: &PlanAnnex) -
     let cases: Vec<Case> =
         if rates.is_empty() { vec![replay(None)] } else { rates.iter().copied().map(Some).map(replay).collect() };
 
-    let work = (&tasks, &trace.arrivals, &rates, overrides.max_tokens, sweep.filler.identity());
-    let workload = Workload { name, sha256: hash::of_json(&work), cases, warnings: Vec::new() };
-    Ok((workload, WorkloadAnnex { kind: Kind::Load, reading: Some(reading), ..Default::default() }))
+    let work = (&tasks, &trace.arrivals, &rates, plan.max_tokens, sweep.filler.identity());
+    let profile = WorkloadProfile { kind: Kind::Load, reading: Some(reading), ..Default::default() };
+    Ok(Workload { name, sha256: hash::of_json(&work), cases, warnings: Vec::new(), profile })
 }
 
 impl Trace {

@@ -39,7 +39,7 @@ fn console_examples_run() {
 #[cfg_attr(not(feature = "engine"), ignore = "`serve` and `pull` need the engine")]
 fn other_examples_are_valid_command_lines() {
     let mut lines: Vec<String> = pages().iter().flat_map(|(_, page)| commands(page, "sh", "bench ")).collect();
-    for command in bench::cli::Cli::command().get_subcommands().filter(|command| !command.is_hide_set()) {
+    for command in bench::internal::Cli::command().get_subcommands().filter(|command| !command.is_hide_set()) {
         let help = command.clone().render_long_help().to_string();
         let examples = commands(&format!("```sh\n{}```", help.replace("\n  bench ", "\nbench ")), "sh", "bench ");
         assert!(!examples.is_empty(), "`bench {} --help` has no example", command.get_name());
@@ -48,7 +48,7 @@ fn other_examples_are_valid_command_lines() {
     for line in lines {
         let words = shlex::split(&format!("bench {line}")).unwrap();
         let own = words.into_iter().take_while(|word| !["|", ">", ">>", "&", "&&"].contains(&word.as_str()));
-        if let Err(error) = bench::cli::Cli::try_parse_from(own) {
+        if let Err(error) = bench::internal::Cli::try_parse_from(own) {
             let lacks_a_file = error.to_string().contains("there is no file");
             assert!(!error.use_stderr() || lacks_a_file, "bench {line}\n{error}");
         }

@@ -306,7 +306,7 @@ fn shared_files_are_read_whole_pass_their_audit_and_fail_when_altered() {
     for (format, pointers) in alterations {
         let json = std::fs::read_to_string(shared(format)).unwrap();
         let file: Value = serde_json::from_str(&json).unwrap();
-        assert_eq!(bench::report::published::Published::parse(&json).unwrap().to_value().unwrap(), file, "{format}");
+        assert_eq!(bench::internal::Published::parse(&json).unwrap().to_value().unwrap(), file, "{format}");
         dir.write("file.json", json);
         dir.bench("verify file.json").exits(0).prints("cannot be checked from the file alone");
         for view in ["table", "markdown", "csv"] {

@@ -1,8 +1,8 @@
 //! `bench gate` on runs with fixed figures, and `bench run --gate` against scripted servers.
 
-use bench::plan::Arm;
-use bench::store::{ArmIdentity, Batch, FORMAT, Failure, Manifest, Outcome, Read, Record, WorkloadIdentity};
-use bench::workload::CaseInfo;
+use bench::internal::Arm;
+use bench::internal::CaseInfo;
+use bench::internal::{ArmIdentity, Batch, FORMAT, Failure, Manifest, Outcome, Read, Record, WorkloadIdentity};
 use serde_json::{Value, json};
 
 use crate::support::*;

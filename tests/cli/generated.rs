@@ -1,8 +1,8 @@
 //! Committed files that the code generates stay current. `BENCH_BLESS=1` rewrites them.
 
-use bench::model;
-use schemars::{Schema, schema_for};
-use serde_json::{Value, json};
+use bench::internal::{Plan, Summary, WorkloadFile};
+use schemars::schema_for;
+use serde_json::json;
 
 use crate::support::{Finished, Sandbox, in_repository};
 
@@ -20,31 +20,17 @@ fn assert_current(name: &str, content: &str) {
     assert!(std::fs::read_to_string(file).unwrap() == content, "{name} is stale; run the tests with BENCH_BLESS=1");
 }
 
-/// Adds an annex's properties to those of the released type at `pointer`, as the files hold them.
-fn join_annex(schema: &mut Value, pointer: &str, annex: Schema) {
-    let annex = annex.to_value();
-    for (from, to) in [("properties", format!("{pointer}/properties")), ("$defs", "/$defs".to_owned())] {
-        let added = annex[from].as_object().cloned().unwrap_or_default();
-        schema.pointer_mut(&to).unwrap().as_object_mut().unwrap().extend(added);
-    }
-}
-
 #[test]
 fn the_schemas_are_current() {
-    let mut plan = schema_for!(model::Plan).to_value();
-    join_annex(&mut plan, "", schema_for!(model::PlanAnnex));
-    join_annex(&mut plan, "/$defs/Arm", schema_for!(model::ArmAnnex));
+    let mut plan = schema_for!(Plan).to_value();
     plan["$defs"]["Labels"]["properties"]["version"] = plan["$defs"]["Arm"]["properties"]["version"].clone();
     plan["properties"]["rate"]["type"] = json!(["number", "array", "null"]);
 
-    let mut summary = schema_for!(model::Summary).to_value();
-    join_annex(&mut summary, "", schema_for!(model::SummaryAnnex));
-    join_annex(&mut summary, "/$defs/Cell", schema_for!(model::CellAnnex));
-    join_annex(&mut summary, "/$defs/Comparison", schema_for!(model::ComparisonAnnex));
+    let mut summary = schema_for!(Summary).to_value();
     summary["$defs"]["Flag"] =
         json!({"description": "A doubt about a figure. A later release may add more.", "type": "string"});
 
-    let workload = schema_for!(bench::workload::WorkloadFile).to_value();
+    let workload = schema_for!(WorkloadFile).to_value();
     for (name, schema) in [("plan", plan), ("workload", workload), ("summary", summary)] {
         assert_current(&format!("schemas/{name}.json"), &(serde_json::to_string_pretty(&schema).unwrap() + "\n"));
     }
@@ -68,10 +54,5 @@ fn the_example_verifies_and_its_reports_are_current() {
         "--format headline --update README.md",
     ] {
         bench(&format!("report results/example {output} {check}"));
-    }
-    // `--check` also passes what another version wrote.
-    let stamp = format!("bench:stamp {} ", env!("CARGO_PKG_VERSION"));
-    for file in ["reports/example.html", "README.md"] {
-        assert!(std::fs::read_to_string(in_repository(file)).unwrap().contains(&stamp), "{file} is of another version");
     }
 }

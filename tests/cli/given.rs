@@ -1,10 +1,10 @@
 //! Runs whose every time is given, so that their figures are known.
 
-use bench::plan::{Arm, Plan};
-use bench::store::{
+use bench::internal::CaseInfo;
+use bench::internal::{Arm, Plan};
+use bench::internal::{
     ArmIdentity, Batch, DraftCounts, FORMAT, Manifest, Outcome, Read, Record, Reply, Usage, WorkloadIdentity,
 };
-use bench::workload::CaseInfo;
 use serde_json::{Value, json};
 
 use crate::support::Sandbox;
@@ -122,7 +122,7 @@ pub fn claim(dir: &Sandbox, metric: &str) -> Value {
 #[track_caller]
 pub fn holds(text: &str, parts: &[&str]) {
     for part in parts {
-        assert!(text.contains(part), "`{part}` is not in:\n{}", bench::text::shorten(text, 4000));
+        assert!(text.contains(part), "`{part}` is not in:\n{}", &text[..text.floor_char_boundary(4000)]);
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use bench::workload::{CaseInfo, Expect};
+use bench::internal::{CaseInfo, Expect};
 use serde_json::{Value, json};
 
 use crate::given::*;

@@ -1,9 +1,9 @@
 //! Streams on which other tools went wrong, from their bytes to the figures, on a fixed clock.
 
-use bench::analysis::{Cell, Flag, Summarizer};
-use bench::store::{ArmIdentity, Batch, Failure, Manifest, Outcome, Record, Reply};
-use bench::wire::ReplyReader;
-use bench::workload::CaseInfo;
+use bench::internal::CaseInfo;
+use bench::internal::ReplyReader;
+use bench::internal::{ArmIdentity, Batch, Failure, Manifest, Outcome, Record, Reply};
+use bench::internal::{Cell, Definitions, Flag, Summarizer};
 use serde_json::{Value, json};
 
 use crate::support::presets;
@@ -50,9 +50,9 @@ impl Timeline {
         let case = CaseInfo { concurrency: 1, requests: 1, ..CaseInfo::default() };
         let manifest =
             Manifest { rounds: 1, arms: vec![ArmIdentity::default()], cases: vec![case], ..Manifest::default() };
-        let mut summarizer = Summarizer::new(&manifest);
+        let mut summarizer = Summarizer::new(&manifest, Definitions::TODAY);
         summarizer.add(Record { round: 1, reply: self.reply(), batch: Some(Batch::default()), ..Record::default() });
-        summarizer.finish(Vec::new()).cells.remove(0)
+        summarizer.finish(Vec::new(), &[]).cells.remove(0)
     }
 
     #[track_caller]

@@ -44,7 +44,7 @@ fn a_resumed_run_keeps_its_recorded_reply_and_its_sample() {
         sandbox.read("run/records.jsonl").lines().take(3).map(|it| format!("{it}\n")).collect();
     sandbox.write("run/records.jsonl", first_round.concat());
     // As a crash leaves it.
-    for seal in [bench::store::SUMS, bench::store::SUMMARY] {
+    for seal in ["SHA256SUMS", "summary.json"] {
         std::fs::remove_file(sandbox.path("run").join(seal)).unwrap();
     }
 

@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use bench::store::{Failure, Outcome, Reply};
-use bench::wire::Client;
-use bench::workload::Prompt;
+use bench::internal::Client;
+use bench::internal::Prompt;
+use bench::internal::{Failure, Outcome, Reply};
 use serde_json::{Map, Value, json};
 
 use crate::support::{Server, connect, in_repository};

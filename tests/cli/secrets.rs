@@ -59,7 +59,7 @@ fn a_secret_that_a_reply_echoes_is_masked_wherever_it_was_given() {
     let finished = sandbox.bench_with("MINE", format!("{secret}k"), &line).exits(0);
     assert_kept_out(&sandbox, &finished, secret);
 
-    let record: bench::store::Record = serde_json::from_str(&sandbox.read("run/records.jsonl")).unwrap();
+    let record: bench::internal::Record = serde_json::from_str(&sandbox.read("run/records.jsonl")).unwrap();
     let text = record.reply.text();
     assert!(!text.contains("Zq7") && text.matches(&"*".repeat(secret.len() + 1)).count() == 6, "{text}");
     assert_eq!(server.completions()[0]["api_key"], format!("{secret}w"));

@@ -84,7 +84,7 @@ fn an_arms_headers_go_with_every_request() {
     let stored = &sandbox.json("run/manifest.json")["annex"]["plan"]["arms"]["a"]["headers"];
     assert_eq!(*stored, json!({"X-Gate": "Key ${GATE}", "X-Tenant": "blue"}));
     let changed = format!("run --resume run --arm {},headers.X-Tenant=red", server.arm("a"));
-    sandbox.bench(&changed).exits(2).says("the plan has changed, in `arms`");
+    sandbox.bench(&changed).exits(2).says("the plan has changed, in `arm`");
     run(&sandbox, &format!("{},headers.Content-Length=1", server.url())).exits(2).says("bench's own to set");
 }
 

@@ -161,7 +161,7 @@ fn two_programs_on_one_set_of_engine_libraries_cannot_pass_a_gate() {
     };
     run("new").exits(3).prints("loaded the same engine libraries as `old`");
     let library = &sandbox.json("run-new/manifest.json")["arms"][1]["libraries"][0];
-    assert_eq!(library["sha256"], bench::hash::of_file(library["path"].as_str().unwrap().as_ref()).unwrap());
+    assert_eq!(library["sha256"], bench::internal::hash_of_file(library["path"].as_str().unwrap().as_ref()).unwrap());
     // One program under two names compares settings, not builds.
     run("link").exits(4);
 }

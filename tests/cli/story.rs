@@ -28,7 +28,8 @@ fn the_reports_of_a_known_run_read_as_they_should() {
     // A change to these bytes needs a new version, which the stamps show.
     for format in ["table", "markdown", "sentences", "headline", "badge", "svg", "card", "html"] {
         let report = report(&dir, format);
-        let whole = if ["svg", "card", "html"].contains(&format) { bench::hash::of_bytes(report) } else { report };
+        let whole =
+            if ["svg", "card", "html"].contains(&format) { bench::internal::hash_of_bytes(report) } else { report };
         insta::assert_snapshot!(format, whole);
     }
     // The looped case counts nowhere, and the figure that leads has the interval.

@@ -5,8 +5,8 @@ use std::sync::Barrier;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use bench::store::{Failure, Outcome, Reply};
-use bench::wire::{Client, Endpoint, is_ready};
+use bench::internal::{Client, Endpoint, is_ready};
+use bench::internal::{Failure, Outcome, Reply};
 use futures_util::future::join_all;
 use serde_json::json;
 

@@ -2,7 +2,7 @@
 
 use std::{fs, os};
 
-use bench::hash;
+use bench::internal::{hash_of_bytes, hash_of_file};
 use serde_json::{Value, json};
 
 use crate::report::{TEXT_FORMATS, with_fixture};
@@ -11,7 +11,7 @@ use crate::support::*;
 const FILES: [&str; 5] = ["manifest.json", "records.jsonl", "summary.json", "logs/base.log", "SHA256SUMS"];
 
 pub fn make_hashes_fit(dir: &Sandbox, run: &str) {
-    let line = |line: &str| format!("{}  {}\n", hash::of_file(&dir.path(run).join(&line[66..])).unwrap(), &line[66..]);
+    let line = |line: &str| format!("{}  {}\n", hash_of_file(&dir.path(run).join(&line[66..])).unwrap(), &line[66..]);
     let sums = format!("{run}/SHA256SUMS");
     dir.write(&sums, dir.read(&sums).lines().map(line).collect::<String>());
 }
@@ -91,7 +91,7 @@ fn an_edited_figure_fails_although_the_hashes_fit() {
 #[test]
 fn neither_an_invented_derivation_nor_a_repeated_key_hides_an_edit() {
     let dir = edited("run/summary.json", |summary| {
-        summary["derivation_sha256"] = hash::of_bytes("older").into();
+        summary["derivation_sha256"] = hash_of_bytes("older").into();
         scale(&mut summary["cells"][0]["ttft_s"], 2.0);
     });
     dir.bench("verify run").exits(1).prints("derivation_sha256 is").prints("cells[0].ttft_s is");
@@ -118,7 +118,7 @@ fn no_path_or_link_leads_outside_the_run() {
     let dir = with_fixture();
     let (outside, sums) = (dir.write("outside", "text"), dir.read("run/SHA256SUMS"));
     for name in ["../outside", outside.to_str().unwrap()] {
-        dir.write("run/SHA256SUMS", format!("{sums}{}  {name}\n", hash::of_bytes("text")));
+        dir.write("run/SHA256SUMS", format!("{sums}{}  {name}\n", hash_of_bytes("text")));
         dir.bench("verify run").exits(1).prints("leads outside the run");
     }
     for name in ["records.jsonl", "logs"] {

@@ -11,8 +11,7 @@ use std::collections::HashMap;
 
 use super::CellIndex;
 use crate::model::{
-    Comparison, Doubt, Fidelity, FidelityMethod, FidelityVerdict, FullSummary, ManifestAnnex, Marker, Record, Scores,
-    Summary,
+    Comparison, Fidelity, FidelityMethod, FidelityVerdict, Flag, Manifest, Marker, Record, Scores, Summary,
 };
 use text::Defects;
 pub(crate) use text::{before_second_turn, has_reasoning};
@@ -39,9 +38,9 @@ struct Amiss {
 }
 
 impl Inspector {
-    pub fn new(annex: &ManifestAnnex) -> Self {
-        let scoring_is_off = annex.plan.reference.as_deref() == Some(NO_REFERENCE);
-        Self { marker: annex.marker, scoring_is_off, amiss: HashMap::new() }
+    pub fn new(manifest: &Manifest) -> Self {
+        let scoring_is_off = manifest.plan.reference.as_deref() == Some(NO_REFERENCE);
+        Self { marker: manifest.marker, scoring_is_off, amiss: HashMap::new() }
     }
 
     pub fn add(&mut self, record: &Record) {
@@ -62,22 +61,24 @@ impl Inspector {
         }
     }
 
-    pub fn finish(self, FullSummary { summary, annex }: &mut FullSummary, scores: &[Scores]) {
+    pub fn finish(self, summary: &mut Summary, scores: &[Scores]) {
         let echoed = |workload: &str, case: &str, arm: &str| self.of(workload, case, arm).is_some_and(|it| it.echoed);
-        for (cell, annex) in summary.cells.iter().zip(&mut annex.cells) {
+        for cell in &mut summary.cells {
             if echoed(&cell.workload, &cell.case, &cell.arm) {
-                annex.doubts.push(Doubt::MarkerEchoed);
+                cell.flags.push(Flag::MarkerEchoed);
             }
         }
         let cells = CellIndex::of(&summary.cells);
-        for (comparison, annex) in summary.comparisons.iter().zip(&mut annex.comparisons) {
-            let Comparison { workload, baseline, candidate, rows, .. } = comparison;
-            for (row, doubts) in rows.iter().zip(&mut annex.row_doubts) {
+        let verdicts: Vec<Fidelity> =
+            summary.comparisons.iter().map(|it| self.judge(summary, it, &cells, scores)).collect();
+        for (comparison, verdict) in summary.comparisons.iter_mut().zip(verdicts) {
+            let Comparison { workload, baseline, candidate, rows, fidelity, .. } = comparison;
+            *fidelity = Some(verdict);
+            for row in rows {
                 if echoed(workload, &row.case, baseline) || echoed(workload, &row.case, candidate) {
-                    doubts.push(Doubt::MarkerEchoed);
+                    row.flags.push(Flag::MarkerEchoed);
                 }
             }
-            annex.fidelity = self.judge(summary, comparison, &cells, scores);
         }
     }
 

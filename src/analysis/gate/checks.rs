@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Compared, Design, Finding, FindingKind, Policy};
 use crate::analysis::Pair;
-use crate::model::{Better, Cell, Doubt, Metric, Summary, WarningKind};
+use crate::model::{Better, Cell, Flag, Metric, Summary, WarningKind};
 use crate::text::{count, shorten};
 
 /// Whatever makes the data unfit to judge.
@@ -63,15 +63,15 @@ fn missing_cells(lacking: &[(&Cell, u32)]) -> Option<Finding> {
 pub(super) fn unlike_work(compared: &[Compared]) -> Vec<Finding> {
     let mut findings = Vec::new();
     for it in compared {
-        for doubt in [Doubt::EmptyReply, Doubt::CutOff, Doubt::OneArmReasoned] {
+        for flag in [Flag::EmptyReply, Flag::CutOff, Flag::OneArmReasoned] {
             // A prompt that both arms answer with nothing leaves its row's ratios in place, or both without a time.
             let is_unlike = |pair: &&Pair| {
-                it.doubts(pair).any(|raised| raised == doubt)
+                pair.row.flags.contains(&flag)
                     && Metric::ALL.iter().all(|&metric| pair.row.ratio(metric).is_none())
                     && pair.baseline.figures.e2e_s.or(pair.candidate.figures.e2e_s).is_some()
             };
             let mut unlike = it.pairs.iter().filter(is_unlike);
-            let (Some(first), Some(obstacle)) = (unlike.next(), doubt.obstacle()) else { continue };
+            let (Some(first), Some(obstacle)) = (unlike.next(), flag.obstacle()) else { continue };
             let more = match unlike.count() {
                 0 => String::new(),
                 n => format!(", as on {}", count(n, "other case")),

@@ -11,13 +11,12 @@ mod stored;
 mod tests;
 mod trial;
 
-pub use crate::model::{OnInconclusive, Policy, Tolerance};
 pub use judgement::{Finding, FindingKind, Judgement, Test, Verdict};
 pub(crate) use series::log_gains;
 pub use stored::Against;
 
-use super::{Comparison, Pair, Summary};
-use crate::model::{Doubt, SummaryAnnex};
+use super::Pair;
+use crate::model::{Comparison, Policy, Summary, Tolerance};
 
 /// How a run was made, as far as the statistics must know.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -40,30 +39,12 @@ impl Design {
 struct Compared<'a> {
     comparison: &'a Comparison,
     pairs: Vec<Pair<'a>>,
-    /// For each row, the flags that the released types lack. Empty for a summary without its annex.
-    row_doubts: &'a [Vec<Doubt>],
-}
-
-impl Compared<'_> {
-    fn doubts(&self, pair: &Pair) -> impl Iterator<Item = Doubt> {
-        let added = self.comparison.rows.element_offset(pair.row).and_then(|at| self.row_doubts.get(at));
-        added.into_iter().flatten().copied().chain(pair.row.flags.iter().copied().map(Doubt::Flag))
-    }
 }
 
 /// Judges every candidate of a summary against its baseline.
 pub fn judge(summary: &Summary, policy: &Policy, design: Design) -> Judgement {
-    judge_with_annex(summary, &SummaryAnnex::default(), policy, design)
-}
-
-/// [`judge`], which can also name the newer flags, and refuse a single case of empty or cut-off replies among many.
-pub fn judge_with_annex(summary: &Summary, annex: &SummaryAnnex, policy: &Policy, design: Design) -> Judgement {
     let index = summary.index();
-    let compare = |comparison| Compared {
-        comparison,
-        pairs: index.pairs(comparison),
-        row_doubts: annex.of_comparison(summary, comparison).map_or(&[], |annex| &annex.row_doubts),
-    };
+    let compare = |comparison| Compared { comparison, pairs: index.pairs(comparison) };
     let compared: Vec<Compared> = summary.comparisons.iter().map(compare).collect();
     let mut findings = checks::of_data(summary, &compared, design);
     let (tests, unmeasured) = trial::run(&compared, policy, design);

@@ -6,7 +6,7 @@ use super::series::{Lacking, LogRatio, Series};
 use super::{Compared, Design, Finding, FindingKind, Policy, Test, Tolerance, Verdict};
 use crate::analysis::stats::{self, Estimate};
 use crate::analysis::{Pair, flag};
-use crate::model::{Better, Comparison, Doubt, Metric};
+use crate::model::{Better, Comparison, Flag, Metric};
 use crate::text::count;
 
 /// The most that all tests of geomeans together, over all looks, may cry wolf, however noisy the machine.
@@ -34,7 +34,7 @@ struct Subject<'a> {
     cases: Vec<Series<'a>>,
     left_out: Vec<(Pair<'a>, Lacking)>,
     /// The flags that may be why cases were left out.
-    obstacles: Vec<Doubt>,
+    obstacles: Vec<Flag>,
 }
 
 /// The tests, and findings about what could not be tested.
@@ -63,8 +63,8 @@ impl<'a> Subject<'a> {
                 Err(lacking) => left_out.push((pair, lacking)),
             }
         }
-        let doubts = left_out.iter().flat_map(|(pair, _)| compared.doubts(pair));
-        let obstacles = flag::distinct(doubts.filter(|doubt| doubt.obstructs(metric)));
+        let flags = left_out.iter().flat_map(|(pair, _)| pair.row.flags.iter().copied());
+        let obstacles = flag::distinct(flags.filter(|flag| flag.obstructs(metric)));
         Self { comparison: compared.comparison, metric, tolerance, cases, left_out, obstacles }
     }
 
@@ -170,7 +170,7 @@ impl<'a> Subject<'a> {
     }
 
     fn causes(&self) -> String {
-        let mut causes: Vec<&str> = self.obstacles.iter().map(|doubt| doubt.name()).collect();
+        let mut causes: Vec<&str> = self.obstacles.iter().map(|flag| flag.name()).collect();
         if self.left_out.iter().any(|(pair, _)| pair.candidate.skipped.is_some()) {
             causes.push("skipped");
         }

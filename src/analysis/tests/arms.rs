@@ -60,7 +60,7 @@ fn an_arms_own_baseline_overrides_the_plans() {
 
 #[test]
 fn flags_are_named_as_the_summary_spells_them() {
-    for flag in Flag::ALL {
-        assert_eq!(serde_json::to_value(flag).unwrap(), flag.name());
+    for name in schemars::schema_for!(Flag).as_value()["enum"].as_array().unwrap() {
+        assert_eq!(*name, serde_json::from_value::<Flag>(name.clone()).unwrap().name());
     }
 }

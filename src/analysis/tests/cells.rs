@@ -146,16 +146,16 @@ fn memory_is_the_peak_and_energy_is_shared_among_the_tokens() {
 fn weights_count_as_memory_whether_they_are_mapped_or_copied() {
     let mut manifest = manifest(&["a", "b"], &["x"], 1);
     manifest.arms[0].starts.push(crate::model::Start { memory_mib: Some(300.0), ..Default::default() });
-    let mut annex = crate::model::ManifestAnnex::default();
-    annex.mapped_weights_mib.insert("a".into(), 4000.0);
-    let mut summarizer = crate::analysis::Summarizer::under(&manifest, &annex, crate::model::Definitions::TODAY);
+    let mut manifest = manifest;
+    manifest.arms[0].mapped_weights_mib = Some(4000.0);
+    let mut summarizer = crate::analysis::Summarizer::new(&manifest, crate::analysis::Definitions::TODAY);
     for (arm, footprint) in [("a", 500.0), ("b", 4500.0)] {
         summarizer.add(plain().with(|it| {
             it.arm = arm.into();
             it.batch.as_mut().unwrap().host.footprint_peak_mib = Some(footprint);
         }));
     }
-    let summary = summarizer.finish(Vec::new());
+    let summary = summarizer.finish(Vec::new(), &[]);
     let peaks = summary.cells.iter().flat_map(|cell| [cell.figures, cell.rounds[0].figures]);
     assert_eq!(peaks.map(|figures| figures.peak_memory_mib).collect::<Vec<_>>(), [Some(4500.0); 4]);
     assert_eq!(summary.arms[0].memory_after_load_mib, Some(4300.0));

@@ -1,8 +1,8 @@
 //! One arm against another.
 
 use super::fixture::*;
-use crate::analysis::{comparable_output, ratios_over};
-use crate::model::{Flag, Metric, Record, Row, Summary};
+use crate::analysis::comparable_output;
+use crate::model::{Flag, Record, Row, Summary};
 
 /// Arm `b` against `a` on one case, a pair a round.
 fn compare<const N: usize>(rounds: [(Record, Record); N]) -> Summary {
@@ -48,10 +48,7 @@ fn the_interval_is_from_the_rounds_mean_log_ratios() {
     assert_near(comparison.decode.high, 1.1623960215034785);
     assert_near(comparison.rows[0].decode_low, 1.103165077877402);
 
-    let only_x = ratios_over(&summary, comparison, Metric::Decode, |row| row.case == "x");
-    assert_eq!((only_x.n, only_x.geomean), (1, comparison.rows[0].decode_x));
-    assert_near(only_x.high, 1.2816315260983846);
-    assert_eq!(ratios_over(&summary, comparison, Metric::Decode, |_| true), comparison.decode);
+    assert_near(comparison.rows[0].decode_high, 1.2816315260983846);
 }
 
 #[test]

@@ -1,9 +1,8 @@
 //! Records and manifests to order.
 
-use crate::analysis::Summarizer;
+use crate::analysis::{Definitions, Summarizer};
 use crate::model::{
-    Arm, ArmIdentity, Batch, CaseInfo, Cell, Definitions, Failure, FullSummary, Manifest, Outcome, Read, Record,
-    Summary, ToolCall,
+    Arm, ArmIdentity, Batch, CaseInfo, Cell, Failure, Manifest, Outcome, Read, Record, Summary, ToolCall,
 };
 
 pub const MS: u64 = 1_000_000;
@@ -28,13 +27,13 @@ pub fn manifest(arms: &[&str], cases: &[&str], rounds: u32) -> Manifest {
 }
 
 pub fn summarize(manifest: &Manifest, records: impl IntoIterator<Item = Record>) -> Summary {
-    derive(manifest, Definitions::TODAY, records).summary
+    derive(manifest, Definitions::TODAY, records)
 }
 
-pub fn derive(manifest: &Manifest, definitions: Definitions, records: impl IntoIterator<Item = Record>) -> FullSummary {
-    let mut summarizer = Summarizer::under(manifest, &Default::default(), definitions);
+pub fn derive(manifest: &Manifest, definitions: Definitions, records: impl IntoIterator<Item = Record>) -> Summary {
+    let mut summarizer = Summarizer::new(manifest, definitions);
     records.into_iter().for_each(|record| summarizer.add(record));
-    summarizer.finish_full(Vec::new())
+    summarizer.finish(Vec::new(), &[])
 }
 
 /// The cell of arm `a` on case `x`.

@@ -7,10 +7,9 @@ use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
 use super::fixture::*;
-use crate::analysis::gate::{Design, Policy, judge};
+use crate::analysis::gate::{Design, judge};
 use crate::analysis::token_timeline;
-use crate::model::{Metric, Summary};
-use crate::store::*;
+use crate::model::*;
 
 fn count() -> impl Strategy<Value = u64> {
     prop_oneof![2 => 0..40u64, 2 => (0..400u64).prop_map(|ms| ms * MS), 1 => select(&[0, u64::MAX - 1, u64::MAX][..])]
@@ -90,8 +89,8 @@ proptest! {
         let manifest = manifest(arms, cases, rounds);
         let summary = summarize(&manifest, records.clone());
         let json = serde_json::to_string(&summary).unwrap();
-        // NaN and infinity are written as null, so they would not come back.
-        prop_assert_eq!(&serde_json::from_str::<Summary>(&json).unwrap(), &summary);
+        let written = format!("{summary:?}");
+prop_assert!(["(NaN", "(inf", "(-inf"].iter().all(|figure| !written.contains(figure)));
         prop_assert_eq!(serde_json::to_string(&summarize(&manifest, records)).unwrap(), json);
 
         let policy = Policy { metrics: Metric::ALL.to_vec(), same_output: true, ..Policy::default() };

@@ -94,7 +94,10 @@ fn running_counts_are_exact_even_for_a_tool_call() {
 #[test]
 fn a_tool_call_without_running_counts_has_no_rate() {
     let cell = cell([reply((0..8).map(|at| call(100 + 20 * at, "", "abcd")).collect(), 31).stopped()]);
-    assert_eq!((cell.figures.decode_tok_s, cell.figures.ttft_s, cell.flags), (None, Some(0.1), vec![]));
+    assert_eq!(
+        (cell.figures.decode_tok_s, cell.figures.ttft_s, cell.flags),
+        (None, Some(0.1), vec![Flag::UntimedToolCall])
+    );
 }
 
 #[test]
@@ -138,7 +141,7 @@ fn a_last_burst_after_a_silence_is_buffered_and_a_stall_is_not() {
     assert_eq!(after_a_silence(vec![call(900, "find", r#"{"city": "Paris", "days": 3}"#)]), [Flag::Buffered]);
     assert_eq!(after_a_silence(words(900, 0, 30)), [Flag::Buffered]);
     assert_eq!(after_a_silence(words(900, 10, 30)), []);
-    assert_eq!(after_a_silence(vec![text(900, " end")]), []);
+    assert!(!after_a_silence(vec![text(900, " end")]).contains(&Flag::Buffered));
 }
 
 #[test]

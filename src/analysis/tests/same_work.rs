@@ -3,44 +3,43 @@
 use serde_json::json;
 
 use super::fixture::*;
-use crate::analysis::gate::{Design, Verdict, judge, judge_with_annex};
-use crate::model::Doubt::*;
-use crate::model::{Cache, Definitions, Doubt, Flag, FullSummary, Manifest, Metric, Policy, Record};
+use crate::analysis::Definitions;
+use crate::analysis::gate::{Design, Verdict, judge};
+use crate::model::Flag::*;
+use crate::model::{Cache, Flag, Manifest, Metric, Policy, Record, Summary};
 
 const DESIGN: Design = Design { rounds: 6, stored_rounds: None, looks: 1 };
-const UNEQUAL_WORK: Doubt = Doubt::Flag(Flag::UnequalWork);
+const UNEQUAL_WORK: Flag = Flag::UnequalWork;
 
 fn one_case() -> Manifest {
     manifest(&["a", "b"], &["x"], 6)
 }
 
-fn run_of(manifest: &Manifest, baseline: &Record, candidate: impl Fn(&str, u32) -> Record) -> FullSummary {
+fn run_of(manifest: &Manifest, baseline: &Record, candidate: impl Fn(&str, u32) -> Record) -> Summary {
     let slots = (1..=6).flat_map(|round| manifest.cases.iter().map(move |case| (&*case.id, round)));
     let pair = |(case, round)| [baseline.clone().at("a", case, round), candidate(case, round).at("b", case, round)];
     derive(manifest, Definitions::TODAY, slots.flat_map(pair))
 }
 
-fn run(baseline: Record, candidate: Record) -> FullSummary {
+fn run(baseline: Record, candidate: Record) -> Summary {
     run_of(&one_case(), &baseline, |_, _| candidate.clone())
 }
 
 /// The row has these doubts and just these ratios. The gate passes on those, and is invalid on the others.
 #[track_caller]
-fn assert_stands(full: &FullSummary, doubts: &[Doubt], standing: &[Metric]) {
-    let comparison = &full.summary.comparisons[0];
+fn assert_stands(summary: &Summary, flags: &[Flag], standing: &[Metric]) {
+    let comparison = &summary.comparisons[0];
     let row = &comparison.rows[0];
-    let raised = full.annex.row_doubts(&full.summary, comparison, row);
-    assert!(doubts.iter().all(|doubt| raised.contains(doubt)), "{raised:?}");
+    let raised = &row.flags;
+    assert!(flags.iter().all(|flag| raised.contains(flag)), "{raised:?}");
     for metric in ALL {
         let stands = standing.contains(&metric);
         assert_eq!(row.ratio(metric).is_some(), stands, "{metric:?} with {raised:?}");
-        assert!(stands || raised.iter().any(|doubt| doubt.obstructs(metric) && doubt.obstacle().is_some()));
+        assert!(stands || raised.iter().any(|flag| flag.obstructs(metric) && flag.obstacle().is_some()));
         let policy = Policy { metrics: vec![metric], ..Policy::default() };
-        let verdicts =
-            [judge(&full.summary, &policy, DESIGN), judge_with_annex(&full.summary, &full.annex, &policy, DESIGN)];
         assert_eq!(
-            verdicts.map(|it| it.verdict),
-            [if stands { Verdict::Pass } else { Verdict::Invalid }; 2],
+            judge(summary, &policy, DESIGN).verdict,
+            if stands { Verdict::Pass } else { Verdict::Invalid },
             "{metric:?}"
         );
     }
@@ -62,8 +61,8 @@ fn honest_replies_of_different_lengths_keep_decode_and_ttft() {
     fixed_length.cases[0].full_length = true;
     for candidate in [stops_after(12).ending("."), stops_after(50).ending(" elsewhere"), capped(12)] {
         for manifest in [&one_case(), &fixed_length] {
-            let full = run_of(manifest, &capped(64), |_, _| candidate.clone());
-            assert_stands(&full, &[UNEQUAL_WORK], &[Metric::Decode, Metric::Ttft]);
+            let summary = run_of(manifest, &capped(64), |_, _| candidate.clone());
+            assert_stands(&summary, &[UNEQUAL_WORK], &[Metric::Decode, Metric::Ttft]);
         }
     }
 }
@@ -87,8 +86,8 @@ fn one_empty_reply_takes_every_ratio() {
 #[test]
 fn one_empty_case_among_many_does_not_pass() {
     let manifest = manifest(&["a", "b"], &["c1", "c2", "c3", "c4", "c5", "c6"], 6);
-    let full = run_of(&manifest, &plain(), |case, _| if case == "c2" { reply(Vec::new(), 0) } else { plain() });
-    let judgement = judge_with_annex(&full.summary, &full.annex, &Policy::default(), DESIGN);
+    let summary = run_of(&manifest, &plain(), |case, _| if case == "c2" { reply(Vec::new(), 0) } else { plain() });
+    let judgement = judge(&summary, &Policy::default(), DESIGN);
     assert_eq!(judgement.verdict, Verdict::Invalid);
     assert_eq!(judgement.findings[0].message, "On `w/c2`, `b` did not do the same work as `a`: a reply was empty.");
 }
@@ -155,6 +154,6 @@ fn the_requests_of_a_mixed_batch_are_held_against_their_own_partners() {
 #[test]
 fn the_first_definitions_keep_their_ratios() {
     let records = [capped(64), stops_after(12).at("b", "x", 1)];
-    let row = derive(&one_case(), Definitions::First, records).summary.comparisons.remove(0).rows.remove(0);
+    let row = derive(&one_case(), Definitions::First, records).comparisons.remove(0).rows.remove(0);
     assert_eq!((ALL.map(|metric| row.ratio(metric).is_some()), row.flags), ([true; 4], vec![Flag::UnequalWork]));
 }

@@ -1,10 +1,11 @@
 //! The time between tokens.
 
 use super::fixture::*;
-use crate::model::{Definitions, Read, Record};
+use crate::analysis::Definitions;
+use crate::model::{Read, Record};
 
 fn gaps_s(rounds: u32, records: impl IntoIterator<Item = Record>) -> Option<(f64, f64)> {
-    let cell = derive(&manifest(&["a"], &["x"], rounds), Definitions::TODAY, records).annex.cells.remove(0);
+    let cell = derive(&manifest(&["a"], &["x"], rounds), Definitions::TODAY, records).cells.remove(0);
     cell.token_gap_p50_s.zip(cell.token_gap_p95_s)
 }
 

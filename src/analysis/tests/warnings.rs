@@ -79,7 +79,7 @@ fn a_shard_answers_for_its_own_cases_alone() {
 #[test]
 fn another_template_explains_other_text() {
     let mut manifest = manifest(&["a", "b"], &["x"], 1);
-    let explained = |manifest: &_, record: crate::store::Record| {
+    let explained = |manifest: &_, record: crate::model::Record| {
         summarize(manifest, [plain().prompt(37), record.at("b", "x", 1)]).warnings.pop().map(|it| it.message)
     };
     assert!(explained(&manifest, plain().prompt(16).ending("other")).unwrap().contains("as 16 tokens and not 37"));
@@ -91,11 +91,11 @@ fn another_template_explains_other_text() {
 
 #[test]
 fn a_virtual_mac_is_warned_of_but_not_in_a_summary_of_the_first_release() {
-    use crate::model::Definitions;
+    use crate::analysis::Definitions;
     let warns = |chip: &str, definitions| {
         let mut manifest = manifest(&["a"], &["x"], 1);
         manifest.host.chip = Some(chip.into());
-        derive(&manifest, definitions, [plain()]).summary.warnings.iter().any(|it| it.message.contains("paravirtual"))
+        derive(&manifest, definitions, [plain()]).warnings.iter().any(|it| it.message.contains("paravirtual"))
     };
     assert!(warns("Apple M1 (Virtual)", Definitions::TODAY));
     assert!(!warns("Apple M1", Definitions::TODAY) && !warns("Apple M1 (Virtual)", Definitions::First));

@@ -6,8 +6,8 @@ use anyhow::{Result, ensure};
 
 use super::PlanFlags;
 use crate::cli::{gate, init};
-use crate::model::{Manifest, Plan, PlanAnnex, Shard};
-use crate::plan::{self, Origin, typed_path};
+use crate::model::{Manifest, Plan, Shard};
+use crate::plan::{Origin, typed_path};
 use crate::store::Run;
 use crate::text;
 
@@ -68,7 +68,7 @@ impl Args {
     }
 
     /// The plan file, the resumed run's plan or the tour, with the flags on top.
-    pub fn plan(&self) -> Result<(Plan, PlanAnnex, Origin)> {
+    pub fn plan(&self) -> Result<(Plan, Origin)> {
         let resumed = self.resume.as_deref().map(Run::open).transpose()?;
         let (mut plan, origin) = match (&self.flags.file, &resumed) {
             (Some(file), _) => Origin::read(file)?,
@@ -79,21 +79,16 @@ impl Args {
             (None, None) => Default::default(),
         };
         ensure!(!(self.gate && self.is_tour()), "--gate needs two arms\n  help: name them with --arm, or in a plan");
-        let mut annex = match (&self.flags.file, &resumed) {
-            (None, Some(run)) => run.annex()?.plan,
-            _ => origin.annex().clone(),
-        };
-        self.apply(&mut plan, &mut annex)?;
+        self.apply(&mut plan)?;
         plan.anchor_paths(Path::new("."));
-        annex.anchor_paths(Path::new("."));
         if let Some(run) = &resumed {
-            self.check_resumable(&plan, &annex, &run.manifest)?;
+            self.check_resumable(&plan, &run.manifest)?;
         }
-        Ok((plan, annex, origin))
+        Ok((plan, origin))
     }
 
-    fn apply(&self, plan: &mut Plan, annex: &mut PlanAnnex) -> Result<()> {
-        self.flags.apply(self.arms.iter().map(|flag| plan::parse_arm(flag)).collect::<Result<_>>()?, plan, annex);
+    fn apply(&self, plan: &mut Plan) -> Result<()> {
+        self.flags.apply(self.arms.iter().map(|flag| flag.parse()).collect::<Result<_>>()?, plan);
         plan.baseline = self.baseline.clone().or(plan.baseline.take());
         if self.gate {
             plan.gate.get_or_insert_default();
@@ -103,16 +98,16 @@ impl Args {
             None => ensure!(self.gate_options == Default::default(), "the gate's options need --gate"),
         }
         // The tour's own selection would hide most tasks from --only, and a trace needs none.
-        if self.is_tour() && self.flags.workloads.is_empty() && (!self.flags.only.is_empty() || annex.trace.is_some()) {
+        if self.is_tour() && self.flags.workloads.is_empty() && (!self.flags.only.is_empty() || plan.trace.is_some()) {
             plan.workloads.clear();
         }
-        if plan.workloads.is_empty() && annex.trace.is_none() {
+        if plan.workloads.is_empty() && plan.trace.is_none() {
             plan.workloads = vec![if plan.gate.is_some() { "gate" } else { "tasks" }.to_owned()];
         }
         Ok(())
     }
 
-    fn check_resumable(&self, plan: &Plan, annex: &PlanAnnex, manifest: &Manifest) -> Result<()> {
+    fn check_resumable(&self, plan: &Plan, manifest: &Manifest) -> Result<()> {
         ensure!(
             self.out.is_none() || self.out == self.resume,
             "--resume writes to its own directory\n  help: leave out --out"
@@ -122,7 +117,7 @@ impl Args {
             "the run was another shard\n  help: leave out --shard"
         );
         ensure!(
-            !plan.lacks_secrets() && !annex.lacks_secrets(),
+            !plan.lacks_secrets(),
             "this run's plan held a secret, which was not stored\n  help: give its plan and flags again, with --resume"
         );
         Ok(())

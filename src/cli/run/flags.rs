@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::model::{Arm, ArmAnnex, Length, Marker, Plan, PlanAnnex};
+use crate::model::{Arm, Length, Marker, Plan};
 use crate::plan::typed_path;
 
 #[derive(Debug, clap::Args)]
@@ -89,20 +89,14 @@ pub struct PlanFlags {
 
 impl PlanFlags {
     /// Any `arms` replace the plan's own.
-    pub fn apply(&self, arms: Vec<(Arm, ArmAnnex)>, plan: &mut Plan, annex: &mut PlanAnnex) {
+    pub fn apply(&self, arms: Vec<Arm>, plan: &mut Plan) {
         fn replace<T: Clone>(list: &mut Vec<T>, given: &[T]) {
             if !given.is_empty() {
                 *list = given.to_vec();
             }
         }
 
-        if !arms.is_empty() {
-            (plan.arms, annex.arms) = Default::default();
-        }
-        for (arm, of_arm) in arms {
-            annex.set_arm(&arm.name, of_arm);
-            plan.arms.push(arm);
-        }
+        replace(&mut plan.arms, &arms);
         replace(&mut plan.workloads, &self.workloads);
         replace(&mut plan.only, &self.only);
         replace(&mut plan.concurrency, &self.concurrency);
@@ -112,15 +106,15 @@ impl PlanFlags {
         plan.max_tokens = self.max_tokens.or(plan.max_tokens);
         match self.rate[..] {
             [] => {}
-            [rate] => (plan.rate, annex.rates) = (Some(rate), Vec::new()),
-            _ => (plan.rate, annex.rates) = (None, self.rate.clone()),
+            [rate] => (plan.rate, plan.rates) = (Some(rate), Vec::new()),
+            _ => (plan.rate, plan.rates) = (None, self.rate.clone()),
         }
-        annex.mix |= self.mix;
-        annex.trace = self.trace.clone().or(annex.trace.take());
-        annex.sample = self.sample.or(annex.sample);
-        annex.prompt_column = self.prompt_column.clone().or(annex.prompt_column.take());
-        annex.reference = self.reference.clone().or(annex.reference.take());
-        annex.marker = self.marker.or(annex.marker);
+        plan.mix |= self.mix;
+        plan.trace = self.trace.clone().or(plan.trace.take());
+        plan.sample = self.sample.or(plan.sample);
+        plan.prompt_column = self.prompt_column.clone().or(plan.prompt_column.take());
+        plan.reference = self.reference.clone().or(plan.reference.take());
+        plan.marker = self.marker.or(plan.marker);
         plan.seed = self.seed.or(plan.seed);
         plan.limits.ttft_s = self.limit_ttft.or(plan.limits.ttft_s);
         plan.limits.decode_tok_s = self.limit_decode.or(plan.limits.decode_tok_s);
@@ -130,9 +124,9 @@ impl PlanFlags {
         plan.idle = self.idle.or(self.rest.filter(|&rest| rest == 0.0)).unwrap_or(plan.idle);
         plan.resident |= self.resident;
         if self.restart {
-            (plan.resident, annex.restart) = (false, Some(true));
+            (plan.resident, plan.restart) = (false, Some(true));
         }
-        annex.build = self.build.clone().or(annex.build.take());
-        annex.repo = self.repo.clone().or(annex.repo.take());
+        plan.build = self.build.clone().or(plan.build.take());
+        plan.repo = self.repo.clone().or(plan.repo.take());
     }
 }

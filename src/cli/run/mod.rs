@@ -27,10 +27,10 @@ That model is a toy. To rank the engines that you have installed, on a model of 
   bench race HuggingFaceTB/SmolLM2-1.7B-Instruct";
 
 pub fn run(args: Args) -> Result<Exit> {
-    let (plan, annex, origin) = args.plan()?;
+    let (plan, origin) = args.plan()?;
     let redactor = Redactor::new(&plan);
     let attempt = || {
-        let mut resolved = Resolved::with_annex(plan, annex, origin)?;
+        let mut resolved = Resolved::new(plan, origin)?;
         resolved.command = command_line();
         commits::pin(&mut resolved)?;
         runner::check_launches(&resolved)?;
@@ -82,14 +82,14 @@ fn measure(resolved: Resolved, args: &Args) -> Result<Exit> {
     }
     let manifest = &measured.run.manifest;
     let is_gated = manifest.plan.gate.is_some() && manifest.shard.is_none() && !measured.was_interrupted();
-    emit(&report::after_run(measured.full.clone(), is_gated, terminal()), None)?;
+    emit(&report::after_run(measured.summary.clone(), is_gated, terminal()), None)?;
     if measured.was_interrupted() {
         note(&format!("Interrupted. {resume}"));
         return Ok(Exit::Interrupted);
     }
     let exit = if is_gated {
         emit("\n", None)?;
-        gate::conclude_full(&measured.run, &measured.full, &args.gate_options)?
+        gate::conclude(&measured.run, &measured.summary, &args.gate_options)?
     } else {
         exit_without_a_gate(&measured)
     };

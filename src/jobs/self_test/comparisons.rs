@@ -9,7 +9,7 @@ use super::{Check, Interrupted, Status, interruptible};
 use crate::analysis::fidelity::NO_REFERENCE;
 use crate::jobs::compare::{self, Measured, Start};
 use crate::jobs::score;
-use crate::model::{Arm, Cell, FidelityVerdict, Length, Plan, PlanAnnex, Record};
+use crate::model::{Arm, Cell, FidelityVerdict, Length, Plan, Record};
 use crate::plan::{Origin, Resolved};
 use crate::text;
 
@@ -72,11 +72,11 @@ fn measure(name: &str, workload: &str, arms: Vec<Arm>, model: &str, dir: &Path) 
             idle: 0.0,
             ..Default::default()
         };
-        let annex = PlanAnnex { reference: Some(NO_REFERENCE.to_owned()), ..Default::default() };
-        let measured = compare::run(Resolved::with_annex(plan, annex, Origin::default())?, &run, Start::New(None))?;
+        let plan = Plan { reference: Some(NO_REFERENCE.to_owned()), ..plan };
+        let measured = compare::run(Resolved::new(plan, Origin::default())?, &run, Start::New(None))?;
         ensure!(!measured.was_interrupted(), Interrupted);
-        let (run, full) = interruptible(score::score(&run, Some(model), &scored))?;
-        Ok(Measured { run, full, ..measured })
+        let (run, summary) = interruptible(score::score(&run, Some(model), &scored))?;
+        Ok(Measured { run, summary, ..measured })
     };
     match measure() {
         Err(error) if error.is::<Interrupted>() => Err(error),
@@ -114,11 +114,11 @@ fn status_of(verdict: FidelityVerdict) -> Status {
 }
 
 fn cells<'a>(measured: &'a Measured, arm: &'a str) -> impl Iterator<Item = &'a Cell> {
-    measured.full.summary.cells.iter().filter(move |cell| cell.arm == arm)
+    measured.summary.cells.iter().filter(move |cell| cell.arm == arm)
 }
 
 fn uses_both_devices(measured: &Measured, arm: &str) -> Result<String> {
-    let backend = |arm| measured.full.summary.arm(arm).and_then(|arm| arm.identity.server.backend.clone());
+    let backend = |arm| measured.summary.arm(arm).and_then(|arm| arm.identity.server.backend.clone());
     let [gpu, cpu] = [arm, "cpu"].map(|arm| backend(arm).unwrap_or_default());
     ensure!(cpu == "CPU" && gpu != cpu, "the two arms ran on {gpu} and {cpu}");
     Ok(format!("{gpu} against {cpu}"))

@@ -17,7 +17,7 @@ impl Measured {
 
     /// Why an arm's figures cannot be used, if they cannot.
     pub(crate) fn trouble(&self, arm: &str) -> Option<String> {
-        let summary = &self.full.summary;
+        let summary = &self.summary;
         let mut warnings = summary.warnings.iter().filter(|warning| warning.arm.as_deref() == Some(arm));
         if let Some(shared) = warnings.find(|warning| warning.kind == WarningKind::SharedLibraries) {
             return Some(shared.message.clone());
@@ -36,7 +36,7 @@ impl Measured {
 
     /// An arm's gain over the baseline in each round, on the cases that `counts` picks by the baseline's cell.
     pub(crate) fn gains(&self, arm: &str, metric: Metric, counts: impl Fn(&Cell) -> bool) -> BTreeMap<u32, f64> {
-        let summary = &self.full.summary;
+        let summary = &self.summary;
         let comparisons = summary.comparisons.iter().filter(|comparison| comparison.candidate == arm);
         let pairs: Vec<Pair> =
             comparisons.flat_map(|it| summary.pairs(it)).filter(|pair| counts(pair.baseline)).collect();
@@ -46,8 +46,8 @@ impl Measured {
     /// The least favourable verdict on an arm's text, with its sentence.
     pub(crate) fn text(&self, arm: &str) -> (FidelityVerdict, String) {
         use FidelityVerdict::*;
-        let results = Results::new(&self.full);
-        let comparisons = self.full.summary.comparisons.iter().filter(|comparison| comparison.candidate == arm);
+        let results = Results::new(&self.summary);
+        let comparisons = self.summary.comparisons.iter().filter(|comparison| comparison.candidate == arm);
         let verdicts =
             comparisons.filter_map(|it| results.text_verdict(it)).map(|it| (it.fidelity.verdict, it.sentence));
         let gravity = |verdict| [Faithful, Unchecked, Inconclusive, Degraded].iter().position(|&it| it == verdict);
@@ -56,12 +56,12 @@ impl Measured {
 
     /// The first of the gate's checks that the candidate fails: of its text, its answers or a limit.
     pub(crate) fn failed_check(&self, policy: &Policy) -> Option<String> {
-        let of_baseline = || self.full.summary.cells.iter().filter(|cell| cell.arm != self.candidate());
+        let of_baseline = || self.summary.cells.iter().filter(|cell| cell.arm != self.candidate());
         let figures = |metric: Metric| of_baseline().filter_map(move |cell| metric.of(&cell.figures));
         // A limit that the baseline breaks too is nothing that the candidate brought.
         let baseline_keeps_limits = policy.floor.iter().all(|(&metric, &floor)| figures(metric).all(|it| it >= floor))
             && policy.ceiling.iter().all(|(&metric, &ceiling)| figures(metric).all(|it| it <= ceiling));
-        let mut findings = judge(&self.run, &self.full, policy).judgement.findings;
+        let mut findings = judge(&self.run, &self.summary, policy).judgement.findings;
         findings.retain(|it| {
             it.verdict == Some(Verdict::Regressed) && (it.kind != FindingKind::Limit || baseline_keeps_limits)
         });

@@ -16,7 +16,7 @@ use super::compare::{self, Measured, Start};
 use crate::analysis::fidelity::NO_REFERENCE;
 use crate::commits::Unbuilt;
 use crate::commits::interrupt::{self, Interrupted};
-use crate::model::{Arm, ArmAnnex, Commit, Definitions, Plan, PlanAnnex, Policy};
+use crate::model::{Arm, Commit, Plan, Policy};
 use crate::plan::{Origin, Resolved};
 use crate::store::{MANIFEST, Run, SUMS};
 use crate::text::{self, note};
@@ -33,7 +33,6 @@ const RECORD_LIMIT_MIB: u64 = 256;
 pub struct Template {
     /// It has no gate.
     pub plan: Plan,
-    pub annex: PlanAnnex,
     pub origin: Origin,
     pub policy: Policy,
     pub command: Vec<String>,
@@ -69,7 +68,7 @@ pub struct Series {
 pub struct Step {
     pub name: String,
     /// The first is the baseline.
-    pub arms: Vec<(Arm, ArmAnnex)>,
+    pub arms: Vec<Arm>,
     pub rounds: Rounds,
     /// Scoring takes time, so it is left out where only speed is asked for.
     pub checks_text: bool,
@@ -95,15 +94,15 @@ pub struct BrokenEnd {
 }
 
 impl Template {
-    fn resolve(&self, plan: Plan, annex: PlanAnnex) -> Result<Resolved> {
-        let mut resolved = Resolved::with_annex(plan, annex, self.origin.clone())?;
+    fn resolve(&self, plan: Plan) -> Result<Resolved> {
+        let mut resolved = Resolved::new(plan, self.origin.clone())?;
         resolved.command.clone_from(&self.command);
         runner::check_launches(&resolved).map(|()| resolved)
     }
 
     /// Checks the whole plan, and names the work. The repository may move.
     pub fn settings_sha256(&self) -> Result<String> {
-        let resolved = self.resolve(self.plan.clone(), PlanAnnex { repo: None, ..self.annex.clone() })?;
+        let resolved = self.resolve(Plan { repo: None, ..self.plan.clone() })?;
         Ok(hash::of_json(&(resolved.sha256(), &self.policy, self.plan.seed)))
     }
 }
@@ -184,10 +183,12 @@ impl Series {
         }
         let name = format!("{}-{}-{name}", candidate.short(), baseline.short());
         let names = commits.map(|commit| format!("{}-{}", self.record.arm, commit.short()));
-        let template = self.writer.as_ref().map(|(it, _)| (it.plan.arms[0].clone(), it.annex.arm(&self.record.arm)));
-        let arms = commits.iter().zip(&names).map(|(commit, name)| {
-            let (arm, annex) = template.clone().unwrap_or_default();
-            (Arm { name: name.clone(), baseline: None, ..arm }, ArmAnnex { rev: Some(commit.hash.clone()), ..annex })
+        let arm = self.writer.as_ref().map(|(template, _)| template.plan.arms[0].clone()).unwrap_or_default();
+        let arms = commits.iter().zip(&names).map(|(commit, name)| Arm {
+            name: name.clone(),
+            baseline: None,
+            rev: Some(commit.hash.clone()),
+            ..arm.clone()
         });
         let measured = match self.take(Step { name: name.clone(), arms: arms.collect(), rounds, checks_text }) {
             Ok(measured) => measured,
@@ -199,8 +200,7 @@ impl Series {
                 return self.save_record().map(|()| Err(reason));
             }
         };
-        let recorded = measured.run.annex()?.commits;
-        let is_of_these = names.iter().zip(commits).all(|(name, commit)| recorded.get(name) == Some(commit));
+        let is_of_these = measured.run.manifest.arms.iter().map(|arm| arm.commit.as_ref()).eq(commits.map(Some));
         ensure!(is_of_these, "{RUNS}/{name} is of other commits than {RECORD} lists");
         if let Some(reason) = measured.trouble(&names[0]) {
             self.forget_failure(baseline)?;
@@ -239,7 +239,7 @@ impl Series {
             return Ok(None);
         }
         let run = Run::open(dir)?;
-        let names = || step.arms.iter().map(|(arm, _)| &arm.name);
+        let names = || step.arms.iter().map(|arm| &arm.name);
         // A retry can change which arms a later step has.
         if run.manifest.arms.iter().map(|arm| &arm.name).eq(names()) {
             if run.manifest.ended.is_none() || !dir.join(SUMS).exists() {
@@ -248,7 +248,7 @@ impl Series {
             if let Some(change) = run.changes_since_sealed().first() {
                 bail!("a run is not as it was measured: {change}\n  help: remove that run, to measure it again");
             }
-            let measured = Measured { full: run.derive(Definitions::TODAY)?, run, was_complete: true };
+            let measured = Measured { summary: run.summarize()?, run, was_complete: true };
             let is_retried = self.writer.as_ref().is_some_and(|(template, _)| template.retry_failed)
                 && !self.runs.iter().any(|taken| dir.ends_with(taken));
             if !is_retried || names().all(|name| measured.trouble(name).is_none()) {
@@ -260,25 +260,20 @@ impl Series {
 
     fn measure(&self, step: Step, dir: &Path) -> Result<Measured> {
         let Some((template, _)) = &self.writer else { bail!(NotMeasured(step.name)) };
-        let (mut plan, mut annex) = (template.plan.clone(), template.annex.clone());
-        (plan.arms, plan.baseline, annex.arms) = Default::default();
-        for (arm, of_arm) in step.arms {
-            annex.set_arm(&arm.name, of_arm);
-            plan.arms.push(arm);
-        }
+        let mut plan = Plan { arms: step.arms, baseline: None, ..template.plan.clone() };
         match step.rounds {
             Rounds::Exactly(rounds) => plan.rounds = Some(rounds),
             Rounds::Gated => plan.gate = Some(template.policy.clone()),
         }
         if !step.checks_text {
-            annex.reference = Some(NO_REFERENCE.to_owned());
+            plan.reference = Some(NO_REFERENCE.to_owned());
         }
         // With one seed for all steps, a server that keeps running would find each step's prompts in its cache.
         if let Some(seed) = &mut plan.seed {
             *seed = u64::from_str_radix(&hash::of_json(&(*seed, &step.name))[..13], 16)?;
         }
         note(&format!("Measuring {RUNS}/{}.", step.name));
-        let resolved = template.resolve(plan, annex)?;
+        let resolved = template.resolve(plan)?;
         let measured = if dir.join(MANIFEST).exists() {
             compare::run(resolved, dir, Start::Resume)
                 .with_context(|| format!("cannot complete {} (remove it, to measure it anew)", dir.display()))?

@@ -3,7 +3,7 @@
 use super::plot::{Axis, Spacing};
 use crate::document::Sheet;
 use crate::findings::figures::{self, Figure};
-use crate::findings::{case_title, doubt_names, number};
+use crate::findings::{case_title, flag_names, number};
 use crate::model::Cell;
 use crate::report::view::View;
 
@@ -81,7 +81,7 @@ impl Measure {
                 prompt,
                 view.show(self.figure, cell),
                 accepted,
-                doubt_names(&view.cell_doubts(cell)),
+                flag_names(&cell.flags.clone()),
             ]
         };
         let heading = if self.is_time { self.title.to_owned() } else { self.heading() };

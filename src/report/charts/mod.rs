@@ -52,9 +52,7 @@ pub fn all(views: &[View]) -> Result<Vec<Chart>> {
     let Gallery { shared, of_views } = Gallery::of(views)?;
     let mut charts: Vec<Chart> = of_views.into_iter().flatten().chain(shared).collect();
     if let Some(view) = views.first() {
-        if view.edition.has_bar_chart() {
-            charts.extend(bars::chart(view).map(|chart| Chart { credit: credit(view), ..chart }));
-        }
+        charts.extend(bars::chart(view).map(|chart| Chart { credit: credit(view), ..chart }));
         for chart in &mut charts {
             chart.width = if view.presentation.is_narrow { PHONE } else { WIDE };
             chart.title = view.presentation.title.clone().unwrap_or(std::mem::take(&mut chart.title));
@@ -103,9 +101,7 @@ impl Gallery {
         if views.len() > 1 {
             shared.extend(ratios::overview(views));
             let together = View::together(views);
-            for mut chart in
-                View::all(together.as_slice(), views[0].edition, false, views[0].presentation).iter().flat_map(absolute)
-            {
+            for mut chart in View::all(together.as_slice(), false, views[0].presentation).iter().flat_map(absolute) {
                 chart.name.insert_str(0, "together-");
                 chart
                     .notes

@@ -1,8 +1,8 @@
 //! A chart's footnotes. A doubt is marked with a letter where it applies, and explained in words below.
 
 use super::plot::Label;
-use crate::findings::{Results, doubt_name};
-use crate::model::{Cell, Doubt, Flag};
+use crate::findings::{Results, flag_name};
+use crate::model::{Cell, Flag};
 
 #[derive(Debug, Default)]
 pub struct Notes {
@@ -28,10 +28,10 @@ impl Notes {
         &mut self,
         results: &Results,
         text: String,
-        doubts: impl IntoIterator<Item = Doubt>,
+        flags: impl IntoIterator<Item = Flag>,
         remarks: &[String],
     ) -> Label {
-        let explained = doubts.into_iter().map(|doubt| results.doubt_meaning(doubt, &doubt_name(doubt)));
+        let explained = flags.into_iter().map(|flag| results.flag_meaning(flag, &flag_name(flag)));
         let mut places: Vec<usize> = remarks.iter().cloned().chain(explained).map(|note| self.place(note)).collect();
         places.sort_unstable();
         places.dedup();
@@ -46,9 +46,9 @@ impl Notes {
         cells: &[&Cell],
         shows_acceptance: bool,
     ) -> Label {
-        let doubts = cells.iter().flat_map(|cell| results.cell_doubts(cell));
-        let doubts = doubts.filter(|&doubt| shows_acceptance || doubt != Flag::Derived.into());
-        self.label(results, text, doubts, &failures(cells.iter().copied()))
+        let flags = cells.iter().flat_map(|cell| cell.flags.clone());
+        let flags = flags.filter(|&flag| shows_acceptance || flag != Flag::Derived);
+        self.label(results, text, flags, &failures(cells.iter().copied()))
     }
 
     fn place(&mut self, note: String) -> usize {

@@ -6,9 +6,9 @@ use super::plot::dots::{self, Dots, Key, Mark};
 use super::plot::{Axis, Colour, Plot, Shape, Spacing};
 use crate::document::Sheet;
 use crate::findings::number::{self, stated_ratio};
-use crate::findings::{Conclusion, Figures, Verdict, doubt_names};
+use crate::findings::{Conclusion, Figures, Verdict, flag_names};
 use crate::lists::{group_by, join};
-use crate::model::{Comparison, Doubt, Flag, Kind, Metric, Row};
+use crate::model::{Comparison, Flag, Kind, Metric, Row};
 use crate::report::view::View;
 
 const CHARTS: usize = 8;
@@ -86,12 +86,11 @@ fn of_comparison<'a>(view: &View<'a>, comparison: &'a Comparison) -> Option<Char
 fn case_rows(view: &View, comparison: &Comparison, conclusions: &[Conclusion], notes: &mut Notes) -> Vec<dots::Row> {
     let main = &conclusions[0];
     // A flag on every row says nothing about any one of them.
-    let is_common = |doubt: &Doubt| {
-        comparison.rows.len() > 1 && comparison.rows.iter().all(|row| view.row_doubts(comparison, row).contains(doubt))
-    };
-    let mut common = comparison.rows.first().map(|row| view.row_doubts(comparison, row)).unwrap_or_default();
-    common.retain(|doubt| *doubt != Flag::Derived.into() && is_common(doubt));
-    common.iter().for_each(|doubt| notes.say(format!("In every case: {}", view.rules.explain(*doubt))));
+    let is_common =
+        |flag: &Flag| comparison.rows.len() > 1 && comparison.rows.iter().all(|row| row.flags.clone().contains(flag));
+    let mut common = comparison.rows.first().map(|row| row.flags.clone()).unwrap_or_default();
+    common.retain(|flag| *flag != Flag::Derived && is_common(flag));
+    common.iter().for_each(|flag| notes.say(format!("In every case: {}", flag.explain())));
     let mut rows = Vec::new();
     for row in shown_rows(view, comparison, main.metric, notes) {
         let mut remarks = failures(view.sides(comparison, row).into_iter().flatten());
@@ -107,9 +106,9 @@ fn case_rows(view: &View, comparison: &Comparison, conclusions: &[Conclusion], n
             let metrics = join(omissions.into_iter().map(|omission| omission.1), " or ");
             remarks.push(format!("Not counted in the median and geomean of {metrics}: {reason}."));
         }
-        let mut doubts = view.row_doubts(comparison, row);
-        doubts.retain(|doubt| *doubt != Flag::Derived.into() && !common.contains(doubt));
-        let label = notes.label(view, view.row_title(comparison, &row.case), doubts, &remarks);
+        let mut flags = row.flags.clone();
+        flags.retain(|flag| *flag != Flag::Derived && !common.contains(flag));
+        let label = notes.label(view, view.row_title(comparison, &row.case), flags, &remarks);
 
         let mut marks: Vec<Mark> = conclusions.iter().map(|conclusion| plain(row.ratio(conclusion.metric))).collect();
         marks[0].interval = view.case_interval(comparison, row, main.metric);
@@ -165,13 +164,13 @@ fn table(view: &View, comparison: &Comparison, conclusions: &[Conclusion]) -> Sh
                 number::of_metric(metric, value)
             }));
             line.push(stated_ratio(row.ratio(metric)));
-            let interval = view.rules.interval(row.decode_low, row.decode_high);
+            let interval = crate::findings::useful_interval(row.decode_low, row.decode_high);
             line.extend(
                 (metric == Metric::Decode)
                     .then(|| number::interval(interval.map(|it| it[0]), interval.map(|it| it[1]))),
             );
         }
-        line.extend([number::yes_or_no(row.identical).to_owned(), doubt_names(&view.row_doubts(comparison, row))]);
+        line.extend([number::yes_or_no(row.identical).to_owned(), flag_names(&row.flags.clone())]);
         line
     };
     Sheet::of_rows(&head, comparison.rows.iter().map(line))
@@ -179,8 +178,10 @@ fn table(view: &View, comparison: &Comparison, conclusions: &[Conclusion]) -> Sh
 
 /// The main figure of every comparison, where there is more than one.
 pub fn overview(views: &[View]) -> Option<Chart> {
-    let leads =
-        views.iter().flat_map(|view| view.edition.overview_order(view).into_iter().map(move |lead| (view, lead)));
+    let leads = views.iter().flat_map(|view| {
+        let workloads = group_by(view.comparisons(), |comparison| &comparison.workload);
+        workloads.into_iter().flat_map(move |(_, comparisons)| view.ranking(&comparisons)).map(move |lead| (view, lead))
+    });
     let mut conclusions: Vec<(&View, Conclusion)> = leads.filter(|(_, lead)| lead.figures.is_some()).collect();
     if conclusions.len() < 2
         || views.len() > 1 && conclusions.iter().all(|(view, _)| view.title == conclusions[0].0.title)

@@ -6,7 +6,7 @@ use super::plot::lines::{Lines, Panel, Point, SERIES_PER_PANEL, Series};
 use super::plot::{Axis, Plot, Shape, Spacing};
 use super::{Chart, colour};
 use crate::document::Sheet;
-use crate::findings::{case_title, doubt_names, number};
+use crate::findings::{case_title, flag_names, number};
 use crate::lists::{distinct, group_by, join};
 use crate::model::Cell;
 use crate::report::view::View;
@@ -149,7 +149,7 @@ fn load(view: &View, cells: &[&Cell]) -> Option<Chart> {
         let rest = [
             number::percent(load.within_limits),
             number::memory(load.gpu_used_peak_mib),
-            doubt_names(&view.cell_doubts(cell)),
+            flag_names(&cell.flags.clone()),
         ];
         names.chain(rates).chain(times).chain(peaks).chain(rest).collect()
     };

@@ -57,7 +57,7 @@ pub fn chart(view: &View) -> Result<Option<Chart>> {
         lines.extend(thinned(arrivals, 11).into_iter().map(line));
     }
     if row.flags.contains(&Flag::UnequalWork) {
-        notes.say(view.rules.explain(Flag::UnequalWork.into()));
+        notes.say(Flag::UnequalWork.explain());
     }
     notes.say("The flat start is the wait for the first token; the slope is the decode rate.");
     let (x, y) =

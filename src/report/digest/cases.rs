@@ -84,18 +84,18 @@ fn side_by_side<'a>(cases: &'a [&'a [Line<'a>]], workload: &Workload, marks: &Ma
     let table = table.figure(&ratio_title(workload.metric), |case| ratio(workload, candidate(case), workload.metric));
     per_arm(table, "Accepted", &|cell| view.show(figures::ACCEPTED, cell))
         .text("Identical", |case| yes_or_no(candidate(case).row().and_then(|row| row.identical)))
-        .text("Correct", |case| who_is_correct(workload, case[0].cell, case[1].cell))
+        .text("Correct", |case| who_is_correct(case[0].cell, case[1].cell))
         .marks(|case| marks.on(case))
 }
 
 /// `yes`, `no`, or why there is neither.
-fn is_correct(workload: &Workload, cell: &Cell) -> &'static str {
-    if cell.correct.is_none() && workload.view.is_cut_short(cell) { NOT_JUDGED } else { yes_or_no(cell.correct) }
+fn is_correct(cell: &Cell) -> &'static str {
+    if cell.correct.is_none() && cell.is_cut_short() { NOT_JUDGED } else { yes_or_no(cell.correct) }
 }
 
-fn who_is_correct(workload: &Workload, first: &Cell, second: &Cell) -> Field {
+fn who_is_correct(first: &Cell, second: &Cell) -> Field {
     match (first.correct, second.correct) {
-        (None, None) if [first, second].iter().any(|cell| workload.view.is_cut_short(cell)) => NOT_JUDGED.into(),
+        (None, None) if [first, second].iter().any(|cell| cell.is_cut_short()) => NOT_JUDGED.into(),
         (None, None) => MISSING.into(),
         (Some(true), Some(true)) => "both".into(),
         (Some(true), _) => Tone::Doubt.on(&first.arm),
@@ -120,7 +120,7 @@ fn line_by_line<'a>(lines: &'a [Line<'a>], workload: &Workload, marks: &Marks) -
             table
                 .figure("Accepted", |line| view.show(figures::ACCEPTED, line.cell))
                 .text("Identical", |line| line.row().map_or("", |row| yes_or_no(row.identical)))
-                .text("Correct", |line| is_correct(workload, line.cell))
+                .text("Correct", |line| is_correct(line.cell))
         })
         .marks(|&line| marks.on(&[line]))
 }

@@ -19,26 +19,22 @@ use crate::text::{count, shorten};
 
 pub fn of(view: &View) -> Document {
     match view.origin {
-        Origin::Imported { name, file, .. } => of_file(view, name, file),
-        _ => view.edition.digest(view),
+        Origin::Imported { name, file, .. } => of_file(name, file),
+        _ => of_run(view, true),
     }
 }
 
-fn of_file(view: &View, file_name: &str, file: &Published) -> Document {
+fn of_file(file_name: &str, file: &Published) -> Document {
     let mut document = Document::default();
     document.push(Block::Title(format!("{file_name} · imported · {} format", file.name())));
     document.push(Block::Text("These are the file's own figures; bench did not measure them.".to_owned()));
-    file.shape().digest(&mut document, view.edition.imported_ratio());
+    file.shape().digest(&mut document, number::stated_ratio);
     document.section("Limitations", file.limitations());
     document
 }
 
 pub fn of_run(view: &View, with_verdicts: bool) -> Document {
-    let mut document = opening(view, |table| {
-        table
-            .text("Engine", |arm| shorten(&view.version(&arm.name), 64))
-            .text("Back end", |arm| name(view.backend(&arm.name).unwrap_or_default()))
-    });
+    let mut document = opening(view);
     let marks = Marks::of(view);
     for name in distinct(view.summary.cells.iter().map(|cell| &cell.workload)) {
         let mut comparisons = view.summary.comparisons.iter().filter(|comparison| &comparison.workload == name);
@@ -59,8 +55,8 @@ pub fn of_run(view: &View, with_verdicts: bool) -> Document {
     document
 }
 
-/// The title, and the table of arms, in which `engine` adds the columns that describe an arm's engine.
-pub fn opening<'a>(view: &View<'a>, engine: impl FnOnce(Table<'a, ArmSummary>) -> Table<'a, ArmSummary>) -> Document {
+/// The title, and the table of arms.
+fn opening(view: &View) -> Document {
     let (summary, run) = (view.summary, &view.summary.run);
     let day = run.started.split('T').next().unwrap_or_default();
     let machine = machine::of_arms(&run.host, &summary.arms, str::to_owned);
@@ -78,7 +74,10 @@ pub fn opening<'a>(view: &View<'a>, engine: impl FnOnce(Table<'a, ArmSummary>) -
         _ => name(&arm.label),
     };
     document.table(
-        engine(Table::of(&summary.arms).text("Arm", |arm| name(&arm.name)))
+        Table::of(&summary.arms)
+            .text("Arm", |arm| name(&arm.name))
+            .text("Engine", |arm| shorten(&view.version(&arm.name), 64))
+            .text("Back end", |arm| name(view.backend(&arm.name).unwrap_or_default()))
             .text("Model", model)
             .text("Drafting", |arm| name(arm.drafting.as_deref().unwrap_or_default()))
             .figure("Load", |arm| number::seconds(arm.load_s))

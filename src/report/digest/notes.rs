@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::workload::Line;
 use crate::document::{Document, Field, Tone, name};
 use crate::lists::{distinct, first_few};
-use crate::model::{Cell, Doubt, Summary};
+use crate::model::{Cell, Flag, Summary};
 use crate::report::view::View;
 use crate::text::{count, shorten};
 
@@ -15,8 +15,7 @@ const MESSAGE_WIDTH: usize = 240;
 
 /// A letter for each flag that the run raised on a case, with the arms whose cells have it.
 pub struct Marks<'a> {
-    view: &'a View<'a>,
-    arms: BTreeMap<Doubt, Vec<&'a str>>,
+    arms: BTreeMap<Flag, Vec<&'a str>>,
 }
 
 impl<'a> Marks<'a> {
@@ -24,24 +23,20 @@ impl<'a> Marks<'a> {
         let mut arms = BTreeMap::new();
         for comparison in &view.summary.comparisons {
             // A flag of the whole comparison is spelt out under its verdict.
-            let is_own = |doubt: &Doubt| comparison.flags.iter().all(|&flag| *doubt != flag.into());
-            let of_rows = comparison.rows.iter().flat_map(|row| view.row_doubts(comparison, row));
-            arms.extend(of_rows.filter(is_own).map(|doubt| (doubt, Vec::new())));
+            let is_own = |flag: &Flag| !comparison.flags.contains(flag);
+            let of_rows = comparison.rows.iter().flat_map(|row| row.flags.clone());
+            arms.extend(of_rows.filter(is_own).map(|flag| (flag, Vec::new())));
         }
         for cell in &view.summary.cells {
-            view.cell_doubts(cell).into_iter().for_each(|doubt| arms.entry(doubt).or_default().push(cell.arm.as_str()));
+            cell.flags.clone().into_iter().for_each(|flag| arms.entry(flag).or_default().push(cell.arm.as_str()));
         }
-        Self { view, arms }
+        Self { arms }
     }
 
     /// The marks of one row of a table, and how many of its requests failed beside those that it shows.
     pub fn on(&self, lines: &[Line]) -> Field {
-        let of_rows = lines
-            .iter()
-            .filter_map(|line| line.compared)
-            .flat_map(|(comparison, row)| self.view.row_doubts(comparison, row));
-        let flags: BTreeSet<Doubt> =
-            lines.iter().flat_map(|line| self.view.cell_doubts(line.cell)).chain(of_rows).collect();
+        let of_rows = lines.iter().filter_map(|line| line.compared).flat_map(|(_, row)| row.flags.clone());
+        let flags: BTreeSet<Flag> = lines.iter().flat_map(|line| line.cell.flags.clone()).chain(of_rows).collect();
         let letters = self.arms.keys().zip('a'..).filter(|(flag, _)| flags.contains(flag));
         let mut marks: Vec<String> = letters.map(|(_, letter)| letter.to_string()).collect();
         let partly_failed = lines.iter().map(|line| line.cell).filter(|cell| cell.is_measured());
@@ -53,9 +48,9 @@ impl<'a> Marks<'a> {
     }
 
     fn footnotes(&self) -> Vec<String> {
-        let footnote = |((flag, arms), letter): ((&Doubt, &Vec<&str>), char)| {
+        let footnote = |((flag, arms), letter): ((&Flag, &Vec<&str>), char)| {
             let arms = if arms.is_empty() { String::new() } else { format!(" ({})", some(distinct(arms.clone()))) };
-            format!("[{letter}] {}{arms}: {}", flag.name(), self.view.rules.explain(*flag))
+            format!("[{letter}] {}{arms}: {}", flag.name(), flag.explain())
         };
         self.arms.iter().zip('a'..).map(footnote).collect()
     }

@@ -8,7 +8,6 @@ mod prose;
 pub(crate) use prose::{headline, sentence};
 
 use super::Terminal;
-use crate::analysis::gate::Judgement;
 use crate::findings::gate::Ruling;
 use crate::model::{Better, Summary};
 use crate::text::json;
@@ -32,11 +31,7 @@ pub enum Format {
 }
 
 /// `summary` is of the run that was judged.
-pub fn render(format: Format, judgement: &Judgement, summary: &Summary, inconclusive_fails: bool) -> String {
-    render_ruling(format, &judgement.clone().into(), summary, inconclusive_fails, Terminal::default())
-}
-
-pub(crate) fn render_ruling(
+pub fn render(
     format: Format,
     ruling: &Ruling,
     summary: &Summary,

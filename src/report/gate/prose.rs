@@ -3,9 +3,9 @@
 use crate::analysis::gate::{Judgement, Test, Verdict};
 use crate::document::{Block, Document, MISSING, Table, Tone};
 use crate::findings::gate::Ruling;
-use crate::findings::{Rules, Today, number};
+use crate::findings::{number, useful_interval};
 use crate::lists::{distinct, join};
-use crate::model::{FidelityVerdict, Flag};
+use crate::model::FidelityVerdict;
 use crate::text::count;
 
 /// The JSON and JUnit forms list them all.
@@ -72,7 +72,7 @@ pub fn change(change: Option<f64>) -> String {
 }
 
 pub fn bounds(test: &Test) -> String {
-    match Today.interval(test.low.map(|low| 1.0 + low), test.high.map(|high| 1.0 + high)) {
+    match useful_interval(test.low.map(|low| 1.0 + low), test.high.map(|high| 1.0 + high)) {
         Some(_) => format!("{} to {}", change(test.low), change(test.high)),
         None if test.low.is_some() => "too few rounds".to_owned(),
         None => MISSING.to_owned(),
@@ -147,8 +147,9 @@ pub fn notes(judgement: &Judgement) -> Vec<String> {
         "Detectable: the smallest change that this run could have detected. Rounds needed: to detect the tolerance."
             .to_owned(),
     ];
-    let raised = Flag::ALL.into_iter().filter(|flag| judgement.tests.iter().any(|test| test.flags.contains(flag)));
-    notes.extend(raised.map(|flag| format!("{}: {}", flag.name(), Today.explain(flag.into()))));
+    let raised =
+        judgement.tests.iter().flat_map(|test| &test.flags).collect::<std::collections::BTreeSet<_>>().into_iter();
+    notes.extend(raised.map(|flag| format!("{}: {}", flag.name(), flag.explain())));
     if !judgement.paired {
         notes.push(
             "A stored run is the weaker test: the arms did not alternate, so any change in the machine between the two \

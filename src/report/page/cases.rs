@@ -8,9 +8,9 @@ use maud::{Markup, html};
 use super::excerpt::{self, Excerpt};
 use crate::analysis::comparable_output;
 use crate::findings::number::{self, stated_ratio};
-use crate::findings::{case_title, doubt_name};
+use crate::findings::{case_title, flag_name};
 use crate::lists::group_by;
-use crate::model::{Cell, Comparison, Metric, Record, Row};
+use crate::model::{Cell, Metric, Record, Row};
 use crate::report::subject::Origin;
 use crate::report::view::View;
 use crate::store::Run;
@@ -24,7 +24,6 @@ const OUTPUT_BYTES: usize = 20_000;
 struct Exhibit<'a> {
     heading: String,
     cells: Vec<&'a Cell>,
-    comparison: Option<&'a Comparison>,
     row: Option<&'a Row>,
     /// The comparison's main one.
     metric: Metric,
@@ -81,11 +80,7 @@ fn exhibits<'a>(view: &'a View) -> Vec<Exhibit<'a>> {
         for row in &comparison.rows {
             let cells =
                 [baseline, candidate].into_iter().filter_map(|arm| view.cell(&comparison.workload, &row.case, arm));
-            exhibits.push(Exhibit {
-                metric,
-                comparison: Some(comparison),
-                ..Exhibit::new(heading.clone(), cells.collect(), Some(row))
-            });
+            exhibits.push(Exhibit { metric, ..Exhibit::new(heading.clone(), cells.collect(), Some(row)) });
         }
     }
     let compared =
@@ -121,16 +116,7 @@ impl<'a> Exhibit<'a> {
         let fullest =
             rounds.iter().min_by_key(|(round, arms)| (std::cmp::Reverse(arms.len()), *round)).map(|group| group.0);
         let round = row.and_then(|row| row.first_diff_round).or(fullest);
-        Self {
-            heading,
-            cells,
-            comparison: None,
-            row,
-            metric: Metric::Decode,
-            round,
-            waiting: BTreeMap::new(),
-            texts: None,
-        }
+        Self { heading, cells, row, metric: Metric::Decode, round, waiting: BTreeMap::new(), texts: None }
     }
 
     fn first_difference(&self) -> Option<usize> {
@@ -160,10 +146,7 @@ impl<'a> Exhibit<'a> {
     }
 
     fn render(&self, view: &View, private: bool) -> Markup {
-        let flags = &match self.comparison.zip(self.row) {
-            Some((comparison, row)) => view.row_doubts(comparison, row),
-            None => view.cell_doubts(self.cells[0]),
-        };
+        let flags = self.row.map_or(&self.cells[0].flags, |row| &row.flags);
         let texts = self.texts.as_ref().or(self.waiting.values().next());
         html! {
             details {
@@ -172,7 +155,7 @@ impl<'a> Exhibit<'a> {
                     span.tags {
                         @if self.cells.iter().any(|cell| cell.failed > 0) { span.tag.caution { "failed" } }
                         @if self.cells.iter().any(|cell| cell.skipped.is_some()) { span.tag { "skipped" } }
-                        @for &flag in flags { span.tag.caution { (doubt_name(flag)) } }
+                        @for &flag in flags { span.tag.caution { (flag_name(flag)) } }
                         @match self.row.and_then(|row| row.identical) {
                             Some(true) => span.tag { "identical" },
                             Some(false) => span.tag { "differs" },
@@ -182,7 +165,7 @@ impl<'a> Exhibit<'a> {
                     }
                 }
                 @if let Some(row) = self.row { p { (ratios(row)) } }
-                ul.notes { @for &flag in flags { li { b { (doubt_name(flag)) } " " (view.rules.explain(flag)) } } }
+                ul.notes { @for &flag in flags { li { b { (flag_name(flag)) } " " (flag.explain()) } } }
                 div.sides { @for cell in &self.cells { (side(view, cell, private)) } }
                 @if let Some(texts) = texts { (self.outputs(view, texts)) }
             }
@@ -240,10 +223,9 @@ fn ratios(row: &Row) -> String {
 /// An arm's figures on the case, and what went wrong. A server's message may quote the prompt.
 fn side(view: &View, cell: &Cell, private: bool) -> Markup {
     let figures = &cell.figures;
-    let answer = match (cell.correct, view.is_cut_short(cell)) {
+    let answer = match (cell.correct, cell.is_cut_short()) {
         (Some(true), _) => Some("correct"),
-        (Some(false), false) => Some("wrong answer"),
-        (Some(false), true) => Some("cut at the token cap, with no right answer yet"),
+        (Some(false), _) => Some("wrong answer"),
         (None, true) => Some("not judged: cut at the token cap"),
         (None, false) => None,
     };

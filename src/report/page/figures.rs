@@ -4,7 +4,7 @@ use maud::{Markup, html};
 
 use crate::document::{MISSING, Sheet};
 use crate::findings::figures::{ON_THE_PAGE, TOTAL};
-use crate::findings::{case_title, doubt_names, number};
+use crate::findings::{case_title, flag_names, number};
 use crate::lists::distinct;
 use crate::model::Cell;
 use crate::report::view::View;
@@ -47,7 +47,7 @@ pub fn section(view: &View) -> Markup {
         let remarks = [
             number::yes_or_no(cell.correct).to_owned(),
             if cell.failed > 0 { format!("{} of {}", cell.failed, cell.requests) } else { String::new() },
-            if cell.skipped.is_some() { "skipped".to_owned() } else { doubt_names(&view.cell_doubts(cell)) },
+            if cell.skipped.is_some() { "skipped".to_owned() } else { flag_names(&cell.flags.clone()) },
         ];
         [view.full_name(&cell.arm), workload, case_title(cell)].into_iter().chain(figures).chain(remarks).collect()
     };

@@ -7,8 +7,15 @@ use crate::findings::figures::{self, Figure};
 use crate::findings::{Answers, Conclusion, Count, Verdict, number};
 use crate::lists::{distinct, join};
 use crate::report::subject::Origin;
-use crate::report::view::{Headline, Tile, View};
+use crate::report::view::View;
 use crate::text;
+
+/// A figure, with what it is and a line of detail.
+struct Tile {
+    name: String,
+    figure: String,
+    detail: String,
+}
 
 pub fn title(view: &View, claim: Option<&Conclusion>) -> String {
     let summary = &view.summary;
@@ -26,7 +33,10 @@ pub fn title(view: &View, claim: Option<&Conclusion>) -> String {
 
 pub fn header(view: &View, claim: Option<&Conclusion>, is_one_of_several: bool) -> Markup {
     let title = title(view, claim);
-    let Headline { capacities, tiles, warnings } = view.edition.headline(view, claim);
+    let workloads = distinct(view.summary.cells.iter().map(|cell| &cell.workload));
+    let capacities = workloads.into_iter().flat_map(|workload| view.capacities(workload));
+    let warnings = [view.warnings(), claim.map(|lead| view.own_warnings(lead)).unwrap_or_default()].concat();
+    let tiles = tiles(view, claim);
     html! {
         header {
             p.eyebrow {
@@ -90,30 +100,25 @@ fn lead(view: &View, lead: &Conclusion) -> Markup {
     }
 }
 
-pub fn of(view: &View, lead: Option<&Conclusion>) -> Headline {
-    let workloads = distinct(view.summary.cells.iter().map(|cell| &cell.workload));
+fn tiles(view: &View, lead: Option<&Conclusion>) -> Vec<Tile> {
     let (mut tiles, answers) = match lead {
         Some(lead) => (ratio_tiles(view, lead), view.answers_in(lead.comparison).into()),
         None => (figure_tiles(view), vec![view.answers(view.summary.cells.iter())]),
     };
     tiles.extend(correct_tile(&answers, lead));
-    Headline {
-        capacities: workloads.into_iter().flat_map(|workload| view.capacities(workload)).collect(),
-        tiles,
-        warnings: [view.warnings(), lead.map(|lead| view.own_warnings(lead)).unwrap_or_default()].concat(),
-    }
+    tiles
 }
 
-pub fn tile(name: &str, figure: String, detail: impl Into<String>) -> Tile {
+fn tile(name: &str, figure: String, detail: impl Into<String>) -> Tile {
     Tile { name: name.to_owned(), figure, detail: detail.into() }
 }
 
-pub fn counted(count: Count) -> String {
+fn counted(count: Count) -> String {
     format!("{} of {}", count.count, count.of)
 }
 
 /// The geomean comes first, because the interval is its own.
-pub fn ratio_tiles(view: &View, lead: &Conclusion) -> Vec<Tile> {
+fn ratio_tiles(view: &View, lead: &Conclusion) -> Vec<Tile> {
     let mut tiles = Vec::new();
     if let Some(figures) = lead.figures.as_ref().filter(|_| lead.verdict != Verdict::Degraded) {
         let interval = match (figures.low, lead.verdict) {
@@ -137,7 +142,7 @@ pub fn ratio_tiles(view: &View, lead: &Conclusion) -> Vec<Tile> {
 }
 
 /// With nothing to compare: the middle and the range of each main figure.
-pub fn figure_tiles(view: &View) -> Vec<Tile> {
+fn figure_tiles(view: &View) -> Vec<Tile> {
     let cells = &view.summary.cells;
     let of = |name: &str, figure: Figure| {
         let values: Vec<f64> = cells.iter().filter_map(|cell| view.value(figure, cell)).collect();

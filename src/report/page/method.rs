@@ -14,21 +14,20 @@ use crate::text;
 
 pub fn section(view: &View) -> Result<Markup> {
     match view.origin {
-        Origin::Run(run) => view.edition.method(view, run),
+        Origin::Run(run) => Ok(of_run(view, run)),
         Origin::Imported { file, sha256, .. } => Ok(imported(view, file.name(), sha256)),
         Origin::Summary => Ok(html! {}),
     }
 }
 
-pub fn of_run(view: &View, run: &Run) -> Result<Markup> {
-    let annex = run.annex()?;
-    let cold = match (annex.marker, annex.plan.marker) {
+fn of_run(view: &View, run: &Run) -> Markup {
+    let cold = match (run.manifest.marker, run.manifest.plan.marker) {
         (Marker::Off, Some(Marker::Off)) => "The plan asked for no marker, so a server may have cached a prompt.",
         (Marker::Off, _) => "Each request switched the server's cache off, except where a workload measures the cache.",
         _ => "A marker in each prompt kept it cold, except where a workload measures the cache.",
     };
-    let requests = html! { (what_was_asked(&view.annex.requests)) " " (cold) };
-    Ok(html! { (method(view, &requests)) (provenance(view, run, !view.is_private)) })
+    let requests = html! { (what_was_asked(&view.summary.requests)) " " (cold) };
+    html! { (method(view, &requests)) (provenance(view, run, !view.is_private)) }
 }
 
 /// Sampling and thinking, as the records show them.

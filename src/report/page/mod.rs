@@ -11,8 +11,8 @@ use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::charts::{self, Chart, Gallery};
-use super::markup;
 use super::view::View;
+use super::{claim, markup};
 use crate::findings::Conclusion;
 use crate::text;
 
@@ -54,7 +54,7 @@ pub fn render(views: &[View]) -> Result<String> {
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta name="color-scheme" content="light dark";
                 title { (title) }
-                @if let Some(view) = views.first() { (view.edition.link_preview(views, &title)) }
+                (open_graph(views, &title))
                 // Or a browser asks the server for an icon.
                 link rel="icon" href="data:,";
                 style { (PreEscaped(include_str!("page.css"))) (PreEscaped(charts::STYLE)) }
@@ -134,8 +134,12 @@ fn sentences(view: &View, claims: &[Conclusion]) -> Markup {
     const SHOWN: usize = 3;
     let list = |claims: &[Conclusion]| {
         html! {
-            ul.claims { @for claim in claims { li.withheld[!claim.verdict.names_a_winner()] { @let [statement, qualifications] = view.edition.claim(view, claim);
-                        (statement) " " small.soft { (headline::prose(&qualifications)) } } } }
+            ul.claims { @for conclusion in claims {
+                li.withheld[!conclusion.verdict.names_a_winner()] {
+                    (claim::statement(view, conclusion)) " "
+                    small.soft { (headline::prose(&claim::qualifications(view, conclusion))) }
+                }
+            } }
         }
     };
     let (first, rest) = claims.split_at(claims.len().min(SHOWN));

@@ -48,20 +48,19 @@ impl Rounds<'_> {
 
     /// Notes what a server that has just started is, and how it says that it runs.
     async fn observe(&mut self, arm: usize, live: &Live, start: Start) -> Result<()> {
-        let Runner { resolved, arms, manifest, writer, .. } = &mut *self.runner;
+        let Runner { resolved, arms, manifest, .. } = &mut *self.runner;
         let (Some(server), Ready::Startable(launcher)) = (&live.server, &arms[arm]) else { return Ok(()) };
         let (identity, client, redactor) = (&mut manifest.arms[arm], &live.sender.client, &resolved.redactor);
         identity::observe(identity, client.identity(), redactor)?;
         identity::observe_code(identity, server.code(client.preset()), redactor)?;
-        let annex = writer.annex.servers.entry(identity.name.clone()).or_default();
-        identity::observe_projector(annex, launcher.projector_sha256.as_deref())?;
+        identity::observe_projector(&mut identity.serving, launcher.projector_sha256.as_deref())?;
         identity.command = server.shown_command(redactor);
         identity.starts.push(start);
-        annex.variables = server.shown_variables(redactor);
-        annex.partial_draft_counts = client.preset().quirks.partial_draft_counts;
-        annex.setup = server.setup(launcher, client, redactor).await;
+        identity.serving.variables = server.shown_variables(redactor);
+        identity.serving.partial_draft_counts = client.preset().quirks.partial_draft_counts;
+        identity.serving.setup = server.setup(launcher, client, redactor).await;
         if let Some(mib) = server.pid().and_then(host::mapped_weights_mib) {
-            let most = writer.annex.mapped_weights_mib.entry(identity.name.clone()).or_default();
+            let most = identity.mapped_weights_mib.get_or_insert_default();
             *most = most.max(mib);
         }
         Ok(())
@@ -118,8 +117,8 @@ impl Rounds<'_> {
     /// Whether the arm is known to be what it was. A started server is one process throughout, and is not asked.
     async fn confirm(&mut self, arm: usize) -> Result<Result<bool, Changed>> {
         let Some(Live { sender, server: None }) = self.live.get(&arm) else { return Ok(Ok(true)) };
-        let Runner { resolved, writer, .. } = &mut *self.runner;
-        let known = &mut writer.annex.servers.entry(resolved.plan.arms[arm].name.clone()).or_default().facts;
+        let Runner { resolved, manifest, .. } = &mut *self.runner;
+        let known = &mut manifest.arms[arm].serving.facts;
         let known_before = known.len();
         let confirmed = identity::confirm(&sender.client, known, &resolved.redactor).await;
         if known.len() > known_before {

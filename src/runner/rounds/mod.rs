@@ -114,7 +114,7 @@ impl<'a> Rounds<'a> {
                 self.bring_up(arm, block.round, None).await?;
             }
         }
-        if self.runner.writer.annex.marker == Marker::Off {
+        if self.runner.manifest.marker == Marker::Off {
             // With no marker, only a cache that is switched off is known not to hold the prompt.
             self.live.values_mut().for_each(|live| live.sender.shares_markers = true);
         }

@@ -50,7 +50,7 @@ pub enum Scorer {
 impl Scorer {
     /// Refuses a reference that could not be used, before any time is spent.
     pub async fn prepare(resolved: &Resolved, _: &[Ready]) -> Result<Self> {
-        match resolved.annex.reference.as_deref() {
+        match resolved.plan.reference.as_deref() {
             Some(name) => Self::named(name, &resolved.redactor).await,
             None => Ok(Self::Default),
         }
@@ -144,7 +144,7 @@ impl Scoring<'_> {
             Scorer::Off | Scorer::Baseline => None,
         };
         let rebuild = |record: &_| match self.resolved {
-            Some(resolved) => marker::rebuild(resolved, &self.run.manifest, &self.writer.annex, record),
+            Some(resolved) => marker::rebuild(resolved, &self.run.manifest, record),
             None => Vec::new(),
         };
         let mut selections = pairs::select(self.run, comparisons, rebuild)?;

@@ -26,7 +26,7 @@ use anyhow::{Error, Result, anyhow, bail, ensure};
 use super::folder::{self, Folder};
 use super::sample::Sampling;
 use super::spec::{CaseSpec, WorkloadFile};
-use crate::model::WorkloadAnnex;
+use crate::model::WorkloadProfile;
 use crate::text;
 pub(super) use prompts::Selector;
 use row::{Row, Syntax};
@@ -48,7 +48,7 @@ pub(super) struct Source {
     pub file: WorkloadFile,
     /// Each with the line on which it starts.
     pub cases: Vec<(usize, CaseSpec)>,
-    pub annex: WorkloadAnnex,
+    pub profile: WorkloadProfile,
     pub warnings: Vec<String>,
     /// The sample that is yet to be taken. Cases of TOML may build on each other, so all are read first.
     pub sampling: Option<Sampling>,
@@ -79,8 +79,8 @@ impl Source {
     }
 
     fn empty(name: String, place: String, folder: Folder) -> Self {
-        let (file, cases, annex, warnings) = Default::default();
-        Self { name, place, unit: "line", folder, file, cases, annex, warnings, sampling: None }
+        let (file, cases, profile, warnings) = Default::default();
+        Self { name, place, unit: "line", folder, file, cases, profile, warnings, sampling: None }
     }
 
     fn with_toml(mut self, text: &str) -> Result<Self> {
@@ -101,7 +101,7 @@ impl Source {
             counted = start;
             self.cases.push((line, spec.into_inner()));
         }
-        (self.annex.kind, self.annex.measure) = (self.file.kind, self.file.measure);
+        (self.profile.kind, self.profile.measure) = (self.file.kind, self.file.measure);
         Ok(self)
     }
 }

@@ -102,8 +102,8 @@ pub(super) fn read(path: &Path, selector: &Selector, sampling: Option<Sampling>,
     }
     source.warnings.extend(warning);
     source.warnings.extend(seen.warnings().map(|warning| format!("{}: {warning}", source.place)));
-    source.annex.reading = Some(seen.describe(&entries));
-    source.annex.raw_prompts = seen.raw_rows > 0;
+    source.profile.reading = Some(seen.describe(&entries));
+    source.profile.raw_prompts = seen.raw_rows > 0;
     source.cases = name_cases(entries);
     Ok(())
 }

@@ -9,7 +9,7 @@ fn every_builtin_loads_and_differs_from_the_warmups() {
         assert!(!description.is_empty(), "{name}");
         assert!(builtin(&name).cases.iter().all(|case| !warm.contains(&unpadded(case))), "{name}");
     }
-    assert!(load("task", &Overrides::default()).unwrap_err().to_string().contains("did you mean `tasks`?"));
+    assert!(load("task", &Plan::default()).unwrap_err().to_string().contains("did you mean `tasks`?"));
 }
 
 #[test]
@@ -78,7 +78,7 @@ fn each_turn_extends_the_one_before_and_the_restart_repeats_the_first() {
 
 #[test]
 fn overrides_leave_a_conversation_whole() {
-    let agent = load("agent", &Overrides { concurrency: vec![2, 8], ..at(&[4096, 8192]) }).unwrap();
+    let agent = load("agent", &Plan { concurrency: vec![2, 8], ..at(&[4096, 8192]) }).unwrap();
     assert_eq!(ids(&agent)[10..12], ["restart@4K", "turn_01@8K"]);
     assert_eq!(ids(&agent)[22..], ["streams@c2", "streams@c8"]);
     let turn = case(&agent, "turn_07@8K");
@@ -89,8 +89,8 @@ fn overrides_leave_a_conversation_whole() {
 
 #[test]
 fn each_combination_is_a_case_once() {
-    let overrides = Overrides { concurrency: vec![1, 8, 1], max_tokens: Some(9), ..at(&[0, 1000, 1000]) };
-    let sweep = load("load", &overrides).unwrap();
+    let plan = Plan { concurrency: vec![1, 8, 1], max_tokens: Some(9), ..at(&[0, 1000, 1000]) };
+    let sweep = load("load", &plan).unwrap();
     assert_eq!(ids(&sweep), ["answer@short-c1", "answer@short-c8", "answer@1000-c1", "answer@1000-c8"]);
     let work: Vec<_> = sweep.cases.iter().map(|case| (case.info.requests, case.info.max_tokens)).collect();
     assert_eq!(work, [(4, 9), (8, 9), (4, 9), (8, 9)]);
@@ -100,11 +100,11 @@ fn each_combination_is_a_case_once() {
 
 #[test]
 fn a_rate_takes_the_place_of_the_concurrencies() {
-    let open = load("load", &Overrides { rate: Some(2.5), ..Overrides::default() }).unwrap();
+    let open = load("load", &Plan { rate: Some(2.5), ..Plan::default() }).unwrap();
     assert_eq!(ids(&open), ["answer@8K", "answer@32K"]);
     assert_eq!((open.cases[0].info.rate, open.cases[0].info.requests), (Some(2.5), 25));
     for rate in [0.0, -1.0, f64::NAN, f64::INFINITY] {
-        assert!(load("load", &Overrides { rate: Some(rate), ..Overrides::default() }).is_err());
+        assert!(load("load", &Plan { rate: Some(rate), ..Plan::default() }).is_err());
     }
 }
 

@@ -22,7 +22,7 @@ const JSONL: &str = r#"{"id": "greet", "prompt": "Say \"héllo\",\ntwice.", "max
 const CSV: &str = "id,prompt,max_tokens,expect\ngreet,\"Say \"\"héllo\"\",\ntwice.\",64,héllo\n7,Count.,,\n";
 
 fn read(name: &str, content: impl AsRef<[u8]>) -> Workload {
-    load_text(name, content, &Overrides::default()).unwrap()
+    load_text(name, content, &Plan::default()).unwrap()
 }
 
 #[test]
@@ -109,7 +109,7 @@ fn an_error_gives_the_file_the_line_and_the_cause() {
         ("a.toml", "\ncontexts = ['8KB']".into(), "line 2: `8KB` is not a length"),
     ];
     for (name, content, wanted) in files {
-        let error = format!("{:#}", load_text(name, &content, &Overrides::default()).unwrap_err());
+        let error = format!("{:#}", load_text(name, &content, &Plan::default()).unwrap_err());
         assert!(error.contains(name) && error.contains(wanted), "{content}: {error}");
     }
 }
@@ -118,7 +118,7 @@ fn an_error_gives_the_file_the_line_and_the_cause() {
 fn files_and_images_are_found_beside_the_workload_and_hashed() {
     let folder = tempfile::tempdir().unwrap();
     let write = |name: &str, bytes: &[u8]| std::fs::write(folder.path().join(name), bytes).unwrap();
-    let open = || load(folder.path().join("w.toml").to_str().unwrap(), &Overrides::default()).unwrap();
+    let open = || load(folder.path().join("w.toml").to_str().unwrap(), &Plan::default()).unwrap();
     write("w.toml", b"files.doc = 'doc.txt'\n[[case]]\nprompt = '{{doc}} {{other}}'\nimages = ['a.bin']");
     write("doc.txt", b"{{doc}}!\r\n");
     write("a.bin", b"\xff\xd8\xff1");

@@ -73,7 +73,8 @@ async fn a_count_that_stops_growing_is_an_error() {
 async fn a_corpus_pads_and_is_never_looped() {
     let corpus = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&corpus, "one more line of a book\n".repeat(300)).unwrap();
-    let with = |context| load("context", &Overrides { corpus: Some(corpus.path().into()), ..at(&[context]) });
+    let with =
+        |context| load("context", &Plan { corpus: Some(corpus.path().to_string_lossy().into()), ..at(&[context]) });
     let sweep = with(1024).unwrap();
     let case = &sweep.cases[0];
     let prompt = case.prompt(MARKER, Padding { seed: SEED, bytes: counted(case).await.unwrap() });

@@ -10,10 +10,11 @@ mod shapes;
 mod traces;
 
 use super::*;
+use crate::model::{Cache, Prompt};
 
 /// Loads `content` as a user's file called `name`.
-fn load_text(name: &str, content: impl AsRef<[u8]>, overrides: &Overrides) -> Result<Workload> {
-    with_file(name, content, |path| load(path, overrides))
+fn load_text(name: &str, content: impl AsRef<[u8]>, plan: &Plan) -> Result<Workload> {
+    with_file(name, content, |path| load(path, plan))
 }
 
 fn with_file<T>(name: &str, content: impl AsRef<[u8]>, read: impl FnOnce(&str) -> T) -> T {
@@ -24,11 +25,11 @@ fn with_file<T>(name: &str, content: impl AsRef<[u8]>, read: impl FnOnce(&str) -
 }
 
 fn builtin(name: &str) -> Workload {
-    load(name, &Overrides::default()).unwrap()
+    load(name, &Plan::default()).unwrap()
 }
 
-fn at(contexts: &[u64]) -> Overrides {
-    Overrides { contexts: contexts.to_vec(), ..Overrides::default() }
+fn at(contexts: &[u64]) -> Plan {
+    Plan { context: contexts.iter().copied().map(crate::model::Length).collect(), ..Plan::default() }
 }
 
 fn ids(workload: &Workload) -> Vec<&str> {

@@ -72,7 +72,7 @@ fn a_sample_takes_the_same_rows_as_from_json_lines() {
 fn an_error_names_the_row() {
     let schema = "message m { optional binary prompt (STRING); }";
     let bytes = file(schema, Compression::UNCOMPRESSED, 1, &[(&[b"Q", b" "], &[1, 1], &[0, 0])]);
-    let error = load_text("a.parquet", bytes, &Overrides::default()).unwrap_err().to_string();
+    let error = load_text("a.parquet", bytes, &Plan::default()).unwrap_err().to_string();
     assert!(error.ends_with("a.parquet, row 2: the prompt is empty"), "{error}");
 }
 
@@ -83,7 +83,7 @@ fn a_damaged_file_is_an_error_and_never_a_panic() {
     for place in 0..whole.len() {
         let mut damaged = whole.clone();
         damaged[place] ^= 0x06;
-        if let Err(error) = load_text("a.parquet", damaged, &Overrides::default()) {
+        if let Err(error) = load_text("a.parquet", damaged, &Plan::default()) {
             assert!(error.to_string().contains("a.parquet"), "{error}");
             errors += 1;
         }

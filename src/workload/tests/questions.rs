@@ -12,13 +12,13 @@ pub(super) const PNG: &[u8] = b"\x89PNG\r\n\x1a\n and so on";
 const SENTENCE: &str = "The ferry ran until the bridge opened.";
 
 fn refusal(name: &str, content: impl AsRef<[u8]>) -> String {
-    format!("{:#}", load_text(name, content, &Overrides::default()).unwrap_err())
+    format!("{:#}", load_text(name, content, &Plan::default()).unwrap_err())
 }
 
 fn with_template(name: &str, content: impl AsRef<[u8]>, template: &str) -> Result<Workload> {
     with_file(name, content, |path| {
         let source = Source::open(Path::new(path), &read::Selector::new(None, Some(template))?, None)?;
-        expand::workload(&source, &Overrides::default(), &PlanAnnex::default())
+        expand::workload(&source, &Plan::default())
     })
 }
 
@@ -184,7 +184,7 @@ fn images_are_found_in_any_column_and_in_the_parts_of_a_message() {
     std::fs::write(folder.path().join("a.png"), PNG).unwrap();
     for (row, count) in rows {
         std::fs::write(&file, row.to_string()).unwrap();
-        let case = load(file.to_str().unwrap(), &Overrides::default()).unwrap().cases.remove(0);
+        let case = load(file.to_str().unwrap(), &Plan::default()).unwrap().cases.remove(0);
         assert_eq!((images(&case), unpadded(&case).texts().join("")), (vec![PNG.to_vec(); count], "[123]\n\nQ".into()));
     }
     assert_eq!(images(&read("a.tsv", format!("question\timage\nQ\t{base64}")).0.cases[0]), [PNG]);

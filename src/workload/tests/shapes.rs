@@ -5,19 +5,14 @@ use serde_json::json;
 
 use super::*;
 
-pub(super) fn read_with(
-    name: &str,
-    content: impl AsRef<[u8]>,
-    plan: &PlanAnnex,
-    seed: Option<u64>,
-) -> (Workload, String) {
-    let (workload, annex) =
-        with_file(name, content, |path| load_with(path, &Overrides::default(), plan, seed)).unwrap();
-    (workload, annex.reading.unwrap_or_default())
+pub(super) fn read_with(name: &str, content: impl AsRef<[u8]>, plan: &Plan, seed: Option<u64>) -> (Workload, String) {
+    let workload = load_text(name, content, &Plan { seed, ..plan.clone() }).unwrap();
+    let reading = workload.profile.reading.clone().unwrap_or_default();
+    (workload, reading)
 }
 
 pub(super) fn read(name: &str, content: impl AsRef<[u8]>) -> (Workload, String) {
-    read_with(name, content, &PlanAnnex::default(), None)
+    read_with(name, content, &Plan::default(), None)
 }
 
 /// Each case as `id = u:Hello|a:Hi`, with the initial of each role.
@@ -29,8 +24,8 @@ pub(super) fn said(workload: &Workload) -> String {
     workload.cases.iter().map(case).join("; ")
 }
 
-pub(super) fn sample(size: u32) -> PlanAnnex {
-    PlanAnnex { sample: Some(size), ..PlanAnnex::default() }
+pub(super) fn sample(size: u32) -> Plan {
+    Plan { sample: Some(size), ..Plan::default() }
 }
 
 #[test]
@@ -119,7 +114,7 @@ fn other_names_for_the_cap_count_and_a_slip_is_only_a_warning() {
 
 #[test]
 fn the_user_can_name_the_column() {
-    let plan = PlanAnnex { prompt_column: Some("request".to_owned()), ..PlanAnnex::default() };
+    let plan = Plan { prompt_column: Some("request".to_owned()), ..Plan::default() };
     let (workload, reading) = read_with("a.csv", "prompt,Request,max_tokens\nP,Q,7\n", &plan, None);
     assert_eq!((said(&workload).as_str(), workload.cases[0].info.max_tokens), ("case_1 = u:Q", 7));
     assert_eq!(reading, "1 case from 1 row; prompts in `request`; ignoring `prompt`");
@@ -149,7 +144,7 @@ fn a_file_longer_than_one_read_gives_the_same_rows_in_every_form() {
         assert_eq!((&workload.name, &workload.sha256), (&clean.name, &clean.sha256), "{name}");
     }
     for (name, text, line) in [("a.csv", table + "x,y", "line 702:"), ("a.jsonl", lines + "7", "line 701:")] {
-        assert!(load_text(name, text, &Overrides::default()).unwrap_err().to_string().contains(line), "{name}");
+        assert!(load_text(name, text, &Plan::default()).unwrap_err().to_string().contains(line), "{name}");
     }
 }
 
@@ -163,7 +158,7 @@ fn a_sample_is_fixed_unless_the_plan_has_a_seed() {
     assert!(said(&workload).starts_with(&format!("case_{number} = u:Q{number}; ")));
     assert_eq!(workload.sha256, take(None).0.sha256);
     assert_ne!(workload.sha256, take(Some(1)).0.sha256);
-    assert_eq!(load_with("tasks", &Overrides::default(), &sample(5), None).unwrap().0.cases.len(), 5);
+    assert_eq!(load("tasks", &sample(5)).unwrap().cases.len(), 5);
 }
 
 #[test]
@@ -173,6 +168,6 @@ fn prompts_that_repeat_a_file_without_end_are_refused() {
     std::fs::write(folder.path().join("doc.txt"), "x".repeat(1 << 20)).unwrap();
     std::fs::write(&workload, format!("files.doc = 'doc.txt'\n[[case]]\nprompt = '{}'", "{{doc}}".repeat(4000)))
         .unwrap();
-    let error = load(workload.to_str().unwrap(), &Overrides::default()).unwrap_err();
+    let error = load(workload.to_str().unwrap(), &Plan::default()).unwrap_err();
     assert!(error.to_string().contains("limit of 512 MiB"), "{error}");
 }

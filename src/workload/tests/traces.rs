@@ -7,9 +7,9 @@ use super::*;
 /// When each request is due, in milliseconds.
 fn due(key: &str, times: &[&str], more: &str, rate: Option<f64>) -> Result<Vec<u128>> {
     let row = |time: &&str| format!(r#"{{"{key}": {time}, "input_length": 90, "output_length": 2{more}}}"#);
-    let overrides = Overrides { rate, ..Overrides::default() };
-    let load = |path: &str| load_trace(Path::new(path), &overrides, &PlanAnnex::default());
-    let (workload, _) = with_file("t.jsonl", times.iter().map(row).join("\n"), load)?;
+    let overrides = Plan { rate, ..Plan::default() };
+    let load = |path: &str| load_trace(Path::new(path), &overrides);
+    let workload = with_file("t.jsonl", times.iter().map(row).join("\n"), load)?;
     Ok(workload.cases[0].arrivals().unwrap().iter().map(|due| (due.as_micros() + 500) / 1000).collect())
 }
 

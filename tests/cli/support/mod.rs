@@ -11,8 +11,8 @@ pub use scripted::{Quirk, Script};
 
 use std::time::Duration;
 
-use bench::preset::Presets;
-use bench::wire::{Client, Endpoint};
+use bench::internal::Presets;
+use bench::internal::{Client, Endpoint};
 
 /// The built-in presets, whatever the user's own files say.
 pub fn presets() -> Presets {

@@ -54,7 +54,7 @@ impl Rounds<'_> {
             return Some("bench restarts only servers that it started".to_owned());
         }
         for part in case.parts() {
-            let prompt = || prompt(self.runner, arm, &part.with_replies(&self.runner.writer.annex), slot);
+            let prompt = || prompt(self.runner, arm, &part.with_replies(&self.runner.manifest), slot);
             let reason = match live.sender.cannot_send(prompt).or_else(|| self.lack(arm, part)) {
                 None => fit::exceeds(part, prompt, &live.sender.client, context(self.plan(), arm, live)).await,
                 lack => lack,
@@ -80,7 +80,7 @@ impl Rounds<'_> {
         let (mut recording, mut lowered_cap) = (Recording::default(), false);
         let build = |index, cap: Option<u32>| {
             let runner = runner.borrow();
-            let mut case = case.of_request(index, &runner.writer.annex);
+            let mut case = case.of_request(index, &runner.manifest);
             let prompt = prompt(&runner, arm, &case, Slot { round, index, attempt });
             lowered_cap |= cap.is_some();
             case.info.max_tokens = cap.unwrap_or(case.info.max_tokens);

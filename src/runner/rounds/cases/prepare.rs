@@ -34,7 +34,7 @@ impl Rounds<'_> {
 
     /// Why an arm cannot be given this prompt yet.
     pub(super) fn lack(&self, arm: usize, case: &Case) -> Option<String> {
-        if let Some(turn) = case.unanswered_turn(&self.runner.writer.annex) {
+        if let Some(turn) = case.unanswered_turn(&self.runner.manifest) {
             return Some(format!("no reply to `{}` could be recorded for it to follow", turn.info.id));
         }
         self.sizer.refusal(case, fit::model_key(&self.plan().arms[arm])).cloned()
@@ -43,13 +43,13 @@ impl Rounds<'_> {
     /// Asks the arm, untimed, for each reply that the case follows and that no arm has given yet.
     async fn record_replies(&mut self, arm: usize, case: &Case) -> bool {
         let Some(live) = self.live.get(&arm) else { return false };
-        let Runner { resolved, writer, .. } = &mut *self.runner;
+        let Runner { resolved, manifest, .. } = &mut *self.runner;
         let mut recorded = false;
-        while let Some(turn) = case.unanswered_turn(&writer.annex) {
+        while let Some(turn) = case.unanswered_turn(manifest) {
             self.progress.doing(format!("recording a reply to {}", turn.info.id));
             match reply(&live.sender, &turn).await {
                 Ok(text) => {
-                    let workload = writer.annex.workloads.entry(turn.info.workload).or_default();
+                    let workload = manifest.profiles.entry(turn.info.workload).or_default();
                     workload.replies.insert(turn.info.task, resolved.redactor.prompt(&text));
                     recorded = true;
                 }
@@ -66,7 +66,7 @@ impl Rounds<'_> {
     /// Finds the padding of a case that has none yet, by preference on an arm that can count tokens.
     async fn find_padding(&mut self, arm: usize, case: &Case) -> Result<bool> {
         let lacks = self.lack(arm, case).is_some();
-        let Runner { resolved, manifest, writer, .. } = &mut *self.runner;
+        let Runner { resolved, manifest, .. } = &mut *self.runner;
         let model = fit::model_key(&resolved.plan.arms[arm]);
         let holds = |live: &Live| fit::exceeds_by_name(case, context(&resolved.plan, arm, live)).is_none();
         if lacks || fit::padding(manifest, model, case).is_some() || !self.live.get(&arm).is_some_and(holds) {
@@ -75,7 +75,7 @@ impl Rounds<'_> {
         self.progress.doing(format!("sizing {}", case.info.id));
         let peers = self.live.iter().filter(|(peer, _)| fit::model_key(&resolved.plan.arms[**peer]) == model);
         let senders: Vec<&Sender> = peers.map(|(_, live)| &live.sender).collect();
-        match self.sizer.size(&case.with_replies(&writer.annex), model, manifest.seed, &senders).await {
+        match self.sizer.size(&case.with_replies(manifest), model, manifest.seed, &senders).await {
             Ok(None) => Ok(false),
             Ok(Some(bytes)) => {
                 manifest.padding.entry(model.to_owned()).or_default().insert(case.sizing_key(), bytes);

@@ -1,4 +1,4 @@
-//! What the manifest's annex holds of each arm's server. Each default describes a run of the first release.
+//! How an arm's server was found to run.
 
 use std::collections::BTreeMap;
 
@@ -7,10 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use super::Route;
 
+/// The `drafting` of an arm that is known to make one token a step.
+pub const NO_DRAFTING: &str = "none";
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
-pub struct ServerAnnex {
+pub struct Serving {
     /// Where the arm's prompts were sent.
     pub route: Route,
     /// What an attached server has said of itself, by the words for it. It is held to this after every batch.
