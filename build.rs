@@ -1,4 +1,4 @@
-//! Records the commit being built, and rebuilds when embedded data changes.
+//! Records the commit being built, sets the oldest macOS, and rebuilds when embedded data changes.
 
 use std::path::Path;
 use std::process::Command;
@@ -11,6 +11,10 @@ fn git(arguments: &[&str]) -> Option<String> {
 fn main() {
     println!("cargo::rerun-if-changed=workloads");
     println!("cargo::rerun-if-changed=presets");
+    // The system that llama.cpp is compiled for, which rustc reads when it links.
+    if std::env::var_os("MACOSX_DEPLOYMENT_TARGET").is_none() {
+        println!("cargo::rustc-env=MACOSX_DEPLOYMENT_TARGET=13.3");
+    }
     // Unpacked sources may lie inside somebody else's repository.
     if !Path::new(".git").exists() {
         return;

@@ -20,6 +20,7 @@ mod hub;
 mod images;
 mod import;
 mod import_vision;
+mod install;
 mod logprobs;
 mod prefix_cache;
 mod real;
