@@ -90,8 +90,8 @@ impl Sampler {
     }
 
     fn choose(&mut self, logits: &[f32]) -> Result<Token> {
-        let best =
-            most_likely(logits).context("no token can come next: all are ruled out, or the weights are damaged")?;
+        let best = most_likely(logits)
+            .context("no token can come next: all are ruled out, or the weights are damaged or overflow their type")?;
         if self.settings.temperature < 1e-4 || self.settings.top_k == 1 {
             return Ok(best);
         }

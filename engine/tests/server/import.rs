@@ -58,6 +58,16 @@ fn granite_and_smollm3_give_the_logits_of_an_independent_forward_pass() {
 }
 
 #[test]
+fn granite_at_f16_survives_activations_that_f16_cannot_hold() {
+    let mut checkpoint = Checkpoint::granite();
+    for weight in &mut checkpoint.tensors.get_mut("model.layers.1.shared_mlp.input_linear.weight").unwrap().1 {
+        *weight *= half::bf16::from_f32(512.0);
+    }
+    let error = error(&checkpoint, "F16");
+    assert!(error < 0.02, "off by {error}");
+}
+
+#[test]
 fn kinds_of_granite_and_smollm3_that_would_compute_something_else_are_refused() {
     type Family = fn() -> Checkpoint;
     let cases: [(Family, _, _, _); 8] = [

@@ -5,9 +5,15 @@ use anyhow::Result;
 use super::config::{Architecture, Config};
 use super::vision;
 use super::weights::{Wanted, Weights};
-use crate::models::gguf::Gguf;
+use crate::models::gguf::{Element, Gguf};
 
-pub(super) fn add_to(gguf: &mut Gguf, mut weights: Weights, config: &Config) -> Result<()> {
+/// `element` gives the type of a matrix from its GGUF name, or `None` to keep the type that it came in.
+pub(super) fn add_to(
+    gguf: &mut Gguf,
+    mut weights: Weights,
+    config: &Config,
+    element: fn(&str) -> Option<Element>,
+) -> Result<()> {
     let prefix = if config.reads_images { "model.text_model" } else { "model" };
     // What is not needed: a copy of tied embeddings, and frequencies that the configuration implies.
     let is_spare =
@@ -17,7 +23,9 @@ pub(super) fn add_to(gguf: &mut Gguf, mut weights: Weights, config: &Config) -> 
         weights.split_rows("input_linear.weight", ["input_linear.gate.weight", "input_linear.up.weight"])?;
     }
     let layers = (0..config.file.num_hidden_layers.get()).flat_map(|number| layer(config, prefix, number));
-    weights.add(gguf, outer(config, prefix).into_iter().chain(layers), &format!("{:?} model", config.architecture))
+    let tensors = outer(config, prefix).into_iter().chain(layers);
+    let typed = tensors.map(|tensor| Wanted { element: element(&tensor.target), ..tensor });
+    weights.add(gguf, typed, &format!("{:?} model", config.architecture))
 }
 
 /// The tensors outside the layers.

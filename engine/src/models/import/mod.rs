@@ -14,11 +14,11 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 
-use self::config::Config;
+use self::config::{Architecture, Config};
 use self::tokenizer::Tokenizer;
 use self::vision::Encoder;
 use self::weights::Weights;
-use super::gguf::Gguf;
+use super::gguf::{Element, Gguf};
 use super::source::stays_inside;
 use super::{cache, digest};
 use crate::llama::quantize;
@@ -32,6 +32,9 @@ const QUANTISATIONS: [&str; 19] = [
     "F32", "F16", "BF16", "Q8_0", "Q6_K", "Q5_K_M", "Q5_K_S", "Q5_1", "Q5_0", "Q4_K_M", "Q4_K_S", "Q4_1", "Q4_0",
     "IQ4_NL", "IQ4_XS", "Q3_K_L", "Q3_K_M", "Q3_K_S", "Q2_K",
 ];
+
+/// GGUF's number for that type of file.
+const MOSTLY_F16: u32 = 1;
 
 const WHOLE_WEIGHTS: &str = "model.safetensors";
 const SHARD_INDEX: &str = "model.safetensors.index.json";
@@ -112,11 +115,17 @@ impl Import {
         self.make_once(name, &format!("{name}-{quant}.gguf"), cache, |weights, made| {
             let tokenizer = Tokenizer::read(&self.folder, self.config.vocab_size)?;
             note!("importing {name} as {quant}");
-            // First in the type that the weights came in, so that quantising rounds them only once.
-            let (mut gguf, exact) = (Gguf::default(), made.with_file_name("exact"));
+            let mut gguf = Gguf::default();
             self.config.describe(&mut gguf);
             tokenizer.describe(&mut gguf);
-            language::add_to(&mut gguf, weights, &self.config)?;
+            if quant == "F16" && self.config.architecture == Architecture::Granite {
+                gguf.set("general.file_type", MOSTLY_F16);
+                language::add_to(&mut gguf, weights, &self.config, granite_f16)?;
+                return gguf.write(made);
+            }
+            // First in the type that the weights came in, so that quantising rounds them only once.
+            language::add_to(&mut gguf, weights, &self.config, |_| None)?;
+            let exact = made.with_file_name("exact");
             gguf.write(&exact)?;
             quantize::quantize(&exact, made, quant)
         })
@@ -172,6 +181,12 @@ impl Import {
         }
         Ok(hex::encode(&hasher.finalize()[..8]))
     }
+}
+
+/// llama.cpp converts a matrix's input to the matrix's own type. The input of Granite's `ffn_down` passes 65,504, the
+/// largest F16, and every logit is then NaN. BF16 has the same size and a wider range.
+fn granite_f16(tensor: &str) -> Option<Element> {
+    Some(if tensor.contains(".ffn_down.") { Element::Bf16 } else { Element::F16 })
 }
 
 /// `None` if there is no such file.
