@@ -1,11 +1,12 @@
 """Checks a running `bench serve` against Transformers, on the weights that its model was imported from.
 
 Usage:
-    bench serve ibm-granite/granite-4.0-350m:F16 --port 8080
+    bench serve ibm-granite/granite-4.0-350m:F32 --port 8080
     python3 scripts/check_import.py http://127.0.0.1:8080 ibm-granite/granite-4.0-350m
 
 Needs transformers and torch, which runs in float32. Exits 1 if a text gets other tokens, if a conversation gets another
-number of them, or if the log probability of a likely next token is off by more than the rounding of F16 explains.
+number of them, or if the log probability of a likely next token is off by more than 0.1. Fewer bits than F32
+or F16 can cost more than that.
 """
 
 import argparse
