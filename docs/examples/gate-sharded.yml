@@ -27,7 +27,7 @@ jobs:
         with:
           persist-credentials: false
 
-      - uses: your-org/bench@v0.1.1
+      - uses: your-org/bench@v0.2.0
         with:
           engine: llama.cpp,bin={checkout}/build/bin/llama-server,model=HuggingFaceTB/SmolLM2-135M-Instruct
           build: cmake -B build -DCMAKE_BUILD_TYPE=Release && cmake --build build --target llama-server --parallel 3
@@ -56,7 +56,7 @@ jobs:
         with:
           pattern: shard-*
 
-      - uses: your-org/bench@v0.1.1
+      - uses: your-org/bench@v0.2.0
         with:
           runs: |
             shard-1

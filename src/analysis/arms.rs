@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::stats;
 use super::weights::Weights;
+use super::{Definitions, stats};
 use crate::model::{Arm, ArmIdentity, ArmSummary, Manifest, NO_DRAFTING, Setup};
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -64,7 +64,7 @@ impl Arms {
     }
 
     /// What each engine's log said, and for the rest what its routes and the plan did.
-    pub fn setups(&self) -> BTreeMap<String, Setup> {
+    pub fn setups(&self, definitions: Definitions) -> BTreeMap<String, Setup> {
         let setup = |arm: &ArmSummary| {
             let mut logged = arm.identity.serving.setup.clone();
             if arm.identity.serving.partial_draft_counts && arm.drafting.is_some() {
@@ -73,11 +73,13 @@ impl Arms {
                     .push("counts only some kinds of draft, so its acceptance rate leaves the others out".to_owned());
             }
             let server = &arm.identity.server;
+            let is_off = arm.identity.draft.as_deref().is_some_and(|kind| kind.eq_ignore_ascii_case(NO_DRAFTING));
+            let is_plain = server.reports_drafts || is_off && definitions.pairs_rounds();
             // Counts of drafts outweigh a log that mentions none.
             let drafting = match (&arm.drafting, logged.drafting.as_deref()) {
                 (Some(kind), None | Some(NO_DRAFTING)) => Some(kind.as_str()),
                 (Some(kind), Some(_)) if kind != "on" => Some(kind.as_str()),
-                (_, logged) => logged.or(server.reports_drafts.then_some(NO_DRAFTING)),
+                (_, logged) => logged.or(is_plain.then_some(NO_DRAFTING)),
             };
             let (drafting, backend) = (drafting.map(str::to_owned), logged.backend.clone().or(server.backend.clone()));
             (arm.name.clone(), Setup { drafting, backend, ..logged })

@@ -6,6 +6,7 @@ use super::arms::Drafting;
 use super::drafts::Drafts;
 use super::request::{Measured, Observed};
 use super::stream::seconds;
+use super::token_gaps::TokenGaps;
 use super::{flag, stats};
 use crate::model::{Batch, CaseInfo, Cell, Figures, Flag, Limits, LoadFigures, RoundFigures};
 
@@ -19,9 +20,13 @@ pub(super) struct Round {
     /// In the order of their index.
     pub requests: Vec<Observed>,
     pub batch: Batch,
+    /// The p50 and the p95.
+    pub token_gaps_s: Option<(f64, f64)>,
+    /// Empty unless the definitions take the percentiles of all rounds together.
+    pub token_gaps: TokenGaps,
 }
 
-/// `rounds` are in order.
+/// `rounds` are in order. The cell's times and rates wait for the other arms' rounds.
 pub(super) fn fold(case: &CaseInfo, arm: &str, rounds: &[Round], drafting: Drafting, limits: Limits) -> Cell {
     let requests = || rounds.iter().flat_map(|round| &round.requests);
     let drafted = requests().filter_map(Observed::measured).any(|reply| reply.draft.drafted > Some(0));
@@ -75,6 +80,7 @@ impl Round {
             correct: all_correct(replies.iter().copied()),
             finish_reason: self.requests.first().and_then(Observed::measured).map(|it| it.finish_reason.clone()),
             flags: flag::distinct(of_replies.chain(drafts.flags(drafting)).chain(behind)),
+            unpaired: Vec::new(),
         }
     }
 
@@ -82,6 +88,8 @@ impl Round {
         let median = |figure: fn(&Measured) -> Option<f64>| stats::median(&values(replies, |reply| figure(reply)));
         let tokens = trusted_tokens(replies);
         let host = &self.batch.host;
+        let e2e_s = |reply: &Measured| (!reply.has(Flag::EmptyReply)).then_some(seconds(reply.e2e_ns));
+        let (token_gap_p50_s, token_gap_p95_s) = self.token_gaps_s.unzip();
         // The energy of a failed request cannot be taken out of the batch's.
         let energy_j = host.energy_j.filter(|_| replies.len() == self.requests.len());
         Figures {
@@ -90,7 +98,10 @@ impl Round {
             cached_tokens: median_count(replies, |reply| reply.cached_tokens),
             ttft_s: median(|reply| reply.ttft_s),
             first_visible_s: median(|reply| reply.first_visible_s),
-            e2e_s: median(|reply| (!reply.has(Flag::EmptyReply)).then_some(seconds(reply.e2e_ns))),
+            e2e_s: median(e2e_s),
+            e2e_p95_s: stats::nearest_rank(&values(&self.requests, |request| request.since_due(e2e_s)), 95),
+            token_gap_p50_s,
+            token_gap_p95_s,
             prefill_tok_s: median(|reply| reply.prefill_tok_s),
             decode_tok_s: median(|reply| reply.decode_tok_s),
             engine_decode_tok_s: median(|reply| reply.engine_decode_tok_s),
@@ -139,20 +150,10 @@ fn trusted_tokens(replies: &[&Measured]) -> Option<f64> {
 
 fn across_rounds(rounds: &[RoundFigures]) -> Figures {
     let of = |figure: fn(&Figures) -> Option<f64>| values(rounds, |round| figure(&round.figures));
-    let median = |figure| stats::median(&of(figure));
     Figures {
         prompt_tokens: median_count(rounds, |round| round.figures.prompt_tokens),
         output_tokens: median_count(rounds, |round| round.figures.output_tokens),
         cached_tokens: median_count(rounds, |round| round.figures.cached_tokens),
-        ttft_s: median(|round| round.ttft_s),
-        first_visible_s: median(|round| round.first_visible_s),
-        e2e_s: median(|round| round.e2e_s),
-        prefill_tok_s: median(|round| round.prefill_tok_s),
-        decode_tok_s: median(|round| round.decode_tok_s),
-        engine_decode_tok_s: median(|round| round.engine_decode_tok_s),
-        engine_prefill_s: median(|round| round.engine_prefill_s),
-        total_tok_s: median(|round| round.total_tok_s),
-        energy_j_per_token: median(|round| round.energy_j_per_token),
         peak_memory_mib: stats::max(&of(|round| round.peak_memory_mib)),
         peak_resident_mib: stats::max(&of(|round| round.peak_resident_mib)),
         ..Figures::default()

@@ -46,13 +46,12 @@ impl Drafts {
         }
     }
 
-    /// Call it once the decode rate is in place.
     pub fn fill(self, figures: &mut Figures) {
         (figures.drafted_tokens, figures.accepted_tokens) = self.proposals.unzip();
         figures.acceptance_rate =
             self.proposals.and_then(|(all, accepted)| stats::finite(accepted as f64 / all as f64));
         figures.acceptance_length = stats::positive(self.tokens as f64 / self.steps as f64);
-        figures.step_ms = stats::quotient(figures.acceptance_length.map(|it| 1000.0 * it), figures.decode_tok_s);
+        figures.step_ms = super::rounds::step_ms(figures);
     }
 
     pub fn flags(self, drafting: Drafting) -> impl Iterator<Item = Flag> {

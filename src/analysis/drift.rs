@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use super::compare::means_by_round;
 use super::stats::{self, Estimate};
 use crate::model::{Cell, Metric, Summary};
 
@@ -26,12 +25,16 @@ pub(super) fn of(summary: &Summary) -> Option<f64> {
 
 /// An arm's mean log speed in each round, over the cases that have a figure in the most rounds.
 fn log_speeds(summary: &Summary, arm: &str, metric: Metric) -> BTreeMap<u32, f64> {
-    let logs = |cell: &Cell| -> Vec<(u32, f64)> {
+    let logs = |cell: &Cell| -> BTreeMap<u32, f64> {
         cell.rounds.iter().filter_map(|round| Some((round.round, metric.of(&round.figures)?.ln()))).collect()
     };
-    let cases: Vec<_> = summary.cells.iter().filter(|cell| cell.arm == arm).map(logs).collect();
-    let most = cases.iter().map(Vec::len).max();
-    means_by_round(cases.into_iter().filter(|case| Some(case.len()) == most))
+    let mut cases: Vec<_> = summary.cells.iter().filter(|cell| cell.arm == arm).map(logs).collect();
+    let most = cases.iter().map(BTreeMap::len).max();
+    cases.retain(|case| Some(case.len()) == most);
+    // A round that lacks a case would differ from the others by that case's own level.
+    let mean =
+        |round: &u32| stats::mean(&cases.iter().map(|case| case.get(round).copied()).collect::<Option<Vec<_>>>()?);
+    cases.first().into_iter().flat_map(BTreeMap::keys).filter_map(|round| Some((*round, mean(round)?))).collect()
 }
 
 /// Least squares, with one slope for all arms and a level for each.
@@ -45,6 +48,10 @@ fn common_slope(arms: &[BTreeMap<u32, f64>]) -> Option<Estimate> {
     let spread: f64 = points.iter().map(|(x, _)| x * x).sum();
     let slope = points.iter().map(|(x, y)| x * y).sum::<f64>() / spread;
     let unexplained: f64 = points.iter().map(|(x, y)| (y - slope * x).powi(2)).sum();
-    let freedom = stats::positive(points.len() as f64 - arms.len() as f64 - 1.0)?;
-    Some(Estimate { mean: slope, standard_error: (unexplained / freedom / spread).sqrt(), freedom })
+    let degrees_of_freedom = stats::positive(points.len() as f64 - arms.len() as f64 - 1.0)?;
+    Some(Estimate {
+        mean: slope,
+        standard_error: (unexplained / degrees_of_freedom / spread).sqrt(),
+        degrees_of_freedom,
+    })
 }

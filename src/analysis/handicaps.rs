@@ -18,14 +18,14 @@ impl Setup {
 pub(super) fn warnings(summary: &Summary, setups: &BTreeMap<String, Setup>) -> Vec<Warning> {
     let mut warnings = Vec::new();
     if summary.run.host.is_virtual_mac() {
-        let message =
-            "This Mac is a virtual machine with a paravirtual GPU, so its figures are not those of a real one.";
-        warnings.push(Warning { kind: WarningKind::DifferentSetup, arm: None, message: message.to_owned() });
+        let message = "This Mac is a virtual machine with a paravirtual GPU, so Metal's kernels were not measured, \
+            and its figures are not those of a real one.";
+        warnings.push(Warning::of_run(WarningKind::DifferentSetup, message));
     }
     for arm in &summary.arms {
         for predicate in of_arm(summary, arm, setups) {
-            let message = format!("Arm `{}` {}.", arm.name, shorten(predicate.trim_end_matches('.'), MOST_CHARS));
-            warnings.push(Warning { kind: WarningKind::DifferentSetup, arm: Some(arm.name.clone()), message });
+            let predicate = shorten(predicate.trim_end_matches('.'), MOST_CHARS) + ".";
+            warnings.push(Warning::of_arm(WarningKind::DifferentSetup, &arm.name, predicate));
         }
     }
     warnings

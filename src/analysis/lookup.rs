@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::model::{ArmSummary, Cell, Comparison, RoundFigures, Row, Summary};
+use crate::model::{ArmSummary, Cell, Comparison, NO_DRAFTING, RoundFigures, Row, Summary};
 
 /// Finds cells in constant time.
 #[derive(Debug)]
@@ -38,6 +38,14 @@ impl Cell {
         self.rounds.iter().filter(|round| round.requests > round.failed)
     }
 
+    /// The rounds that both cells have, side by side.
+    pub(super) fn beside<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = (&'a RoundFigures, &'a RoundFigures)> {
+        self.rounds.iter().filter_map(|round| {
+            let at = other.rounds.binary_search_by_key(&round.round, |theirs| theirs.round).ok()?;
+            Some((round, &other.rounds[at]))
+        })
+    }
+
     /// The token cap cut its answers before they were right, and none of them was plainly wrong.
     pub fn is_cut_short(&self) -> bool {
         self.cut_short && self.correct.is_none()
@@ -62,6 +70,11 @@ impl Summary {
     pub fn drafts(&self, comparison: &Comparison) -> bool {
         let arms = [&comparison.baseline, &comparison.candidate];
         arms.iter().any(|name| self.arm(name).is_some_and(|arm| arm.drafting.is_some()))
+    }
+
+    /// Whether an arm drafts, or might without saying so.
+    pub fn may_draft(&self, arm: &str) -> bool {
+        self.setups.get(arm).is_none_or(|setup| setup.drafting.as_deref() != Some(NO_DRAFTING))
     }
 
     pub fn index(&self) -> CellIndex<'_> {

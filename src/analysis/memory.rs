@@ -1,15 +1,9 @@
 //! One definition of an engine's memory, whether it copies its weights or maps them from their file.
 
-use crate::model::{ArmSummary, Cell};
+use crate::model::ArmIdentity;
 
 /// A Mac's footprint counts copied weights and not mapped ones, so a figure from the samples alone would favour
 /// llama.cpp over MLX by a whole model.
-pub(super) fn count_mapped_weights(arm: &mut ArmSummary, cells: &mut [Cell]) {
-    let Some(mapped_mib) = arm.identity.mapped_weights_mib else { return };
-    let add = |memory_mib: &mut Option<f64>| *memory_mib = memory_mib.map(|mib| mib + mapped_mib.max(0.0));
-    add(&mut arm.memory_after_load_mib);
-    for cell in cells.iter_mut().filter(|cell| cell.arm == arm.name) {
-        add(&mut cell.figures.peak_memory_mib);
-        cell.rounds.iter_mut().for_each(|round| add(&mut round.figures.peak_memory_mib));
-    }
+pub(super) fn with_mapped_weights(sampled_mib: Option<f64>, arm: &ArmIdentity) -> Option<f64> {
+    Some(sampled_mib? + arm.mapped_weights_mib.unwrap_or(0.0).max(0.0))
 }

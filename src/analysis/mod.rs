@@ -1,4 +1,4 @@
-//! Metrics, statistics, comparisons and verdicts: pure functions of a run's manifest and records.
+//! Metrics, statistics and comparisons: pure functions of a run's manifest and records.
 //!
 //! A record becomes a `request::Observed`; those of one batch a [`RoundFigures`]; the rounds a [`Cell`]; and two cells
 //! a [`Row`]. `docs/metrics.md` defines every figure.
@@ -10,15 +10,15 @@ mod compare;
 mod definitions;
 mod drafts;
 mod drift;
+mod estimate;
 pub(crate) mod fidelity;
 mod flag;
-pub mod gate;
 mod handicaps;
 mod lookup;
 mod memory;
-mod metric;
 mod output;
 mod request;
+mod rounds;
 pub mod stats;
 mod stream;
 mod summarizer;
@@ -26,13 +26,13 @@ mod token_bounds;
 mod token_gaps;
 
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod warnings;
-mod weights;
+pub mod weights;
 mod work;
 
-pub(crate) use compare::{paired_ratio, ratios};
 pub use definitions::Definitions;
+pub use estimate::{Gains, TAIL};
 pub use lookup::{CellIndex, Pair};
 pub use output::comparable_output;
 pub use stream::token_timeline;

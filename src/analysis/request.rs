@@ -99,15 +99,12 @@ impl Measured {
     fn of(record: &Record, setting: Setting, finish_reason: &str) -> (Self, Details) {
         let Record { request, reply, .. } = record;
         let text = reply.text();
-        let parts = match setting.definitions {
-            Definitions::First => Parts::at_any_tag(&text),
-            _ => Parts::of(&text, record),
-        };
+        let parts = if setting.definitions.inspects() { Parts::of(&text, record) } else { Parts::at_any_tag(&text) };
         let stream = Stream::of(reply, parts);
         let reading = Reading { record, setting, parts, stream: &stream };
         let mut flags: Vec<Flag> = reading.flags().collect();
         let mut details = Details::default();
-        if !reading.is_first() {
+        if reading.checks_counts() {
             flags.extend(reading.miscounts(finish_reason));
         }
         let any = |causes: &[Flag]| causes.iter().any(|cause| flags.contains(cause));
@@ -138,7 +135,7 @@ impl Measured {
             cut_short: check == Some(None),
             flags,
         };
-        if !reading.is_first() {
+        if reading.checks_counts() {
             details.work = Some(Work::of(record, setting.case, &stream, &measured.flags, measured.reasoned));
             details.token_gaps = TokenGaps::of(&stream, measured.has(Flag::Buffered));
         }
@@ -159,8 +156,8 @@ struct Reading<'a> {
 }
 
 impl Reading<'_> {
-    fn is_first(&self) -> bool {
-        self.setting.definitions == Definitions::First
+    fn checks_counts(&self) -> bool {
+        self.setting.definitions.checks_counts()
     }
 
     fn is_cold(&self) -> bool {
@@ -169,7 +166,7 @@ impl Reading<'_> {
 
     fn reasoned(&self) -> bool {
         // Some servers count an empty block as reasoning.
-        let empty_block = if self.is_first() { 0 } else { UNSENT_TOKENS };
+        let empty_block = if self.checks_counts() { UNSENT_TOKENS } else { 0 };
         self.record.reply.reads.iter().any(|read| !read.reasoning.trim().is_empty())
             || !self.parts.inline_reasoning.is_empty()
             || self.stream.hidden_tokens > empty_block
@@ -179,7 +176,7 @@ impl Reading<'_> {
         let Self { record: Record { request, reply, .. }, parts, stream, .. } = self;
         let (prompt, cached, cold) = (counted_prompt(self.record), reply.usage.cached_tokens, self.is_cold());
         // On a warm turn some servers count only the tokens that are new.
-        let whole_prompt = prompt.filter(|_| cold || self.is_first());
+        let whole_prompt = prompt.filter(|_| cold || !self.checks_counts());
         let truncated = whole_prompt.is_some_and(|tokens| self.is_truncated(tokens));
         let ending = match reply.tool_calls().pop() {
             Some(call) => call.arguments,
@@ -202,7 +199,8 @@ impl Reading<'_> {
     fn is_truncated(&self, prompt_tokens: u64) -> bool {
         let text_bytes = self.record.request.text_bytes;
         // A case's length is that of the whole prompt or of its padding, so the prompt is at least that long.
-        let sized = self.setting.case.context.filter(|&tokens| tokens <= text_bytes && !self.is_first()).unwrap_or(0);
+        let sized =
+            self.setting.case.context.filter(|&tokens| tokens <= text_bytes && self.checks_counts()).unwrap_or(0);
         let least = sized - sized / if self.setting.several_tokenizers { 5 } else { 10 };
         let with_template = prompt_tokens.saturating_add(TEMPLATE_TOKENS);
         with_template <= text_bytes / 8 || prompt_tokens < least && with_template <= sized
@@ -236,7 +234,7 @@ impl Reading<'_> {
     /// `None` for an answer that the cap cut while it could still have become right.
     fn check(&self, expect: &Expect) -> Option<bool> {
         let (answer, calls) = (self.parts.answer, self.record.reply.tool_calls());
-        if self.is_first() {
+        if !self.checks_counts() {
             return Some(expect.holds_of_answer(answer.split_once(REASONING_END).map_or(answer, |it| it.1), &calls));
         }
         let right = expect.holds_of_answer(answer, &calls);

@@ -21,11 +21,9 @@ pub fn mean(values: &[f64]) -> Option<f64> {
 
 /// `None` unless every value is positive.
 pub fn geomean(values: &[f64]) -> Option<f64> {
-    match values {
-        // exp(ln x) need not be x, and one ratio should equal its own geomean.
-        [only] => positive(*only),
-        _ => positive(mean(&values.iter().map(|value| value.ln()).collect::<Vec<_>>())?.exp()),
-    }
+    // exp(ln x) need not be x, and equal values should be their own geomean.
+    let first = positive(*values.first()?)?;
+    positive(first * mean(&values.iter().map(|value| (value / first).ln()).collect::<Vec<_>>())?.exp())
 }
 
 /// The middle value, or the mean of the middle two.
@@ -71,8 +69,8 @@ fn sorted(values: &[f64]) -> Vec<f64> {
 }
 
 /// The value that Student's t exceeds with probability `tail`.
-pub fn t_critical(tail: f64, freedom: f64) -> Option<f64> {
-    let distribution = StudentsT::new(0.0, 1.0, freedom).ok()?;
+pub fn t_critical(tail: f64, degrees_of_freedom: f64) -> Option<f64> {
+    let distribution = StudentsT::new(0.0, 1.0, degrees_of_freedom).ok()?;
     finite(-distribution.inverse_cdf(positive(tail).filter(|&tail| tail < 1.0)?))
 }
 
@@ -81,29 +79,42 @@ pub fn t_critical(tail: f64, freedom: f64) -> Option<f64> {
 pub struct Estimate {
     pub mean: f64,
     pub standard_error: f64,
-    pub freedom: f64,
+    pub degrees_of_freedom: f64,
 }
 
 impl Estimate {
     /// `None` with fewer than two values.
     pub fn of(values: &[f64]) -> Option<Self> {
         let n = values.len() as f64;
-        Some(Self { mean: mean(values)?, standard_error: sample_deviation(values)? / n.sqrt(), freedom: n - 1.0 })
+        Some(Self {
+            mean: mean(values)?,
+            standard_error: sample_deviation(values)? / n.sqrt(),
+            degrees_of_freedom: n - 1.0,
+        })
     }
 
     /// The difference from an independent estimate, with the degrees of freedom of Welch and Satterthwaite.
     pub fn minus(self, other: Self) -> Self {
         let (ours, theirs) = (self.standard_error.powi(2), other.standard_error.powi(2));
-        let freedom = (ours + theirs).powi(2) / (ours.powi(2) / self.freedom + theirs.powi(2) / other.freedom);
+        let degrees_of_freedom = (ours + theirs).powi(2)
+            / (ours.powi(2) / self.degrees_of_freedom + theirs.powi(2) / other.degrees_of_freedom);
         Self {
             mean: self.mean - other.mean,
             standard_error: (ours + theirs).sqrt(),
-            freedom: positive(freedom).unwrap_or(self.freedom + other.freedom),
+            degrees_of_freedom: positive(degrees_of_freedom)
+                .unwrap_or(self.degrees_of_freedom + other.degrees_of_freedom),
         }
+    }
+
+    /// The chance that noise alone puts the mean this far beyond `bound`, on the side of 0 that the mean is on.
+    pub fn chance_beyond(self, bound: f64) -> Option<f64> {
+        let t = (self.mean.abs() - bound) / self.standard_error;
+        let distribution = StudentsT::new(0.0, 1.0, self.degrees_of_freedom).ok()?;
+        if t.is_finite() { finite(distribution.sf(t)) } else { Some(if t > 0.0 { 0.0 } else { 1.0 }) }
     }
 
     /// The distance from the mean to a one-sided bound that is wrong with probability `tail`.
     pub fn margin(self, tail: f64) -> Option<f64> {
-        finite(t_critical(tail, self.freedom)? * self.standard_error)
+        finite(t_critical(tail, self.degrees_of_freedom)? * self.standard_error)
     }
 }

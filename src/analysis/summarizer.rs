@@ -10,9 +10,9 @@ use super::compare::{self, Agreement, Output};
 use super::definitions::SCHEMA;
 use super::fidelity::Inspector;
 use super::request::{Observed, Setting};
-use super::token_gaps::{GapsByCell, TokenGaps};
+use super::token_gaps::TokenGaps;
 use super::warnings::{self, Conditions, Gaps};
-use super::{CellIndex, Definitions, comparable_output, flag, handicaps, memory};
+use super::{CellIndex, Definitions, comparable_output, definitions, flag, handicaps, memory, rounds, stats};
 use crate::model::{
     Batch, Cache, CaseInfo, Cell, Comparison, Flag, Manifest, Outcome, Record, RequestsSent, Row, RunFacts, Scores,
     Source, Summary,
@@ -33,7 +33,6 @@ pub struct Summarizer<'a> {
     waiting: HashMap<BatchKey, Vec<Output>>,
     conditions: Conditions,
     gaps: Gaps,
-    token_gaps: GapsByCell,
     requests: RequestsSent,
 }
 
@@ -78,7 +77,6 @@ impl<'a> Summarizer<'a> {
             waiting: HashMap::new(),
             conditions: Conditions::of(manifest),
             gaps: Gaps::default(),
-            token_gaps: GapsByCell::new(manifest.cases.len() * manifest.arms.len(), manifest.rounds),
             requests: RequestsSent::default(),
         }
     }
@@ -124,24 +122,22 @@ impl<'a> Summarizer<'a> {
         })
     }
 
-    fn cell_place(&self, case: usize, arm: usize) -> usize {
-        case * self.manifest.arms.len() + arm
-    }
-
     fn close(&mut self, key: BatchKey, batch: Batch) {
         let Some(entries) = self.open.remove(&key) else { return };
         // Where an interrupted batch was sent again, the later record of each request stands.
         let latest: BTreeMap<u32, _> = entries.into_iter().map(|entry| (entry.0.index, entry)).collect();
-        let (mut requests, outputs, token_gaps): (Vec<_>, Vec<_>, Vec<_>) = latest.into_values().collect();
+        let (mut requests, outputs, token_gaps): (Vec<_>, Vec<_>, Vec<TokenGaps>) = latest.into_values().collect();
         requests.shrink_to_fit();
-        self.token_gaps.add_batch(self.cell_place(key.case, key.arm), token_gaps);
+        let token_gaps: TokenGaps = token_gaps.into_iter().collect();
+        let token_gaps_s = token_gaps.percentiles_s();
+        let token_gaps = if self.definitions.pairs_rounds() { TokenGaps::default() } else { token_gaps };
         self.conditions.add(&batch.host);
         let rounds = &mut self.cases[key.case].rounds;
         // Most runs with very many cases have one batch an arm, for which doubling would waste half the memory.
         if rounds.is_empty() {
             rounds.reserve_exact(self.manifest.arms.len());
         }
-        rounds.push((key.arm, Round { number: key.round, requests, batch }));
+        rounds.push((key.arm, Round { number: key.round, requests, batch, token_gaps_s, token_gaps }));
         self.closed.insert(key);
         self.waiting.insert(key, outputs.into_iter().flatten().collect());
         self.compare_outputs(key);
@@ -188,8 +184,6 @@ impl<'a> Summarizer<'a> {
                 comparison.rows.push(row);
             }
         }
-        let index = CellIndex::of(&cells);
-        comparisons.iter_mut().for_each(|comparison| compare::complete(comparison, &index));
 
         // Drafting that came from `args`, or from a server's own default, shows only in its counts.
         for arm in self.arms.summaries.iter_mut().filter(|arm| arm.drafting.is_none()) {
@@ -197,7 +191,9 @@ impl<'a> Summarizer<'a> {
             arm.drafting = drafted.then(|| "on".to_owned());
         }
 
-        self.arms.summaries.iter_mut().for_each(|arm| memory::count_mapped_weights(arm, &mut cells));
+        for arm in &mut self.arms.summaries {
+            arm.memory_after_load_mib = memory::with_mapped_weights(arm.memory_after_load_mib, &arm.identity);
+        }
         let versions = manifest.plan.arms.iter().filter_map(|arm| Some((arm.name.clone(), arm.version.clone()?)));
 
         let mut summary = Summary {
@@ -210,15 +206,21 @@ impl<'a> Summarizer<'a> {
             cases_offered: self.cases_offered(),
             max_tokens: manifest.plan.max_tokens,
             requests: self.requests,
-            setups: self.arms.setups(),
+            setups: self.arms.setups(self.definitions),
             versions: versions.collect(),
             arms: self.arms.summaries,
             cells,
-            comparisons,
+            comparisons: Vec::new(),
             warnings: Vec::new(),
         };
-        summary.warnings = warnings::about(&summary, &self.conditions, &self.gaps, self.definitions);
-        if self.definitions > Definitions::First {
+        let index = CellIndex::of(&summary.cells);
+        for comparison in &mut comparisons {
+            let may_draft = summary.may_draft(&comparison.baseline) || summary.may_draft(&comparison.candidate);
+            compare::complete(comparison, &index, may_draft, self.definitions);
+        }
+        summary.comparisons = comparisons;
+        summary.warnings = warnings::about(&summary, &self.conditions, &self.gaps);
+        if self.definitions.inspects() {
             summary.warnings.extend(handicaps::warnings(&summary, &summary.setups));
             self.inspector.finish(&mut summary, scores);
         }
@@ -260,13 +262,9 @@ impl<'a> Summarizer<'a> {
             )
         };
         let mut cells: Vec<Cell> = by_arm.iter().enumerate().map(fold).collect();
-        for (arm, cell) in cells.iter_mut().enumerate() {
-            cell.rounds.iter_mut().for_each(|round| round.flags.retain(|&flag| flag < Flag::EmptyReply));
-            (cell.token_gap_p50_s, cell.token_gap_p95_s) =
-                self.token_gaps.percentiles_s(self.cell_place(place, arm)).unzip();
-        }
+        self.combine_rounds(&mut cells, by_arm);
         // On a warm turn some servers count only the tokens that are new.
-        let counts_whole_prompts = case.cache != Cache::Warm || self.definitions == Definitions::First;
+        let counts_whole_prompts = case.cache != Cache::Warm || !self.definitions.checks_counts();
 
         // What one pair shows of a cell must not change the rows of other pairs, so cells learn of it last.
         let mut shown: Vec<(usize, Vec<Flag>)> = Vec::new();
@@ -287,6 +285,26 @@ impl<'a> Summarizer<'a> {
             cells[arm].flags = flag::distinct(cells[arm].flags.iter().copied().chain(flags));
         }
         (cells, rows)
+    }
+
+    /// Both have one for each arm.
+    fn combine_rounds(&self, cells: &mut [Cell], measured: Vec<Vec<Round>>) {
+        for (cell, arm) in cells.iter_mut().zip(&self.manifest.arms) {
+            cell.is_stored = arm.is_stored;
+            for figures in cell.rounds.iter_mut().map(|round| &mut round.figures).chain([&mut cell.figures]) {
+                figures.peak_memory_mib = memory::with_mapped_weights(figures.peak_memory_mib, arm);
+            }
+        }
+        if !self.definitions.pairs_rounds() {
+            return cells
+                .iter_mut()
+                .zip(measured)
+                .for_each(|(cell, rounds)| definitions::combine_by_medians(cell, rounds));
+        }
+        let (mut stored, mut own): (Vec<_>, Vec<_>) = cells.iter_mut().partition(|cell| cell.is_stored);
+        rounds::pair(&mut stored);
+        rounds::pair(&mut own);
+        cells.iter_mut().for_each(|cell| rounds::combine(cell, stats::geomean));
     }
 }
 

@@ -1,7 +1,5 @@
 //! The time between tokens. Gaps are counted at three significant digits, so memory does not grow with the tokens.
 
-use std::collections::HashMap;
-
 use super::stream::Stream;
 
 /// The gaps of one reply, or of many.
@@ -24,14 +22,6 @@ impl TokenGaps {
         all
     }
 
-    fn extend(&mut self, others: impl IntoIterator<Item = Self>) {
-        for other in others {
-            self.counts.extend(other.counts);
-            self.unseen = self.unseen.saturating_add(other.unseen);
-        }
-        self.compact();
-    }
-
     fn compact(&mut self) {
         self.counts.sort_unstable_by_key(|&(gap, _)| gap);
         self.counts.dedup_by(|(gap, count), (kept_gap, kept_count)| {
@@ -44,7 +34,7 @@ impl TokenGaps {
     }
 
     /// p50 and p95 by nearest rank. `None` if over a tenth of the gaps went unseen, since the rest are no fair sample.
-    fn percentiles(&self) -> Option<[u32; 2]> {
+    pub fn percentiles_s(&self) -> Option<(f64, f64)> {
         let seen: u64 = self.counts.iter().map(|&(_, count)| u64::from(count)).sum();
         if self.unseen > seen / 9 {
             return None;
@@ -53,10 +43,10 @@ impl TokenGaps {
             let (rank, mut passed) = (seen.saturating_mul(percent).div_ceil(100), 0);
             self.counts.iter().find_map(|&(gap, count)| {
                 passed += u64::from(count);
-                (passed >= rank).then_some(gap)
+                (passed >= rank).then_some(f64::from(gap) / 1e6)
             })
         };
-        Some([at(50)?, at(95)?])
+        Some((at(50)?, at(95)?))
     }
 }
 
@@ -66,45 +56,14 @@ fn rounded_microseconds(nanoseconds: u64) -> u32 {
     rounded.max(1).try_into().unwrap_or(u32::MAX)
 }
 
-/// The gaps of every cell, by the cell's place. A cell that has all its rounds keeps only its two percentiles.
-#[derive(Debug)]
-pub(super) struct GapsByCell {
-    /// With the number of batches so far.
-    unfinished: HashMap<usize, (u32, TokenGaps)>,
-    finished: Vec<Finished>,
-    rounds: u32,
-}
-
-#[derive(Debug, Clone, Copy)]
-enum Finished {
-    NotYet,
-    With(Option<[u32; 2]>),
-}
-
-impl GapsByCell {
-    pub fn new(cells: usize, rounds: u32) -> Self {
-        Self { unfinished: HashMap::new(), finished: vec![Finished::NotYet; cells], rounds }
-    }
-
-    pub fn add_batch(&mut self, cell: usize, replies: impl IntoIterator<Item = TokenGaps>) {
-        if let Finished::With(_) = self.finished[cell] {
-            return;
+impl FromIterator<TokenGaps> for TokenGaps {
+    fn from_iter<I: IntoIterator<Item = Self>>(parts: I) -> Self {
+        let mut all = Self::default();
+        for part in parts {
+            all.counts.extend(part.counts);
+            all.unseen = all.unseen.saturating_add(part.unseen);
         }
-        let (batches, mut gaps) = self.unfinished.remove(&cell).unwrap_or_default();
-        gaps.extend(replies);
-        if batches + 1 < self.rounds {
-            self.unfinished.insert(cell, (batches + 1, gaps));
-        } else {
-            self.finished[cell] = Finished::With(gaps.percentiles());
-        }
-    }
-
-    /// p50 and p95, in seconds.
-    pub fn percentiles_s(&self, cell: usize) -> Option<(f64, f64)> {
-        let microseconds = match self.finished[cell] {
-            Finished::With(percentiles) => percentiles?,
-            Finished::NotYet => self.unfinished.get(&cell)?.1.percentiles()?,
-        };
-        Some(microseconds.map(|gap| f64::from(gap) / 1e6).into())
+        all.compact();
+        all
     }
 }

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::Definitions;
 use super::{Pair, drift};
 use crate::lists::distinct;
 use crate::model::{ArmSummary, Cell, Flag, HostSample, Manifest, Summary, Warning, WarningKind};
@@ -63,7 +62,7 @@ impl Conditions {
             let mib = self.most_swapped_mib;
             warnings.add(WarningKind::Swapping, format!("The machine swapped, up to {mib:.0} MiB during one case."));
         }
-        // Medians absorb a few disturbed batches.
+        // The interval allows for a few disturbed batches.
         if self.busy_batches * 10 > self.batches {
             let Self { most_other_cores: cores, busy_batches: busy, batches: all, .. } = self;
             let message = format!("Other programs used up to {cores:.1} cores during {busy} of {all} measurements.");
@@ -112,15 +111,19 @@ struct Warnings(Vec<Warning>);
 
 impl Warnings {
     fn add(&mut self, kind: WarningKind, message: impl Into<String>) {
-        self.0.push(Warning { kind, arm: None, message: message.into() });
+        self.0.push(Warning::of_run(kind, message));
     }
 
     fn add_about(&mut self, arm: &ArmSummary, kind: WarningKind, predicate: String) {
-        self.0.push(Warning { kind, arm: Some(arm.name.clone()), message: format!("Arm `{}` {predicate}", arm.name) });
+        self.0.push(Warning::of_arm(kind, &arm.name, predicate));
+    }
+
+    fn add_failure(&mut self, arm: &ArmSummary, predicate: String, error: String) {
+        self.0.push(Warning { quote: Some(error), ..Warning::of_arm(WarningKind::Failures, &arm.name, predicate) });
     }
 }
 
-pub(super) fn about(summary: &Summary, conditions: &Conditions, gaps: &Gaps, definitions: Definitions) -> Vec<Warning> {
+pub(super) fn about(summary: &Summary, conditions: &Conditions, gaps: &Gaps) -> Vec<Warning> {
     let mut warnings = Warnings::default();
     for arm in &summary.arms {
         about_arm(summary, arm, &mut warnings);
@@ -136,7 +139,7 @@ pub(super) fn about(summary: &Summary, conditions: &Conditions, gaps: &Gaps, def
         );
         warnings.add(WarningKind::Drift, message);
     }
-    explain_differing_outputs(summary, definitions, &mut warnings);
+    explain_differing_outputs(summary, &mut warnings);
     warnings.0
 }
 
@@ -145,25 +148,22 @@ fn about_arm(summary: &Summary, arm: &ArmSummary, warnings: &mut Warnings) {
     let mut errors: Vec<String> = arm.identity.errors.iter().map(|error| first_line(error)).collect();
     errors.dedup();
     for error in errors {
-        warnings.add_about(arm, WarningKind::Failures, format!("failed: {error}."));
+        warnings.add_failure(arm, "failed during the run.".to_owned(), error);
     }
 
     let cells = || summary.cells.iter().filter(|cell| cell.arm == arm.name);
     if let Some(error) = cells().find_map(|cell| cell.errors.first()) {
         let failed: u32 = cells().map(|cell| cell.failed).sum();
         let all = count(cells().map(|cell| cell.requests as usize).sum(), "request");
-        let message = format!("failed {failed} of {all}, which no figure includes. The first: {}.", first_line(error));
-        warnings.add_about(arm, WarningKind::Failures, message);
+        warnings.add_failure(arm, format!("failed {failed} of {all}, which no figure includes."), first_line(error));
     }
     let behind = cells().filter(|cell| cell.flags.contains(&Flag::ClientBehind)).count();
     if behind > 0 {
         let message = format!("has times that include bench's own delay: it fell behind on {}.", count(behind, "case"));
         warnings.add_about(arm, WarningKind::ClientBehind, message);
     }
-    let hasty = arm.identity.starts.iter().filter(|start| start.idle == Some(false)).count();
-    if hasty > 0 {
-        let message = format!("was started {} on a machine that had not become idle.", count(hasty, "time"));
-        warnings.add_about(arm, WarningKind::Busy, message);
+    if arm.identity.starts.iter().any(|start| start.idle == Some(false)) {
+        warnings.add_about(arm, WarningKind::Busy, "was started on a machine that had not become idle.".to_owned());
     }
 }
 
@@ -186,7 +186,7 @@ fn about_shared_libraries(summary: &Summary, warnings: &mut Warnings) {
     }
 }
 
-fn explain_differing_outputs(summary: &Summary, definitions: Definitions, warnings: &mut Warnings) {
+fn explain_differing_outputs(summary: &Summary, warnings: &mut Warnings) {
     let index = summary.index();
     for candidate in &summary.arms {
         let comparisons = summary.comparisons.iter().filter(|comparison| comparison.candidate == candidate.name);
@@ -198,7 +198,7 @@ fn explain_differing_outputs(summary: &Summary, definitions: Definitions, warnin
         if let Ok(ollama) =
             [baseline, candidate].iter().filter(|arm| arm.identity.server.preset == "ollama").exactly_one()
         {
-            causes.push(ollamas_defaults(ollama, definitions).to_owned());
+            causes.push(ollamas_defaults(ollama).to_owned());
         }
         if !causes.is_empty() {
             let message = format!("gave other text than `{}`. {}", baseline.name, causes.join(" "));
@@ -207,7 +207,7 @@ fn explain_differing_outputs(summary: &Summary, definitions: Definitions, warnin
     }
 }
 
-fn ollamas_defaults(arm: &ArmSummary, definitions: Definitions) -> &'static str {
+fn ollamas_defaults(arm: &ArmSummary) -> &'static str {
     const FIRST_WITHOUT_PENALTY: [u32; 3] = [0, 32, 10];
     let server = &arm.identity.server;
     let version: Vec<u32> =
@@ -215,7 +215,7 @@ fn ollamas_defaults(arm: &ArmSummary, definitions: Definitions) -> &'static str 
     // bench's own import of a file turns the penalty off.
     let has_no_penalty =
         version[..] >= FIRST_WITHOUT_PENALTY[..] || arm.identity.started && server.model_sha256.is_some();
-    if has_no_penalty && definitions > Definitions::First {
+    if has_no_penalty {
         return "Ollama may use a chat template of its own.";
     }
     "Ollama uses its own chat template and, unless its Modelfile says otherwise, \

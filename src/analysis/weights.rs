@@ -3,7 +3,7 @@
 use crate::model::{Arm, ServerIdentity};
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct Weights {
+pub struct Weights {
     /// Without its folder, owner or extension.
     pub name: String,
     /// The plan's key for the model.

@@ -6,14 +6,13 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::ValueEnum;
 
 use super::{Exit, complain, emit, note, terminal, warn_if_changed};
-use crate::analysis::gate::Verdict;
-use crate::jobs::gate::{Ruling, judge, judge_against};
 use crate::model::{Metric, OnInconclusive, Policy, Summary, Tolerance};
 use crate::plan::typed_path;
 use crate::report::gate::{Format, render};
 use crate::report::{Terminal, output};
 use crate::store::Run;
 use crate::text;
+use crate::verdict::gate::{Design, Judgement, Verdict, judge, judge_against};
 
 const AFTER_HELP: &str = "\
 Exit codes: 0 pass, 1 regressed, 2 bad usage, 3 invalid, 4 inconclusive.
@@ -50,7 +49,8 @@ pub struct Args {
 #[derive(Debug, Clone, Default, PartialEq, clap::Args)]
 #[group(id = "gate_options")]
 pub struct Options {
-    /// What to test: decode, ttft, e2e, total, memory, acceptance, acceptance_length [default: decode,ttft]
+    /// What to test: decode, ttft, e2e, total, e2e_p95, token_gap, memory, acceptance, acceptance_length
+    /// [default: decode,ttft,e2e; under load, total,ttft,e2e_p95]
     #[arg(long = "metric", alias = "metrics", value_name = "NAME,...", value_delimiter = ',', value_parser = metric)]
     metrics: Vec<Metric>,
     /// How much worse a candidate may be, on every metric or on one, which is then tested too [default: 5%]
@@ -80,7 +80,7 @@ impl Options {
     /// Lays the flags over a policy, and checks the result.
     pub fn apply(&self, policy: &mut Policy) -> Result<()> {
         if !self.metrics.is_empty() {
-            policy.metrics.clone_from(&self.metrics);
+            policy.metrics = Some(self.metrics.clone());
             policy.tolerances.retain(|metric, _| self.metrics.contains(metric));
         }
         for &(metric, tolerance) in &self.tolerances {
@@ -134,8 +134,8 @@ pub fn run(args: &Args) -> Result<Exit> {
     let run = open(&args.runs)?;
     let policy = options.policy_for(&run)?;
     let summary = run.summarize()?;
-    let ruling = if args.against.is_empty() {
-        judge(&run, &summary, &policy)
+    let judgement = if args.against.is_empty() {
+        judge(&summary, &policy, Design::of(&run))
     } else {
         let stored = open(&args.against)?;
         if run.manifest.seed != stored.manifest.seed {
@@ -146,13 +146,13 @@ pub fn run(args: &Args) -> Result<Exit> {
         }
         judge_against(&run, &stored, &policy, args.any_host)?
     };
-    Ok(announce(&ruling, &summary, &policy, (args.format, args.output.as_ref()), options))
+    Ok(announce(&judgement, &summary, &policy, (args.format, args.output.as_ref()), options))
 }
 
 /// Judges a run that has just ended, prints the table and writes the other outputs.
 pub fn conclude(run: &Run, summary: &Summary, options: &Options) -> Result<Exit> {
     let policy = options.policy_for(run)?;
-    Ok(announce(&judge(run, summary, &policy), summary, &policy, (Format::Table, None), options))
+    Ok(announce(&judge(summary, &policy, Design::of(run)), summary, &policy, (Format::Table, None), options))
 }
 
 fn open(paths: &[PathBuf]) -> Result<Run> {
@@ -169,7 +169,7 @@ fn open(paths: &[PathBuf]) -> Result<Run> {
 
 /// Writes every output that can be written. One that cannot fails a pass, and replaces no other verdict.
 fn announce(
-    ruling: &Ruling,
+    judgement: &Judgement,
     summary: &Summary,
     policy: &Policy,
     first: (Format, Option<&PathBuf>),
@@ -182,12 +182,12 @@ fn announce(
         }
         let terminal = if file.is_some() { Terminal::default() } else { terminal() };
         // Written in place: a CI service may hand over a file in a folder that is not ours.
-        emit(&render(format, ruling, summary, inconclusive_fails, terminal), file.map(PathBuf::as_path))
+        emit(&render(format, judgement, summary, inconclusive_fails, terminal), file.map(PathBuf::as_path))
     };
     let others = options.destinations.iter().map(|(format, file)| (*format, Some(file)));
     let unwritten =
         std::iter::once(first).chain(others).filter_map(|output| write(output).err()).inspect(complain).count();
-    let verdict = ruling.judgement.verdict;
+    let verdict = judgement.verdict;
     if first != (Format::Table, None) {
         note(&format!("Verdict: {}.", verdict.name()));
     }
@@ -218,7 +218,10 @@ fn tolerance(text: &str) -> Result<(Option<Metric>, Tolerance)> {
 fn limit(text: &str) -> Result<(Metric, f64)> {
     let (name, value) = text.split_once('=').context("name the metric and its limit, as in decode=40")?;
     let metric = metric(name)?;
-    Ok((metric, value.trim().parse().with_context(|| format!("give a plain number, in {}", metric.definition().unit))?))
+    Ok((
+        metric,
+        value.trim().parse().with_context(|| format!("give a plain number, in {}", metric.definition().unit.name()))?,
+    ))
 }
 
 fn destination(text: &str) -> Result<(Format, PathBuf)> {

@@ -27,7 +27,7 @@ pub struct Args {
     /// The values to try. Put the one that you trust first: the others' speed and text are held against it
     #[arg(long = "vary", value_name = "NAME=a,b,c", required = true)]
     variables: Vec<Variable>,
-    /// What to rank by: decode, ttft, e2e, total, memory, acceptance or acceptance_length
+    /// What to rank by: decode, ttft, e2e, total, e2e_p95, token_gap, memory, acceptance or acceptance_length
     #[arg(long, value_name = "NAME", default_value = "decode", value_parser = gate::metric)]
     metric: Metric,
     /// The most rounds that a setting gets in the race [default: --rounds, or else 24]
@@ -43,7 +43,7 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<Exit> {
     let mut settings = tune::settings(&args.arm, &args.variables)?;
     let mut template = args.flags.template(settings.iter().map(|it| it.arm.clone()).collect())?;
-    template.policy.metrics = vec![args.metric];
+    template.policy.metrics = Some(vec![args.metric]);
     template.policy.max_rounds = args.max_rounds.or(template.plan.rounds).unwrap_or(template.policy.max_rounds);
     series::conduct(template, |mut template, redactor| {
         // Every heat must get the same commit, and paths that mean the same from any directory.

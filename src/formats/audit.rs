@@ -7,7 +7,7 @@ use std::fmt::Debug;
 use serde_json::Value;
 
 use super::range::Range;
-use crate::findings::number::is_near;
+use crate::verdict::number::is_near;
 
 /// For fields that are not rounded.
 pub(super) const EXACT: f64 = 1e-12;

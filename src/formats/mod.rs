@@ -28,7 +28,7 @@ pub use tasks::{Extras, Tasks};
 use self::series::{Measured, Request};
 use self::shape::{Appendix, Shape};
 use crate::lists::distinct_by;
-use crate::model::{Kind, Summary};
+use crate::model::{ByMetric, Kind, Ratios, Summary};
 pub(crate) use provenance::limitations;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -105,6 +105,8 @@ impl Published {
         }
         for comparison in &mut summary.comparisons {
             comparison.workload = self.name().to_owned();
+            let of_rows = |metric| comparison.rows.iter().filter_map(|row| row.ratios[metric]).collect::<Vec<f64>>();
+            comparison.ratios = ByMetric::from_fn(|metric| Ratios::of(&of_rows(metric)));
         }
         if let Self::Matrix(_) = self {
             summary.kinds.insert(self.name().to_owned(), Kind::Matrix);

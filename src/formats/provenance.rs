@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use serde_json::{Value, json};
 
 use super::series::{Request, Series};
-use crate::lists::{distinct, first_few, group_by};
+use crate::lists::{distinct, first_few};
 use crate::model::Flag;
 
 const MOST_NAMES: usize = 24;
@@ -60,6 +60,8 @@ pub fn limitations<'a>(series: impl IntoIterator<Item = &'a Series<'a>>) -> Vec<
         for (case, flags) in of_cells {
             flags.iter().for_each(|&flag| flagged.entry(flag).or_default().push(case));
         }
+        let notes = series.comparison().map(|comparison| series.results.lead(comparison).reservations());
+        sentences.extend(notes.into_iter().flatten().map(|clause| format!("{arm}: {clause}.")));
         let text = series.comparison().and_then(|comparison| series.results.text_verdict(comparison));
         sentences.extend(text.map(|text| format!("{arm}: {}", text.sentence)));
         for flag in series.comparison().iter().flat_map(|comparison| &comparison.flags) {
@@ -68,13 +70,14 @@ pub fn limitations<'a>(series: impl IntoIterator<Item = &'a Series<'a>>) -> Vec<
         for (flag, cases) in flagged {
             sentences.push(format!("{} ({arm} on {}): {}", flag.name(), first_few(&cases, MOST_NAMES), flag.explain()));
         }
-        let skips = series.cells.iter().filter_map(|cell| Some((cell.skipped.as_ref()?.lines().next()?, &*cell.case)));
-        for (reason, skips) in group_by(skips, |&(reason, _)| reason) {
-            let cases: Vec<&str> = skips.into_iter().map(|(_, case)| case).collect();
-            sentences.push(format!("{arm} skipped {}: {reason}.", first_few(&cases, MOST_NAMES)));
+        // The reason may quote the server, and through it a prompt.
+        let skipped: Vec<&str> =
+            series.cells.iter().filter(|cell| cell.skipped.is_some()).map(|cell| &*cell.case).collect();
+        if !skipped.is_empty() {
+            sentences.push(format!("{arm} skipped {}.", first_few(&skipped, MOST_NAMES)));
         }
         let warnings = series.summary.warnings.iter().filter(|it| it.arm.as_ref().is_none_or(|named| named == arm));
-        sentences.extend(warnings.map(|warning| warning.message.clone()));
+        sentences.extend(warnings.map(|warning| warning.to_string()));
     }
     distinct(sentences)
 }

@@ -4,11 +4,11 @@ use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::stats;
-use crate::findings::{Results, number};
 use crate::lists::distinct;
 use crate::model::{ArmSummary, Cell, Comparison, Kind, Summary};
 use crate::store::Run;
 use crate::text;
+use crate::verdict::{Results, number};
 
 /// Which part of the runs a published format shows. Its file records this, so that `verify` can write it again.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, clap::Args)]

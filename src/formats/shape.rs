@@ -12,7 +12,7 @@ pub trait Shape {
     fn recast(&self) -> (Summary, Appendix);
 
     /// Adds the figures as the file states them.
-    fn digest(&self, document: &mut Document, ratio: ShowRatio);
+    fn digest(&self, document: &mut Document);
 
     /// For a spreadsheet.
     fn rows(&self) -> Vec<Fields>;
@@ -20,7 +20,6 @@ pub trait Shape {
     fn audit(&self, audit: &mut Audit) -> Unchecked;
 }
 
-pub type ShowRatio = fn(Option<f64>) -> String;
 /// A spreadsheet's row, by column.
 pub type Fields = Map<String, Value>;
 

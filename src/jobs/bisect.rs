@@ -5,14 +5,14 @@ use std::fs;
 
 use anyhow::{Result, bail};
 
-use super::gate::judge;
 use super::series::{BrokenEnd, Rounds, Series};
-use crate::analysis::gate::{Test, Verdict};
-use crate::model::{Better, BisectStep, Bisection, Commit, Culprit, FidelityVerdict};
+use crate::model::{BisectStep, Bisection, Commit, Culprit, FidelityVerdict};
 use crate::report::gate::{headline, sentence};
 use crate::search::bisect::{self, Lab, Probe, Reading, Slowdown, Symptom, Unresolved};
 use crate::search::{change, ratios};
 use crate::text::count;
+use crate::verdict::gate::{Design, Test, Verdict, judge};
+use crate::verdict::number;
 
 pub const ROUNDS_A_BATCH: u32 = 4;
 
@@ -111,7 +111,7 @@ impl Lab for Engines<'_> {
             }
         };
         let policy = &self.series.record.policy;
-        let judgement = judge(&measured.run, &measured.summary, policy).judgement;
+        let judgement = judge(&measured.summary, policy, Design::of(&measured.run));
         let regressed = judgement.all_tests().filter(|test| test.verdict == Some(Verdict::Regressed));
         let slowdowns = regressed.filter_map(|test| Some((test, slowdown(test)?)));
         // The steadiest sign is the cheapest to follow: the one with the narrowest bounds for its size.
@@ -154,14 +154,12 @@ impl Lab for Engines<'_> {
         let Some(x) = so_far.x(*metric).filter(|_| !gains.is_empty()) else {
             return Ok(self.skip(probe.candidate, &format!("it has no {title} that can be compared")));
         };
-        let percent = |x: f64| format!("{:+.1}%", 100.0 * change(*metric, x.ln()));
-        let bounds = so_far.bounds(*metric).map(|mut bounds| {
-            if metric.definition().better == Better::Lower {
-                bounds.reverse();
-            }
-            format!(" ({} to {})", percent(bounds[0]), percent(bounds[1]))
+        let bounds = so_far.bounds(*metric).map(|bounds| {
+            let [a, b] = bounds.map(|x| change(*metric, x.ln()));
+            format!(" ({})", number::change_bounds(a.min(b), a.max(b)))
         });
-        self.add_to_step(rounds, format!("The {title} changed by {}{}.", percent(x), bounds.unwrap_or_default()));
+        let change = number::change(*metric, change(*metric, x.ln()));
+        self.add_to_step(rounds, format!("The {title} changed by {change}{}.", bounds.unwrap_or_default()));
         Ok(Reading::Gains(gains.into_values().collect()))
     }
 }

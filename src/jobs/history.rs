@@ -6,13 +6,13 @@ use anyhow::{Result, ensure};
 
 use super::compare::Measured;
 use super::series::{NotMeasured, Rounds, Series};
-use crate::findings::machine;
 use crate::lists::distinct;
 use crate::model::{
     Change, ChangeKind, Commit, FidelityVerdict, History, HistoryPoint, Metric, MetricRatios, Ratio, WarningKind,
 };
 use crate::search::history::{Sample, Shift, Tracker};
 use crate::search::{change, ratios};
+use crate::verdict::{ONE_AT_A_TIME, machine};
 
 pub const JOB: &str = "history";
 pub const ROUNDS_A_BATCH: u32 = 6;
@@ -55,7 +55,7 @@ fn follow(series: &mut Series, save: impl Fn(&Series, &History) -> Result<()>) -
     let mut log = Log {
         history: History {
             arm: series.record.arm.clone(),
-            tolerances: series.record.policy.tested().collect(),
+            tolerances: series.record.policy.tested(&ONE_AT_A_TIME).collect(),
             commits: vec![first],
             pending: commits.len() - 1,
             ..History::default()
@@ -138,7 +138,7 @@ impl Log {
         for warning in &summary.warnings {
             if !self.warned.contains(&warning.kind) {
                 self.warned.push(warning.kind);
-                warnings.push(format!("At {}: {}", commit.short(), warning.message));
+                warnings.push(format!("At {}: {warning}", commit.short()));
             }
         }
     }

@@ -3,7 +3,6 @@
 
 pub(crate) mod bisect;
 pub mod compare;
-pub mod gate;
 pub(crate) mod history;
 #[cfg(feature = "engine")]
 pub(crate) mod race;

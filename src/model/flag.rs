@@ -3,6 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::{Metric, Phase};
+
 /// A doubt about a figure. It travels to every table that shows the figure.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -63,22 +65,24 @@ impl Flag {
             Self::Short => "a reply was too short for a rate",
             Self::Cached | Self::MaybeCached => "the prompt may have been cached",
             Self::UnequalWork => "unequal work",
+            Self::Looped => "a reply looped, which flatters drafting",
             _ => return None,
         })
     }
 
     /// Whether this flag can be the reason that a case has no ratio of `metric`.
-    pub fn obstructs(self, metric: super::Metric) -> bool {
-        use super::Metric::{Decode, E2e, Total, Ttft};
+    pub fn obstructs(self, metric: Metric) -> bool {
+        use Phase::{Decoding, FirstToken, WholeBatch, WholeReply};
+        let phase = metric.definition().phase;
         match self {
             Self::EmptyReply | Self::CutOff | Self::OneArmReasoned | Self::MiscountedTokens => true,
             Self::TruncatedPrompt | Self::Thinking => true,
-            Self::EstimateAgainstCount => matches!(metric, Decode | Total),
-            Self::UnequalPrompts => matches!(metric, Ttft | E2e | Total),
-            Self::UnequalWork => matches!(metric, E2e | Total),
-            Self::Buffered => matches!(metric, Decode | Ttft),
-            Self::UntimedToolCall | Self::Short => matches!(metric, Decode),
-            Self::HiddenReasoning | Self::Cached | Self::MaybeCached => matches!(metric, Ttft),
+            Self::EstimateAgainstCount => matches!(phase, Decoding | WholeBatch),
+            Self::UnequalPrompts => matches!(phase, FirstToken | WholeReply | WholeBatch),
+            Self::UnequalWork => matches!(phase, WholeReply | WholeBatch),
+            Self::Buffered => matches!(phase, Decoding | FirstToken),
+            Self::UntimedToolCall | Self::Short => phase == Decoding,
+            Self::HiddenReasoning | Self::Cached | Self::MaybeCached => phase == FirstToken,
             _ => false,
         }
     }
@@ -110,7 +114,10 @@ impl Flag {
             Self::DifferentWeights => {
                 ("different_weights", "The arms ran different models or quantisations, not only different engines.")
             }
-            Self::Looped => ("looped", "A reply ended in a repeating cycle, which is unusually easy to draft."),
+            Self::Looped => (
+                "looped",
+                "A reply ended in a repeating cycle, which flatters drafting: no ratios if an arm may draft.",
+            ),
             Self::UnequalWork => (
                 "unequal_work",
                 "The arms' prompts or replies differ in length by over 10%: no end-to-end or total ratio.",

@@ -114,6 +114,9 @@ pub struct ArmIdentity {
     /// on macOS.
     #[serde(skip)]
     pub mapped_weights_mib: Option<f64>,
+    /// It was measured in the earlier run that `gate --against` names, so its rounds pair with no others.
+    #[serde(skip)]
+    pub is_stored: bool,
 }
 
 /// What a server is, as far as it tells.

@@ -1,9 +1,12 @@
 //! The figures that two arms are compared on, each defined once.
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
+use std::ops::{Index, IndexMut};
 
-use super::{Comparison, Figures, Ratios, Row};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize, Serializer};
+
+use super::{Figures, Ratios};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -15,82 +18,280 @@ pub enum Metric {
     Memory,
     Acceptance,
     AcceptanceLength,
+    TokenGap,
+    E2eP95,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Debug, Clone, Copy)]
+pub struct Definition {
+    /// In flags and plans.
+    pub key: &'static str,
+    /// In a cell of `summary.json`.
+    pub field: &'static str,
+    pub figure: fn(&mut Figures) -> &mut Option<f64>,
+    pub unit: MetricUnit,
+    pub better: Better,
+    pub phase: Phase,
+    /// In a sentence, and over a column or in a legend.
+    pub title: &'static str,
+    pub heading: &'static str,
+    /// `ours decodes 1.5× as fast as base`.
+    pub verb: &'static str,
+    /// For the better and for the worse: `ours decodes faster than base`.
+    pub comparatives: [&'static str; 2],
+    /// The same, as a caveat to another metric's verdict.
+    pub clauses: [&'static str; 2],
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Better {
     Higher,
     Lower,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Definition {
-    /// In flags and plans.
-    pub key: &'static str,
-    /// In a cell of `summary.json`.
-    pub field: &'static str,
-    /// In a sentence.
-    pub title: &'static str,
-    pub unit: &'static str,
-    pub better: Better,
+pub enum MetricUnit {
+    TokensASecond,
+    Seconds,
+    Mib,
+    ShareOfDrafts,
+    TokensAStep,
+}
+
+/// The part of the work that a metric times. It decides which flags take its ratio away.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    FirstToken,
+    Decoding,
+    WholeReply,
+    WholeBatch,
+    /// It is counted or sampled, and a cell has its sum or its peak.
+    Untimed,
 }
 
 impl Metric {
-    pub const ALL: [Self; 7] =
-        [Self::Decode, Self::Ttft, Self::E2e, Self::Total, Self::Memory, Self::Acceptance, Self::AcceptanceLength];
+    pub const ALL: [Self; 9] = [
+        Self::Decode,
+        Self::Ttft,
+        Self::E2e,
+        Self::Total,
+        Self::Memory,
+        Self::Acceptance,
+        Self::AcceptanceLength,
+        Self::TokenGap,
+        Self::E2eP95,
+    ];
 
-    pub const fn definition(self) -> Definition {
-        use Better::{Higher, Lower};
-        let (key, field, title, unit, better) = match self {
-            Self::Decode => ("decode", "decode_tok_s", "decode rate", "tok/s", Higher),
-            Self::Ttft => ("ttft", "ttft_s", "TTFT", "s", Lower),
-            Self::E2e => ("e2e", "e2e_s", "end-to-end time", "s", Lower),
-            Self::Total => ("total", "total_tok_s", "total rate", "tok/s", Higher),
-            Self::Memory => ("memory", "peak_memory_mib", "peak memory", "MiB", Lower),
-            Self::Acceptance => ("acceptance", "acceptance_rate", "acceptance rate", "accepted/drafted", Higher),
-            Self::AcceptanceLength => {
-                ("acceptance_length", "acceptance_length", "acceptance length", "tok/step", Higher)
-            }
-        };
-        Definition { key, field, title, unit, better }
+    pub fn definition(self) -> Definition {
+        match self {
+            Self::Decode => Definition {
+                key: "decode",
+                field: "decode_tok_s",
+                figure: |figures| &mut figures.decode_tok_s,
+                unit: MetricUnit::TokensASecond,
+                better: Better::Higher,
+                phase: Phase::Decoding,
+                title: "decode rate",
+                heading: "Decode",
+                verb: "decodes",
+                comparatives: ["decodes faster", "decodes more slowly"],
+                clauses: ["each stream decodes faster", "each stream decodes more slowly"],
+            },
+            Self::Ttft => Definition {
+                key: "ttft",
+                field: "ttft_s",
+                figure: |figures| &mut figures.ttft_s,
+                unit: MetricUnit::Seconds,
+                better: Better::Lower,
+                phase: Phase::FirstToken,
+                title: "TTFT",
+                heading: "First token",
+                verb: "starts replying",
+                comparatives: ["gives its first token sooner", "gives its first token later"],
+                clauses: ["its first token comes sooner", "its first token comes later"],
+            },
+            Self::E2e => Definition {
+                key: "e2e",
+                field: "e2e_s",
+                figure: |figures| &mut figures.e2e_s,
+                unit: MetricUnit::Seconds,
+                better: Better::Lower,
+                phase: Phase::WholeReply,
+                title: "end-to-end time",
+                heading: "End to end",
+                verb: "replies",
+                comparatives: ["finishes its replies sooner", "finishes its replies later"],
+                clauses: ["it finishes sooner", "it finishes later"],
+            },
+            Self::Total => Definition {
+                key: "total",
+                field: "total_tok_s",
+                figure: |figures| &mut figures.total_tok_s,
+                unit: MetricUnit::TokensASecond,
+                better: Better::Higher,
+                phase: Phase::WholeBatch,
+                title: "total rate",
+                heading: "Total rate",
+                verb: "serves tokens",
+                comparatives: ["has a higher total rate", "has a lower total rate"],
+                clauses: ["its total rate is higher", "its total rate is lower"],
+            },
+            Self::Memory => Definition {
+                key: "memory",
+                field: "peak_memory_mib",
+                figure: |figures| &mut figures.peak_memory_mib,
+                unit: MetricUnit::Mib,
+                better: Better::Lower,
+                phase: Phase::Untimed,
+                title: "peak memory",
+                heading: "Memory",
+                verb: "uses memory",
+                comparatives: ["needs less memory", "needs more memory"],
+                clauses: ["it needs less memory", "it needs more memory"],
+            },
+            Self::Acceptance => Definition {
+                key: "acceptance",
+                field: "acceptance_rate",
+                figure: |figures| &mut figures.acceptance_rate,
+                unit: MetricUnit::ShareOfDrafts,
+                better: Better::Higher,
+                phase: Phase::Untimed,
+                title: "acceptance rate",
+                heading: "Accepted",
+                verb: "accepts drafts",
+                comparatives: ["accepts more of its drafts", "accepts fewer of its drafts"],
+                clauses: ["it accepts more of its drafts", "it accepts fewer of its drafts"],
+            },
+            Self::AcceptanceLength => Definition {
+                key: "acceptance_length",
+                field: "acceptance_length",
+                figure: |figures| &mut figures.acceptance_length,
+                unit: MetricUnit::TokensAStep,
+                better: Better::Higher,
+                phase: Phase::Untimed,
+                title: "acceptance length",
+                heading: "Tokens a step",
+                verb: "gains tokens",
+                comparatives: ["gains more tokens a step", "gains fewer tokens a step"],
+                clauses: ["it gains more tokens a step", "it gains fewer tokens a step"],
+            },
+            Self::TokenGap => Definition {
+                key: "token_gap",
+                field: "token_gap_p95_s",
+                figure: |figures| &mut figures.token_gap_p95_s,
+                unit: MetricUnit::Seconds,
+                better: Better::Lower,
+                phase: Phase::Decoding,
+                title: "p95 token gap",
+                heading: "Token gap",
+                verb: "streams",
+                comparatives: ["pauses less between tokens", "pauses longer between tokens"],
+                clauses: ["it pauses less between tokens", "it pauses longer between tokens"],
+            },
+            Self::E2eP95 => Definition {
+                key: "e2e_p95",
+                field: "e2e_p95_s",
+                figure: |figures| &mut figures.e2e_p95_s,
+                unit: MetricUnit::Seconds,
+                better: Better::Lower,
+                phase: Phase::WholeReply,
+                title: "p95 end-to-end time",
+                heading: "Slow requests",
+                verb: "finishes slow requests",
+                comparatives: ["finishes its slow requests sooner", "finishes its slow requests later"],
+                clauses: ["its slow requests finish sooner", "its slow requests finish later"],
+            },
+        }
     }
 
     pub fn of(self, figures: &Figures) -> Option<f64> {
+        *(self.definition().figure)(&mut { *figures })
+    }
+
+    /// The sign of a change for the better.
+    pub fn sign(self) -> f64 {
+        match self.definition().better {
+            Better::Higher => 1.0,
+            Better::Lower => -1.0,
+        }
+    }
+}
+
+impl MetricUnit {
+    pub const fn name(self) -> &'static str {
         match self {
-            Self::Decode => figures.decode_tok_s,
-            Self::Ttft => figures.ttft_s,
-            Self::E2e => figures.e2e_s,
-            Self::Total => figures.total_tok_s,
-            Self::Memory => figures.peak_memory_mib,
-            Self::Acceptance => figures.acceptance_rate,
-            Self::AcceptanceLength => figures.acceptance_length,
+            Self::TokensASecond => "tok/s",
+            Self::Seconds => "s",
+            Self::Mib => "MiB",
+            Self::ShareOfDrafts => "accepted/drafted",
+            Self::TokensAStep => "tok/step",
         }
     }
 }
 
-impl Row {
-    /// Rows hold no ratio of memory or acceptance.
-    pub fn ratio(&self, metric: Metric) -> Option<f64> {
-        match metric {
-            Metric::Decode => self.decode_x,
-            Metric::Ttft => self.ttft_x,
-            Metric::E2e => self.e2e_x,
-            Metric::Total => self.total_x,
-            Metric::Memory | Metric::Acceptance | Metric::AcceptanceLength => None,
-        }
+/// A value for each metric, written under the metric's key: `decode` for [`Ratios`], and `decode_x` for one ratio.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct ByMetric<T>([T; Metric::ALL.len()]);
+
+pub trait KeySuffix {
+    const SUFFIX: &str;
+}
+
+impl KeySuffix for Ratios {
+    const SUFFIX: &str = "";
+}
+
+impl KeySuffix for Option<f64> {
+    const SUFFIX: &str = "_x";
+}
+
+impl<T> ByMetric<T> {
+    pub fn from_fn(value: impl FnMut(Metric) -> T) -> Self {
+        Self(Metric::ALL.map(value))
     }
 }
 
-impl Comparison {
-    /// Empty for memory and acceptance.
-    pub fn ratios(&self, metric: Metric) -> Ratios {
-        match metric {
-            Metric::Decode => self.decode,
-            Metric::Ttft => self.ttft,
-            Metric::E2e => self.e2e,
-            Metric::Total => self.total,
-            Metric::Memory | Metric::Acceptance | Metric::AcceptanceLength => Ratios::default(),
-        }
+impl<T: Default, const N: usize> From<[(Metric, T); N]> for ByMetric<T> {
+    fn from(values: [(Metric, T); N]) -> Self {
+        let mut all = Self::default();
+        values.into_iter().for_each(|(metric, value)| all[metric] = value);
+        all
+    }
+}
+
+impl<T> Index<Metric> for ByMetric<T> {
+    type Output = T;
+
+    fn index(&self, metric: Metric) -> &T {
+        &self.0[metric as usize]
+    }
+}
+
+impl<T> IndexMut<Metric> for ByMetric<T> {
+    fn index_mut(&mut self, metric: Metric) -> &mut T {
+        &mut self.0[metric as usize]
+    }
+}
+
+impl<T: KeySuffix> ByMetric<T> {
+    fn key(metric: Metric) -> String {
+        [metric.definition().key, T::SUFFIX].concat()
+    }
+}
+
+impl<T: KeySuffix + Serialize> Serialize for ByMetric<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(Metric::ALL.map(|metric| (Self::key(metric), &self[metric])))
+    }
+}
+
+impl<T: KeySuffix + JsonSchema> JsonSchema for ByMetric<T> {
+    fn schema_name() -> Cow<'static, str> {
+        format!("ByMetric_{}", T::schema_name()).into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let properties = Metric::ALL.map(|metric| (Self::key(metric), generator.subschema_for::<T>().to_value()));
+        json_schema!({"type": "object", "properties": serde_json::Map::from_iter(properties)})
     }
 }

@@ -19,6 +19,7 @@ mod shard;
 mod stored;
 mod summary;
 mod virtual_mac;
+mod warning;
 mod workload;
 
 pub use case::*;
@@ -38,4 +39,5 @@ pub(crate) use series::*;
 pub use serving::*;
 pub use shard::*;
 pub use summary::*;
+pub use warning::*;
 pub use workload::*;

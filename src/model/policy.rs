@@ -18,8 +18,10 @@ const ROUNDS_A_LOOK: u32 = 6;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Policy {
-    /// The figures to test.
-    pub metrics: Vec<Metric>,
+    /// The figures to test. By default those that suit each workload: what its report leads with, the TTFT and the
+    /// end-to-end time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metrics: Option<Vec<Metric>>,
     /// How much worse than its baseline a candidate may be.
     pub tolerance: Tolerance,
     /// Tolerances of single metrics. A metric named here is tested too.
@@ -46,7 +48,7 @@ pub enum OnInconclusive {
 impl Default for Policy {
     fn default() -> Self {
         Self {
-            metrics: vec![Metric::Decode, Metric::Ttft],
+            metrics: None,
             tolerance: Tolerance { percent: 5.0 },
             tolerances: BTreeMap::new(),
             same_output: false,
@@ -60,7 +62,10 @@ impl Default for Policy {
 
 impl Policy {
     pub fn validate(&self) -> Result<()> {
-        ensure!(self.tested().next().is_some(), "the gate has no metric to test\n  help: name one, such as `decode`");
+        ensure!(
+            self.tested(&Metric::ALL).next().is_some(),
+            "the gate has no metric to test\n  help: name one, such as `decode`"
+        );
         ensure!(self.max_rounds > 0, "the gate's `max_rounds` must be at least 1");
         let limits =
             [("floor", &self.floor, Better::Higher, "ceiling"), ("ceiling", &self.ceiling, Better::Lower, "floor")];
@@ -78,12 +83,17 @@ impl Policy {
         Ok(())
     }
 
-    /// Each metric to test, once, with its tolerance.
-    pub fn tested(&self) -> impl Iterator<Item = (Metric, Tolerance)> {
-        Metric::ALL.into_iter().filter_map(|metric| {
-            let general = self.metrics.contains(&metric).then_some(self.tolerance);
+    /// Each metric to test, once, with its tolerance. `by_default` stand in where the policy names none.
+    pub fn tested(&self, by_default: &[Metric]) -> impl Iterator<Item = (Metric, Tolerance)> {
+        Metric::ALL.into_iter().filter_map(move |metric| {
+            let general = self.metrics.as_deref().unwrap_or(by_default).contains(&metric).then_some(self.tolerance);
             Some((metric, self.tolerances.get(&metric).copied().or(general)?))
         })
+    }
+
+    /// The policy as stored hashes cover it. Its default metrics were once written out.
+    pub fn as_hashed(&self) -> Self {
+        Self { metrics: self.metrics.clone().or(Some(vec![Metric::Decode, Metric::Ttft])), ..self.clone() }
     }
 
     /// The rounds before the first look, unless the plan names its own.
@@ -109,8 +119,9 @@ pub struct Tolerance {
 }
 
 impl Tolerance {
-    pub fn fraction(self) -> f64 {
-        self.percent / 100.0
+    /// The size of the worst gain that it allows on `metric`.
+    pub fn as_loss(self, metric: Metric) -> f64 {
+        (-metric.sign() * self.percent / 100.0).ln_1p().abs()
     }
 }
 

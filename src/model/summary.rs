@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{ArmIdentity, Fidelity, Flag, HostFacts, Kind, Setup, Source, WorkloadIdentity};
+use super::{ArmIdentity, ByMetric, Fidelity, Flag, HostFacts, Kind, Metric, Setup, Source, Warning, WorkloadIdentity};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
 pub struct Summary {
@@ -97,7 +97,7 @@ pub struct Cell {
     pub errors: Vec<String>,
     /// Why the arm did not run this case.
     pub skipped: Option<String>,
-    /// Medians over rounds; acceptance is from summed counts, and peaks are maxima.
+    /// Times and rates are geometric means over rounds, and token counts medians; acceptance is from summed counts, and peaks are maxima.
     #[serde(flatten)]
     pub figures: Figures,
     /// The answer passed its check in every complete reply. Null with no check or no such reply, and if
@@ -107,11 +107,11 @@ pub struct Cell {
     pub load: LoadFigures,
     pub flags: Vec<Flag>,
     pub rounds: Vec<RoundFigures>,
-    /// The time between two tokens of a reply. Null unless the server sends a token a chunk.
-    pub token_gap_p50_s: Option<f64>,
-    pub token_gap_p95_s: Option<f64>,
     /// The token cap cut a checked answer before it was right, so that answer is not judged.
     pub cut_short: bool,
+    /// As [`ArmIdentity::is_stored`].
+    #[serde(skip)]
+    pub is_stored: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, JsonSchema)]
@@ -136,6 +136,11 @@ pub struct Figures {
     pub peak_memory_mib: Option<f64>,
     pub peak_resident_mib: Option<f64>,
     pub energy_j_per_token: Option<f64>,
+    /// The time between two tokens of a reply. Null unless the server sends a token a chunk.
+    pub token_gap_p50_s: Option<f64>,
+    pub token_gap_p95_s: Option<f64>,
+    /// The time to the end of a round's slow requests, from when each was due.
+    pub e2e_p95_s: Option<f64>,
 }
 
 /// One arm's batch in one round: medians over its complete requests.
@@ -150,6 +155,8 @@ pub struct RoundFigures {
     /// Of the batch's first request.
     pub finish_reason: Option<String>,
     pub flags: Vec<Flag>,
+    /// The metrics whose ratios leave this round out, because of a flag or because another arm lacks it.
+    pub unpaired: Vec<Metric>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
@@ -180,10 +187,8 @@ pub struct Comparison {
     /// Rows whose outputs are identical, of the `compared` rows that have an output on both sides.
     pub identical: u32,
     pub compared: u32,
-    pub decode: Ratios,
-    pub e2e: Ratios,
-    pub ttft: Ratios,
-    pub total: Ratios,
+    #[serde(flatten)]
+    pub ratios: ByMetric<Ratios>,
     pub flags: Vec<Flag>,
     pub rows: Vec<Row>,
     /// Null only for a published file, which holds no text.
@@ -201,19 +206,21 @@ pub struct Ratios {
     /// The geomean's 95% interval; null with one round.
     pub low: Option<f64>,
     pub high: Option<f64>,
+    /// Of the geomean's logarithm. Student's t with these degrees of freedom gives the interval.
+    pub standard_error: Option<f64>,
+    pub degrees_of_freedom: Option<f64>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
 pub struct Row {
     pub case: String,
     pub concurrency: u32,
-    pub decode_x: Option<f64>,
+    /// Null where the case does not count.
+    #[serde(flatten)]
+    pub ratios: ByMetric<Option<f64>>,
     /// The 95% interval of `decode_x`.
     pub decode_low: Option<f64>,
     pub decode_high: Option<f64>,
-    pub e2e_x: Option<f64>,
-    pub ttft_x: Option<f64>,
-    pub total_x: Option<f64>,
     pub identical: Option<bool>,
     /// In the first round that differs, counting characters from 0.
     pub first_diff_char: Option<usize>,
@@ -222,31 +229,4 @@ pub struct Row {
     pub first_diff: Option<[String; 2]>,
     /// Both cells' flags, and those of the pair.
     pub flags: Vec<Flag>,
-}
-
-/// Something about the whole run or one arm that a reader should know.
-#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
-pub struct Warning {
-    pub kind: WarningKind,
-    pub arm: Option<String>,
-    /// A whole sentence.
-    pub message: String,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum WarningKind {
-    Battery,
-    LowPower,
-    Throttled,
-    Swapping,
-    Busy,
-    Drift,
-    ClientBehind,
-    Failures,
-    Incomplete,
-    /// The arms' prompts or sampling defaults differ, which explains differing outputs.
-    DifferentSetup,
-    /// Two programs loaded the same engine libraries, so their builds were not compared.
-    SharedLibraries,
 }

@@ -7,10 +7,10 @@ use super::charts::plot::{Anchor, Canvas};
 use super::charts::{Pen, STYLE, colour, wrap};
 use super::markup;
 use super::view::View;
-use crate::findings::{Conclusion, Verdict, as_sentence, number};
 use crate::lists::{distinct, join};
 use crate::model::{Better, FidelityVerdict};
 use crate::text;
+use crate::verdict::{Conclusion, Verdict, as_sentence, number};
 
 const WIDTH: f64 = 1200.0;
 const HEIGHT: f64 = 630.0;
@@ -29,7 +29,7 @@ pub fn svg(views: &[View]) -> Result<String> {
         .find_map(|view| Some((view, view.all_conclusions().next()?)))
         .context("a card shows a comparison, and these results hold none\n  help: run two arms, or use --format svg")?;
     let mut canvas = Canvas::new(COLUMN);
-    let title = view.presentation.title.clone().unwrap_or_else(|| lead.headline());
+    let title = view.presentation.title.clone().unwrap_or_else(|| lead.title());
     let size = if pen(46.0, true, "ink").width(&title) <= TEXT_WIDTH { 46.0 } else { 32.0 };
     lines(&mut canvas, 84.0, pen(size, true, "ink"), &title, 2);
     figure(&mut canvas, &lead);
@@ -69,7 +69,7 @@ fn lines(canvas: &mut Canvas, y: f64, pen: Pen, text: &str, most: usize) {
 
 /// A ratio is set large only where it names a winner, or has an interval to stand with.
 fn figure(canvas: &mut Canvas, lead: &Conclusion) {
-    let figures = lead.figures.as_ref().filter(|it| it.low.is_some() && lead.verdict != Verdict::Degraded);
+    let figures = lead.shown_figures().filter(|it| it.low.is_some());
     let Some(figures) = figures else {
         let reason = format!("No claim of speed: {}.", lead.reason().unwrap_or_default());
         return lines(canvas, 270.0, pen(38.0, false, accent(lead)), &reason, 3);
@@ -86,8 +86,8 @@ fn figure(canvas: &mut Canvas, lead: &Conclusion) {
 
 fn bars(canvas: &mut Canvas, view: &View, lead: &Conclusion) {
     const LEFT: f64 = 470.0;
-    let has_figure = lead.figures.as_ref().is_some_and(|it| it.low.is_some()) && lead.verdict != Verdict::Degraded;
-    let Some([theirs, ours]) = view.typical_figures(lead).filter(|_| has_figure) else { return };
+    let has_interval = lead.shown_figures().is_some_and(|it| it.low.is_some());
+    let (true, Some([theirs, ours])) = (has_interval, lead.typical_figures()) else { return };
     let (definition, track) = (lead.metric.definition(), COLUMN - LEFT);
     let arms =
         [(&lead.comparison.candidate, &lead.candidate, ours), (&lead.comparison.baseline, &lead.baseline, theirs)];
@@ -101,7 +101,7 @@ fn bars(canvas: &mut Canvas, view: &View, lead: &Conclusion) {
     canvas.text((LEFT, 357.0), pen(20.0, false, "soft"), &format!("{}; {better} is better", definition.title));
 }
 
-fn verdicts(canvas: &mut Canvas, view: &View, lead: &Conclusion) {
+fn verdicts<'a>(canvas: &mut Canvas, view: &View<'a>, lead: &Conclusion<'a>) {
     if let Some(text) = view.text_verdict(lead.comparison) {
         let class = match text.fidelity.verdict {
             FidelityVerdict::Faithful => "t3",
@@ -112,7 +112,12 @@ fn verdicts(canvas: &mut Canvas, view: &View, lead: &Conclusion) {
         let whole = Some(text.sentence).filter(|sentence| pen.width(sentence) <= TEXT_WIDTH);
         lines(canvas, 428.0, pen, &whole.unwrap_or(format!("{}.", text.label)), 1);
     }
-    lines(canvas, 480.0, pen(20.0, false, "soft"), &as_sentence(view.caveats(lead)), 2);
+    // A reservation is as much the result as the ratio is, so it is not set in grey, and never cut off.
+    let (class, reservations) =
+        (if lead.reservations().is_empty() { "soft" } else { "ink" }, as_sentence(lead.reservations()));
+    let (size, most) =
+        if pen(20.0, false, class).width(&reservations) < 1.8 * TEXT_WIDTH { (20.0, 2) } else { (15.0, 4) };
+    lines(canvas, 486.0, pen(size, false, class), &as_sentence(view.caveats(lead)), most);
 }
 
 fn small_print(view: &View, lead: &Conclusion) -> [String; 2] {

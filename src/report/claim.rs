@@ -4,15 +4,15 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::view::View;
-use crate::findings::{self, Conclusion, Conditions, Count, Figures, LeftOut, number};
 use crate::lists::{distinct, join};
 use crate::model::Metric;
 use crate::text;
+use crate::verdict::{self, Conclusion, Conditions, Count, Figures, LeftOut, number};
 
 pub const NOTHING_COMPARED: &str = "No claim: these results compare no candidate with a baseline.";
 
 #[derive(Debug, Clone, Serialize)]
-pub struct Claim {
+struct Claim<'a> {
     /// The run's or the file's name.
     pub source: String,
     pub imported: bool,
@@ -26,7 +26,9 @@ pub struct Claim {
     pub withheld: Option<Withheld>,
     /// Null when withheld, so that no script prints them by mistake.
     pub figures: Option<Figures>,
-    pub left_out: Vec<LeftOut>,
+    pub left_out: Vec<LeftOut<'a>>,
+    /// What goes against the verdict on other metrics, and the work that was not done.
+    pub caveats: Vec<String>,
     pub identical: Option<Count>,
     pub baseline_correct: Option<Count>,
     pub candidate_correct: Option<Count>,
@@ -87,7 +89,7 @@ pub fn statement(view: &View, conclusion: &Conclusion) -> String {
     };
     let Figures { median_x, geomean_x, n, best, worst, .. } = figures;
     let [median, geomean, best_x, worst_x] = [*median_x, *geomean_x, best.x, worst.x].map(number::ratio);
-    let lead = format!("{}: {geomean} the speed (95% interval {})", conclusion.headline(), conclusion.interval());
+    let lead = format!("{}: {geomean} the speed (95% interval {})", conclusion.title(), conclusion.interval());
     if *n == 1 {
         return format!("{lead} on one case, {}.", best.title);
     }
@@ -106,8 +108,8 @@ fn refusal(view: &View, conclusion: &Conclusion) -> String {
 
 /// The sentences that must go with the statement.
 pub fn qualifications(view: &View, conclusion: &Conclusion) -> String {
-    let mut parts = Vec::from_iter(view.text_verdict(conclusion.comparison).map(|text| text.sentence));
-    parts.push(conclusion.omissions());
+    let mut parts = vec![conclusion.notes()];
+    parts.extend(view.text_verdict(conclusion.comparison).map(|text| text.sentence));
     if conclusion.verdict.names_a_winner() {
         parts.push(view.explanation(conclusion));
         let identical = view.identical(conclusion.comparison);
@@ -120,17 +122,17 @@ pub fn qualifications(view: &View, conclusion: &Conclusion) -> String {
     join(parts.into_iter().chain(view.warnings_about(conclusion)), " ")
 }
 
-impl Claim {
-    fn new(view: &View, conclusion: &Conclusion) -> Self {
-        use findings::Verdict::*;
+impl<'a> Claim<'a> {
+    fn new(view: &View, conclusion: &Conclusion<'a>) -> Self {
+        use verdict::Verdict::*;
         // Scripts know these reasons and no others. The sentence and `fidelity` tell the newer ones apart.
         let (verdict, withheld) = match conclusion.verdict {
             Faster => (Verdict::Faster, None),
             Slower => (Verdict::Slower, None),
-            NoRatio | Degraded => (Verdict::Withheld, Some(Withheld::NoRatio)),
+            NoRatio | Degraded | Incomplete => (Verdict::Withheld, Some(Withheld::NoRatio)),
             Imported => (Verdict::Withheld, Some(Withheld::Imported)),
             NoInterval => (Verdict::Withheld, Some(Withheld::NoInterval)),
-            IncludesOne | TooFewRounds | RoundsDisagree => (Verdict::Withheld, Some(Withheld::IncludesOne)),
+            IncludesOne | TooFewRounds | OneOfSeveral(_) => (Verdict::Withheld, Some(Withheld::IncludesOne)),
         };
         let comparison = conclusion.comparison;
         let [baseline_answers, candidate_answers] = view.answers_in(comparison);
@@ -146,6 +148,7 @@ impl Claim {
             withheld,
             figures: conclusion.figures.clone().filter(|_| withheld.is_none()),
             left_out: conclusion.left_out.clone(),
+            caveats: conclusion.reservations(),
             identical: view.identical(comparison),
             baseline_correct: baseline_answers.correct,
             candidate_correct: candidate_answers.correct,

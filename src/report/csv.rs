@@ -9,8 +9,10 @@ use super::subject::Origin;
 use super::view::View;
 use crate::formats::shape::{Fields, fields};
 use crate::lists::distinct;
-use crate::model::{Cell, Row};
+use crate::model::{Cell, Metric, Row};
 use crate::text::printable;
+
+const LAST_OF_THE_FIRST_FIGURES: &str = "energy_j_per_token";
 
 /// Several inputs share one header, and a `source` column tells them apart.
 pub(super) fn render(views: &[View]) -> Result<String> {
@@ -40,15 +42,19 @@ fn of_run(view: &View) -> Vec<Fields> {
     let rows: HashMap<_, _> = rows.collect();
     let line = |cell: &Cell| {
         let (comparison, row) = rows.get(&[&cell.workload, &cell.case, &cell.arm]).copied().unzip();
-        let row = row.cloned().unwrap_or_default();
-        let Row {
-            decode_x, decode_low, decode_high, e2e_x, ttft_x, total_x, identical, first_diff_char, flags, ..
-        } = row;
+        let Row { ratios, decode_low, decode_high, identical, first_diff_char, flags, .. } =
+            row.cloned().unwrap_or_default();
+        let [decode_x, e2e_x, ttft_x, total_x] =
+            [Metric::Decode, Metric::E2e, Metric::Ttft, Metric::Total].map(|metric| ratios[metric]);
         let arm = summary.arm(&cell.arm);
         let mut line = fields(cell);
         line.retain(|column, _| !["load", "rounds"].contains(&column.as_str()));
         // Newer columns come last, for those who read by position.
-        let newer = line.keys().skip_while(|&column| column != "flags").skip(1).cloned().collect::<Vec<_>>();
+        let newer_figures = line.keys().skip_while(|&column| column != LAST_OF_THE_FIRST_FIGURES).skip(1);
+        let mut newer: Vec<String> = newer_figures.take_while(|&column| column != "correct").cloned().collect();
+        newer.splice(2..2, ["cut_short", "fidelity"].map(str::to_owned));
+        let text = comparison.and_then(|comparison| view.text_verdict(comparison));
+        line.insert("fidelity".to_owned(), json!(text.map(|text| text.fidelity.verdict)));
         let newer: Fields = newer.iter().filter_map(|column| line.shift_remove_entry(column)).collect();
         line.extend(fields(&cell.load));
         line.extend(fields(&json!({
@@ -60,8 +66,7 @@ fn of_run(view: &View) -> Vec<Fields> {
             "weights": arm.map(|arm| &arm.weights), "drafting": arm.map(|arm| &arm.drafting),
         })));
         line.extend(newer);
-        let text = comparison.and_then(|comparison| view.text_verdict(comparison));
-        line.insert("fidelity".to_owned(), json!(text.map(|text| text.fidelity.verdict)));
+        line.extend(fields(&ratios));
         line
     };
     summary.cells.iter().map(line).collect()

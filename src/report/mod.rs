@@ -17,7 +17,7 @@ mod markup;
 pub mod output;
 mod page;
 mod presentation;
-#[cfg(feature = "engine")]
+#[cfg(any(feature = "engine", test))]
 pub(crate) mod ranking;
 pub(crate) mod raster;
 mod rendering;
@@ -26,6 +26,8 @@ mod shield;
 mod stamp;
 mod subject;
 mod terminal;
+#[cfg(test)]
+mod tests;
 mod view;
 
 pub use format::Options;

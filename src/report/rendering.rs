@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 use serde_json::Value;
 
 use super::charts::{self, Chart};
+use super::digest::Reader;
 use super::embed::Host;
 use super::format::Format;
 use super::stamp::{Stamp, VERSION};
@@ -109,7 +110,8 @@ impl<'a> Report<'a> {
     /// The report as it stands between the markers of a README or a page.
     pub fn embedded(&self, host: &Host, format: Format, options: &Options) -> Result<String> {
         let report = match format {
-            Format::Markdown if host.is_html() => markdown::draw_html(&self.document()),
+            Format::Markdown if host.is_html() => markdown::draw_html(&self.document(Reader::Public)),
+            Format::Table => host.fit(&self.terminal.draw(&self.document(Reader::Public)), format)?,
             Format::Markdown => return host.fit(&self.render(format, options)?, format),
             _ => host.fit(&self.body(format, options)?, format)?,
         };
@@ -162,8 +164,8 @@ impl<'a> Report<'a> {
     /// Without a stamp.
     fn body(&self, format: Format, options: &Options) -> Result<String> {
         Ok(match format {
-            Format::Table => Terminal { colour: options.colour, ..self.terminal }.draw(&self.document()),
-            Format::Markdown => markdown::draw(&self.document()),
+            Format::Table => Terminal { colour: options.colour, ..self.terminal }.draw(&self.document(Reader::User)),
+            Format::Markdown => markdown::draw(&self.document(Reader::Public)),
             Format::Csv => csv::render(&self.views())?,
             Format::Html => page::render(&self.views_for_readers())?,
             Format::Svg => charts::svg(&self.views_for_readers(), options.chart.as_deref())?,
@@ -188,8 +190,8 @@ impl<'a> Report<'a> {
         Published::of_runs(&measured(&self.views()), &request)?.to_value()
     }
 
-    fn document(&self) -> Document {
-        Document { blocks: self.views().iter().flat_map(|view| digest::of(view).blocks).collect() }
+    fn document(&self, reader: Reader) -> Document {
+        Document { blocks: self.views().iter().flat_map(|view| digest::of(view, reader).blocks).collect() }
     }
 
     fn request<'r>(&self, format: Format, options: &'r Options) -> Option<Request<'r>> {
@@ -221,5 +223,5 @@ fn measured<'a>(views: &'a [View]) -> Vec<Measured<'a>> {
 /// The table that ends `bench run`. Under a gate it names no winner, because the gate's verdict follows.
 pub fn after_run(summary: Summary, is_gated: bool, terminal: Terminal) -> String {
     let report = Report::of_subjects(vec![Subject::new(Origin::Summary, summary)], false);
-    terminal.draw(&digest::of_run(&report.views()[0], !is_gated))
+    terminal.draw(&report.document(if is_gated { Reader::UserOfTheGate } else { Reader::User }))
 }

@@ -5,10 +5,10 @@ use maud::html;
 use super::charts::{Pen, wrap};
 use super::view::View;
 use super::{claim, markup};
-use crate::findings::{Conclusion, Verdict};
 use crate::lists::join;
 use crate::model::FidelityVerdict;
 use crate::text;
+use crate::verdict::{Conclusion, Verdict};
 
 const PEN: Pen = Pen { size: 11.0, ..Pen::LABEL };
 const PADDING: f64 = 7.0;
@@ -51,15 +51,17 @@ fn message(view: &View, lead: &Conclusion) -> (String, &'static str) {
         FidelityVerdict::Degraded => "degraded text",
         FidelityVerdict::Inconclusive | FidelityVerdict::Unchecked => "text unchecked",
     });
-    let warnings = view.warnings_about(lead).len();
-    let is_clean = warnings == 0 && lead.gains_at_the_median() && fidelity != Some(FidelityVerdict::Degraded);
+    let (warnings, reservations) = (view.warnings_about(lead).len(), lead.reservations().join(" · "));
+    let is_clean = warnings == 0
+        && lead.holds_at_the_median()
+        && reservations.is_empty()
+        && fidelity != Some(FidelityVerdict::Degraded);
     let warnings = if warnings == 0 { String::new() } else { text::count(warnings, "warning") };
-    let geomean = crate::findings::number::ratio(lead.figures.as_ref().map(|figures| figures.geomean_x));
-    let figure = join([&format!("{geomean} ({})", lead.interval()), text, &warnings], " · ");
+    let figure = join([&format!("{} ({})", lead.geomean(), lead.interval()), &reservations, text, &warnings], " · ");
     match lead.verdict {
         Verdict::Faster => (figure, if is_clean { BLUE } else { AMBER }),
         Verdict::Slower => (format!("slower: {figure}"), RED),
         Verdict::Degraded => (text.to_owned(), RED),
-        withheld => (join([withheld.label(), text], " · "), GREY),
+        withheld => (join([withheld.label(), &reservations, text], " · "), GREY),
     }
 }

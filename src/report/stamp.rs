@@ -1,6 +1,6 @@
 //! The line by which a report says what it is, so that `bench verify` can write it again.
 //!
-//! `bench:stamp 0.1.1 svg definitions=2 chart=ratio private sources=5f0c9a1e22b7`
+//! `bench:stamp 0.2.0 svg definitions=3 chart=ratio private sources=5f0c9a1e22b7`
 
 use std::fmt;
 

@@ -6,7 +6,7 @@ use super::input::Source;
 use crate::analysis::Definitions;
 use crate::formats::Published;
 use crate::formats::shape::Appendix;
-use crate::model::{Summary, WarningKind};
+use crate::model::Summary;
 use crate::store::Run;
 use crate::text;
 
@@ -72,11 +72,7 @@ impl<'a> Subject<'a> {
         summary.comparisons.iter_mut().flat_map(|it| &mut it.rows).for_each(|row| row.first_diff = None);
         summary.arms.iter_mut().for_each(|arm| hide(&mut arm.identity.errors));
         summary.cells.iter_mut().for_each(|cell| hide(&mut cell.errors));
-        for warning in summary.warnings.iter_mut().filter(|warning| warning.kind == WarningKind::Failures) {
-            let arm = warning.arm.as_deref().unwrap_or_default();
-            warning.message =
-                format!("Arm `{arm}` had failures, which no figure includes; their messages are private.");
-        }
+        summary.warnings.iter_mut().for_each(|warning| warning.quote = None);
         // No list of the names that secrets go by is complete, so no argument is shown at all.
         summary.arms.iter_mut().for_each(|arm| arm.identity.command.clear());
         summary.cells.iter_mut().flat_map(|cell| &mut cell.skipped).for_each(|reason| *reason = PRIVATE.to_owned());

@@ -4,11 +4,11 @@ use std::ops::Deref;
 
 use super::Presentation;
 use super::subject::{Origin, Subject};
-use crate::findings::{Results, listed, machine, short};
 use crate::formats::shape::Appendix;
 use crate::lists::{distinct, join};
 use crate::model::{ArmSummary, Cell, Summary};
 use crate::text;
+use crate::verdict::{Results, listed, machine, short};
 
 const MOST_ARMS: usize = 8;
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::{Gains, differs, estimate};
 use crate::analysis::stats::{self, Estimate};
-use crate::model::{Better, ChangeKind, Metric, Policy, Tolerance};
+use crate::model::{ChangeKind, Metric, Policy, Tolerance};
 
 /// A hundred commits give over a thousand chances of a false change: two metrics, two directions, and several looks.
 const TAIL: f64 = 3e-5;
@@ -57,11 +57,10 @@ struct Point {
 impl Tracker {
     pub fn new(policy: &Policy, batches: u32) -> Self {
         let track = |(metric, tolerance): (Metric, Tolerance)| {
-            let worse = if metric.definition().better == Better::Higher { -1.0 } else { 1.0 };
             let points = vec![Point { commit: 0, offset: 0.0, rounds: 0.0 }];
-            Track { metric, limit: (worse * tolerance.fraction()).ln_1p().abs(), level: None, points }
+            Track { metric, limit: tolerance.as_loss(metric), level: None, points }
         };
-        Self { tracks: policy.tested().map(track).collect(), batches }
+        Self { tracks: policy.tested(&crate::verdict::ONE_AT_A_TIME).map(track).collect(), batches }
     }
 
     /// Measures the next commit, batch by batch. `None`, from `measure` and from this, means that it is unusable.

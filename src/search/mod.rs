@@ -12,25 +12,20 @@ pub mod tune;
 
 use std::collections::BTreeMap;
 
-use crate::analysis::stats::{self, Estimate};
-use crate::model::{Better, Metric, MetricRatios, Ratio};
+use crate::analysis::stats::Estimate;
+use crate::model::{Metric, MetricRatios, Ratio};
 
 /// Each metric's gains, one a round.
 pub type Gains = BTreeMap<Metric, Vec<f64>>;
 
 /// Each metric's geometric mean over the rounds, with Student's 95% interval.
 pub fn ratios(gains: &Gains) -> MetricRatios {
-    let ratio = |(&metric, gains): (&Metric, &Vec<f64>)| {
-        let mean = stats::mean(gains)?;
-        let margin = estimate(gains).and_then(|estimate| estimate.margin(0.025));
-        Some((metric, Ratio { x: mean.exp(), bounds: margin.map(|it| [mean - it, mean + it].map(f64::exp)) }))
-    };
-    MetricRatios(gains.iter().filter_map(ratio).collect())
+    MetricRatios(gains.iter().filter_map(|(&metric, gains)| Some((metric, Ratio::of(gains)?))).collect())
 }
 
 /// A gain as the gate states a change: the new figure over the old, less 1.
 pub fn change(metric: Metric, gain: f64) -> f64 {
-    if metric.definition().better == Better::Higher { gain } else { -gain }.exp_m1()
+    (metric.sign() * gain).exp_m1()
 }
 
 /// Two rounds can agree by chance, which would look like certainty.

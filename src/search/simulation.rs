@@ -23,10 +23,8 @@ impl Machine {
         Self(ChaCha8Rng::seed_from_u64(1))
     }
 
-    /// Box and Muller's transform.
     fn noise(&mut self) -> f64 {
-        let radius = (-2.0 * (1.0 - self.0.random::<f64>()).ln()).sqrt();
-        NOISE * radius * (std::f64::consts::TAU * self.0.random::<f64>()).cos()
+        NOISE * crate::analysis::tests::fixture::normal(&mut self.0)
     }
 
     fn gains(&mut self, gain: f64, rounds: u32) -> Vec<f64> {

@@ -7,7 +7,6 @@ use anyhow::{Context, Result};
 
 use super::run::MANIFEST_LIMIT_MIB;
 use super::{Part, Run};
-use crate::analysis::gate::Design;
 use crate::analysis::{Definitions, Summarizer};
 use crate::model::{Scores, Source, Summary};
 use crate::{file, hash, text};
@@ -58,15 +57,5 @@ impl Scores {
             fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))?;
         }
         Ok(())
-    }
-}
-
-impl Design {
-    pub fn of(run: &Run) -> Self {
-        let plan = &run.manifest.plan;
-        // A shard cannot judge the whole, so it never adds rounds.
-        let sequential = plan.gate.as_ref().filter(|_| run.parts.iter().all(|part| part.manifest.shard.is_none()));
-        let looks = sequential.map_or(1, |policy| policy.looks(plan.rounds()));
-        Self { rounds: run.manifest.rounds, stored_rounds: None, looks }
     }
 }

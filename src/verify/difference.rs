@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use crate::findings::number::is_near;
 use crate::text::shorten;
+use crate::verdict::number::is_near;
 
 /// Platforms differ in the last bits of `ln` and `exp`.
 const TOLERANCE: f64 = 1e-9;

@@ -7,11 +7,11 @@ use serde_json::Value;
 
 use super::{Findings, difference};
 use crate::analysis::Definitions;
-use crate::findings::Results;
 use crate::model::FORMAT;
 use crate::report::FILE_LIMIT_MIB;
 use crate::store::{MANIFEST, RECORDS, Run, SUMMARY, SUMS, not_a_run, sums};
 use crate::text::{self, count};
+use crate::verdict::Results;
 
 const SUMMARY_LIMIT_MIB: u64 = 4 * FILE_LIMIT_MIB;
 

@@ -36,7 +36,9 @@ fn an_interrupted_batch_counts_only_once_it_is_sent_again() {
     let torn = batch([paced(9.0, 1.0), plain()]).remove(0);
     let summary = summarize(&manifest(&["a"], &["x"], 1), [torn.clone()]);
     assert_eq!(summary.cells[0].requests, 0);
-    assert!(summary.warnings.iter().any(|it| it.kind == WarningKind::Incomplete && it.message.contains("1 record")));
+    assert!(
+        summary.warnings.iter().any(|it| it.kind == WarningKind::Incomplete && it.with_quote().contains("1 record"))
+    );
 
     let again = batch([plain(), plain()].map(|record| record.with(|it| it.attempt = 1)));
     let cell = cell([vec![torn], again].concat());

@@ -2,7 +2,7 @@
 
 use super::fixture::*;
 use crate::analysis::comparable_output;
-use crate::model::{Flag, Record, Row, Summary};
+use crate::model::{Flag, Metric, Record, Row, Summary};
 
 /// Arm `b` against `a` on one case, a pair a round.
 fn compare<const N: usize>(rounds: [(Record, Record); N]) -> Summary {
@@ -15,7 +15,7 @@ fn row<const N: usize>(rounds: [(Record, Record); N]) -> Row {
 }
 
 fn ratios(row: &Row) -> [Option<f64>; 4] {
-    [row.decode_x, row.ttft_x, row.e2e_x, row.total_x]
+    [row.ratios[Metric::Decode], row.ratios[Metric::Ttft], row.ratios[Metric::E2e], row.ratios[Metric::Total]]
 }
 
 #[test]
@@ -43,9 +43,9 @@ fn two_cases() -> Summary {
 fn the_interval_is_from_the_rounds_mean_log_ratios() {
     let summary = two_cases();
     let comparison = &summary.comparisons[0];
-    assert_near(comparison.decode.geomean, 1.1482838221322427);
-    assert_near(comparison.decode.low, 1.1343429535014855);
-    assert_near(comparison.decode.high, 1.1623960215034785);
+    assert_near(comparison.ratios[Metric::Decode].geomean, 1.1482838221322427);
+    assert_near(comparison.ratios[Metric::Decode].low, 1.1343429535014855);
+    assert_near(comparison.ratios[Metric::Decode].high, 1.1623960215034785);
     assert_near(comparison.rows[0].decode_low, 1.103165077877402);
 
     assert_near(comparison.rows[0].decode_high, 1.2816315260983846);
@@ -58,7 +58,8 @@ fn a_round_that_lacks_a_case_does_not_widen_the_interval() {
         let a = ["x", "y"].map(|case| plain().at("a", case, round));
         a.into_iter().chain([plain().at("b", "x", round), if round == 3 { y.failed("no") } else { y }])
     };
-    let decode = summarize(&manifest(&["a", "b"], &["x", "y"], 3), (1..=3).flat_map(round)).comparisons[0].decode;
+    let decode = summarize(&manifest(&["a", "b"], &["x", "y"], 3), (1..=3).flat_map(round)).comparisons[0].ratios
+        [Metric::Decode];
     [decode.low, decode.geomean, decode.high].into_iter().for_each(|figure| assert_near(figure, 2.0));
 }
 
@@ -67,8 +68,8 @@ fn one_doubtful_round_takes_away_the_ttft_ratio() {
     let seen = plain().with(|it| it.request.marker_seen = true);
     for doubtful in [paced(0.01, 100.0).cached(90), seen, reply(vec![text(200, "all at once")], 11)] {
         let row = row([(plain(), plain()), (plain(), doubtful), (plain(), plain())]);
-        assert_eq!(row.ttft_x, None, "{:?}", row.flags);
-        assert_near(row.decode_x, 1.0);
+        assert_eq!(row.ratios[Metric::Ttft], None, "{:?}", row.flags);
+        assert_near(row.ratios[Metric::Decode], 1.0);
     }
 }
 
@@ -76,7 +77,10 @@ fn one_doubtful_round_takes_away_the_ttft_ratio() {
 fn a_silently_cut_prompt_is_left_out_of_ratios() {
     let summary = compare([(plain().prompt(741), plain().prompt(512))]);
     assert_eq!((&summary.cells[0].flags[..], &summary.cells[1].flags[..]), (&[][..], &[Flag::TruncatedPrompt][..]));
-    assert_eq!((ratios(&summary.comparisons[0].rows[0]), summary.comparisons[0].decode.n), ([None; 4], 0));
+    assert_eq!(
+        (ratios(&summary.comparisons[0].rows[0]), summary.comparisons[0].ratios[Metric::Decode].n),
+        ([None; 4], 0)
+    );
     // Another template: short by a large share but few tokens, or by many tokens but a small share.
     for (theirs, ours) in [(37, 16), (1000, 900)] {
         assert!(!row([(plain().prompt(theirs), plain().prompt(ours))]).flags.contains(&Flag::TruncatedPrompt));
@@ -87,7 +91,7 @@ fn a_silently_cut_prompt_is_left_out_of_ratios() {
 fn what_one_pair_shows_does_not_spoil_another() {
     let records = [("a", 500), ("b", 900), ("c", 500)].map(|(arm, tokens)| plain().prompt(tokens).at(arm, "x", 1));
     let summary = summarize(&manifest(&["a", "b", "c"], &["x"], 1), records);
-    assert_eq!([0, 1].map(|at| summary.comparisons[at].decode.n), [0, 1]);
+    assert_eq!([0, 1].map(|at| summary.comparisons[at].ratios[Metric::Decode].n), [0, 1]);
 }
 
 #[test]
@@ -108,7 +112,7 @@ fn arms_are_compared_only_if_both_think_or_neither() {
 #[test]
 fn a_reply_that_ends_early_keeps_its_rate_and_is_unequal_work() {
     let row = row([(reply(words(100, 10, 128), 128), reply(words(100, 10, 87), 88).stopped())]);
-    assert_near(row.decode_x, 1.0);
+    assert_near(row.ratios[Metric::Decode], 1.0);
     assert_eq!((row.flags, row.first_diff_char), (vec![Flag::UnequalWork], Some(87 * 4)));
 }
 

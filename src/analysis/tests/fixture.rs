@@ -1,8 +1,13 @@
 //! Records and manifests to order.
 
-use crate::analysis::{Definitions, Summarizer};
+use rand::RngExt;
+use rand_chacha::ChaCha8Rng;
+use statrs::distribution::{ContinuousCDF, Normal};
+
+use crate::analysis::{CellIndex, Definitions, Summarizer, compare, rounds, stats};
 use crate::model::{
-    Arm, ArmIdentity, Batch, CaseInfo, Cell, Failure, Manifest, Outcome, Read, Record, Summary, ToolCall,
+    Arm, ArmIdentity, Batch, CaseInfo, Cell, Failure, Figures, Manifest, Outcome, Read, Record, RoundFigures, Summary,
+    ToolCall,
 };
 
 pub const MS: u64 = 1_000_000;
@@ -34,6 +39,41 @@ pub fn derive(manifest: &Manifest, definitions: Definitions, records: impl IntoI
     let mut summarizer = Summarizer::new(manifest, definitions);
     records.into_iter().for_each(|record| summarizer.add(record));
     summarizer.finish(Vec::new(), &[])
+}
+
+/// A summary whose rounds are given as figures, which is far quicker than records for a simulation. `figures` gets the
+/// places of the arm and the case, and the round. No arm drafts.
+pub fn of_rounds(
+    arms: &[&str],
+    cases: &[&str],
+    rounds: u32,
+    mut figures: impl FnMut(usize, usize, u32) -> Option<Figures>,
+) -> Summary {
+    let mut summary = summarize(&manifest(arms, cases, rounds), []);
+    summary.warnings.clear();
+    for (case, cells) in summary.cells.chunks_mut(arms.len()).enumerate() {
+        for (arm, cell) in cells.iter_mut().enumerate() {
+            for round in 1..=rounds {
+                let measured = figures(arm, case, round);
+                let (failed, figures) = (measured.is_none().into(), measured.unwrap_or_default());
+                cell.rounds.push(RoundFigures { round, requests: 1, failed, figures, ..Default::default() });
+                (cell.requests, cell.failed) = (cell.requests + 1, cell.failed + failed);
+            }
+        }
+        rounds::pair(&mut cells.iter_mut().collect::<Vec<_>>());
+        cells.iter_mut().for_each(|cell| rounds::combine(cell, stats::geomean));
+        for (comparison, candidate) in summary.comparisons.iter_mut().zip(&cells[1..]) {
+            comparison.rows[case] = compare::row([&cells[0], candidate], Default::default(), &[], Definitions::TODAY);
+        }
+    }
+    let index = CellIndex::of(&summary.cells);
+    summary.comparisons.iter_mut().for_each(|it| compare::complete(it, &index, false, Definitions::TODAY));
+    summary
+}
+
+/// A draw from the standard normal distribution.
+pub fn normal(random: &mut ChaCha8Rng) -> f64 {
+    Normal::standard().inverse_cdf(random.random_range(f64::EPSILON..1.0))
 }
 
 /// The cell of arm `a` on case `x`.

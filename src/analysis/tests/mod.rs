@@ -4,7 +4,7 @@ mod arms;
 mod cells;
 mod comparisons;
 mod counts;
-pub(super) mod fixture;
+pub mod fixture;
 mod properties;
 mod requests;
 mod same_work;

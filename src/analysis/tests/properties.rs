@@ -7,9 +7,9 @@ use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
 use super::fixture::*;
-use crate::analysis::gate::{Design, judge};
 use crate::analysis::token_timeline;
 use crate::model::*;
+use crate::verdict::gate::{Design, judge};
 
 fn count() -> impl Strategy<Value = u64> {
     prop_oneof![2 => 0..40u64, 2 => (0..400u64).prop_map(|ms| ms * MS), 1 => select(&[0, u64::MAX - 1, u64::MAX][..])]
@@ -93,7 +93,7 @@ proptest! {
 prop_assert!(["(NaN", "(inf", "(-inf"].iter().all(|figure| !written.contains(figure)));
         prop_assert_eq!(serde_json::to_string(&summarize(&manifest, records)).unwrap(), json);
 
-        let policy = Policy { metrics: Metric::ALL.to_vec(), same_output: true, ..Policy::default() };
+        let policy = Policy { metrics: Some(Metric::ALL.to_vec()), same_output: true, ..Policy::default() };
         for stored_rounds in [None, Some(2)] {
             let judgement = format!("{:?}", judge(&summary, &policy, Design { rounds, stored_rounds, looks: 1 }));
             prop_assert!(!judgement.contains("NaN") && !judgement.contains("inf)"), "{}", judgement);

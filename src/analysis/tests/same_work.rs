@@ -4,9 +4,9 @@ use serde_json::json;
 
 use super::fixture::*;
 use crate::analysis::Definitions;
-use crate::analysis::gate::{Design, Verdict, judge};
 use crate::model::Flag::*;
 use crate::model::{Cache, Flag, Manifest, Metric, Policy, Record, Summary};
+use crate::verdict::gate::{Design, Verdict, judge};
 
 const DESIGN: Design = Design { rounds: 6, stored_rounds: None, looks: 1 };
 const UNEQUAL_WORK: Flag = Flag::UnequalWork;
@@ -34,9 +34,9 @@ fn assert_stands(summary: &Summary, flags: &[Flag], standing: &[Metric]) {
     assert!(flags.iter().all(|flag| raised.contains(flag)), "{raised:?}");
     for metric in ALL {
         let stands = standing.contains(&metric);
-        assert_eq!(row.ratio(metric).is_some(), stands, "{metric:?} with {raised:?}");
+        assert_eq!(row.ratios[metric].is_some(), stands, "{metric:?} with {raised:?}");
         assert!(stands || raised.iter().any(|flag| flag.obstructs(metric) && flag.obstacle().is_some()));
-        let policy = Policy { metrics: vec![metric], ..Policy::default() };
+        let policy = Policy { metrics: Some(vec![metric]), ..Policy::default() };
         assert_eq!(
             judge(summary, &policy, DESIGN).verdict,
             if stands { Verdict::Pass } else { Verdict::Invalid },
@@ -146,14 +146,14 @@ fn the_requests_of_a_mixed_batch_are_held_against_their_own_partners() {
         let records = [mixed("a", [10, 40, 200]), mixed("b", theirs)].concat();
         summarize(&manifest(&["a", "b"], &["x"], 1), records).comparisons.remove(0).rows.remove(0)
     };
-    assert_eq!((row([10, 40, 200]).total_x, row([10, 40, 200]).flags), (Some(1.0), vec![]));
+    assert_eq!((row([10, 40, 200]).ratios[Metric::Total], row([10, 40, 200]).flags), (Some(1.0), vec![]));
     // The medians are equal.
-    assert_eq!((row([10, 40, 120]).total_x, row([10, 40, 120]).flags), (None, vec![Flag::UnequalWork]));
+    assert_eq!((row([10, 40, 120]).ratios[Metric::Total], row([10, 40, 120]).flags), (None, vec![Flag::UnequalWork]));
 }
 
 #[test]
 fn the_first_definitions_keep_their_ratios() {
     let records = [capped(64), stops_after(12).at("b", "x", 1)];
     let row = derive(&one_case(), Definitions::First, records).comparisons.remove(0).rows.remove(0);
-    assert_eq!((ALL.map(|metric| row.ratio(metric).is_some()), row.flags), ([true; 4], vec![Flag::UnequalWork]));
+    assert_eq!((ALL.map(|metric| row.ratios[metric].is_some()), row.flags), ([true; 4], vec![Flag::UnequalWork]));
 }

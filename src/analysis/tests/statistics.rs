@@ -45,8 +45,8 @@ fn critical_values_match_scipy() {
         (0.2, 11.0, 0.8755299780738814),
         (0.01, 16383.0, 2.3265755138746016),
     ];
-    for (tail, freedom, expected) in table {
-        let actual = t_critical(tail, freedom).unwrap();
+    for (tail, degrees_of_freedom, expected) in table {
+        let actual = t_critical(tail, degrees_of_freedom).unwrap();
         assert!((actual / expected - 1.0).abs() < 1e-9, "{actual} is not {expected}");
     }
 }

@@ -6,7 +6,7 @@ use crate::model::{Read, Record};
 
 fn gaps_s(rounds: u32, records: impl IntoIterator<Item = Record>) -> Option<(f64, f64)> {
     let cell = derive(&manifest(&["a"], &["x"], rounds), Definitions::TODAY, records).cells.remove(0);
-    cell.token_gap_p50_s.zip(cell.token_gap_p95_s)
+    cell.figures.token_gap_p50_s.zip(cell.figures.token_gap_p95_s)
 }
 
 #[test]

@@ -4,7 +4,7 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::fixture::*;
-use crate::model::{Batch, HostSample, Summary, WarningKind};
+use crate::model::{Batch, HostSample, Metric, Summary, WarningKind};
 
 fn kinds(summary: &Summary) -> Vec<WarningKind> {
     summary.warnings.iter().map(|warning| warning.kind).collect()
@@ -27,7 +27,7 @@ fn a_machine_that_slows_by_a_tenth_gives_a_warning_and_no_winner() {
         let summaries = [Some(equal_engines(rounds, gradual)), (rounds > 3).then(|| equal_engines(rounds, sudden))];
         for summary in summaries.into_iter().flatten() {
             assert_eq!(kinds(&summary), [WarningKind::Drift], "{rounds} rounds");
-            let decode = summary.comparisons[0].decode;
+            let decode = summary.comparisons[0].ratios[Metric::Decode];
             assert!(decode.low <= Some(1.0) && Some(1.0) <= decode.high, "{decode:?}");
         }
     }
@@ -63,8 +63,8 @@ fn a_dead_arm_and_its_missing_rounds_are_named() {
     manifest.arms[1].errors = vec!["exited with status 1\n  its log ends: ...".into()];
     let summary = summarize(&manifest, [plain(), plain().at("a", "x", 2), plain().at("b", "x", 1)]);
     assert_eq!(kinds(&summary), [WarningKind::Failures, WarningKind::Incomplete]);
-    assert_eq!(summary.warnings[0].message, "Arm `b` failed: exited with status 1.");
-    assert!(summary.warnings[1].message.starts_with("Arm `b` lacks 1 of its 2"));
+    assert_eq!(summary.warnings[0].with_quote(), "Arm `b` failed: exited with status 1.");
+    assert!(summary.warnings[1].with_quote().starts_with("Arm `b` lacks 1 of its 2"));
 }
 
 #[test]
@@ -73,14 +73,14 @@ fn a_shard_answers_for_its_own_cases_alone() {
     manifest.shard = Some("1/2".parse().unwrap());
     let summary = summarize(&manifest, [plain()]);
     assert_eq!(summary.cells.iter().map(|cell| &*cell.case).collect::<Vec<_>>(), ["x", "z"]);
-    assert!(summary.warnings[0].message.starts_with("Arm `a` lacks 1 of its 2"));
+    assert!(summary.warnings[0].with_quote().starts_with("Arm `a` lacks 1 of its 2"));
 }
 
 #[test]
 fn another_template_explains_other_text() {
     let mut manifest = manifest(&["a", "b"], &["x"], 1);
     let explained = |manifest: &_, record: crate::model::Record| {
-        summarize(manifest, [plain().prompt(37), record.at("b", "x", 1)]).warnings.pop().map(|it| it.message)
+        summarize(manifest, [plain().prompt(37), record.at("b", "x", 1)]).warnings.pop().map(|it| it.with_quote())
     };
     assert!(explained(&manifest, plain().prompt(16).ending("other")).unwrap().contains("as 16 tokens and not 37"));
     assert_eq!(explained(&manifest, plain().prompt(16)), None);
@@ -95,7 +95,7 @@ fn a_virtual_mac_is_warned_of_but_not_in_a_summary_of_the_first_release() {
     let warns = |chip: &str, definitions| {
         let mut manifest = manifest(&["a"], &["x"], 1);
         manifest.host.chip = Some(chip.into());
-        derive(&manifest, definitions, [plain()]).warnings.iter().any(|it| it.message.contains("paravirtual"))
+        derive(&manifest, definitions, [plain()]).warnings.iter().any(|it| it.with_quote().contains("paravirtual"))
     };
     assert!(warns("Apple M1 (Virtual)", Definitions::TODAY));
     assert!(!warns("Apple M1", Definitions::TODAY) && !warns("Apple M1 (Virtual)", Definitions::First));

@@ -82,6 +82,10 @@ impl Args {
         self.apply(&mut plan)?;
         plan.anchor_paths(Path::new("."));
         if let Some(run) = &resumed {
+            // A run goes on with the metrics that were the default when it began.
+            if let Some((gate, stored)) = plan.gate.as_mut().zip(run.manifest.plan.gate.as_ref()) {
+                gate.metrics = gate.metrics.take().or(stored.metrics.clone());
+            }
             self.check_resumable(&plan, &run.manifest)?;
         }
         Ok((plan, origin))

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::audit::{Audit, Unchecked};
 use super::keyed::{self, Object};
-use super::shape::{Appendix, Fields, Shape, ShowRatio};
+use super::shape::{Appendix, Fields, Shape};
 use crate::document::Document;
 use crate::model::Summary;
 pub(crate) use write::write;
@@ -142,8 +142,8 @@ impl Shape for Context {
         (read::summary(self), Appendix::default())
     }
 
-    fn digest(&self, document: &mut Document, ratio: ShowRatio) {
-        read::digest(document, self, ratio);
+    fn digest(&self, document: &mut Document) {
+        read::digest(document, self);
     }
 
     fn rows(&self) -> Vec<Fields> {

@@ -3,11 +3,11 @@
 use serde_json::json;
 
 use crate::document::{Block, Document, Table, name};
-use crate::findings::number;
 use crate::formats::context::{self, Context};
-use crate::formats::shape::{Fields, ShowRatio, arm, cell, rows_under};
+use crate::formats::shape::{Fields, arm, cell, rows_under};
 use crate::lists::{distinct, group_by, join};
 use crate::model::{ArmSummary, Cell, Comparison, Figures, Flag, Row, Summary};
+use crate::verdict::number;
 
 pub(super) fn summary(file: &Context) -> Summary {
     let mut summary = Summary::default();
@@ -38,7 +38,13 @@ pub(super) fn summary(file: &Context) -> Summary {
     for ([baseline, candidate], rows) in group_by(pairs, |(arms, _)| *arms) {
         let rows = rows.into_iter().map(|(_, row)| {
             let case = format!("prompt@{}", row.isl_target);
-            Row { case, concurrency: 1, decode_x: row.ratio, ttft_x: row.ttft_ratio, ..Default::default() }
+            Row {
+                case,
+                concurrency: 1,
+                ratios: [(crate::model::Metric::Decode, row.ratio), (crate::model::Metric::Ttft, row.ttft_ratio)]
+                    .into(),
+                ..Default::default()
+            }
         });
         let (baseline, candidate) = (baseline.to_owned(), candidate.to_owned());
         summary.comparisons.push(Comparison { baseline, candidate, rows: rows.collect(), ..Default::default() });
@@ -57,7 +63,7 @@ fn series_of<'a>(file: &'a Context, row: &context::Row, side: &context::Side) ->
     distances.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, key)| key)
 }
 
-pub(super) fn digest(document: &mut Document, file: &Context, ratio: ShowRatio) {
+pub(super) fn digest(document: &mut Document, file: &Context) {
     let mut lengths = distinct(file.series.iter().flat_map(|series| &series.points).map(|point| point.isl_target));
     lengths.sort_unstable();
     let mut add = |heading: &str, figure: fn(&context::Point) -> String| {
@@ -86,8 +92,8 @@ pub(super) fn digest(document: &mut Document, file: &Context, ratio: ShowRatio) 
         Table::of(&pairs)
             .group("Comparison", arms)
             .figure("Prompt", |(row, _)| number::context(row.isl_target))
-            .figure("Decode ratio", |(row, _)| ratio(row.ratio))
-            .figure("TTFT ratio", |(row, _)| ratio(row.ttft_ratio)),
+            .figure("Decode ratio", |(row, _)| number::ratio(row.ratio))
+            .figure("TTFT ratio", |(row, _)| number::ratio(row.ttft_ratio)),
     );
 }
 

@@ -2,11 +2,11 @@
 
 use super::{Accept, Context, Point, Row, Side};
 use crate::analysis::stats;
-use crate::findings::number;
 use crate::formats::provenance::{self, Exceptions};
 use crate::formats::series::{Request, Series, free_name, prefill, round, slug, tiebreaks};
 use crate::lists::distinct;
 use crate::model::{ArmSummary, Cell, Flag};
+use crate::verdict::number;
 
 const SCHEMA: u32 = 2;
 
@@ -140,8 +140,8 @@ fn row(cell: &Cell, curve: &Curve, baseline: Option<&Curve>) -> Row {
         isl: cell.figures.prompt_tokens,
         candidate: side(key, cell, curve),
         baseline,
-        ratio: round(ratios.and_then(|row| row.decode_x), 2),
-        ttft_ratio: round(ratios.and_then(|row| row.ttft_x), 2),
+        ratio: round(ratios.and_then(|row| row.ratios[crate::model::Metric::Decode]), 2),
+        ttft_ratio: round(ratios.and_then(|row| row.ratios[crate::model::Metric::Ttft]), 2),
     }
 }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::audit::{Audit, Unchecked};
-use super::shape::{Appendix, Fields, Shape, ShowRatio};
+use super::shape::{Appendix, Fields, Shape};
 use crate::document::Document;
 use crate::model::Source;
 use crate::model::Summary;
@@ -64,7 +64,7 @@ impl Shape for Load {
         read::recast(self)
     }
 
-    fn digest(&self, document: &mut Document, _: ShowRatio) {
+    fn digest(&self, document: &mut Document) {
         read::digest(document, self);
     }
 

@@ -4,10 +4,10 @@ use serde_json::json;
 
 use super::Load;
 use crate::document::{Block, Document, Table};
-use crate::findings::number;
 use crate::formats::shape::{Appendix, Fields, arm, cell, rows_under};
 use crate::lists::known;
 use crate::model::{Cell, Figures, LoadFigures, Summary};
+use crate::verdict::number;
 
 pub(super) fn recast(file: &Load) -> (Summary, Appendix) {
     let cells = file.rows.iter().map(|row| {

@@ -7,7 +7,7 @@ mod write;
 use serde::{Deserialize, Serialize};
 
 use super::audit::{Audit, Unchecked};
-use super::shape::{Appendix, Fields, Shape, ShowRatio};
+use super::shape::{Appendix, Fields, Shape};
 use crate::document::Document;
 use crate::model::Summary;
 pub(crate) use write::write;
@@ -39,7 +39,7 @@ impl Shape for Matrix {
         (read::summary(self), Appendix::default())
     }
 
-    fn digest(&self, document: &mut Document, _: ShowRatio) {
+    fn digest(&self, document: &mut Document) {
         read::digest(document, self);
     }
 

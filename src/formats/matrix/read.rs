@@ -4,10 +4,10 @@ use serde_json::json;
 
 use super::{Matrix, Row};
 use crate::document::{Block, Document, Table, name};
-use crate::findings::number;
 use crate::formats::shape::{Fields, arm, cell, rows_under};
 use crate::lists::{distinct, join};
 use crate::model::{Cell, Figures, Summary};
+use crate::verdict::number;
 
 pub(super) fn summary(file: &Matrix) -> Summary {
     let mut summary = Summary::default();

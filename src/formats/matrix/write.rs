@@ -1,9 +1,9 @@
 //! `matrix`: a row for each cell that was measured.
 
 use super::{Matrix, Row};
-use crate::findings::number;
 use crate::formats::series::{Series, prefill, round, tiebreaks};
 use crate::model::ArmSummary;
+use crate::verdict::number;
 
 pub(crate) fn write(series: &[Series]) -> Matrix {
     // The format has no field for the model, so where models differ the weights name it.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::audit::{Audit, Unchecked};
-use super::shape::{Appendix, Fields, Shape, ShowRatio};
+use super::shape::{Appendix, Fields, Shape};
 use crate::document::Document;
 use crate::model::Summary;
 pub(crate) use write::write;
@@ -69,7 +69,7 @@ impl Shape for Single {
         (read::summary(self), read::appendix(self))
     }
 
-    fn digest(&self, document: &mut Document, _: ShowRatio) {
+    fn digest(&self, document: &mut Document) {
         read::digest(document, self);
     }
 

@@ -4,10 +4,10 @@ use serde_json::json;
 
 use super::Single;
 use crate::document::{Block, Document, Table};
-use crate::findings::number;
 use crate::formats::shape::{Appendix, Fields, arm, cell, rows_under};
 use crate::lists::{distinct, join, known};
 use crate::model::{Figures, Summary};
+use crate::verdict::number;
 
 pub(super) fn summary(file: &Single) -> Summary {
     let name = &file.model_path;

@@ -7,10 +7,10 @@ use serde_json::{Map, Value};
 
 use super::{Run, Single, System};
 use crate::analysis::stats;
-use crate::findings::machine;
 use crate::formats::provenance::{self, Exceptions};
 use crate::formats::series::{Request, Series, slug};
 use crate::model::{Cell, Flag, RoundFigures};
+use crate::verdict::machine;
 
 pub(crate) fn write(series: &Series, request: &Request) -> Result<Single> {
     let (cell, arm, manifest) = (series.cells[0], series.arm, &series.run.manifest);

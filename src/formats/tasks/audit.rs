@@ -55,9 +55,8 @@ fn check_row(row: &Row, place: &str, audit: &mut Audit) {
     for side in [baseline, candidate] {
         if let Some((ttft, e2e)) = side.ttft_s.zip(side.e2e_s) {
             let field = format!("{place}.{}_ttft_s", side.key);
-            audit.require("ttft_s is within e2e_s", &field, (0.0..=e2e).contains(&ttft), || {
-                format!("is {ttft}, of {e2e}")
-            });
+            let holds = (0.0..=e2e).contains(&ttft) || audit.is_excused(&field);
+            audit.require("ttft_s is within e2e_s", &field, holds, || format!("is {ttft}, of {e2e}"));
         }
     }
     let holds = row.first_diff_char.is_some() == (row.identical == Some(false));

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::audit::{Audit, Unchecked};
 use super::keyed::{self, Object};
-use super::shape::{Appendix, Fields, Shape, ShowRatio};
+use super::shape::{Appendix, Fields, Shape};
 use crate::document::Document;
 use crate::model::Summary;
 pub(crate) use read::extras_columns;
@@ -46,6 +46,9 @@ pub struct Claims {
     /// The best ratio, rounded down to a whole number.
     pub headline_x: Option<serde_json::Number>,
     pub median_x: Option<f64>,
+    /// What a page must show beside those. The published format has no such key, so it is there only when needed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub caveats: Vec<String>,
 }
 
 /// One model and candidate configuration against the baseline.
@@ -181,8 +184,8 @@ impl Shape for Tasks {
         (read::summary(self), read::appendix(self))
     }
 
-    fn digest(&self, document: &mut Document, ratio: ShowRatio) {
-        read::digest(document, self, ratio);
+    fn digest(&self, document: &mut Document) {
+        read::digest(document, self);
     }
 
     fn rows(&self) -> Vec<Fields> {

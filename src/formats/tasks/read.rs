@@ -3,11 +3,11 @@
 use serde_json::json;
 
 use crate::document::{Block, Document, Sheet, Table, name, share};
-use crate::findings::number;
-use crate::formats::shape::{Appendix, Fields, ShowRatio, arm, cell, rows_under};
+use crate::formats::shape::{Appendix, Fields, arm, cell, rows_under};
 use crate::formats::tasks::{self, Extras, Set, Tasks};
 use crate::lists::{distinct_by, join, known};
 use crate::model::{ArmSummary, Comparison, Figures, Row, Summary};
+use crate::verdict::number;
 
 pub(super) fn summary(file: &Tasks) -> Summary {
     let mut summary = Summary::default();
@@ -31,8 +31,7 @@ pub(super) fn summary(file: &Tasks) -> Summary {
             comparison.rows.push(Row {
                 case,
                 concurrency: 1,
-                decode_x,
-                e2e_x,
+                ratios: [(crate::model::Metric::Decode, decode_x), (crate::model::Metric::E2e, e2e_x)].into(),
                 identical,
                 first_diff_char,
                 ..Default::default()
@@ -74,25 +73,25 @@ pub(super) fn appendix(file: &Tasks) -> Appendix {
     Appendix { facts, tables, limitations: Vec::new() }
 }
 
-pub(super) fn digest(document: &mut Document, file: &Tasks, ratio: ShowRatio) {
+pub(super) fn digest(document: &mut Document, file: &Tasks) {
     let versions = file.versions.iter().filter_map(|(arm, version)| Some(format!("{arm} {}", version.as_ref()?)));
     let facts: Vec<String> = file.machine.iter().chain(&file.date).cloned().chain(versions).collect();
     document.push(Block::Text(facts.join(" · ")));
     for (key, set) in &file.sets {
         document.push(Block::Heading(format!("{key}: {} vs {}, {}", set.config, set.baseline.key, set.label)));
-        document.table(task_rows(set, ratio));
+        document.table(task_rows(set));
     }
     let sets: Vec<_> = file.sets.iter().collect();
     let table = Table::of(&sets).text("Ratio of decode rate", |(key, _)| name(key));
     let table = table
-        .figure("Geomean", |(_, set)| ratio(set.decode.geomean))
-        .figure("Median", |(_, set)| ratio(set.decode.median))
-        .figure("Range", |(_, Set { decode, .. })| number::range(decode.n, [decode.min, decode.max].map(ratio)))
+        .figure("Geomean", |(_, set)| number::ratio(set.decode.geomean))
+        .figure("Median", |(_, set)| number::ratio(set.decode.median))
+        .figure("Range", |(_, Set { decode, .. })| number::range(decode.n, [decode.min, decode.max].map(number::ratio)))
         .figure("Cases", |(_, set)| number::integer(u64::from(set.decode.n)));
     let compared = |set: &tasks::Set| set.rows.iter().filter(|row| row.identical.is_some()).count();
     document.table(
         table
-            .figure("End to end", |(_, set)| ratio(set.e2e.geomean))
+            .figure("End to end", |(_, set)| number::ratio(set.e2e.geomean))
             .figure("Identical", |(_, set)| share(set.identical.unwrap_or(0) as usize, compared(set))),
     );
     let arms: Vec<_> = file.extras.iter().collect();
@@ -105,7 +104,7 @@ pub(super) fn rows(file: &Tasks) -> Vec<Fields> {
         .collect()
 }
 
-fn task_rows(set: &Set, ratio: ShowRatio) -> Table<'_, tasks::Row> {
+fn task_rows(set: &Set) -> Table<'_, tasks::Row> {
     let (baseline, candidate) = (name(&set.baseline.key), name(set.rows.first().map_or("", |it| &it.candidate.key)));
     Table::of(&set.rows)
         .text("Case", |row| name(&row.id))
@@ -113,8 +112,8 @@ fn task_rows(set: &Set, ratio: ShowRatio) -> Table<'_, tasks::Row> {
         .figure(&format!("TTFT\n{candidate}"), |row| number::seconds(row.candidate.ttft_s))
         .figure(&format!("tok/s\n{baseline}"), |row| number::rate(row.baseline.tps))
         .figure(&format!("tok/s\n{candidate}"), |row| number::rate(row.candidate.tps))
-        .figure("Decode\nratio", |row| ratio(row.decode_x))
-        .figure("E2E\nratio", |row| ratio(row.e2e_x))
+        .figure("Decode\nratio", |row| number::ratio(row.decode_x))
+        .figure("E2E\nratio", |row| number::ratio(row.e2e_x))
         .text("Identical", |row| number::yes_or_no(row.identical))
 }
 

@@ -7,11 +7,11 @@ use serde_json::json;
 
 use super::{Claims, Extras, Generate, Rounds, Row, Set, Side, Spread, Tasks};
 use crate::analysis::{Pair, stats};
-use crate::findings::{Conclusion, Results, Verdict, machine};
 use crate::formats::provenance::{self, Exceptions};
 use crate::formats::series::{Request, Series, free_name, rounds};
 use crate::lists::distinct;
 use crate::model::{ArmSummary, Cell, Comparison, HostFacts, Kind, Metric, Ratios};
+use crate::verdict::{Conclusion, Results, Verdict, machine};
 
 pub(crate) fn is_of_agent(results: &Results, cell: &Cell) -> bool {
     results.kind(&cell.workload) == Kind::Agent
@@ -28,13 +28,13 @@ pub(crate) fn write(series: &[Series], agents: &[Series], request: &Request) -> 
         let mut set = set(candidate, comparison, baseline);
         let key = set_key(candidate.arm, &file);
         let source = add_generate(&mut file, &mut set, candidate, baseline);
-        let (decode, e2e) = (&comparison.decode, &comparison.e2e);
+        let (decode, e2e) = (comparison.ratios[Metric::Decode], comparison.ratios[Metric::E2e]);
         let conclusion = candidate.results.conclusion(comparison, Metric::Decode);
-        let left_out: Vec<&String> = conclusion.left_out.iter().map(|one| &one.case).collect();
+        let left_out: Vec<&str> = conclusion.left_out.iter().map(|one| one.case).collect();
         let origin = json!({
             "sources": candidate.summary.sources, "baseline": baseline.name, "generate": source,
             "decode_interval": [decode.low, decode.high], "e2e_interval": [e2e.low, e2e.high],
-            "left_out_of_claims": left_out,
+            "left_out_of_claims": left_out, "verdict": conclusion.verdict.label(), "caveats": conclusion.reservations(),
         });
         origins.insert(key.clone(), origin);
         if set.decode.n > 0 && headline.as_ref().is_none_or(|&(_, featured)| candidate.arm.featured && !featured) {
@@ -81,14 +81,14 @@ fn set<'a>(candidate: &Series<'a>, comparison: &'a Comparison, baseline: &ArmSum
         task: candidate.title.clone(),
         baseline: side(&baseline_key, baseline),
         candidate: side(&candidate_key, candidate),
-        decode_x: row.decode_x,
-        e2e_x: row.e2e_x,
+        decode_x: row.ratios[Metric::Decode],
+        e2e_x: row.ratios[Metric::E2e],
         identical: row.identical,
         first_diff_char: row.first_diff_char,
     };
     let rows: Vec<Row> = pairs.iter().map(row).collect();
     let spread = |Ratios { geomean, median, min, max, n, .. }| Spread { geomean, median, min, max, n };
-    let best = rows.iter().find(|row| row.decode_x.is_some() && row.decode_x == comparison.decode.max);
+    let best = rows.iter().find(|row| row.decode_x.is_some() && row.decode_x == comparison.ratios[Metric::Decode].max);
     Set {
         model: candidate.arm.model.clone(),
         label: candidate.arm.label.clone(),
@@ -97,8 +97,8 @@ fn set<'a>(candidate: &Series<'a>, comparison: &'a Comparison, baseline: &ArmSum
         baseline: Rounds { reps: pairs.iter().map(|pair| rounds(pair.baseline)).max(), key: baseline_key },
         tasks: Some(rows.len() as u64),
         identical: Some(comparison.identical.into()),
-        decode: spread(comparison.decode),
-        e2e: spread(comparison.e2e),
+        decode: spread(comparison.ratios[Metric::Decode]),
+        e2e: spread(comparison.ratios[Metric::E2e]),
         best: best.map(|row| row.id.clone()),
         generate_tps: None,
         best_vs_generate_x: None,
@@ -135,14 +135,19 @@ fn add_generate(file: &mut Tasks, set: &mut Set, candidate: &Series, baseline: &
     Some(source)
 }
 
-/// From the cases that count, like every claim. The format has no place for an interval.
+/// The format has no place for an interval, so a figure stands here only on the side of 1× that the verdict names.
 fn claims(key: &str, conclusion: &Conclusion) -> Claims {
-    let figures = conclusion.figures.as_ref().filter(|_| conclusion.verdict != Verdict::Degraded);
-    Claims {
-        headline_model: key.to_owned(),
-        headline_x: figures.map(|figures| (figures.best.x as u64).into()),
-        median_x: figures.map(|figures| (figures.median_x * 10.0 + 1e-9).floor() / 10.0),
+    let mut claims = Claims { headline_model: key.to_owned(), caveats: conclusion.reservations(), ..Claims::default() };
+    if let Some(figures) = &conclusion.figures {
+        let is_faster = conclusion.verdict == Verdict::Faster;
+        if is_faster {
+            claims.headline_x = Some((figures.best.x as u64).into());
+        }
+        if is_faster || conclusion.verdict == Verdict::Slower && figures.median_x <= 1.0 {
+            claims.median_x = Some((figures.median_x * 10.0 + 1e-9).floor() / 10.0);
+        }
     }
+    claims
 }
 
 /// The ratios that are null although both figures are there.
@@ -154,8 +159,14 @@ fn withheld(file: &Tasks) -> Exceptions {
                 ("decode_x", decode_x, baseline.tps.and(candidate.tps)),
                 ("e2e_x", e2e_x, baseline.e2e_s.and(candidate.e2e_s)),
             ];
+            for side in
+                [baseline, candidate].into_iter().filter(|side| side.e2e_s.is_some() && side.ttft_s > side.e2e_s)
+            {
+                let reason = "a flagged round is left out of the TTFT, and not out of the end-to-end time";
+                exceptions.insert(format!("sets.{key}.rows[{index}].{}_ttft_s", side.key), reason.to_owned());
+            }
             for (field, ..) in ratios.into_iter().filter(|(_, ratio, both)| ratio.is_none() && both.is_some()) {
-                let reason = "withheld: one arm read part of the prompt, or only one reasoned";
+                let reason = "withheld: the arms did not do the same work, or a reply looped";
                 exceptions.insert(format!("sets.{key}.rows[{index}].{field}"), reason.to_owned());
             }
         }

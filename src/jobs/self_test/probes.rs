@@ -2,9 +2,9 @@
 
 use super::server::Observed;
 use super::{Check, Status};
-use crate::findings::number;
 use crate::model::HostFacts;
 use crate::text;
+use crate::verdict::number;
 
 /// Each must give every reading that those before it must.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use crate::analysis::Pair;
-use crate::analysis::gate::{FindingKind, Verdict, log_gains};
-use crate::findings::Results;
+use crate::analysis::{Gains, Pair};
 use crate::jobs::compare::Measured;
-use crate::jobs::gate::judge;
 use crate::model::{Cell, FidelityVerdict, Metric, Policy, WarningKind};
+use crate::verdict::Results;
+use crate::verdict::gate::{Design, FindingKind, Verdict, judge};
 
 impl Measured {
     /// The arm after the baseline.
@@ -20,7 +19,7 @@ impl Measured {
         let summary = &self.summary;
         let mut warnings = summary.warnings.iter().filter(|warning| warning.arm.as_deref() == Some(arm));
         if let Some(shared) = warnings.find(|warning| warning.kind == WarningKind::SharedLibraries) {
-            return Some(shared.message.clone());
+            return Some(shared.to_string());
         }
         let cells = || summary.cells.iter().filter(|cell| cell.arm == arm);
         let is_whole = |cell: &Cell| {
@@ -40,7 +39,7 @@ impl Measured {
         let comparisons = summary.comparisons.iter().filter(|comparison| comparison.candidate == arm);
         let pairs: Vec<Pair> =
             comparisons.flat_map(|it| summary.pairs(it)).filter(|pair| counts(pair.baseline)).collect();
-        log_gains(&pairs, metric, summary.run.rounds)
+        Gains::of(&pairs, metric).by_round
     }
 
     /// The least favourable verdict on an arm's text, with its sentence.
@@ -61,7 +60,7 @@ impl Measured {
         // A limit that the baseline breaks too is nothing that the candidate brought.
         let baseline_keeps_limits = policy.floor.iter().all(|(&metric, &floor)| figures(metric).all(|it| it >= floor))
             && policy.ceiling.iter().all(|(&metric, &ceiling)| figures(metric).all(|it| it <= ceiling));
-        let mut findings = judge(&self.run, &self.summary, policy).judgement.findings;
+        let mut findings = judge(&self.summary, policy, Design::of(&self.run)).findings;
         findings.retain(|it| {
             it.verdict == Some(Verdict::Regressed) && (it.kind != FindingKind::Limit || baseline_keeps_limits)
         });

@@ -103,7 +103,7 @@ impl Template {
     /// Checks the whole plan, and names the work. The repository may move.
     pub fn settings_sha256(&self) -> Result<String> {
         let resolved = self.resolve(Plan { repo: None, ..self.plan.clone() })?;
-        Ok(hash::of_json(&(resolved.sha256(), &self.policy, self.plan.seed)))
+        Ok(hash::of_json(&(resolved.sha256(), self.policy.as_hashed(), self.plan.seed)))
     }
 }
 
@@ -263,7 +263,7 @@ impl Series {
         let mut plan = Plan { arms: step.arms, baseline: None, ..template.plan.clone() };
         match step.rounds {
             Rounds::Exactly(rounds) => plan.rounds = Some(rounds),
-            Rounds::Gated => plan.gate = Some(template.policy.clone()),
+            Rounds::Gated => plan.gate = Some(self.record.policy.clone()),
         }
         if !step.checks_text {
             plan.reference = Some(NO_REFERENCE.to_owned());

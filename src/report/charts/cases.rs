@@ -5,10 +5,10 @@ use super::notes::Notes;
 use super::plot::dots::{Dots, Key, Mark, Row};
 use super::plot::{Colour, Plot, Shape};
 use super::{Chart, colour};
-use crate::findings::case_title;
 use crate::lists::{distinct, group_by};
 use crate::model::Cell;
 use crate::report::view::View;
+use crate::verdict::case_title;
 
 const ROWS: usize = 40;
 
@@ -25,13 +25,12 @@ pub fn acceptance(view: &View, cells: &[&Cell]) -> Option<Chart> {
 }
 
 fn chart(view: &View, cells: &[&Cell], measure: &Measure) -> Option<Chart> {
-    if !measure.applies(view, cells) {
+    if !measure.applies(cells) {
         return None;
     }
     let mut notes = Notes::default();
     let by_arm = group_by(cells.iter().copied(), |cell| cell.arm.as_str());
-    let mut arms: Vec<&str> =
-        by_arm.iter().filter(|(_, cells)| measure.applies(view, cells)).map(|(arm, _)| *arm).collect();
+    let mut arms: Vec<&str> = by_arm.iter().filter(|(_, cells)| measure.applies(cells)).map(|(arm, _)| *arm).collect();
     notes.cut(&mut arms, Colour::COUNT, "arms");
     let mut cases = distinct(cells.iter().map(|cell| cell.case.as_str()));
     notes.cut(&mut cases, ROWS, "cases");
@@ -39,7 +38,7 @@ fn chart(view: &View, cells: &[&Cell], measure: &Measure) -> Option<Chart> {
     let workload = &cells[0].workload;
     let row = |case: &str| {
         let cells: Vec<Option<&Cell>> = arms.iter().map(|arm| view.cell(workload, case, arm)).collect();
-        let values = cells.iter().map(|cell| cell.and_then(|cell| view.value(measure.figure, cell)));
+        let values = cells.iter().map(|cell| cell.and_then(|cell| measure.figure.of(cell)));
         let marks = values.map(|value| Mark { value, interval: None, text: (measure.figure.show)(value) }).collect();
         let cells: Vec<&Cell> = cells.into_iter().flatten().collect();
         Some(Row {

@@ -6,10 +6,10 @@ use super::notes::Notes;
 use super::plot::Plot;
 use super::plot::heat::{self, Column, Heat, Row};
 use crate::analysis::stats;
-use crate::findings::{load_name, number};
 use crate::lists::{distinct, group_by, join};
 use crate::model::Cell;
 use crate::report::view::View;
+use crate::verdict::{load_name, number};
 
 const ARMS: usize = 48;
 const CASES: usize = 27;
@@ -17,7 +17,7 @@ const CASES: usize = 27;
 pub fn charts(view: &View, cells: &[&Cell]) -> Vec<Chart> {
     [DECODE, PREFILL, TTFT]
         .iter()
-        .filter(|measure| measure.applies(view, cells))
+        .filter(|measure| measure.applies(cells))
         .map(|measure| chart(view, cells, measure))
         .collect()
 }
@@ -29,8 +29,7 @@ fn chart(view: &View, cells: &[&Cell], measure: &Measure) -> Chart {
     cases.sort_by_key(|case| (case[0].context, case[0].concurrency));
     notes.cut(&mut cases, CASES, "cases");
     let speed = |cell: &Cell| {
-        stats::positive(view.value(measure.figure, cell)?)
-            .map(|value| if measure.is_time { 1.0 / value } else { value })
+        stats::positive(measure.figure.of(cell)?).map(|value| if measure.is_time { 1.0 / value } else { value })
     };
     let best = |case: &Vec<&Cell>| stats::max(&case.iter().filter_map(|cell| speed(cell)).collect::<Vec<_>>());
     let bests: Vec<Option<f64>> = cases.iter().map(best).collect();
@@ -52,7 +51,7 @@ fn chart(view: &View, cells: &[&Cell], measure: &Measure) -> Chart {
         let label =
             notes.label_cells(view, view.full_name(arm), &own.iter().flatten().copied().collect::<Vec<_>>(), false);
         let texts = own.iter().map(|cell| {
-            cell.and_then(|cell| view.value(measure.figure, cell)).map_or_else(|| number::MISSING.to_owned(), compact)
+            cell.and_then(|cell| measure.figure.of(cell)).map_or_else(|| number::MISSING.to_owned(), compact)
         });
         rows.push(Row { label, cells: texts.zip(shares).map(|(text, share)| heat::Cell { text, share }).collect() });
     }

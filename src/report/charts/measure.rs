@@ -2,10 +2,10 @@
 
 use super::plot::{Axis, Spacing};
 use crate::document::Sheet;
-use crate::findings::figures::{self, Figure};
-use crate::findings::{case_title, flag_names, number};
 use crate::model::Cell;
 use crate::report::view::View;
+use crate::verdict::figures::{self, Figure};
+use crate::verdict::{case_title, flag_names, number};
 
 pub struct Measure {
     pub key: &'static str,
@@ -66,9 +66,9 @@ impl Measure {
     }
 
     /// Whether these cells hold anything worth drawing.
-    pub fn applies(&self, view: &View, cells: &[&Cell]) -> bool {
+    pub fn applies(&self, cells: &[&Cell]) -> bool {
         let floor = if self.is_acceptance() { 1.0 } else { 0.0 };
-        cells.iter().any(|cell| view.value(self.figure, cell) > Some(floor))
+        cells.iter().any(|cell| self.figure.of(cell) > Some(floor))
     }
 
     pub fn table(&self, view: &View, cells: &[&Cell]) -> Sheet {
@@ -79,7 +79,7 @@ impl Measure {
                 view.full_name(&cell.arm),
                 case_title(cell),
                 prompt,
-                view.show(self.figure, cell),
+                self.figure.shown(cell),
                 accepted,
                 flag_names(&cell.flags.clone()),
             ]

@@ -21,10 +21,10 @@ pub(super) use self::plot::{Pen, wrap};
 use super::markup;
 use super::view::View;
 use crate::document::Sheet;
-use crate::findings::listed;
 use crate::lists::{distinct, group_by, join};
 use crate::model::Kind;
 use crate::text;
+use crate::verdict::listed;
 
 pub(super) const STYLE: &str = include_str!("chart.css");
 /// The page's column, and the same on a 375 px phone.

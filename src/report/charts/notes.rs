@@ -1,8 +1,8 @@
 //! A chart's footnotes. A doubt is marked with a letter where it applies, and explained in words below.
 
 use super::plot::Label;
-use crate::findings::{Results, flag_name};
 use crate::model::{Cell, Flag};
+use crate::verdict::{Results, flag_name};
 
 #[derive(Debug, Default)]
 pub struct Notes {

@@ -5,11 +5,11 @@ use super::notes::{Notes, failures};
 use super::plot::dots::{self, Dots, Key, Mark};
 use super::plot::{Axis, Colour, Plot, Shape, Spacing};
 use crate::document::Sheet;
-use crate::findings::number::{self, stated_ratio};
-use crate::findings::{Conclusion, Figures, Verdict, flag_names};
 use crate::lists::{group_by, join};
-use crate::model::{Comparison, Flag, Kind, Metric, Row};
+use crate::model::{Comparison, Flag, Kind, Metric, MetricUnit, Row};
 use crate::report::view::View;
+use crate::verdict::number;
+use crate::verdict::{Conclusion, Figures, Verdict, as_sentence, flag_names};
 
 const CHARTS: usize = 8;
 const ROWS: usize = 40;
@@ -24,33 +24,23 @@ pub fn per_case(view: &View) -> Vec<Chart> {
     charts
 }
 
-fn heading(metric: Metric) -> String {
-    let name = match metric {
-        Metric::Decode => "Decode",
-        Metric::Ttft => "First token",
-        Metric::Total => "Total rate",
-        _ => "End to end",
-    };
-    name.to_owned()
-}
-
 fn summed_up(figures: &Figures) -> Mark {
     Mark {
         value: Some(figures.geomean_x),
         interval: figures.low.zip(figures.high).map(Into::into),
-        text: stated_ratio(figures.geomean_x),
+        text: number::ratio(figures.geomean_x),
     }
 }
 
 fn plain(ratio: Option<f64>) -> Mark {
-    Mark { value: ratio, interval: None, text: stated_ratio(ratio) }
+    Mark { value: ratio, interval: None, text: number::ratio(ratio) }
 }
 
 fn of_comparison<'a>(view: &View<'a>, comparison: &'a Comparison) -> Option<Chart> {
     let conclusions: Vec<Conclusion> = view.conclusions(comparison).take(2).collect();
     let main = conclusions
         .first()
-        .filter(|conclusion| comparison.rows.iter().any(|row| row.ratio(conclusion.metric).is_some()))?;
+        .filter(|conclusion| comparison.rows.iter().any(|row| row.ratios[conclusion.metric].is_some()))?;
     let mut notes = Notes::default();
     let mut rows = case_rows(view, comparison, &conclusions, &mut notes);
     let total = |name: &str, mark: fn(&Figures) -> Mark| {
@@ -60,10 +50,13 @@ fn of_comparison<'a>(view: &View<'a>, comparison: &'a Comparison) -> Option<Char
     };
     rows.extend([total("Median", |figures| plain(Some(figures.median_x))), total("Geomean", summed_up)]);
     notes.say(legend(&rows, conclusions.iter().any(|it| it.verdict == Verdict::TooFewRounds)));
+    if !main.reservations().is_empty() {
+        notes.say(as_sentence(main.reservations()));
+    }
     view.text_verdict(comparison).into_iter().for_each(|text| notes.say(text.sentence));
     let model = view.conditions(comparison).model;
     let key = |(index, conclusion): (usize, &Conclusion)| Key {
-        name: heading(conclusion.metric),
+        name: conclusion.metric.definition().heading.to_owned(),
         colour: Colour(index + 1),
         shape: [Shape::Dot, Shape::Diamond][index],
     };
@@ -76,6 +69,7 @@ fn of_comparison<'a>(view: &View<'a>, comparison: &'a Comparison) -> Option<Char
         Verdict::Degraded => {
             format!("The text of {} is degraded, so these ratios are not of the same work.", main.candidate)
         }
+        Verdict::Incomplete => format!("No claim of speed: {}.", main.reason().unwrap_or_default()),
         _ => format!("Right of the 1× line, {} is faster.", main.candidate),
     };
     let subtitle = format!("{}. {reading}", join([&model, &format!("{} workload", comparison.workload)], ", "));
@@ -110,7 +104,7 @@ fn case_rows(view: &View, comparison: &Comparison, conclusions: &[Conclusion], n
         flags.retain(|flag| *flag != Flag::Derived && !common.contains(flag));
         let label = notes.label(view, view.row_title(comparison, &row.case), flags, &remarks);
 
-        let mut marks: Vec<Mark> = conclusions.iter().map(|conclusion| plain(row.ratio(conclusion.metric))).collect();
+        let mut marks: Vec<Mark> = conclusions.iter().map(|conclusion| plain(row.ratios[conclusion.metric])).collect();
         marks[0].interval = view.case_interval(comparison, row, main.metric);
         rows.push(dots::Row { label, marks, summary: false, faint: reason(main).is_some() });
     }
@@ -134,13 +128,13 @@ fn shown_rows<'a>(view: &View, comparison: &'a Comparison, metric: Metric, notes
         view.cell(&comparison.workload, &row.case, &comparison.candidate).is_some_and(|cell| cell.case != cell.task)
     };
     if rows.len() > ROWS || !rows.iter().any(is_variant) && view.kind(&comparison.workload) != Kind::Agent {
-        rows.sort_by(|a, b| b.ratio(metric).unwrap_or(0.0).total_cmp(&a.ratio(metric).unwrap_or(0.0)));
+        rows.sort_by(|a, b| b.ratios[metric].unwrap_or(0.0).total_cmp(&a.ratios[metric].unwrap_or(0.0)));
     }
     if rows.len() <= ROWS {
         return rows;
     }
     let all = rows.len();
-    rows.retain(|row| row.ratio(metric).is_some());
+    rows.retain(|row| row.ratios[metric].is_some());
     let shown = rows.len().min(ROWS);
     notes.say(format!("{shown} of {all} cases are shown, evenly spaced from the best to the worst. The totals are not limited to them."));
     (0..shown).map(|index| rows[index * (rows.len() - 1) / (shown - 1).max(1)]).collect()
@@ -150,7 +144,7 @@ fn table(view: &View, comparison: &Comparison, conclusions: &[Conclusion]) -> Sh
     let mut head = vec!["Case".to_owned()];
     for conclusion in conclusions {
         let metric = conclusion.metric.definition();
-        let unit = if metric.unit == "s" { String::new() } else { format!(", {}", metric.unit) };
+        let unit = if metric.unit == MetricUnit::Seconds { String::new() } else { format!(", {}", metric.unit.name()) };
         head.extend([&conclusion.baseline, &conclusion.candidate].map(|arm| format!("{arm}: {}{unit}", metric.title)));
         head.push("Ratio".to_owned());
         head.extend((conclusion.metric == Metric::Decode).then(|| "95% interval".to_owned()));
@@ -163,8 +157,8 @@ fn table(view: &View, comparison: &Comparison, conclusions: &[Conclusion]) -> Sh
                 let value = view.cell(&comparison.workload, &row.case, arm).and_then(|cell| metric.of(&cell.figures));
                 number::of_metric(metric, value)
             }));
-            line.push(stated_ratio(row.ratio(metric)));
-            let interval = crate::findings::useful_interval(row.decode_low, row.decode_high);
+            line.push(number::ratio(row.ratios[metric]));
+            let interval = crate::verdict::useful_interval(row.decode_low, row.decode_high);
             line.extend(
                 (metric == Metric::Decode)
                     .then(|| number::interval(interval.map(|it| it[0]), interval.map(|it| it[1]))),
@@ -193,7 +187,7 @@ pub fn overview(views: &[View]) -> Option<Chart> {
     let parts = |(view, lead): &(&View, Conclusion)| {
         let pair = format!("{} against {}", lead.candidate, lead.baseline);
         let model = view.conditions(lead.comparison).model;
-        [pair, model, lead.comparison.workload.clone(), heading(lead.metric), view.title.clone()]
+        [pair, model, lead.comparison.workload.clone(), lead.metric.definition().heading.to_owned(), view.title.clone()]
     };
     let first = parts(&conclusions[0]);
     let varies: Vec<bool> = (0..first.len())
@@ -214,14 +208,15 @@ pub fn overview(views: &[View]) -> Option<Chart> {
         let mut remarks: Vec<String> =
             remarks.iter().filter(|remark| remark.0).map(|remark| remark.1.to_owned()).collect();
         remarks.extend(view.text_verdict(lead.comparison).map(|text| format!("{}.", text.label)));
+        remarks.extend((!lead.reservations().is_empty()).then(|| as_sentence(lead.reservations())));
         let marks = vec![summed_up(figures), plain(Some(figures.median_x))];
         rows.push(dots::Row {
             label: notes.label(view, name.clone(), [], &remarks),
             marks,
-            faint: lead.verdict == Verdict::Degraded,
+            faint: !lead.verdict.is_of_same_work(),
             summary: false,
         });
-        let ratios = [figures.geomean_x, figures.median_x, figures.worst.x, figures.best.x].map(stated_ratio);
+        let ratios = [figures.geomean_x, figures.median_x, figures.worst.x, figures.best.x].map(number::ratio);
         lines.push(
             [name, figures.n.to_string(), number::interval(figures.low, figures.high)]
                 .into_iter()

@@ -6,10 +6,10 @@ use super::plot::lines::{Lines, Panel, Point, SERIES_PER_PANEL, Series};
 use super::plot::{Axis, Plot, Shape, Spacing};
 use super::{Chart, colour};
 use crate::document::Sheet;
-use crate::findings::{case_title, flag_names, number};
 use crate::lists::{distinct, group_by, join};
 use crate::model::Cell;
 use crate::report::view::View;
+use crate::verdict::{case_title, flag_names, number};
 
 const PANELS: usize = 12;
 
@@ -23,11 +23,7 @@ pub fn charts(view: &View, cells: &[&Cell]) -> Vec<Chart> {
         load(view, cells).into_iter().collect()
     } else if varies(|cell| cell.context.map(|tokens| tokens as f64)) {
         let measures = [DECODE, PREFILL, TTFT, ACCEPTANCE];
-        measures
-            .iter()
-            .filter(|measure| measure.applies(view, cells))
-            .map(|measure| context(view, cells, measure))
-            .collect()
+        measures.iter().filter(|measure| measure.applies(cells)).map(|measure| context(view, cells, measure)).collect()
     } else {
         Vec::new()
     }
@@ -76,14 +72,10 @@ fn panels(
 fn context(view: &View, cells: &[&Cell], measure: &Measure) -> Chart {
     let mut notes = Notes::default();
     let point = |cell: &&Cell| {
-        Some(Point {
-            x: cell.figures.prompt_tokens.or(cell.context)? as f64,
-            y: view.value(measure.figure, cell)?,
-            tag: None,
-        })
+        Some(Point { x: cell.figures.prompt_tokens.or(cell.context)? as f64, y: measure.figure.of(cell)?, tag: None })
     };
     let line = |cells: &[&Cell]| {
-        let mut points: Vec<Point> = cells.iter().filter(|_| measure.applies(view, cells)).filter_map(point).collect();
+        let mut points: Vec<Point> = cells.iter().filter(|_| measure.applies(cells)).filter_map(point).collect();
         points.sort_by(|a, b| a.x.total_cmp(&b.x));
         Series {
             label: notes.label_cells(view, view.name(&cells[0].arm), cells, measure.is_acceptance()),
@@ -97,9 +89,8 @@ fn context(view: &View, cells: &[&Cell], measure: &Measure) -> Chart {
     if cells.iter().any(|cell| cell.skipped.is_some()) {
         notes.say("An arm has no point at a length that it skipped.");
     }
-    let mut lengths = distinct(
-        cells.iter().filter(|cell| view.value(measure.figure, cell).is_some()).filter_map(|cell| cell.context),
-    );
+    let mut lengths =
+        distinct(cells.iter().filter(|cell| measure.figure.of(cell).is_some()).filter_map(|cell| cell.context));
     lengths.sort_unstable();
     let shared = if panels.len() > 1 { " All panels share their axes." } else { "" };
     let words = [

@@ -10,10 +10,10 @@ use super::plot::{Axis, Plot, Shape, Spacing};
 use super::{Chart, colour};
 use crate::analysis::token_timeline;
 use crate::document::Sheet;
-use crate::findings::number;
 use crate::model::{Comparison, Flag, Metric, Row};
 use crate::report::subject::Origin;
 use crate::report::view::View;
+use crate::verdict::number;
 
 /// About one for every two pixels.
 const POINTS: usize = 300;
@@ -71,8 +71,13 @@ pub fn chart(view: &View) -> Result<Option<Chart>> {
 
 /// The counted row of median ratio, or the lower of the middle two: the best one would flatter.
 fn typical_row<'a>(view: &View<'a>, comparison: &'a Comparison) -> Option<&'a Row> {
-    let counted = view.conclusion(comparison, Metric::Decode).counted.into_iter().filter(|row| row.concurrency == 1);
-    let mut rows: Vec<(f64, &Row)> = counted.filter_map(|row| Some((row.decode_x?, row))).collect();
+    let counted = view
+        .conclusion(comparison, Metric::Decode)
+        .counted
+        .into_iter()
+        .map(|pair| pair.row)
+        .filter(|row| row.concurrency == 1);
+    let mut rows: Vec<(f64, &Row)> = counted.filter_map(|row| Some((row.ratios[Metric::Decode]?, row))).collect();
     rows.sort_by(|a, b| a.0.total_cmp(&b.0));
     rows.get(rows.len().checked_sub(1)? / 2).map(|&(_, row)| row)
 }

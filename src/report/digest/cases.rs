@@ -4,12 +4,12 @@ use super::notes::Marks;
 use super::workload::{Line, Workload};
 use crate::analysis::stats;
 use crate::document::{Block, Document, Field, MISSING, Table, Tone, name};
-use crate::findings::Layout;
-use crate::findings::figures::{self, Figure};
-use crate::findings::number::{self, yes_or_no};
 use crate::formats::tasks::extras_columns;
 use crate::model::{Cell, Metric};
 use crate::text::count;
+use crate::verdict::Layout;
+use crate::verdict::figures::{self, Figure};
+use crate::verdict::number::{self, yes_or_no};
 
 /// With more cases than this, only the extremes are listed.
 const MOST_CASES: usize = 50;
@@ -45,7 +45,7 @@ pub fn add(document: &mut Document, workload: &Workload, marks: &Marks) {
 
 /// Returns the name of the figure that it sorted by.
 fn keep_extremes(cases: &mut Vec<&[Line]>, metric: Metric) -> String {
-    let ratio = |case: &[Line]| case.iter().find_map(|line| line.row()?.ratio(metric));
+    let ratio = |case: &[Line]| case.iter().find_map(|line| line.row()?.ratios[metric]);
     let has_ratios = cases.iter().any(|case| ratio(case).is_some());
     let key = |case: &[Line]| if has_ratios { ratio(case) } else { case.iter().find_map(|it| it.cell.figures.e2e_s) };
     cases.retain(|case| key(case).is_some());
@@ -63,26 +63,25 @@ fn medians<'a>(workload: &'a Workload) -> Table<'a, &'a str> {
         &columns,
         |figure| figure.title.replace('\n', " "),
         |arm, &figure| {
-            let values = workload.cells_of(arm).filter_map(|cell| workload.view.value(figure, cell));
+            let values = workload.cells_of(arm).filter_map(|cell| figure.of(cell));
             (figure.show)(stats::median(&values.collect::<Vec<_>>()))
         },
     )
 }
 
 fn side_by_side<'a>(cases: &'a [&'a [Line<'a>]], workload: &Workload, marks: &Marks) -> Table<'a, &'a [Line<'a>]> {
-    let view = workload.view;
     let per_arm = |table: Table<'a, &'a [Line<'a>]>, title: &str, field: &dyn Fn(&Cell) -> String| {
         table.spread(&[0, 1], |&arm| format!("{title}\n{}", workload.arms[arm]), |case, &arm| field(case[arm].cell))
     };
     let candidate = |case: &[Line<'a>]| case[usize::from(case[1].compared.is_some())];
     let table = Table::of(cases).text("Case", |case| name(&case[0].cell.case));
-    let table = per_arm(table, "TTFT", &|cell| or_absence(workload, figures::TTFT, cell));
+    let table = per_arm(table, "TTFT", &|cell| or_absence(figures::TTFT, cell));
     let table = match workload.metric {
-        Metric::E2e => per_arm(table, "End to end", &|cell| view.show(figures::END_TO_END, cell)),
-        _ => per_arm(table, "tok/s", &|cell| view.show(figures::DECODE, cell)),
+        Metric::E2e => per_arm(table, "End to end", &|cell| figures::END_TO_END.shown(cell)),
+        _ => per_arm(table, "tok/s", &|cell| figures::DECODE.shown(cell)),
     };
     let table = table.figure(&ratio_title(workload.metric), |case| ratio(workload, candidate(case), workload.metric));
-    per_arm(table, "Accepted", &|cell| view.show(figures::ACCEPTED, cell))
+    per_arm(table, "Accepted", &|cell| figures::ACCEPTED.shown(cell))
         .text("Identical", |case| yes_or_no(candidate(case).row().and_then(|row| row.identical)))
         .text("Correct", |case| who_is_correct(case[0].cell, case[1].cell))
         .marks(|case| marks.on(case))
@@ -106,7 +105,7 @@ fn who_is_correct(first: &Cell, second: &Cell) -> Field {
 }
 
 fn line_by_line<'a>(lines: &'a [Line<'a>], workload: &Workload, marks: &Marks) -> Table<'a, Line<'a>> {
-    let Workload { view, layout, metric, .. } = *workload;
+    let Workload { layout, metric, .. } = *workload;
     let table = Table::of(lines)
         .group("Case", |line| name(&line.cell.case))
         .when(workload.arms.len() > 1, |table| table.text("Arm", |line| name(&line.cell.arm)));
@@ -118,7 +117,7 @@ fn line_by_line<'a>(lines: &'a [Line<'a>], workload: &Workload, marks: &Marks) -
         })
         .when(layout != Layout::Load, |table| {
             table
-                .figure("Accepted", |line| view.show(figures::ACCEPTED, line.cell))
+                .figure("Accepted", |line| figures::ACCEPTED.shown(line.cell))
                 .text("Identical", |line| line.row().map_or("", |row| yes_or_no(row.identical)))
                 .text("Correct", |line| is_correct(line.cell))
         })
@@ -126,9 +125,9 @@ fn line_by_line<'a>(lines: &'a [Line<'a>], workload: &Workload, marks: &Marks) -
 }
 
 /// A column for each figure that is wanted.
-fn columns<'a>(table: Table<'a, Line<'a>>, workload: &Workload, figures: &[(Figure, bool)]) -> Table<'a, Line<'a>> {
+fn columns<'a>(table: Table<'a, Line<'a>>, figures: &[(Figure, bool)]) -> Table<'a, Line<'a>> {
     let wanted: Vec<Figure> = figures.iter().filter(|(_, is_wanted)| *is_wanted).map(|(figure, _)| *figure).collect();
-    table.spread(&wanted, |figure| figure.title.to_owned(), |line, &figure| workload.view.show(figure, line.cell))
+    table.spread(&wanted, |figure| figure.title.to_owned(), |line, &figure| figure.shown(line.cell))
 }
 
 fn one_at_a_time<'a>(table: Table<'a, Line<'a>>, workload: &Workload) -> Table<'a, Line<'a>> {
@@ -138,15 +137,15 @@ fn one_at_a_time<'a>(table: Table<'a, Line<'a>>, workload: &Workload) -> Table<'
         (figures::CACHED_TOKENS, layout == Layout::Agent),
         (figures::OUTPUT_TOKENS.titled("Reply\ntokens"), is_alone || layout == Layout::Vision),
     ];
-    let table = columns(table, workload, &counts).figure("TTFT", |line| or_absence(workload, figures::TTFT, line.cell));
+    let table = columns(table, &counts).figure("TTFT", |line| or_absence(figures::TTFT, line.cell));
     let rates = [(figures::PREFILL, layout == Layout::Sweep || is_alone), (figures::DECODE, true)];
-    let table = columns(table, workload, &rates).when(layout == Layout::Sweep, |table| {
+    let table = columns(table, &rates).when(layout == Layout::Sweep, |table| {
         table.figure("Tokens\na step", |Line { cell, .. }| {
             number::decimal(cell.figures.acceptance_rate.and(cell.figures.acceptance_length))
         })
     });
     let shows_the_end = matches!(layout, Layout::Tasks | Layout::Vision) || workload.metric == Metric::E2e;
-    columns(table, workload, &[(figures::END_TO_END, shows_the_end)])
+    columns(table, &[(figures::END_TO_END, shows_the_end)])
 }
 
 fn under_load<'a>(table: Table<'a, Line<'a>>, workload: &Workload) -> Table<'a, Line<'a>> {
@@ -154,11 +153,11 @@ fn under_load<'a>(table: Table<'a, Line<'a>>, workload: &Workload) -> Table<'a, 
         (None, None) => MISSING.to_owned(),
         (running, waiting) => format!("{}/{}", number::whole(running), number::whole(waiting)),
     };
-    let table = columns(table, workload, &[(figures::CONCURRENCY_REACHED, true)])
+    let table = columns(table, &[(figures::CONCURRENCY_REACHED, true)])
         .figure("Peak\nrun/wait", |line| engine(line.cell))
-        .figure(figures::TTFT_P50.title, |line| or_absence(workload, figures::TTFT_P50, line.cell));
-    let table = columns(table, workload, &figures::UNDER_LOAD.map(|figure| (figure, true)));
-    columns(table, workload, &[(figures::END_TO_END, workload.metric == Metric::E2e)])
+        .figure(figures::TTFT_P50.title, |line| or_absence(figures::TTFT_P50, line.cell));
+    let table = columns(table, &figures::UNDER_LOAD.map(|figure| (figure, true)));
+    columns(table, &[(figures::END_TO_END, workload.metric == Metric::E2e)])
 }
 
 fn arms_by_cases(document: &mut Document, workload: &Workload, marks: &Marks) {
@@ -169,7 +168,7 @@ fn arms_by_cases(document: &mut Document, workload: &Workload, marks: &Marks) {
         let title = |case: &Vec<Line>| name(&case[0].cell.case).replacen('@', "\n", 1);
         let table = table.spread(&workload.cases, title, |lines, case| {
             let cell = lines.iter().map(|line| line.cell).find(|cell| cell.case == case[0].cell.case);
-            cell.map_or(MISSING.to_owned(), |cell| or_absence(workload, figure, cell))
+            cell.map_or(MISSING.to_owned(), |cell| or_absence(figure, cell))
         });
         document.table(table.marks(|lines| marks.on(lines)));
     };
@@ -185,22 +184,20 @@ pub fn conversation<'a>(workload: &'a Workload) -> Table<'a, &'a str> {
 }
 
 /// A figure, or a word for why the cell has none.
-fn or_absence(workload: &Workload, figure: Figure, cell: &Cell) -> String {
+fn or_absence(figure: Figure, cell: &Cell) -> String {
     match cell {
         Cell { skipped: Some(_), .. } => "skipped".to_owned(),
         Cell { requests: 0, .. } => "not run".to_owned(),
         _ if !cell.is_measured() => "failed".to_owned(),
-        _ => workload.view.show(figure, cell),
+        _ => figure.shown(cell),
     }
 }
 
 fn ratio_title(metric: Metric) -> String {
-    let name = match metric {
-        Metric::Ttft => "TTFT",
-        Metric::E2e => "E2E",
-        Metric::Total => "Total",
-        _ => "Decode",
-    };
+    let definition = metric.definition();
+    // The tables are narrow, so the shorter name heads the column.
+    let name =
+        if definition.key.len() <= 4 { definition.key.to_uppercase() } else { definition.heading.replace(" rate", "") };
     format!("{name}\nratio")
 }
 
@@ -213,5 +210,5 @@ fn ratio(workload: &Workload, line: Line, metric: Metric) -> Field {
         Some([_, high]) if high < 1.0 => Tone::Bad,
         _ => Tone::Plain,
     };
-    tone.on((workload.ratio)(row.ratio(metric)))
+    tone.on(number::ratio(row.ratios[metric]))
 }

@@ -11,16 +11,27 @@ use super::subject::Origin;
 use super::view::View;
 use crate::analysis::stats;
 use crate::document::{Block, Document, Table, name};
-use crate::findings::{Layout, machine, number};
 use crate::formats::{Extras, Published};
 use crate::lists::{distinct, join};
 use crate::model::{ArmSummary, Metric};
 use crate::text::{count, shorten};
+use crate::verdict::{Layout, machine, number};
 
-pub fn of(view: &View) -> Document {
+/// Who reads a table, which decides what it holds.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reader {
+    /// The user, who needs a server's own words to mend a failure.
+    User,
+    /// The same, with the gate's verdict to follow in place of the report's.
+    UserOfTheGate,
+    /// Anyone. A server's words may repeat a prompt, so they are left out.
+    Public,
+}
+
+pub fn of(view: &View, reader: Reader) -> Document {
     match view.origin {
         Origin::Imported { name, file, .. } => of_file(name, file),
-        _ => of_run(view, true),
+        _ => of_run(view, reader),
     }
 }
 
@@ -28,30 +39,29 @@ fn of_file(file_name: &str, file: &Published) -> Document {
     let mut document = Document::default();
     document.push(Block::Title(format!("{file_name} · imported · {} format", file.name())));
     document.push(Block::Text("These are the file's own figures; bench did not measure them.".to_owned()));
-    file.shape().digest(&mut document, number::stated_ratio);
+    file.shape().digest(&mut document);
     document.section("Limitations", file.limitations());
     document
 }
 
-pub fn of_run(view: &View, with_verdicts: bool) -> Document {
+fn of_run(view: &View, reader: Reader) -> Document {
     let mut document = opening(view);
     let marks = Marks::of(view);
     for name in distinct(view.summary.cells.iter().map(|cell| &cell.workload)) {
         let mut comparisons = view.summary.comparisons.iter().filter(|comparison| &comparison.workload == name);
         let lead = comparisons.next().map(|comparison| view.metrics(comparison)[0]);
-        let workload =
-            Workload::of(view, name, view.layout(name), lead.unwrap_or(Metric::Decode), number::stated_ratio);
+        let workload = Workload::of(view, name, view.layout(name), lead.unwrap_or(Metric::Decode));
         cases::add(&mut document, &workload, &marks);
         if workload.layout == Layout::Agent && workload.arms.iter().any(|arm| workload.extras(arm) != Extras::default())
         {
             document.table(cases::conversation(&workload));
         }
-        if with_verdicts {
+        if reader != Reader::UserOfTheGate {
             verdict::add(&mut document, &workload);
         }
         document.blocks.extend(view.capacities(name).into_iter().map(Block::Text));
     }
-    notes::add(&mut document, view, &marks);
+    notes::add(&mut document, view, &marks, reader);
     document
 }
 

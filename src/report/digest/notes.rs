@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::Reader;
 use super::workload::Line;
 use crate::document::{Document, Field, Tone, name};
-use crate::lists::{distinct, first_few};
-use crate::model::{Cell, Flag, Summary};
+use crate::lists::{distinct, first_few, group_by, join};
+use crate::model::{Cell, Flag, Summary, Warning};
 use crate::report::view::View;
 use crate::text::{count, shorten};
+use crate::verdict::each_once;
 
 const MOST_ITEMS: usize = 8;
 const MOST_NAMES: usize = 4;
@@ -56,22 +58,26 @@ impl<'a> Marks<'a> {
     }
 }
 
-pub fn add(document: &mut Document, view: &View, marks: &Marks) {
+pub fn add(document: &mut Document, view: &View, marks: &Marks, reader: Reader) {
     let summary = view.summary;
     document.section("Notes", marks.footnotes());
-    document.section("Skipped", by_message(summary, |cell| cell.skipped.as_slice()));
-    document.section("Failed", by_message(summary, |cell| &cell.errors));
-    document.section("Warnings", view.warnings());
+    let quotes = reader != Reader::Public;
+    document.section("Skipped", by_message(summary, quotes, |cell| cell.skipped.as_slice()));
+    document.section("Failed", by_message(summary, quotes, |cell| &cell.errors));
+    document.section(
+        "Warnings",
+        each_once(&summary.warnings, if quotes { Warning::with_quote } else { Warning::to_string }),
+    );
 }
 
 /// `arm on case, case: message`, once for each arm and message.
-fn by_message(summary: &Summary, messages: impl Fn(&Cell) -> &[String]) -> Vec<String> {
-    let all = || summary.cells.iter().flat_map(|cell| messages(cell).iter().map(move |message| (cell, message)));
-    let groups = distinct(all().map(|(cell, message)| (&cell.arm, message)));
-    let item = |&(arm, message): &(&String, &String)| {
-        let cases = all().filter(|(cell, own)| (&cell.arm, *own) == (arm, message)).map(|(cell, _)| cell.case.as_str());
-        let message = message.lines().map(str::trim).collect::<Vec<_>>().join("; ");
-        format!("{} on {}: {}", name(arm), some(cases.collect()), shorten(&message, MESSAGE_WIDTH))
+fn by_message(summary: &Summary, quotes: bool, messages: impl Fn(&Cell) -> &[String]) -> Vec<String> {
+    let all = summary.cells.iter().flat_map(|cell| messages(cell).iter().map(move |message| (cell, message)));
+    let groups = group_by(all, |&(cell, message)| (&cell.arm, quotes.then_some(message)));
+    let item = |((arm, message), cells): &((&String, Option<&String>), Vec<(&Cell, &String)>)| {
+        let place = format!("{} on {}", name(arm), some(distinct(cells.iter().map(|(cell, _)| cell.case.as_str()))));
+        let message = join(message.iter().flat_map(|message| message.lines()).map(str::trim), "; ");
+        join([place, shorten(&message, MESSAGE_WIDTH)], ": ")
     };
     let mut items: Vec<String> = groups.iter().take(MOST_ITEMS).map(item).collect();
     if groups.len() > MOST_ITEMS {

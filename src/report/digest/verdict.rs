@@ -2,10 +2,10 @@
 
 use super::workload::Workload;
 use crate::document::{Block, Document, Field, MISSING, Table, Tone, name, share};
-use crate::findings::{Conclusion, Count, Figures, Verdict, number};
 use crate::lists::{distinct, group_by, join};
 use crate::model::{Comparison, Flag, Metric};
 use crate::text::count;
+use crate::verdict::{Conclusion, Count, Figures, Verdict, number};
 
 pub fn add(document: &mut Document, workload: &Workload) {
     match workload.comparisons[..] {
@@ -32,7 +32,7 @@ fn one_candidate<'a>(document: &mut Document, workload: &Workload<'a>, compariso
     let identical = view
         .identical(comparison)
         .map(|Count { count: same, of }| format!("Identical output on {same} of {}.", count(of, "case")));
-    let sentences = join([text, identical.unwrap_or_default(), lead.omissions(), view.explanation(lead)], " ");
+    let sentences = join([lead.notes(), text, identical.unwrap_or_default(), view.explanation(lead)], " ");
     if !sentences.is_empty() {
         document.push(Block::Text(sentences));
     }
@@ -40,15 +40,15 @@ fn one_candidate<'a>(document: &mut Document, workload: &Workload<'a>, compariso
 
 fn many_candidates(document: &mut Document, workload: &Workload) {
     let view = workload.view;
-    for (metric, leads) in group_by(view.ranking(&workload.comparisons), |lead| lead.metric) {
+    let standings = view.standings(&workload.comparisons);
+    let demotions: Vec<(&str, String)> = standings.iter().map(|it| (it.arm, it.demotion())).collect();
+    for (metric, leads) in group_by(standings.into_iter().filter_map(|it| it.lead), |lead| lead.metric) {
         let table = Table::of(&leads).text(&format!("Ranked by {}", metric.definition().title), |lead| {
             format!("{} vs {}", name(&lead.candidate), name(&lead.baseline))
         });
         let identical =
             |lead: &Conclusion| view.identical(lead.comparison).map_or(MISSING.to_owned(), |it| share(it.count, it.of));
-        let end_to_end = |lead: &Conclusion| {
-            number::ratio(view.conclusion(lead.comparison, Metric::E2e).figures.map(|figures| figures.geomean_x))
-        };
+        let end_to_end = |lead: &Conclusion| number::ratio(lead.comparison.ratios[Metric::E2e].geomean);
         document.table(
             across_cases(table)
                 .when(metric != Metric::E2e, |table| table.figure("End to end", end_to_end))
@@ -57,7 +57,16 @@ fn many_candidates(document: &mut Document, workload: &Workload) {
         let remarks = |lead: &Conclusion| {
             let no_interval = (lead.verdict == Verdict::NoInterval).then(|| NO_INTERVAL.to_owned());
             let text = view.text_verdict(lead.comparison).map(|text| text.sentence);
-            join([no_interval, text, Some(lead.omissions()), Some(view.explanation(lead))].into_iter().flatten(), " ")
+            let demotion =
+                demotions.iter().find(|(arm, _)| *arm == lead.comparison.candidate).map(|(_, why)| why.clone());
+            let among_several = lead.reason().filter(|_| matches!(lead.verdict, Verdict::OneOfSeveral(_)));
+            let among_several = among_several.map(|reason| format!("No winner: {reason}."));
+            join(
+                [no_interval, among_several, demotion, Some(lead.notes()), text, Some(view.explanation(lead))]
+                    .into_iter()
+                    .flatten(),
+                " ",
+            )
         };
         let alike = group_by(&leads, |lead| remarks(lead)).into_iter().filter(|(remarks, _)| !remarks.is_empty());
         let items: Vec<String> = alike
@@ -95,7 +104,7 @@ fn tone(verdict: Verdict) -> Tone {
     match verdict {
         Verdict::Faster => Tone::Good,
         Verdict::Slower | Verdict::Degraded => Tone::Bad,
-        Verdict::NoRatio => Tone::Doubt,
+        Verdict::NoRatio | Verdict::Incomplete => Tone::Doubt,
         _ => Tone::Plain,
     }
 }
@@ -111,11 +120,11 @@ fn sentence(lead: &Conclusion) -> Field {
             lead.verdict.label(),
             lead.interval()
         ),
-        Verdict::Degraded => format!("No claim of speed for {candidate}: {reason}."),
+        Verdict::Degraded | Verdict::Incomplete => format!("No claim of speed for {candidate}: {reason}."),
         Verdict::NoRatio | Verdict::Imported => format!("No winner: {reason}."),
         Verdict::NoInterval => NO_INTERVAL.to_owned(),
         Verdict::TooFewRounds => format!("Too few rounds to tell {geomean} on {title} from noise; raise --rounds."),
-        Verdict::IncludesOne | Verdict::RoundsDisagree => {
+        Verdict::IncludesOne | Verdict::OneOfSeveral(_) => {
             format!("No clear winner on {title}: {geomean}, and {reason}.")
         }
     })

@@ -2,12 +2,11 @@
 
 use std::collections::HashMap;
 
-use crate::findings::Layout;
 use crate::formats::Extras;
-use crate::formats::shape::ShowRatio;
 use crate::lists::distinct;
 use crate::model::{Cell, Comparison, Metric, Row};
 use crate::report::view::View;
+use crate::verdict::Layout;
 
 pub struct Workload<'a> {
     pub view: &'a View<'a>,
@@ -15,7 +14,6 @@ pub struct Workload<'a> {
     pub layout: Layout,
     /// The ratio that the tables show.
     pub metric: Metric,
-    pub ratio: ShowRatio,
     pub arms: Vec<&'a str>,
     /// For each case, a line for each arm.
     pub cases: Vec<Vec<Line<'a>>>,
@@ -36,7 +34,7 @@ impl<'a> Line<'a> {
 }
 
 impl<'a> Workload<'a> {
-    pub fn of(view: &'a View<'a>, name: &'a str, layout: Layout, metric: Metric, ratio: ShowRatio) -> Self {
+    pub fn of(view: &'a View<'a>, name: &'a str, layout: Layout, metric: Metric) -> Self {
         let cells: Vec<&Cell> = view.summary.cells.iter().filter(|cell| cell.workload == name).collect();
         let comparisons: Vec<&Comparison> = view.summary.comparisons.iter().filter(|it| it.workload == name).collect();
         let rows =
@@ -45,7 +43,7 @@ impl<'a> Workload<'a> {
         let line = |&cell: &&'a Cell| Line { cell, compared: rows.get(&(&cell.case, &cell.arm)).copied() };
         let arms = distinct(cells.iter().map(|cell| cell.arm.as_str()));
         let cases = cells.chunk_by(|a, b| a.case == b.case).map(|case| case.iter().map(line).collect()).collect();
-        Self { view, name, layout, metric, ratio, arms, cases, comparisons }
+        Self { view, name, layout, metric, arms, cases, comparisons }
     }
 
     pub fn cells_of(&self, arm: &str) -> impl Iterator<Item = &'a Cell> + Clone {

@@ -1,23 +1,23 @@
 //! The verdict as a pull request's comment: one line, a short table, and the statistics folded away.
 
 use super::prose::{self, bounds, by_comparison, caption, change, decisive};
-use crate::analysis::gate::{Test, Verdict};
 use crate::document::Table;
-use crate::findings::gate::Ruling;
-use crate::findings::{machine, number};
 use crate::lists::{distinct, join, known};
-use crate::model::{Better, FidelityVerdict, Summary};
+use crate::model::{FidelityVerdict, Summary};
 use crate::report::markdown::{self, escape};
 use crate::text::{printable, shorten};
+use crate::verdict::gate::{Judgement, Test, Verdict};
+use crate::verdict::{Results, machine, number};
 
 const LOG_LINES: usize = 20;
 const LOG_LINE_CHARS: usize = 300;
 
-pub fn render(ruling: &Ruling, summary: &Summary) -> String {
-    let judgement = &ruling.judgement;
+pub fn render(judgement: &Judgement, summary: &Summary) -> String {
     let list = |lines: Vec<String>| lines.iter().map(|line| format!("- {}\n", escape(line))).collect::<String>();
-    let mut blocks = vec![opening(ruling, summary), short_table(ruling)];
-    blocks.push(list([prose::text_verdicts(ruling), prose::findings(ruling), conditions(ruling, summary)].concat()));
+    let mut blocks = vec![opening(judgement, summary), short_table(judgement)];
+    blocks.push(list(
+        [prose::text_verdicts(judgement), prose::findings(judgement), conditions(judgement, summary)].concat(),
+    ));
     blocks.extend(crashes(summary));
 
     blocks.push("<details><summary>Statistics</summary>\n".to_owned());
@@ -34,16 +34,16 @@ pub fn render(ruling: &Ruling, summary: &Summary) -> String {
 }
 
 /// `**bench gate: regressed.** Decode rate -13.7%, from 3f2a9c1e to 77b01d4a.`
-fn opening(ruling: &Ruling, summary: &Summary) -> String {
-    let judgement = &ruling.judgement;
-    let deciding = judgement.all_tests().find(|test| test.verdict == Some(judgement.verdict));
+fn opening(judgement: &Judgement, summary: &Summary) -> String {
+    let deciding = judgement.deciding_test();
     let failing = judgement.findings.iter().find(|finding| finding.verdict == Some(judgement.verdict));
-    let gain = judgement.tests.iter().find(|test| judgement.verdict == Verdict::Pass && is_gain(ruling, test));
-    let shown = gain.or(deciding).or(judgement.tests.first());
+    let gain = judgement.tests.iter().find(|test| judgement.verdict == Verdict::Pass && is_gain(judgement, test));
+    // Of a pass with no gain, the metric that leads the report is news enough.
+    let shown = gain.or(deciding.filter(|_| judgement.verdict != Verdict::Pass)).or(judgement.tests.first());
 
     let mut parts = Vec::new();
     if let Some(finding) = failing.filter(|_| deciding.is_none()) {
-        let is_degraded = finding.arm.as_deref().is_some_and(|arm| is_degraded(ruling, arm));
+        let is_degraded = finding.arm.as_deref().is_some_and(|arm| is_degraded(judgement, arm));
         let has_crashed = summary.arms.iter().any(|arm| !arm.identity.errors.is_empty());
         parts.push(match judgement.verdict {
             Verdict::Invalid if has_crashed => "an engine crashed or did not start".to_owned(),
@@ -54,53 +54,53 @@ fn opening(ruling: &Ruling, summary: &Summary) -> String {
     }
     if let Some(test) = shown.filter(|_| judgement.verdict != Verdict::Invalid) {
         let case = test.case.as_ref().map(|case| format!(" on {case}")).unwrap_or_default();
-        let figure = format!("{} {}{case}", test.metric.definition().title, change(test.change));
+        let figure = format!("{} {}{case}", test.metric.definition().title, change(test));
         parts.push(if gain.is_some() { format!("a gain: {figure}") } else { figure });
+        if let Some(comparison) = summary.comparison(&test.workload, &test.candidate) {
+            let trade_offs = Results::new(summary).conclusion(comparison, test.metric).trade_offs;
+            let losses = join(trade_offs.iter().filter(|it| it.is_loss()).map(|it| it.clause()), " and ");
+            parts.extend((!losses.is_empty()).then(|| format!("but {losses}")));
+        }
     }
     let of_summary = summary.comparisons.first().map(|it| [&it.baseline, &it.candidate]);
     if let Some(arms) = shown.map(|test| [&test.baseline, &test.candidate]).or(of_summary) {
-        let [from, to] = arms.map(|arm| ruling.commits.get(arm).map_or(arm.as_str(), |commit| commit.short()));
+        let [from, to] = arms.map(|arm| judgement.commits.get(arm).map_or(arm.as_str(), |commit| commit.short()));
         parts.push(format!("from {from} to {to}"));
     }
     let mut sentence = join(parts, ", ");
     if let Some(first) = sentence.get_mut(..1) {
         first.make_ascii_uppercase();
     }
-    format!("**bench gate: {}.** {}.\n", judgement.verdict.name(), escape(&sentence))
+    let changed_with = shown.map(prose::changed_with).unwrap_or_default();
+    format!("**bench gate: {}.** {}\n", judgement.verdict.name(), escape(&format!("{sentence}.{changed_with}")))
 }
 
-fn is_degraded(ruling: &Ruling, arm: &str) -> bool {
-    ruling.fidelity.iter().any(|check| check.candidate == arm && check.fidelity.verdict == FidelityVerdict::Degraded)
+fn is_degraded(judgement: &Judgement, arm: &str) -> bool {
+    judgement.fidelity.iter().any(|check| check.candidate == arm && check.fidelity.verdict == FidelityVerdict::Degraded)
 }
 
-/// Both bounds are on the better side by at least half a percent, and the text is sound.
-fn is_gain(ruling: &Ruling, test: &Test) -> bool {
-    const LEAST: f64 = 0.005;
-    let is_better = match test.metric.definition().better {
-        Better::Higher => test.low.is_some_and(|low| low > LEAST),
-        Better::Lower => test.high.is_some_and(|high| high < -LEAST),
-    };
-    is_better && test.verdict == Some(Verdict::Pass) && !is_degraded(ruling, &test.candidate)
+fn is_gain(judgement: &Judgement, test: &Test) -> bool {
+    test.is_gain && judgement.verdict != Verdict::Invalid && !is_degraded(judgement, &test.candidate)
 }
 
-fn short_table(ruling: &Ruling) -> String {
-    let tests = decisive(&ruling.judgement.tests);
+fn short_table(judgement: &Judgement) -> String {
+    let tests = decisive(&judgement.tests);
     if tests.is_empty() {
         return String::new();
     }
-    let has_several = by_comparison(&ruling.judgement).count() > 1;
+    let has_several = by_comparison(judgement).count() > 1;
     let table = Table::of(&tests)
         .when(has_several, |table| table.group("Comparison", |test| caption(test)))
         .text("Metric", |test| join([test.metric.definition().title, test.case.as_deref().unwrap_or_default()], ", "))
         .figure("Before", |test| number::with_unit(test.metric, test.baseline_value))
         .figure("After", |test| number::with_unit(test.metric, test.candidate_value))
-        .figure("Change", |test| format!("{} ({})", change(test.change), bounds(test)))
-        .text("Verdict", |test| if is_gain(ruling, test) { "gain" } else { test.verdict.map_or("", Verdict::name) });
+        .figure("Change", |test| format!("{} ({})", change(test), bounds(test)))
+        .text("Verdict", |test| if is_gain(judgement, test) { "gain" } else { test.verdict.map_or("", Verdict::name) });
     markdown::table(&table.sheet)
 }
 
-fn conditions(ruling: &Ruling, summary: &Summary) -> Vec<String> {
-    let commit = |arm: &str| Some(format!("{arm} is {}.", ruling.commits.get(arm)?.title()));
+fn conditions(judgement: &Judgement, summary: &Summary) -> Vec<String> {
+    let commit = |arm: &str| Some(format!("{arm} is {}.", judgement.commits.get(arm)?.title()));
     let mut lines: Vec<String> = summary.arms.iter().filter_map(|arm| commit(&arm.name)).collect();
     let models =
         summary.arms.iter().map(|arm| join([&arm.label, arm.weights.as_ref().unwrap_or(&String::new())], ", "));

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use crate::analysis::gate::Judgement;
 use crate::analysis::stats;
 use crate::model::{Better, Cell, Metric, Summary};
+use crate::verdict::gate::Judgement;
 
 /// A cell's figure, between its lowest and highest round.
 #[derive(Debug, Serialize)]
@@ -39,7 +39,7 @@ pub fn bencher(judgement: &Judgement, summary: &Summary) -> BTreeMap<String, BTr
 pub fn github(judgement: &Judgement, summary: &Summary, better: Better) -> Vec<Entry> {
     let entry = |(cell, metric, measure): (&Cell, Metric, Measure)| Entry {
         name: format!("{} {}", name(cell), metric.definition().key),
-        unit: metric.definition().unit,
+        unit: metric.definition().unit.name(),
         value: measure.value,
         range: format!("± {:.4}", (measure.upper_value - measure.lower_value) / 2.0),
         extra: cell.flags.iter().map(|flag| flag.name()).collect::<Vec<_>>().join(", "),
@@ -57,8 +57,11 @@ fn measures<'a>(judgement: &Judgement, summary: &'a Summary) -> impl Iterator<It
     let metrics: BTreeSet<Metric> = tested.chain([Metric::Decode, Metric::Ttft]).collect();
     summary.cells.iter().flat_map(move |cell| {
         metrics.clone().into_iter().filter_map(move |metric| {
-            let value = metric.comparable(&cell.figures, &cell.flags)?;
-            let rounds: Vec<f64> = cell.rounds.iter().filter_map(|round| metric.of(&round.figures)).collect();
+            let value = metric.of(&cell.figures)?;
+            let rounds: Vec<f64> = cell
+                .paired(metric)
+                .filter_map(|(number, _)| metric.of(&cell.rounds.iter().find(|round| round.round == number)?.figures))
+                .collect();
             Some((
                 cell,
                 metric,

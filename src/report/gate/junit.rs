@@ -3,9 +3,8 @@
 use maud::{Markup, html};
 
 use super::prose;
-use crate::analysis::gate::Verdict;
-use crate::findings::gate::Ruling;
 use crate::text::printable;
+use crate::verdict::gate::{Judgement, Verdict};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Status {
@@ -22,8 +21,7 @@ struct Case {
     message: String,
 }
 
-pub fn render(ruling: &Ruling, inconclusive_fails: bool) -> String {
-    let judgement = &ruling.judgement;
+pub fn render(judgement: &Judgement, inconclusive_fails: bool) -> String {
     let status = |verdict| match verdict {
         Verdict::Pass => Status::Passed,
         Verdict::Inconclusive if !inconclusive_fails => Status::Skipped,
@@ -49,6 +47,7 @@ pub fn render(ruling: &Ruling, inconclusive_fails: bool) -> String {
     let cases: Vec<Case> = tests.chain(findings).collect();
     let number = |status| cases.iter().filter(|case| case.status == status).count();
     let (failures, errors, skipped) = (number(Status::Failure), number(Status::Error), number(Status::Skipped));
+    let warnings = judgement.findings.iter().filter(|it| it.verdict.is_none()).map(|it| it.message.clone());
     let suites = html! {
         testsuites tests=(cases.len()) failures=(failures) errors=(errors) {
             testsuite name="bench gate" tests=(cases.len()) failures=(failures) errors=(errors) skipped=(skipped) {
@@ -56,7 +55,7 @@ pub fn render(ruling: &Ruling, inconclusive_fails: bool) -> String {
                 "\n"
                 system-out {
                     (legal(&prose::headline(judgement)))
-                    @for sentence in prose::text_verdicts(ruling) { "\n" (legal(&sentence)) }
+                    @for sentence in prose::text_verdicts(judgement).into_iter().chain(warnings) { "\n" (legal(&sentence)) }
                 }
             }
         }

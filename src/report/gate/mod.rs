@@ -8,9 +8,9 @@ mod prose;
 pub(crate) use prose::{headline, sentence};
 
 use super::Terminal;
-use crate::findings::gate::Ruling;
 use crate::model::{Better, Summary};
 use crate::text::json;
+use crate::verdict::gate::Judgement;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -33,21 +33,20 @@ pub enum Format {
 /// `summary` is of the run that was judged.
 pub fn render(
     format: Format,
-    ruling: &Ruling,
+    judgement: &Judgement,
     summary: &Summary,
     inconclusive_fails: bool,
     terminal: Terminal,
 ) -> String {
-    let judgement = &ruling.judgement;
     match format {
         Format::Table => {
             // In a log each sentence keeps to one line, so that a search finds it.
             let prose_width = terminal.stated_width().map_or(usize::MAX, |_| terminal.prose_width);
-            Terminal { prose_width, ..terminal }.draw(&prose::document(ruling))
+            Terminal { prose_width, ..terminal }.draw(&prose::document(judgement))
         }
-        Format::Markdown => comment::render(ruling, summary),
-        Format::Junit => junit::render(ruling, inconclusive_fails),
-        Format::Json => json(ruling),
+        Format::Markdown => comment::render(judgement, summary),
+        Format::Junit => junit::render(judgement, inconclusive_fails),
+        Format::Json => json(judgement),
         Format::Bencher => json(&export::bencher(judgement, summary)),
         Format::GithubBigger => json(&export::github(judgement, summary, Better::Higher)),
         Format::GithubSmaller => json(&export::github(judgement, summary, Better::Lower)),

@@ -1,24 +1,22 @@
 //! The judgement in words and tables.
 
-use crate::analysis::gate::{Judgement, Test, Verdict};
 use crate::document::{Block, Document, MISSING, Table, Tone};
-use crate::findings::gate::Ruling;
-use crate::findings::{number, useful_interval};
 use crate::lists::{distinct, join};
-use crate::model::FidelityVerdict;
+use crate::model::{FidelityVerdict, Warning};
 use crate::text::count;
+use crate::verdict::gate::{Judgement, Test, Verdict};
+use crate::verdict::{each_once, number, useful_interval};
 
 /// The JSON and JUnit forms list them all.
 const FINDINGS_SHOWN: usize = 30;
 
-pub fn document(ruling: &Ruling) -> Document {
-    let judgement = &ruling.judgement;
+pub fn document(judgement: &Judgement) -> Document {
     let mut document = Document::default();
     for tests in by_comparison(judgement) {
         document.push(Block::Heading(caption(&tests[0])));
         document.table(table(&decisive(tests)));
     }
-    let lists = [text_verdicts(ruling), findings(ruling), notes(judgement)];
+    let lists = [text_verdicts(judgement), findings(judgement), notes(judgement)];
     document.blocks.extend(lists.into_iter().filter(|lines| !lines.is_empty()).map(Block::List));
     let tone = match judgement.verdict {
         Verdict::Pass => Tone::Good,
@@ -30,8 +28,8 @@ pub fn document(ruling: &Ruling) -> Document {
 }
 
 /// What was found of each candidate's text. A degraded one is among the findings.
-pub fn text_verdicts(ruling: &Ruling) -> Vec<String> {
-    let checks = ruling.fidelity.iter().filter(|check| check.fidelity.verdict != FidelityVerdict::Degraded);
+pub fn text_verdicts(judgement: &Judgement) -> Vec<String> {
+    let checks = judgement.fidelity.iter().filter(|check| check.fidelity.verdict != FidelityVerdict::Degraded);
     distinct(checks.map(|check| format!("Output of `{}`. {}", check.candidate, check.sentence)))
 }
 
@@ -55,7 +53,7 @@ pub fn table<'a>(tests: &'a [&Test]) -> Table<'a, &'a Test> {
         .text("Test", |test| format!("{}, {}", test.metric.definition().title, cases(test)))
         .figure("Baseline", |test| number::with_unit(test.metric, test.baseline_value))
         .figure("Candidate", |test| number::with_unit(test.metric, test.candidate_value))
-        .figure("Change", |test| change(test.change))
+        .figure("Change", |test| change(test))
         .figure("Bounds", |test| bounds(test))
         .figure("Tolerance", |test| test.tolerance.to_string())
         .figure("Detectable", |test| {
@@ -67,14 +65,16 @@ pub fn table<'a>(tests: &'a [&Test]) -> Table<'a, &'a Test> {
         })
 }
 
-pub fn change(change: Option<f64>) -> String {
-    change.map_or(MISSING.to_owned(), |change| format!("{:+.1}%", 100.0 * change))
+pub fn change(test: &Test) -> String {
+    number::change(test.metric, test.change)
 }
 
 pub fn bounds(test: &Test) -> String {
-    match useful_interval(test.low.map(|low| 1.0 + low), test.high.map(|high| 1.0 + high)) {
-        Some(_) => format!("{} to {}", change(test.low), change(test.high)),
-        None if test.low.is_some() => "too few rounds".to_owned(),
+    match test.low.zip(test.high) {
+        Some((low, high)) if useful_interval(Some(1.0 + low), Some(1.0 + high)).is_some() => {
+            number::change_bounds(low, high)
+        }
+        Some(_) => "too few rounds".to_owned(),
         None => MISSING.to_owned(),
     }
 }
@@ -84,19 +84,25 @@ pub fn sentence(test: &Test) -> String {
     let Test { workload, baseline, candidate, tolerance, .. } = test;
     let place = test.case.as_ref().map_or(workload.clone(), |case| format!("{workload}/{case}"));
     let bounds = if test.low.is_some() { format!("{}; ", bounds(test)) } else { String::new() };
-    let (title, change) = (test.metric.definition().title, change(test.change));
+    let (title, change) = (test.metric.definition().title, change(test));
     format!(
-        "The {title} of `{candidate}` on `{place}` is {change} against `{baseline}` ({bounds}tolerance {tolerance})."
+        "The {title} of `{candidate}` on `{place}` is {change} against `{baseline}` ({bounds}tolerance {tolerance}).{}",
+        changed_with(test)
     )
+}
+
+/// ` With it, cached tokens fell from 812 to 0.`, or nothing.
+pub fn changed_with(test: &Test) -> String {
+    if test.changed_with.is_empty() { String::new() } else { format!(" With it, {}.", test.changed_with.join("; ")) }
 }
 
 /// The verdict, and its first reason.
 pub fn headline(judgement: &Judgement) -> String {
     let verdict = Some(judgement.verdict);
-    let test = judgement.all_tests().find(|test| test.verdict == verdict).map(sentence);
+    let test = judgement.deciding_test().map(sentence);
     let finding = judgement.findings.iter().find(|it| it.verdict == verdict).map(|it| it.message.clone());
     let reason = match judgement.verdict {
-        Verdict::Pass => "Every metric is within its tolerance.".to_owned(),
+        Verdict::Pass => "Every tested metric is within its tolerance.".to_owned(),
         Verdict::Regressed | Verdict::Invalid => test.or(finding).unwrap_or_default(),
         Verdict::Inconclusive => format!("{} {}", test.unwrap_or_default(), advice(judgement)),
     };
@@ -118,8 +124,7 @@ fn advice(judgement: &Judgement) -> String {
     }
 }
 
-pub fn findings(ruling: &Ruling) -> Vec<String> {
-    let judgement = &ruling.judgement;
+pub fn findings(judgement: &Judgement) -> Vec<String> {
     let mut findings: Vec<_> = judgement.findings.iter().collect();
     findings.sort_by_key(|finding| std::cmp::Reverse(finding.verdict));
     let shown = findings.iter().take(FINDINGS_SHOWN);
@@ -128,7 +133,9 @@ pub fn findings(ruling: &Ruling) -> Vec<String> {
     if findings.len() > FINDINGS_SHOWN {
         lines.push(format!("and {} more, which `--format json` lists.", findings.len() - FINDINGS_SHOWN));
     }
-    lines.extend(ruling.warnings().iter().map(|warning| format!("warning: {warning}")));
+    lines.extend(
+        each_once(&judgement.warnings, Warning::with_quote).iter().map(|warning| format!("warning: {warning}")),
+    );
     lines
 }
 
@@ -140,9 +147,6 @@ pub fn notes(judgement: &Judgement) -> Vec<String> {
     let looks =
         if judgement.looks > 1 { format!(" (95% spread over {} looks)", judgement.looks) } else { String::new() };
     let mut notes = vec![
-        "Change: the mean over all rounds and cases. A report's ratio takes each case's median round and leaves out \
- loops, so the two can differ."
-            .to_owned(),
         format!("Each bound is one-sided, at {percent}%{looks}."),
         "Detectable: the smallest change that this run could have detected. Rounds needed: to detect the tolerance."
             .to_owned(),

@@ -7,14 +7,14 @@ use maud::{Markup, html};
 
 use super::excerpt::{self, Excerpt};
 use crate::analysis::comparable_output;
-use crate::findings::number::{self, stated_ratio};
-use crate::findings::{case_title, flag_name};
 use crate::lists::group_by;
 use crate::model::{Cell, Metric, Record, Row};
 use crate::report::subject::Origin;
 use crate::report::view::View;
 use crate::store::Run;
 use crate::text;
+use crate::verdict::number;
+use crate::verdict::{case_title, flag_name};
 
 const CASES: usize = 120;
 /// The most bytes shown of one output.
@@ -161,7 +161,7 @@ impl<'a> Exhibit<'a> {
                             Some(false) => span.tag { "differs" },
                             None => {},
                         }
-                        @if let Some(row) = self.row { span.ratio { (stated_ratio(row.ratio(self.metric))) } }
+                        @if let Some(row) = self.row { span.ratio { (number::ratio(row.ratios[self.metric])) } }
                     }
                 }
                 @if let Some(row) = self.row { p { (ratios(row)) } }
@@ -208,11 +208,15 @@ impl Texts {
 }
 
 fn ratios(row: &Row) -> String {
-    let total = row.total_x.filter(|_| row.concurrency > 1);
-    let ratios =
-        [("total rate", total), ("decode", row.decode_x), ("first token", row.ttft_x), ("end to end", row.e2e_x)];
+    let total = row.ratios[Metric::Total].filter(|_| row.concurrency > 1);
+    let ratios = [
+        ("total rate", total),
+        ("decode", row.ratios[Metric::Decode]),
+        ("first token", row.ratios[Metric::Ttft]),
+        ("end to end", row.ratios[Metric::E2e]),
+    ];
     let ratios: Vec<String> =
-        ratios.into_iter().filter_map(|(name, ratio)| Some(format!("{name} {}", stated_ratio(ratio?)))).collect();
+        ratios.into_iter().filter_map(|(name, ratio)| Some(format!("{name} {}", number::ratio(ratio?)))).collect();
     if ratios.is_empty() {
         "No ratio.".to_owned()
     } else {

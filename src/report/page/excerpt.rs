@@ -3,8 +3,8 @@
 use maud::{Markup, html};
 use serde_json::Value;
 
-use crate::findings::number;
 use crate::report::markup;
+use crate::verdict::number;
 
 /// A text parted at one character, with the middle of the first part and the end of the second cut if need be.
 #[derive(Debug, Default, PartialEq)]

@@ -2,10 +2,10 @@
 
 use maud::{Markup, html};
 
-use crate::findings::number;
 use crate::model::Place;
 use crate::report::view::View;
 use crate::text::shorten;
+use crate::verdict::number;
 
 const COMPARISONS: usize = 24;
 

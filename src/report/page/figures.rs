@@ -3,12 +3,12 @@
 use maud::{Markup, html};
 
 use crate::document::{MISSING, Sheet};
-use crate::findings::figures::{ON_THE_PAGE, TOTAL};
-use crate::findings::{case_title, flag_names, number};
 use crate::lists::distinct;
 use crate::model::Cell;
 use crate::report::view::View;
 use crate::text;
+use crate::verdict::figures::{ON_THE_PAGE, TOTAL};
+use crate::verdict::{case_title, flag_names, number};
 
 pub fn table(sheet: &Sheet) -> Markup {
     html! {
@@ -42,8 +42,8 @@ pub fn section(view: &View) -> Markup {
     let line = |cell: &Cell| {
         let workload = if several_workloads { cell.workload.clone() } else { String::new() };
         // With one request at a time, the total rate only repeats the end-to-end time.
-        let figures = ON_THE_PAGE
-            .map(|it| if loaded || it.title != TOTAL.title { view.show(it, cell) } else { MISSING.to_owned() });
+        let figures =
+            ON_THE_PAGE.map(|it| if loaded || it.title != TOTAL.title { it.shown(cell) } else { MISSING.to_owned() });
         let remarks = [
             number::yes_or_no(cell.correct).to_owned(),
             if cell.failed > 0 { format!("{} of {}", cell.failed, cell.requests) } else { String::new() },

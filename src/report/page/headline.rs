@@ -3,12 +3,12 @@
 use maud::{Markup, html};
 
 use crate::analysis::stats;
-use crate::findings::figures::{self, Figure};
-use crate::findings::{Answers, Conclusion, Count, Verdict, number};
 use crate::lists::{distinct, join};
 use crate::report::subject::Origin;
 use crate::report::view::View;
 use crate::text;
+use crate::verdict::figures::{self, Figure};
+use crate::verdict::{Answers, Conclusion, Count, Verdict, as_sentence, number};
 
 /// A figure, with what it is and a line of detail.
 struct Tile {
@@ -21,7 +21,7 @@ pub fn title(view: &View, claim: Option<&Conclusion>) -> String {
     let summary = &view.summary;
     let cases = text::count(distinct(summary.cells.iter().map(|cell| (&cell.workload, &cell.case))).len(), "case");
     match (claim, &summary.arms[..], view.origin) {
-        (Some(claim), ..) => claim.headline(),
+        (Some(claim), ..) => claim.title(),
         (None, [arm], Origin::Imported { file, .. }) if file.name() == "load" => {
             format!("{} under load", view.name(&arm.name))
         }
@@ -92,6 +92,7 @@ fn lead(view: &View, lead: &Conclusion) -> Markup {
         @if let Some(reason) = lead.reason().filter(|_| lead.verdict != Verdict::Imported) {
             b { "No claim is made: " (reason) ". " }
         }
+        @if !lead.reservations().is_empty() { b { (as_sentence(lead.reservations())) " " } }
         @if let Some(text) = view.text_verdict(comparison) { b { (text.sentence) " " } }
         "By " (lead.metric.definition().title) " on the " (comparison.workload) " workload"
         @if !model.is_empty() { ", with " (model) }
@@ -120,7 +121,7 @@ fn counted(count: Count) -> String {
 /// The geomean comes first, because the interval is its own.
 fn ratio_tiles(view: &View, lead: &Conclusion) -> Vec<Tile> {
     let mut tiles = Vec::new();
-    if let Some(figures) = lead.figures.as_ref().filter(|_| lead.verdict != Verdict::Degraded) {
+    if let Some(figures) = lead.shown_figures() {
         let interval = match (figures.low, lead.verdict) {
             (Some(_), _) => format!("95% interval\n{}", lead.interval()),
             (None, Verdict::TooFewRounds) => lead.verdict.label().to_owned(),
@@ -145,7 +146,7 @@ fn ratio_tiles(view: &View, lead: &Conclusion) -> Vec<Tile> {
 fn figure_tiles(view: &View) -> Vec<Tile> {
     let cells = &view.summary.cells;
     let of = |name: &str, figure: Figure| {
-        let values: Vec<f64> = cells.iter().filter_map(|cell| view.value(figure, cell)).collect();
+        let values: Vec<f64> = cells.iter().filter_map(|cell| figure.of(cell)).collect();
         let [least, median, most] = [stats::min, stats::median, stats::max].map(|pick| (figure.show)(pick(&values)));
         (!values.is_empty()).then(|| tile(name, median, format!("from {least} to {most}")))
     };

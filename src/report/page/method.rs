@@ -4,13 +4,13 @@ use anyhow::Result;
 use maud::{Markup, html};
 
 use super::headline::facts;
-use crate::findings::number;
 use crate::lists::{join, known};
 use crate::model::{ArmSummary, Marker, RequestsSent};
 use crate::report::subject::Origin;
 use crate::report::view::View;
 use crate::store::Run;
 use crate::text;
+use crate::verdict::number;
 
 pub fn section(view: &View) -> Result<Markup> {
     match view.origin {
@@ -83,7 +83,7 @@ pub fn method(view: &View, requests: &Markup) -> Markup {
                      generated between the first output and the last, over that time. The prefill rate is prompt tokens \
                      over TTFT. Token counts are the server's."
                 }
-                li { "A figure is the median over rounds. Failed requests are counted, and no figure includes them." }
+                li { "A time or a rate is the geometric mean of the rounds that the arms share. Failed requests are counted, and no figure includes them." }
                 @if !summary.comparisons.is_empty() {
                     li {
                         "A ratio is above 1× when the candidate is better, and is rounded down here. The interval is \

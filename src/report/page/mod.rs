@@ -13,8 +13,8 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use super::charts::{self, Chart, Gallery};
 use super::view::View;
 use super::{claim, markup};
-use crate::findings::Conclusion;
 use crate::text;
+use crate::verdict::Conclusion;
 
 pub(super) const POLICY: &str =
     "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'";

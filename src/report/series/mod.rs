@@ -9,10 +9,10 @@ use anyhow::{Result, bail};
 use super::format::Format;
 use super::{Terminal, markdown};
 use crate::document::{Block, Document, Field, MISSING, Table, Tone};
-use crate::findings::number;
 use crate::lists::{first_few, join};
 use crate::model::{Bisection, FidelityVerdict, History, HistoryPoint, Metric, MetricRatios, Ranked, Tuning};
 use crate::text::{count, json, shorten};
+use crate::verdict::number;
 
 const SUBJECT_CHARS: usize = 40;
 

@@ -12,11 +12,11 @@ use super::progress::Progress;
 use super::request::Sender;
 use super::server::Server;
 use super::{Runner, generate};
-use crate::analysis::gate;
 use crate::host::Sampler;
 use crate::model::{Marker, Plan, Scores, Unit};
 use crate::plan::Block;
 use crate::store::Run;
+use crate::verdict::gate;
 
 /// Dropping it stops every server.
 pub struct Rounds<'a> {

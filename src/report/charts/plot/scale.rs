@@ -1,7 +1,7 @@
 //! From figures to places on an axis, with round ticks that never crowd.
 
 use super::Pen;
-use crate::findings::number;
+use crate::verdict::number;
 
 #[derive(Debug, Clone)]
 pub struct Axis {

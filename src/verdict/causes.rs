@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use super::{Conclusion, Results, Verdict, number, short};
-use crate::analysis::stats;
+use super::{Conclusion, Results, number, short};
+use crate::analysis::{Pair, stats};
 use crate::lists::join;
 use crate::model::{Cell, Comparison, Flag, Metric, NO_DRAFTING, Setup};
 use crate::text::count;
@@ -52,14 +52,14 @@ impl Results<'_> {
 
     /// Null unless an arm drafts, and both arms' steps are known on every case that counts.
     pub fn decode_causes(&self, conclusion: &Conclusion) -> Option<DecodeCauses> {
-        if conclusion.metric != Metric::Decode || conclusion.verdict == Verdict::Degraded {
+        if conclusion.metric != Metric::Decode || !conclusion.verdict.is_of_same_work() {
             return None;
         }
         let (mut decode_x, mut tokens_x) = (Vec::new(), Vec::new());
-        for row in &conclusion.counted {
-            let [theirs, ours] = self.sides(conclusion.comparison, row).map(|cell| self.tokens_a_step(cell?));
+        for pair in &conclusion.counted {
+            let [theirs, ours] = [pair.baseline, pair.candidate].map(|cell| self.tokens_a_step(cell));
             tokens_x.push(ours? / theirs?);
-            decode_x.push(row.decode_x?);
+            decode_x.push(pair.row.ratios[Metric::Decode]?);
         }
         let tokens_a_step_x = stats::geomean(&tokens_x).filter(|_| self.summary.drafts(conclusion.comparison))?;
         let step_time_x = stats::geomean(&decode_x)? / tokens_a_step_x;
@@ -72,6 +72,30 @@ impl Results<'_> {
     fn tokens_a_step(&self, cell: &Cell) -> Option<f64> {
         let is_plain = self.summary.setups.get(&cell.arm)?.drafting.as_deref() == Some(NO_DRAFTING);
         cell.figures.acceptance_length.or(is_plain.then_some(1.0))
+    }
+
+    /// What else moved on these cases by over a tenth, and may explain a change in speed: `cached tokens fell from 812
+    /// to 0`.
+    pub fn what_moved(&self, comparison: &Comparison, pairs: &[Pair]) -> Vec<String> {
+        use super::figures::{ACCEPTANCE_LENGTH, CACHED_TOKENS, OUTPUT_TOKENS, PEAK_MEMORY, PROMPT_TOKENS};
+        let mut moved = Vec::new();
+        for figure in [CACHED_TOKENS, ACCEPTANCE_LENGTH, PROMPT_TOKENS, OUTPUT_TOKENS, PEAK_MEMORY] {
+            let both = pairs.iter().filter_map(|pair| figure.of(pair.baseline).zip(figure.of(pair.candidate)));
+            let (before, after): (Vec<f64>, Vec<f64>) = both.unzip();
+            if let Some((before, after)) = stats::mean(&before).zip(stats::mean(&after))
+                && !number::is_near(before, after, 0.1)
+            {
+                let (name, verb) =
+                    (figure.title.replace('\n', " ").to_lowercase(), if after < before { "fell" } else { "rose" });
+                moved.push(format!(
+                    "{name} {verb} from {} to {}",
+                    (figure.show)(Some(before)),
+                    (figure.show)(Some(after))
+                ));
+            }
+        }
+        moved.extend(self.differences(comparison));
+        moved
     }
 
     /// `2 of the workload's 20 cases, replies capped at 64 tokens`. Null if all of it was run as it is.

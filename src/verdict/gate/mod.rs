@@ -1,22 +1,21 @@
-//! Verdicts on a candidate against its baseline. `docs/gate.md` gives the method and its error rates.
+//! Whether a candidate may pass against its baseline. `docs/gate.md` gives the method and its error rates.
 
 mod checks;
 mod judgement;
-
-mod series;
 #[cfg(test)]
 mod simulation;
 mod stored;
 #[cfg(test)]
 mod tests;
+mod text;
 mod trial;
 
 pub use judgement::{Finding, FindingKind, Judgement, Test, Verdict};
-pub(crate) use series::log_gains;
-pub use stored::Against;
+pub use stored::judge_against;
 
-use super::Pair;
-use crate::model::{Comparison, Policy, Summary, Tolerance};
+use super::Results;
+use crate::model::{Policy, Summary};
+use crate::store::Run;
 
 /// How a run was made, as far as the statistics must know.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,31 +29,43 @@ pub struct Design {
 }
 
 impl Design {
+    pub fn of(run: &Run) -> Self {
+        let plan = &run.manifest.plan;
+        // A shard cannot judge the whole, so it never adds rounds.
+        let is_whole = run.parts.iter().all(|part| part.manifest.shard.is_none());
+        let looks = match &plan.gate {
+            Some(policy) if is_whole => policy.looks(plan.rounds()),
+            _ => 1,
+        };
+        Self { rounds: run.manifest.rounds, stored_rounds: None, looks }
+    }
+
     fn baseline_rounds(self) -> u32 {
         self.stored_rounds.unwrap_or(self.rounds)
     }
 }
 
-/// A comparison with the cells of its rows.
-struct Compared<'a> {
-    comparison: &'a Comparison,
-    pairs: Vec<Pair<'a>>,
-}
-
 /// Judges every candidate of a summary against its baseline.
 pub fn judge(summary: &Summary, policy: &Policy, design: Design) -> Judgement {
-    let index = summary.index();
-    let compare = |comparison| Compared { comparison, pairs: index.pairs(comparison) };
-    let compared: Vec<Compared> = summary.comparisons.iter().map(compare).collect();
-    let mut findings = checks::of_data(summary, &compared, design);
-    let (tests, unmeasured) = trial::run(&compared, policy, design);
+    let results = Results::new(summary);
+    let (fidelity, mut findings) = text::check(&results);
+    let broken = checks::of_data(&results, design);
+    let (tests, unmeasured) = trial::run(&results, policy, design);
     // Broken data is the cause of whatever could not be measured.
-    if findings.is_empty() {
-        findings.extend(checks::unlike_work(&compared));
+    if broken.is_empty() {
+        findings.extend(checks::unlike_work(&results));
         findings.extend(unmeasured);
     }
-    findings.extend(checks::exact(&compared, policy));
-    Judgement::new(design, tests, findings, summary.warnings.clone())
+    findings.extend(broken);
+    findings.extend(checks::exact(&results, policy));
+    findings.extend(trial::tolerated_losses(&results, &tests));
+    let commits = summary.arms.iter().filter_map(|arm| Some((arm.name.clone(), arm.identity.commit.clone()?)));
+    Judgement {
+        warnings: summary.warnings.clone(),
+        fidelity,
+        commits: commits.collect(),
+        ..Judgement::new(design, tests, findings)
+    }
 }
 
 /// The rounds at which to look next, for a run that began with `first_rounds`. `None` once the verdict is decided, or

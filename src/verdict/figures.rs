@@ -1,6 +1,6 @@
 //! The catalogue of a cell's figures: what each is called, where it comes from and how it is written.
 
-use super::{Results, number};
+use super::number;
 use crate::model::Cell;
 
 #[derive(Clone, Copy)]
@@ -19,15 +19,13 @@ impl Figure {
     pub const fn titled(self, title: &'static str) -> Self {
         Self { title, ..self }
     }
-}
 
-impl Results<'_> {
-    pub fn value(&self, figure: Figure, cell: &Cell) -> Option<f64> {
-        (figure.of)(cell)
+    pub fn of(self, cell: &Cell) -> Option<f64> {
+        (self.of)(cell)
     }
 
-    pub fn show(&self, figure: Figure, cell: &Cell) -> String {
-        (figure.show)(self.value(figure, cell))
+    pub fn shown(self, cell: &Cell) -> String {
+        (self.show)(self.of(cell))
     }
 }
 
@@ -42,8 +40,8 @@ pub const PREFILL: Figure = Figure::new("Prefill\ntok/s", |cell| cell.figures.pr
 pub const DECODE: Figure = Figure::new("Decode\ntok/s", |cell| cell.figures.decode_tok_s, number::rate);
 pub const OWN_DECODE: Figure =
     Figure::new("Decode tok/s,\nown clock", |cell| cell.figures.engine_decode_tok_s, number::rate);
-pub const TOKEN_GAP_P50: Figure = Figure::new("Token gap\np50", |cell| cell.token_gap_p50_s, number::seconds);
-pub const TOKEN_GAP_P95: Figure = Figure::new("Token gap\np95", |cell| cell.token_gap_p95_s, number::seconds);
+pub const TOKEN_GAP_P50: Figure = Figure::new("Token gap\np50", |cell| cell.figures.token_gap_p50_s, number::seconds);
+pub const TOKEN_GAP_P95: Figure = Figure::new("Token gap\np95", |cell| cell.figures.token_gap_p95_s, number::seconds);
 pub const END_TO_END: Figure = Figure::new("End\nto end", |cell| cell.figures.e2e_s, number::seconds);
 pub const TOTAL: Figure = Figure::new("Total\ntok/s", |cell| cell.figures.total_tok_s, number::rate);
 pub const ACCEPTED: Figure = Figure::new("Accepted", |cell| cell.figures.acceptance_rate, number::percent);

@@ -1,9 +1,12 @@
 //! What a gate found. `--format json` prints it as it is.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
-use super::{Design, Tolerance};
-use crate::model::{Cell, Flag, Metric, Warning};
+use super::Design;
+use super::text::TextCheck;
+use crate::model::{Cell, Commit, Flag, Metric, Tolerance, Warning};
 
 /// The later outranks the earlier.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -40,6 +43,10 @@ pub struct Judgement {
     pub findings: Vec<Finding>,
     /// The run's own.
     pub warnings: Vec<Warning>,
+    /// One for each workload and candidate.
+    pub fidelity: Vec<TextCheck>,
+    /// By the arm's name, for each arm that has a `rev`.
+    pub commits: BTreeMap<String, Commit>,
 }
 
 /// One metric of a candidate against its baseline: the geomean over a workload, or one case.
@@ -66,6 +73,11 @@ pub struct Test {
     /// The rounds at which that equals the tolerance.
     pub rounds_needed: Option<u32>,
     pub flags: Vec<Flag>,
+    /// The report calls the candidate faster on this metric, and both bounds are on the better side.
+    pub is_gain: bool,
+    /// For a regression, what else moved on its cases, as clauses.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub changed_with: Vec<String>,
     /// The tests of the single cases behind a geomean.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub cases: Vec<Test>,
@@ -101,6 +113,15 @@ pub enum FindingKind {
     FlippedAnswer,
     /// Some cases are not in a geomean.
     LeftOut,
+    /// The candidate is clearly worse on a metric that is within its tolerance, or is not tested.
+    Loss,
+}
+
+impl Test {
+    /// The logarithm of its ratio, which is negative for a loss.
+    pub fn gain(&self) -> f64 {
+        self.metric.sign() * self.change.unwrap_or(0.0).ln_1p()
+    }
 }
 
 impl Finding {
@@ -109,7 +130,7 @@ impl Finding {
         let verdict = match kind {
             NoCandidate | FailedRequests | MissingCells | Mismatch | Unmeasured => Some(Verdict::Invalid),
             WrongAnswer | ChangedOutput | Limit => Some(Verdict::Regressed),
-            FlippedAnswer | LeftOut => None,
+            FlippedAnswer | LeftOut | Loss => None,
         };
         Self { kind, verdict, workload: None, case: None, arm: None, message: message.into() }
     }
@@ -129,7 +150,7 @@ impl Finding {
 }
 
 impl Judgement {
-    pub(super) fn new(design: Design, tests: Vec<Test>, findings: Vec<Finding>, warnings: Vec<Warning>) -> Self {
+    pub(super) fn new(design: Design, tests: Vec<Test>, findings: Vec<Finding>) -> Self {
         let mut judgement = Self {
             verdict: Verdict::Invalid,
             paired: design.stored_rounds.is_none(),
@@ -138,7 +159,9 @@ impl Judgement {
             confidence: 1.0 - super::trial::pass_tail(design),
             tests,
             findings,
-            warnings,
+            warnings: Vec::new(),
+            fidelity: Vec::new(),
+            commits: BTreeMap::new(),
         };
         judgement.verdict = judgement.worst_verdict();
         judgement
@@ -147,6 +170,14 @@ impl Judgement {
     /// Each geomean, followed by its cases.
     pub fn all_tests(&self) -> impl Iterator<Item = &Test> {
         self.tests.iter().flat_map(|test| std::iter::once(test).chain(&test.cases))
+    }
+
+    /// The test that has the gate's verdict and the largest loss. A single case goes before a geomean only if it lost
+    /// twice as much, since the worst of several cases always looks a little worse than their mean.
+    pub fn deciding_test(&self) -> Option<&Test> {
+        let weight = |test: &Test| -test.gain() / if test.case.is_some() { 2.0 } else { 1.0 };
+        let alike = self.all_tests().filter(|test| test.verdict == Some(self.verdict));
+        alike.max_by(|a, b| weight(a).total_cmp(&weight(b)))
     }
 
     /// A missing figure forbids a pass, but casts no doubt on a regression in another.

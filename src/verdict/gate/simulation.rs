@@ -1,11 +1,11 @@
 //! The gate's error rates, on simulated runs. `cargo test --lib simulation -- --nocapture` prints them.
 
-use rand::{RngExt, SeedableRng};
+use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
-use super::{Design, Policy, Verdict, judge, next_rounds};
-use crate::analysis::tests::fixture::{manifest, summarize};
-use crate::model::{Figures, RoundFigures, Summary};
+use super::{Design, Verdict, judge};
+use crate::analysis::tests::fixture::{normal, of_rounds};
+use crate::model::{Figures, Policy};
 
 const RUNS: u32 = 1000;
 const DRIFT: f64 = 0.1;
@@ -20,11 +20,7 @@ enum Noise {
 impl Noise {
     /// With a deviation of 1.
     fn draw(self, random: &mut ChaCha8Rng) -> f64 {
-        // Box and Muller's transform.
-        let mut normal = || {
-            let radius = (-2.0 * (1.0 - random.random::<f64>()).ln()).sqrt();
-            radius * (std::f64::consts::TAU * random.random::<f64>()).cos()
-        };
+        let mut normal = || normal(random);
         match self {
             Self::Normal => normal(),
             Self::Student => normal() / (normal().powi(2) + normal().powi(2) + normal().powi(2)).sqrt(),
@@ -36,47 +32,45 @@ impl Noise {
 struct Scenario {
     noise: Noise,
     deviation: f64,
-    /// The candidate's decode rate over the baseline's. Its TTFT is unchanged, so one metric alone must show it.
+    /// The candidate's decode rate over the baseline's. Its TTFT is unchanged.
     speed: f64,
 }
 
 impl Scenario {
-    /// All cases of an arm's round share their noise, so that averaging over cases removes none of it.
-    fn add_round(self, summary: &mut Summary, policy: &Policy, random: &mut ChaCha8Rng) {
-        summary.run.rounds += 1;
-        let round = summary.run.rounds;
-        for (place, arm) in (0..).zip(if round % 2 == 1 { ["a", "b"] } else { ["b", "a"] }) {
+    /// Both arms' figures in one round. All cases share their noise, so that averaging over cases removes none of it.
+    fn round(self, round: u32, policy: &Policy, random: &mut ChaCha8Rng) -> [Figures; 2] {
+        [0, 1].map(|arm| {
             // A run drifts by the whole amount within its first look, and as much again with each further one.
-            let done = f64::from(2 * (round - 1) + place) / f64::from(2 * policy.first_rounds());
-            let machine = (1.0 - DRIFT).powf(done);
+            let place = (arm + round - 1) % 2;
+            let machine = (1.0 - DRIFT).powf(f64::from(2 * (round - 1) + place) / f64::from(2 * policy.first_rounds()));
             let [decode, ttft] = [(); 2].map(|()| machine * (self.deviation * self.noise.draw(random)).exp());
-            let decode_tok_s = Some(100.0 * decode * if arm == "b" { self.speed } else { 1.0 });
-            let figures = Figures { decode_tok_s, ttft_s: Some(0.1 / ttft), ..Figures::default() };
-            for cell in summary.cells.iter_mut().filter(|cell| cell.arm == arm) {
-                cell.figures = figures;
-                cell.rounds.push(RoundFigures { round, requests: 1, figures, ..RoundFigures::default() });
-            }
-        }
+            let (decode_tok_s, ttft_s) = (100.0 * decode * if arm == 1 { self.speed } else { 1.0 }, 0.1 / ttft);
+            let e2e_s = Some(ttft_s + 64.0 / decode_tok_s);
+            Figures { decode_tok_s: Some(decode_tok_s), ttft_s: Some(ttft_s), e2e_s, ..Figures::default() }
+        })
     }
 
     /// The shares of runs that end in pass, regressed and inconclusive.
     fn rates(self) -> [f64; 3] {
         let policy = Policy::default();
-        let empty = summarize(&manifest(&["a", "b"], &["c1", "c2", "c3", "c4"], 0), []);
+        let looks = policy.looks(policy.first_rounds());
         let mut random = ChaCha8Rng::seed_from_u64(5);
         let (mut verdicts, mut rounds) = (Vec::new(), 0);
         for _ in 0..RUNS {
-            let mut summary = empty.clone();
+            let (mut measured, mut verdict) = (Vec::new(), Verdict::Inconclusive);
             let mut look = Some(policy.first_rounds());
-            while let Some(wanted) = look {
-                (summary.run.rounds..wanted).for_each(|_| self.add_round(&mut summary, &policy, &mut random));
-                look = next_rounds(&policy, policy.first_rounds(), &summary);
+            while let (Some(wanted), Verdict::Inconclusive) = (look, verdict) {
+                for round in measured.len() as u32 + 1..=wanted {
+                    measured.push(self.round(round, &policy, &mut random));
+                }
+                let summary = of_rounds(&["a", "b"], &["c1", "c2", "c3", "c4"], wanted, |arm, _, round| {
+                    Some(measured[round as usize - 1][arm])
+                });
+                verdict = judge(&summary, &policy, Design { rounds: wanted, stored_rounds: None, looks }).verdict;
+                look = policy.look_after(wanted);
             }
-            let looks = policy.looks(policy.first_rounds());
-            verdicts.push(
-                judge(&summary, &policy, Design { rounds: summary.run.rounds, stored_rounds: None, looks }).verdict,
-            );
-            rounds += summary.run.rounds;
+            verdicts.push(verdict);
+            rounds += measured.len() as u32;
         }
         let share = |verdict| verdicts.iter().filter(|&&it| it == verdict).count() as f64 / f64::from(RUNS);
         let rates = [Verdict::Pass, Verdict::Regressed, Verdict::Inconclusive].map(share);

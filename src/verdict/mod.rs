@@ -1,29 +1,34 @@
-//! What a summary shows: the metric that leads, the cases that count, the rounding, the verdict and its conditions.
+//! What a summary shows: the metric that leads, the verdict, its caveats and its conditions.
 //!
-//! Each is decided here and nowhere else. The table, the page, the claims, the badge and the gate only show it.
+//! Each is decided here and nowhere else. Reports, the gate and the searches only show it, or act on it.
 
 mod capacity;
 mod causes;
+mod caveats;
 mod conclusion;
 mod conditions;
 mod fidelity;
 pub mod figures;
 pub mod gate;
 mod headline;
+mod lead;
 pub mod machine;
 mod names;
 pub mod number;
-mod rules;
-mod warnings;
+mod ranking;
+#[cfg(test)]
+mod simulation;
+mod winner;
 
 use std::collections::{BTreeMap, HashMap};
 
-pub use conclusion::{Conclusion, Figures, LeftOut, Verdict};
-pub use conditions::{Answers, Conditions, Count};
-pub use headline::as_sentence;
+pub use caveats::as_sentence;
+pub use conclusion::{Conclusion, Figures, LeftOut};
+pub use conditions::{Answers, Conditions, Count, each_once};
+pub use lead::{Layout, ONE_AT_A_TIME};
 pub use names::{case_title, flag_name, flag_names, listed, load_name, short};
-pub use rules::{Layout, useful_interval};
-pub use warnings::each_once;
+pub use ranking::Standing;
+pub use winner::{Verdict, is_clear_loss, useful_interval};
 
 use crate::analysis::{CellIndex, Pair};
 use crate::model::{ArmSummary, Cell, Comparison, Kind, Row, Summary};

@@ -1,13 +1,29 @@
 //! A run against a stored one: the two are summarised as one run, whose baselines are the stored arms.
 
-use super::{Design, Finding, FindingKind, Judgement};
-use crate::analysis::weights::Weights;
-use crate::model::{Arm, ArmIdentity, HostFacts, Manifest, Record};
+use anyhow::Result;
 
-#[derive(Debug)]
-pub struct Against {
+use super::{Design, Finding, FindingKind, Judgement, judge};
+use crate::analysis::weights::Weights;
+use crate::analysis::{Definitions, Summarizer};
+use crate::model::{Arm, ArmIdentity, HostFacts, Manifest, Policy, Record};
+use crate::store::Run;
+
+/// The weaker test: the two runs' arms did not alternate. With `any_host`, the stored run may be of other hardware.
+pub fn judge_against(run: &Run, stored: &Run, policy: &Policy, any_host: bool) -> Result<Judgement> {
+    let against = Against::new(&run.manifest, &stored.manifest, any_host);
+    if !against.mismatches.is_empty() {
+        let findings = against.mismatches.iter().map(|message| Finding::new(FindingKind::Mismatch, message));
+        return Ok(Judgement::new(against.design, Vec::new(), findings.collect()));
+    }
+    let mut summarizer = Summarizer::new(&against.manifest, Definitions::TODAY);
+    stored.each_record(|record| against.adopt(record).into_iter().for_each(|record| summarizer.add(record)))?;
+    run.each_record(|record| summarizer.add(record))?;
+    Ok(judge(&summarizer.finish(Vec::new(), &[]), policy, against.design))
+}
+
+struct Against {
     /// Summarise the new run's records under this, and the stored run's after [`Self::adopt`].
-    pub manifest: Manifest,
+    manifest: Manifest,
     design: Design,
     mismatches: Vec<String>,
     /// Marks the stored arms' names.
@@ -16,7 +32,7 @@ pub struct Against {
 
 impl Against {
     /// Each new arm meets the stored arm of its name or, if there is none, the stored run's baseline.
-    pub fn new(new: &Manifest, stored: &Manifest, any_host: bool) -> Self {
+    fn new(new: &Manifest, stored: &Manifest, any_host: bool) -> Self {
         let mut prefix = "stored:".to_owned();
         while new.arms.iter().any(|arm| arm.name.starts_with(&prefix)) {
             prefix += ":";
@@ -28,7 +44,11 @@ impl Against {
         let mut enter = |arm: Arm, identity: &ArmIdentity, name: &str, baseline: &str| {
             if manifest.arms.iter().all(|known| known.name != name) {
                 manifest.plan.arms.push(Arm { name: name.to_owned(), baseline: Some(baseline.to_owned()), ..arm });
-                manifest.arms.push(ArmIdentity { name: name.to_owned(), ..identity.clone() });
+                manifest.arms.push(ArmIdentity {
+                    name: name.to_owned(),
+                    is_stored: name == baseline,
+                    ..identity.clone()
+                });
             }
         };
         for ours in &new.arms {
@@ -51,17 +71,8 @@ impl Against {
         Self { manifest, design, mismatches, prefix }
     }
 
-    /// How to judge the two, or the verdict that they cannot be compared.
-    pub fn design(&self) -> Result<Design, Box<Judgement>> {
-        if self.mismatches.is_empty() {
-            return Ok(self.design);
-        }
-        let findings = self.mismatches.iter().map(|message| Finding::new(FindingKind::Mismatch, message)).collect();
-        Err(Box::new(Judgement::new(self.design, Vec::new(), findings, Vec::new())))
-    }
-
     /// A record of the stored run under its arm's new name. `None` if that arm is nobody's baseline.
-    pub fn adopt(&self, record: Record) -> Option<Record> {
+    fn adopt(&self, record: Record) -> Option<Record> {
         let arm = format!("{}{}", self.prefix, record.arm);
         self.manifest.arms.iter().any(|known| known.name == arm).then_some(Record { arm, ..record })
     }

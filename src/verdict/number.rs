@@ -1,8 +1,11 @@
 //! Figures as people read them. A missing figure is [`MISSING`], never 0.
 
-use crate::model::Metric;
+use crate::model::{Metric, MetricUnit};
 
 pub use crate::document::MISSING;
+
+/// It keeps 1.15, which is stored a little under, from being rounded down to 1.14.
+const NUDGE: f64 = 1e-9;
 
 fn shown(value: Option<f64>, write: impl FnOnce(f64) -> String) -> String {
     value.filter(|value| value.is_finite()).map_or_else(|| MISSING.to_owned(), write)
@@ -36,12 +39,12 @@ pub(crate) fn yes_or_no(answer: Option<bool>) -> &'static str {
 
 /// A metric's figure. Rates come without their unit.
 pub(crate) fn of_metric(metric: Metric, value: Option<f64>) -> String {
-    match metric {
-        Metric::Decode | Metric::Total => rate(value),
-        Metric::Ttft | Metric::E2e => seconds(value),
-        Metric::Memory => memory(value),
-        Metric::Acceptance => percent(value),
-        Metric::AcceptanceLength => decimal(value),
+    match metric.definition().unit {
+        MetricUnit::TokensASecond => rate(value),
+        MetricUnit::Seconds => seconds(value),
+        MetricUnit::Mib => memory(value),
+        MetricUnit::ShareOfDrafts => percent(value),
+        MetricUnit::TokensAStep => decimal(value),
     }
 }
 
@@ -65,20 +68,34 @@ pub fn seconds(value: impl Into<Option<f64>>) -> String {
     })
 }
 
-/// `1.57×`, to the nearest hundredth.
+/// `1.57×` for 1.579: rounding never favours the candidate.
 pub fn ratio(value: impl Into<Option<f64>>) -> String {
-    shown(value.into(), |value| format!("{}×", fixed(value, if value < 0.0995 { 3 } else { 2 })))
+    shown(value.into().map(round_down), |value| format!("{}×", fixed(value, if value < 0.1 { 3 } else { 2 })))
+}
+
+/// A metric's new figure over its old, less 1, as `-13.7%`. Like a ratio, it is rounded against the candidate.
+pub fn change(metric: Metric, change: impl Into<Option<f64>>) -> String {
+    shown(change.into(), |change| signed_percent(change, -metric.sign()))
+}
+
+/// The bounds of such a change, rounded outwards: `-15.2% to -12.1%`.
+pub fn change_bounds(low: f64, high: f64) -> String {
+    format!("{} to {}", signed_percent(low, -1.0), signed_percent(high, 1.0))
+}
+
+/// To a tenth of a percent, on the side whose sign is `towards`.
+fn signed_percent(fraction: f64, towards: f64) -> String {
+    format!("{:+.1}%", towards * (towards * fraction * 1e3 - NUDGE).ceil() / 10.0 + 0.0)
 }
 
 /// `1.66–1.75×`, rounded outwards so that it never looks narrower than it is.
 pub fn interval(low: Option<f64>, high: Option<f64>) -> String {
-    // The nudge keeps 1.1, which is stored a little over, from becoming 1.11.
-    const NUDGE: f64 = 1e-9;
     match low.zip(high) {
-        Some((low, high)) => {
-            let (low, high) = ((low * 100.0 + NUDGE).floor(), (high * 100.0 - NUDGE).ceil());
-            format!("{}–{}×", fixed(low / 100.0, 2), fixed(high / 100.0, 2))
-        }
+        Some((low, high)) => format!(
+            "{}–{}×",
+            ratio(low).trim_end_matches('×'),
+            fixed(round_up(high), if high <= 0.099 { 3 } else { 2 })
+        ),
         None => MISSING.to_owned(),
     }
 }
@@ -115,19 +132,19 @@ pub fn round(value: f64, decimals: i32) -> f64 {
 
 /// A ratio as it may be stated: to the hundredth below, or further for one that would vanish.
 pub(crate) fn round_down(ratio: f64) -> f64 {
-    // The nudge keeps 1.15, which is stored a little under, from becoming 1.14.
     let scale = if ratio < 0.1 { 1e3 } else { 1e2 };
-    (ratio * scale + 1e-9).floor() / scale
+    (ratio * scale + NUDGE).floor() / scale
 }
 
-/// `1.57×` for 1.579: rounding never favours the candidate.
-pub(crate) fn stated_ratio(value: impl Into<Option<f64>>) -> String {
-    ratio(value.into().map(round_down))
+/// The same upwards, for an interval's upper end.
+pub(crate) fn round_up(ratio: f64) -> f64 {
+    let scale = if ratio < 0.1 { 1e3 } else { 1e2 };
+    (ratio * scale - NUDGE).ceil() / scale
 }
 
 /// [`of_metric`], with the unit that a table's heading would give.
 pub(crate) fn with_unit(metric: Metric, value: impl Into<Option<f64>>) -> String {
-    of_metric(metric, value.into()) + if matches!(metric, Metric::Decode | Metric::Total) { " tok/s" } else { "" }
+    of_metric(metric, value.into()) + if metric.definition().unit == MetricUnit::TokensASecond { " tok/s" } else { "" }
 }
 
 /// Whether two figures agree to within a share of the larger.

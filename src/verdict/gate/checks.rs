@@ -2,20 +2,22 @@
 
 use std::collections::BTreeSet;
 
-use super::{Compared, Design, Finding, FindingKind, Policy};
+use super::{Design, Finding, FindingKind};
 use crate::analysis::Pair;
-use crate::model::{Better, Cell, Flag, Metric, Summary, WarningKind};
+use crate::model::{Better, Cell, Flag, Metric, Policy, Summary, WarningKind};
 use crate::text::{count, shorten};
+use crate::verdict::Results;
 
 /// Whatever makes the data unfit to judge.
-pub(super) fn of_data(summary: &Summary, compared: &[Compared], design: Design) -> Vec<Finding> {
-    if compared.is_empty() {
+pub(super) fn of_data(results: &Results, design: Design) -> Vec<Finding> {
+    let summary = results.summary;
+    if summary.comparisons.is_empty() {
         let message = "The run has no candidate to compare: add a second arm, or use `--against` with a stored run.";
         return vec![Finding::new(FindingKind::NoCandidate, message)];
     }
     let mut findings = Vec::new();
     for arm in &summary.arms {
-        let pairs = compared.iter().flat_map(|it| &it.pairs);
+        let pairs = summary.comparisons.iter().flat_map(|comparison| results.pairs(comparison));
         let due = pairs.filter(|pair| pair.baseline.skipped.is_none() || pair.candidate.skipped.is_none());
         let sides = due.flat_map(|pair| [(pair.baseline, design.baseline_rounds()), (pair.candidate, design.rounds)]);
         let mut lacking: Vec<(&Cell, u32)> =
@@ -60,17 +62,18 @@ fn missing_cells(lacking: &[(&Cell, u32)]) -> Option<Finding> {
 }
 
 /// Cases on which one arm did not do the job that the other did. The rest must not pass without them.
-pub(super) fn unlike_work(compared: &[Compared]) -> Vec<Finding> {
+pub(super) fn unlike_work(results: &Results) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for it in compared {
+    for comparison in &results.summary.comparisons {
+        let pairs = results.pairs(comparison);
         for flag in [Flag::EmptyReply, Flag::CutOff, Flag::OneArmReasoned] {
             // A prompt that both arms answer with nothing leaves its row's ratios in place, or both without a time.
             let is_unlike = |pair: &&Pair| {
                 pair.row.flags.contains(&flag)
-                    && Metric::ALL.iter().all(|&metric| pair.row.ratio(metric).is_none())
+                    && Metric::ALL.iter().all(|&metric| pair.row.ratios[metric].is_none())
                     && pair.baseline.figures.e2e_s.or(pair.candidate.figures.e2e_s).is_some()
             };
-            let mut unlike = it.pairs.iter().filter(is_unlike);
+            let mut unlike = pairs.iter().filter(is_unlike);
             let (Some(first), Some(obstacle)) = (unlike.next(), flag.obstacle()) else { continue };
             let more = match unlike.count() {
                 0 => String::new(),
@@ -84,11 +87,14 @@ pub(super) fn unlike_work(compared: &[Compared]) -> Vec<Finding> {
 }
 
 /// Answers, outputs and absolute limits.
-pub(super) fn exact(compared: &[Compared], policy: &Policy) -> Vec<Finding> {
-    let candidates: BTreeSet<&str> = compared.iter().map(|it| it.comparison.candidate.as_str()).collect();
+pub(super) fn exact(results: &Results, policy: &Policy) -> Vec<Finding> {
+    let comparisons = || results.summary.comparisons.iter();
+    let candidates: BTreeSet<&str> = comparisons().map(|it| it.candidate.as_str()).collect();
     let mut findings = Vec::new();
     for candidate in candidates {
-        let pairs = || compared.iter().filter(|it| it.comparison.candidate == candidate).flat_map(|it| &it.pairs);
+        let pairs: Vec<Pair> =
+            comparisons().filter(|it| it.candidate == candidate).flat_map(|it| results.pairs(it)).collect();
+        let pairs = || pairs.iter();
         let unmeasured = |what: &str| Finding::of_arm(FindingKind::Unmeasured, candidate, what);
         findings.extend(pairs().filter_map(answer));
         if policy.same_output {
@@ -147,6 +153,6 @@ fn beyond_limit(cell: &Cell, metric: Metric, limit: f64) -> Option<Finding> {
         Better::Higher => (value < limit, "under the floor"),
         Better::Lower => (value > limit, "over the ceiling"),
     };
-    let predicate = format!("is {side} of {limit} {} on {}, at {value:.3}.", definition.unit, definition.title);
+    let predicate = format!("is {side} of {limit} {} on {}, at {value:.3}.", definition.unit.name(), definition.title);
     beyond.then(|| Finding::of_cell(FindingKind::Limit, cell, &predicate))
 }

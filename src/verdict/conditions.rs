@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{Conclusion, Results, flag_name, listed};
-use crate::lists::{distinct, join};
+use crate::lists::{distinct, first_few, group_by, join};
 use crate::model::{Cell, Comparison, Flag, Row, Warning};
 use crate::text;
 
@@ -66,15 +66,15 @@ impl<'a> Results<'a> {
 
     /// The run's warnings, as whole sentences.
     pub fn warnings(&self) -> Vec<String> {
-        super::each_once(&self.summary.warnings.iter().collect::<Vec<_>>())
+        each_once(&self.summary.warnings, Warning::to_string)
     }
 
     /// The run's warnings that bear on two arms, and then the conclusion's own.
     pub fn warnings_about(&self, conclusion: &Conclusion) -> Vec<String> {
         let Comparison { baseline, candidate, .. } = conclusion.comparison;
         let bears = |warning: &&Warning| warning.arm.as_ref().is_none_or(|arm| arm == baseline || arm == candidate);
-        let of_run: Vec<&Warning> = self.summary.warnings.iter().filter(bears).collect();
-        [super::each_once(&of_run), self.own_warnings(conclusion)].concat()
+        let of_run = each_once(self.summary.warnings.iter().filter(bears), Warning::to_string);
+        [of_run, self.own_warnings(conclusion)].concat()
     }
 
     /// Answers that only the baseline got right, and the doubts about the cases that count.
@@ -86,7 +86,7 @@ impl<'a> Results<'a> {
         if !wrong.is_empty() {
             warnings.push(format!("{candidate} answered wrongly where {baseline} was right: {}.", listed(&wrong)));
         }
-        let mut flags: Vec<Flag> = conclusion.counted.iter().flat_map(|row| row.flags.clone()).collect();
+        let mut flags: Vec<Flag> = conclusion.counted.iter().flat_map(|pair| pair.row.flags.clone()).collect();
         // The first three only bear on other figures, and the run has a warning for the last.
         flags.retain(|flag| !matches!(flag, Flag::Buffered | Flag::Short | Flag::Derived | Flag::ClientBehind));
         flags.sort();
@@ -100,4 +100,18 @@ impl<'a> Results<'a> {
     pub fn only_the_baseline_is_right(&self, comparison: &Comparison, row: &Row) -> bool {
         self.sides(comparison, row).map(|cell| cell?.correct) == [Some(true), Some(false)]
     }
+}
+
+/// Each warning once, naming all the arms that it is about. `sentence` words one that stands alone.
+pub fn each_once<'a>(warnings: impl IntoIterator<Item = &'a Warning>, sentence: fn(&Warning) -> String) -> Vec<String> {
+    const MOST_ARMS: usize = 12;
+    let alike = group_by(warnings, |&warning| (warning.arm.is_some(), &warning.words, &warning.quote));
+    distinct(alike.into_iter().map(|(_, group)| {
+        let arms = distinct(group.iter().filter_map(|warning| Some(format!("`{}`", warning.arm.as_ref()?))));
+        if arms.len() < 2 {
+            return sentence(group[0]);
+        }
+        let words = format!("Arms {}: each {}", first_few(&arms, MOST_ARMS), group[0].words);
+        sentence(&Warning { arm: None, words, ..group[0].clone() })
+    }))
 }

@@ -1,6 +1,6 @@
 use super::*;
 use crate::analysis::tests::fixture::*;
-use crate::model::{Expect, Manifest, Metric, Record};
+use crate::model::{Expect, Manifest, Metric, Record, Tolerance};
 
 const CASES: [&str; 4] = ["c1", "c2", "c3", "c4"];
 
@@ -186,8 +186,9 @@ fn rounds_are_added_only_while_inconclusive() {
 fn a_policy_survives_the_manifest_and_refuses_nonsense() {
     let policy: Policy = toml::from_str("tolerance = '2.5%'\ntolerances.ttft = '10 %'\nceiling.memory = 900").unwrap();
     assert_eq!(serde_json::from_value::<Policy>(serde_json::to_value(&policy).unwrap()).unwrap(), policy);
-    let tolerances: Vec<_> = policy.tested().map(|(metric, tolerance)| (metric, tolerance.fraction())).collect();
-    assert_eq!(tolerances, [(Metric::Decode, 0.025), (Metric::Ttft, 0.1)]);
+    let tolerances: Vec<_> =
+        policy.tested(&[Metric::Decode]).map(|(metric, tolerance)| (metric, tolerance.to_string())).collect();
+    assert_eq!(tolerances, [(Metric::Decode, "2.5%".into()), (Metric::Ttft, "10%".into())]);
     for text in ["5", "0.05", "-5%", "0%", "100%", "NaN%"] {
         assert!(text.parse::<Tolerance>().is_err(), "{text}");
     }

@@ -1,0 +1,80 @@
+//! Something about a whole run, or one arm, that a reader should know.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
+#[serde(into = "Written")]
+#[schemars(with = "Written")]
+pub struct Warning {
+    pub kind: WarningKind,
+    pub arm: Option<String>,
+    /// In bench's own words: a whole sentence, or what follows the arm's name in one.
+    pub words: String,
+    /// A server's words. They may repeat a prompt, so what is made for publishing leaves them out.
+    pub quote: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum WarningKind {
+    Battery,
+    LowPower,
+    Throttled,
+    Swapping,
+    Busy,
+    Drift,
+    ClientBehind,
+    Failures,
+    Incomplete,
+    /// The arms' prompts or sampling defaults differ, which explains differing outputs.
+    DifferentSetup,
+    /// Two programs loaded the same engine libraries, so their builds were not compared.
+    SharedLibraries,
+}
+
+/// Something about the whole run or one arm that a reader should know.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Warning")]
+struct Written {
+    kind: WarningKind,
+    arm: Option<String>,
+    /// A whole sentence.
+    message: String,
+}
+
+impl Warning {
+    pub fn of_run(kind: WarningKind, sentence: impl Into<String>) -> Self {
+        Self { kind, arm: None, words: sentence.into(), quote: None }
+    }
+
+    pub fn of_arm(kind: WarningKind, arm: &str, predicate: impl Into<String>) -> Self {
+        Self { arm: Some(arm.to_owned()), ..Self::of_run(kind, predicate) }
+    }
+
+    /// The sentence, and then what the server said.
+    pub fn with_quote(&self) -> String {
+        match &self.quote {
+            Some(quote) => format!("{self} The error: {quote}."),
+            None => self.to_string(),
+        }
+    }
+}
+
+/// Without the server's words.
+impl fmt::Display for Warning {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match &self.arm {
+            Some(arm) => write!(out, "Arm `{arm}` {}", self.words),
+            None => out.write_str(&self.words),
+        }
+    }
+}
+
+impl From<Warning> for Written {
+    fn from(warning: Warning) -> Self {
+        Self { message: warning.with_quote(), kind: warning.kind, arm: warning.arm }
+    }
+}

@@ -1,0 +1,137 @@
+//! What would change a reader's mind about a verdict.
+
+use super::number::{self, round_down};
+use super::winner::is_cut_short;
+use super::{Conclusion, Results, Verdict};
+use crate::analysis::Pair;
+use crate::lists::join;
+use crate::model::{Cell, Comparison, Metric};
+use crate::text::count;
+
+/// A metric that gets no claim of its own is told only beyond this factor. Memory, for one, differs a little between
+/// any two engines, and with hardly any noise.
+const LEAST_WATCHED: f64 = 1.05;
+
+/// A clear gain or loss on another metric than the verdict's, which the verdict would hide.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct TradeOff {
+    pub metric: Metric,
+    pub geomean_x: f64,
+}
+
+impl TradeOff {
+    pub fn is_loss(self) -> bool {
+        self.geomean_x < 1.0
+    }
+
+    /// `it finishes later (0.80×)`.
+    pub fn clause(self) -> String {
+        format!("{} ({})", self.metric.definition().clauses[usize::from(self.is_loss())], number::ratio(self.geomean_x))
+    }
+
+    /// `worse TTFT (0.80×)`, where words are scarce.
+    pub fn in_short(self) -> String {
+        let side = if self.is_loss() { "worse" } else { "better" };
+        format!("{side} {} ({})", self.metric.definition().title, number::ratio(self.geomean_x))
+    }
+}
+
+impl<'a> Results<'a> {
+    /// Every metric on which a winner is named.
+    pub fn differences_in_speed(&self, comparison: &'a Comparison) -> Vec<TradeOff> {
+        let claimed = self.claimed(comparison).map(|metric| (metric, 1.0));
+        let watched = self.watched(comparison).into_iter().map(|metric| (metric, LEAST_WATCHED));
+        let mut clear = Vec::new();
+        for (metric, least) in claimed.into_iter().chain(watched) {
+            if let Some(geomean) = comparison.ratios[metric].geomean
+                && geomean.max(1.0 / geomean) > least
+                && self.verdict(comparison, metric).names_a_winner()
+            {
+                clear.push(TradeOff { metric, geomean_x: round_down(geomean) });
+            }
+        }
+        clear
+    }
+
+    /// Those that go against a verdict on `metric`. With no winner there, any of them does.
+    pub(super) fn trade_offs(&self, comparison: &'a Comparison, metric: Metric, verdict: Verdict) -> Vec<TradeOff> {
+        let mut others = self.differences_in_speed(comparison);
+        others.retain(|other| {
+            other.metric != metric && (!verdict.names_a_winner() || other.is_loss() == (verdict == Verdict::Faster))
+        });
+        others
+    }
+
+    /// The work that was not done, with its share: `ours failed on 4 of 6 cases`.
+    pub(super) fn shortfalls(&self, comparison: &'a Comparison) -> Vec<String> {
+        let pairs = self.pairs(comparison);
+        let mut shortfalls = Vec::new();
+        let mut tell = |what: String, holds: &dyn Fn(&Pair) -> bool| {
+            let cases = pairs.iter().filter(|pair| holds(pair)).count();
+            if cases > 0 {
+                shortfalls.push(format!("{what} {cases} of {}", count(pairs.len(), "case")));
+            }
+        };
+        let both_skipped = |pair: &Pair| pair.baseline.skipped.is_some() && pair.candidate.skipped.is_some();
+        let has_ended = self.summary.run.ended.is_some();
+        let failed = |cell: &Cell| cell.failed > 0 || has_ended && cell.requests == 0 && cell.skipped.is_none();
+        for (side, arm) in [&comparison.baseline, &comparison.candidate].into_iter().enumerate() {
+            let name = self.name(arm);
+            tell(format!("{name} failed on"), &|pair| failed([pair.baseline, pair.candidate][side]));
+            tell(format!("{name} skipped"), &|pair| {
+                [pair.baseline, pair.candidate][side].skipped.is_some() && !both_skipped(pair)
+            });
+        }
+        tell("both skipped".to_owned(), &both_skipped);
+        tell("a prompt or reply was cut short on".to_owned(), &is_cut_short);
+        shortfalls
+    }
+
+    /// Every caveat, the weightiest first. It begins with [`Conclusion::reservations`].
+    pub fn caveats(&self, lead: &Conclusion<'a>) -> Vec<String> {
+        [lead.reservations(), self.lesser_caveats(lead)].concat()
+    }
+
+    pub(super) fn lesser_caveats(&self, lead: &Conclusion<'a>) -> Vec<String> {
+        let (comparison, mut caveats) = (lead.comparison, Vec::new());
+        // A reader waits for the whole reply, so a contrary sign there is named even where it could be noise.
+        if let Some(e2e_x) = comparison.ratios[Metric::E2e].geomean
+            && lead.trade_offs.iter().all(|other| other.metric != Metric::E2e)
+        {
+            match lead.verdict {
+                Verdict::Faster if e2e_x < 1.0 => {
+                    caveats.push(format!("it may finish later ({})", number::ratio(e2e_x)))
+                }
+                Verdict::Slower if e2e_x > 1.0 => {
+                    caveats.push(format!("it may finish sooner ({})", number::ratio(e2e_x)))
+                }
+                _ => {}
+            }
+        }
+        if lead.verdict.names_a_winner() && !lead.holds_at_the_median() {
+            caveats.push(format!("no {} at the median", if lead.verdict == Verdict::Faster { "gain" } else { "loss" }));
+        }
+        let mut warnings = self.warnings_about(lead).len();
+        for (arm, name) in [(&comparison.baseline, &lead.baseline), (&comparison.candidate, &lead.candidate)] {
+            let setup = self.summary.setups.get(arm).filter(|setup| setup.may_run_on_the_cpu());
+            if let Some(first) = setup.and_then(|setup| setup.unused_vector_instructions.first()) {
+                caveats.push(format!("{name} was built without {first}"));
+                warnings = warnings.saturating_sub(1);
+            }
+        }
+        caveats.extend(self.differences(comparison));
+        caveats.extend(self.share_of_workload(comparison));
+        let left_out = lead.left_out.iter().filter(|case| !case.is_undone).count();
+        if left_out > 0 && lead.verdict != Verdict::Degraded {
+            caveats.push(format!("{left_out} of {} left out", count(comparison.rows.len(), "case")));
+        }
+        caveats.extend((warnings > 0).then(|| count(warnings, "warning")));
+        caveats
+    }
+}
+
+/// `Note: a; b.`, or nothing. Names keep their letter case, because none opens the sentence.
+pub fn as_sentence(caveats: impl IntoIterator<Item = String>) -> String {
+    let caveats = join(caveats, "; ");
+    if caveats.is_empty() { caveats } else { format!("Note: {caveats}.") }
+}
