@@ -48,7 +48,7 @@ pub(crate) fn valid_start(bytes: &[u8]) -> (&str, &[u8]) {
 }
 
 pub(crate) fn not_utf8(place: &str, line: usize) -> Error {
-    anyhow!("{place}, line {line}: this is not UTF-8 text\n  help: save the file as UTF-8")
+    anyhow!("{place}, line {line}: this is not UTF-8 text, or holds a zero byte\n  help: save the file as UTF-8")
 }
 
 /// The line, counted from 1, that holds a byte offset.

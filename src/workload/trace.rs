@@ -258,12 +258,17 @@ fn written(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_owned())
 }
 
+/// A comma is a decimal one, unless it may group thousands.
 fn number(written: &str) -> Option<f64> {
-    written.parse().ok().filter(|number: &f64| number.is_finite())
+    if written.split_once(',').is_some_and(|(_, fraction)| fraction.len() == 3) {
+        return None;
+    }
+    written.replace(',', ".").parse().ok().filter(|number: &f64| number.is_finite())
 }
 
 /// Only differences matter, so a time with no zone is read as UTC.
 fn moment(written: &str) -> Option<jiff::Timestamp> {
+    let written = written.replacen('/', "-", 2);
     written.parse().or_else(|_| format!("{written}Z").parse()).ok()
 }
 

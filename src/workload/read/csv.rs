@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use csv::{ReaderBuilder, StringRecord};
 use serde_json::Value;
 
+use super::json::MAX_ROW_VALUES;
 use super::row::{Row, Syntax, is_known, letters, plain_key};
 use super::window::Window;
 use super::{Columns, Visit, error_at};
@@ -32,6 +33,7 @@ pub(super) fn read(window: &mut Window, columns: &Columns, visit: Visit) -> Resu
     window.advance(headings.end);
     let mut doubtful_line = None;
     loop {
+        check_width(window.rest(), headings.separator).map_err(|cause| window.error(cause))?;
         let (rest, mut line, mut passed) = (window.rest(), window.line, 0);
         for (end, record) in records(rest, headings.separator) {
             // The window's last record may go on beyond it.
@@ -58,6 +60,22 @@ pub(super) fn read(window: &mut Window, columns: &Columns, visit: Visit) -> Resu
             return Ok(doubtful_line);
         }
     }
+}
+
+/// The parser holds eight bytes for each cell of a row, so they are counted first.
+fn check_width(text: &str, separator: u8) -> Result<()> {
+    if text.len() <= MAX_ROW_VALUES {
+        return Ok(());
+    }
+    let mut cells = 0;
+    for unquoted in text.split('"').step_by(2).flat_map(|piece| piece.split_inclusive('\n')) {
+        cells += memchr::memchr_iter(separator, unquoted.as_bytes()).count();
+        ensure!(cells <= MAX_ROW_VALUES, "a row has more than the limit of {MAX_ROW_VALUES} values");
+        if unquoted.ends_with('\n') {
+            cells = 0;
+        }
+    }
+    Ok(())
 }
 
 /// Each record with the byte after it.

@@ -108,6 +108,16 @@ pub(super) fn messages(items: Vec<Value>) -> Result<Vec<Value>> {
     speeches(items, true)?.into_iter().map(message).collect()
 }
 
+/// What the user and the system say, if the value is a conversation. The assistant's words are reference answers.
+pub(super) fn questions(value: &Value) -> Option<Value> {
+    if !is_turn(&value[0]) && !is_turn(&value[0][0]) {
+        return None;
+    }
+    let mut said = speeches(value.as_array()?.clone(), false).ok()?;
+    said.retain(|(speaker, content)| !content.is_null() && !matches!(role(speaker), Ok(Role::Assistant | Role::Tool)));
+    Some(said.into_iter().map(|(_, content)| content).collect())
+}
+
 pub(super) fn is_turn(item: &Value) -> bool {
     let has = |key: &&str| item.get(key).is_some();
     SPEAKER_KEYS.iter().any(has) && CONTENT_KEYS.iter().any(has) || ["user", "human"].iter().any(has)

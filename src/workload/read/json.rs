@@ -13,6 +13,7 @@ use serde_json::{Map, Value};
 use super::row::{Row, Syntax, plain_key};
 use super::window::{MAX_ROW_MIB, Window};
 use super::{Visit, error_at};
+use crate::text;
 use crate::workload::spec::RESERVED_FIELDS;
 
 /// A value takes a hundred bytes or more in memory, and as few as two in a file.
@@ -142,12 +143,10 @@ fn invalid(window: &Window, error: Option<serde_json::Error>) -> anyhow::Error {
     // The parser counts lines from the start of the value.
     let (message, line) = (error.to_string(), window.line + error.line().saturating_sub(1));
     let cause = message.split(" at line ").next().unwrap_or_default();
-    // Spelt out, because it may be invisible.
-    let found = match window.rest().chars().next() {
-        Some(first) if !first.is_ascii() => format!(", which starts with U+{:04X}", u32::from(first)),
-        _ => String::new(),
-    };
-    window.error(anyhow!("this is not valid JSON: {cause} on line {line}{found}"))
+    let written = window.rest().lines().nth(line - window.line).unwrap_or_default();
+    let found = text::shorten(&written[written.floor_char_boundary(error.column().saturating_sub(1))..], 20);
+    // What is invisible, such as the byte-order mark of a second file, is spelt out.
+    window.error(anyhow!("this is not valid JSON: {cause} on line {line}, at {found:?}"))
 }
 
 /// Scraped chats hold halves of emoji, which JSON allows and no text can hold.

@@ -35,9 +35,10 @@ pub(super) fn take_images(row: &mut Row, is_prompt: impl Fn(&str) -> bool) -> Ve
 fn in_column(key: &str, value: &Value, syntax: Syntax) -> Option<Vec<String>> {
     let is_named = key == "file_name" || names_any(key, &IMAGE_WORDS);
     let found = match value {
-        Value::String(cell) if is_named && syntax == Syntax::Csv && embedded(cell).is_none() => {
-            sources(&json::parse(cell).unwrap_or_else(|_| cell.trim().split([';', '\n']).map(str::trim).collect()))?
-        }
+        Value::String(cell) if is_named && syntax == Syntax::Csv && embedded(cell).is_none() => sources(
+            &json::parse(cell)
+                .unwrap_or_else(|_| cell.trim().splitn(json::MAX_ROW_VALUES, [';', '\n']).map(str::trim).collect()),
+        )?,
         _ if is_named => sources(value)?,
         _ => vec![embedded(value.as_str().or(value["bytes"].as_str())?)?],
     };

@@ -38,7 +38,7 @@ pub(super) struct Options {
 impl fmt::Display for Options {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         if self.lettered && self.texts.len() <= 26 {
-            self.texts.iter().zip('A'..).map(|(text, letter)| format!("{letter}. {text}")).join("\n").fmt(f)
+            self.texts.iter().zip('A'..).map(|(text, letter)| format!("{letter}. {}", text.trim())).join("\n").fmt(f)
         } else {
             self.texts.join("\n").fmt(f)
         }

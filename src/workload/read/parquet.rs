@@ -6,7 +6,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 use std::sync::Once;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Error, Result, anyhow, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use parquet::basic::CompressionCodec;
@@ -14,6 +14,7 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::RowGroupMetaData;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Field;
+use parquet::record::reader::TreeBuilder;
 use serde_json::{Value, json};
 
 use super::json::{self, MAX_ROW_VALUES};
@@ -23,8 +24,6 @@ use crate::text;
 use crate::workload::folder::DATA_URL;
 
 pub(super) const UNIT: &str = "row";
-/// The rows that are decoded together keep their pages in memory, and a row may hold images.
-const BATCH_ROWS: usize = 16;
 
 pub(super) fn read(path: &Path, sampled: bool, visit: Visit) -> Result<()> {
     let place = text::printable(&path.display().to_string());
@@ -37,15 +36,21 @@ pub(super) fn read(path: &Path, sampled: bool, visit: Visit) -> Result<()> {
         )
     })?;
     reader.metadata().row_groups().iter().try_for_each(check_group).with_context(|| place.clone())?;
-    let mut rows = guarded(|| reader.get_row_iter(None)).with_context(|| place.clone())?.with_batch_size(BATCH_ROWS);
-    for number in 1.. {
-        let wants_more = match guarded(|| rows.next().transpose()).context("the file is damaged") {
-            Ok(Some(row)) => json::row(number, value(&Field::Group(row), false)).and_then(&mut *visit),
-            Ok(None) => Ok(false),
-            Err(cause) => Err(cause),
-        };
-        if !wants_more.map_err(|cause| located(&place, UNIT, number, &cause))? {
-            break;
+    let mut number = 0;
+    // The file's own iterator would open a group before it lets go of the last one's pages.
+    for index in 0..reader.num_row_groups() {
+        let damaged = |number, cause: Error| located(&place, UNIT, number, &cause.context("the file is damaged"));
+        let group = guarded(|| reader.get_row_group(index)).map_err(|cause| damaged(number + 1, cause))?;
+        let schema = group.metadata().schema_descr_ptr();
+        // The rows of a batch keep their pages in memory, and a row may be a book.
+        let rows = guarded(|| TreeBuilder::new().with_batch_size(1).as_iter(schema, &*group));
+        let mut rows = rows.map_err(|cause| damaged(number + 1, cause))?;
+        while let Some(row) = guarded(|| rows.next().transpose()).map_err(|cause| damaged(number + 1, cause))? {
+            number += 1;
+            let wants_more = json::row(number, value(&Field::Group(row), false)).and_then(&mut *visit);
+            if !wants_more.map_err(|cause| located(&place, UNIT, number, &cause))? {
+                return Ok(());
+            }
         }
     }
     Ok(())

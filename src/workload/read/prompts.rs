@@ -137,6 +137,7 @@ struct Seen {
     kept_bytes: usize,
     shapes: BTreeSet<String>,
     has_own_shape: bool,
+    has_inner_rows: bool,
     joined: BTreeSet<String>,
     ignored: BTreeSet<String>,
     offer_for_empty_row: Option<String>,
@@ -324,7 +325,10 @@ impl Seen {
     fn note_shape(&mut self, shape: &Shape, syntax: Syntax) {
         self.has_own_shape |= shape.is_own();
         let held = if shape.holds_rows() { "rows" } else { "prompts" };
-        self.shapes.insert(match (syntax, shape.known_as) {
+        // The outer shape tells what kind of file it is.
+        let known_as = if self.has_inner_rows && !shape.holds_rows() { None } else { shape.known_as };
+        self.has_inner_rows |= shape.holds_rows();
+        self.shapes.insert(match (syntax, known_as) {
             _ if shape.column.is_empty() => "prompts from the template".to_owned(),
             (Syntax::Text, _) => "a prompt a line".to_owned(),
             (Syntax::ChatBatch, _) => "a batch of chat requests".to_owned(),

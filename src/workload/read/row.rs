@@ -53,6 +53,8 @@ const CAP_KEYS: [&str; 8] = [
     "outputtokenscount",
     "npredict",
 ];
+/// How much of a key is searched for words.
+const MAX_KEY_CHARS: usize = 200;
 
 pub struct Row {
     /// In a Parquet file, its number.
@@ -98,7 +100,7 @@ pub(super) fn is_named(key: &str, column: &str) -> bool {
 
 /// The words of a key, in lower case and in the singular: `refAnswers_2` has `ref` and `answer`.
 pub(super) fn words(key: &str) -> Vec<String> {
-    let chars: Vec<char> = key.chars().collect();
+    let chars: Vec<char> = key.chars().take(MAX_KEY_CHARS).collect();
     let runs = chars.chunk_by(|a, b| a.is_alphabetic() && b.is_alphabetic() && !(a.is_lowercase() && b.is_uppercase()));
     let singular = |run: &[char]| {
         let word = String::from_iter(run).to_lowercase();

@@ -112,7 +112,7 @@ impl<'a> Shape<'a> {
 
     /// The text with its passages, its options and the conversation that led to it.
     fn joined(&self, text: String, row: &Row, alone: bool) -> Result<Question> {
-        let mut joined = Vec::new();
+        let (mut joined, is_blank) = (Vec::new(), text.trim().is_empty());
         let mut passage = |key: &&str| {
             let passage = lines(row.get(key)?)?;
             joined.push(key.to_string());
@@ -122,8 +122,11 @@ impl<'a> Shape<'a> {
         parts.push(text);
         parts.extend(self.after.iter().filter_map(&mut passage));
         if !alone && let Some(options) = options::of(row) {
+            if is_blank && !self.is_own() {
+                return Ok(Question::default());
+            }
             // A finished `prompt` often has its options beside it as well as in it.
-            if !self.is_own() || !options.texts.iter().all(|option| parts[0].contains(option)) {
+            if !self.is_own() || !is_blank && !options.texts.iter().all(|option| parts[0].contains(option)) {
                 parts.push(options.to_string());
             }
             joined.extend(options.columns);

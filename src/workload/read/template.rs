@@ -5,7 +5,7 @@ use itertools::Itertools;
 use serde_json::Value;
 
 use super::row::{Row, is_known, is_named, plain_key};
-use super::{media, options, unsent};
+use super::{dialogue, media, options, unsent};
 use crate::text;
 
 const MAX_OFFERED_KEYS: usize = 12;
@@ -95,6 +95,11 @@ fn written(name: &str, value: &Value, path: &str) -> Result<String> {
     {
         return Ok(options.to_string());
     }
+    if path.is_empty()
+        && let Some(questions) = dialogue::questions(value)
+    {
+        return written("", &questions, "");
+    }
     let (step, rest) = path.split_once('.').unwrap_or((path, ""));
     Ok(match value {
         Value::Null => String::new(),
@@ -111,6 +116,7 @@ fn written(name: &str, value: &Value, path: &str) -> Result<String> {
             bail!("it holds bytes, not text; images are sent without being named")
         }
         Value::String(text) => text.clone(),
+        Value::Object(part) if part.get("type").is_some_and(|kind| kind == "text") => written("", &value["text"], "")?,
         other => other.to_string(),
     })
 }
@@ -124,9 +130,14 @@ pub(super) fn offer(row: &Row) -> String {
     let mut paths = Vec::new();
     for (key, value) in &row.fields {
         let leads_into = if value.is_array() { &value[0] } else { value };
+        let texts = unsent::texts(value);
+        let is_long_remark = unsent::is_remark(key) && value.as_str().is_some_and(unsent::is_sentence);
         match leads_into.as_object() {
-            _ if options::in_list(key, value).is_some() => paths.push(key.clone()),
-            _ if !may_hold_question(key) || unsent::texts(value).into_iter().any(media::is_embedded_or_file) => {}
+            _ if options::in_list(key, value).is_some() || dialogue::questions(value).is_some() => {
+                paths.push(key.clone())
+            }
+            _ if is_long_remark && !unsent::is_reference(key) => paths.push(key.clone()),
+            _ if !may_hold_question(key) || texts.into_iter().any(media::is_embedded_or_file) => {}
             Some(inner) => {
                 let inner = inner.iter().filter(|(name, value)| may_hold_question(name) && has_text(value));
                 paths.extend(inner.map(|(name, _)| format!("{key}.{name}")));
@@ -153,7 +164,7 @@ pub(super) fn offer_for_headings(headings: &[String]) -> String {
 
 fn offer_of<'a>(mut likely: Vec<String>, all: impl Iterator<Item = &'a str>) -> String {
     if likely.is_empty() {
-        likely.extend(all.map(str::to_owned));
+        likely.extend(all.filter(|key| !unsent::is_reference(key)).map(str::to_owned));
     }
     likely.retain(|key| can_be_written(key) && key.len() <= 40);
     // What there is to read comes first, and the options last.

@@ -46,7 +46,10 @@ pub(super) struct Sent<'a> {
 pub(super) fn check(row: &Row, sent: &Sent) -> Result<()> {
     let unsent = || row.fields.iter().filter(|(key, value)| !is_empty(value) && !sent.columns.contains(&key.as_str()));
     if row.get("tools").is_none() && unsent().any(|(key, _)| key == "involved_classes") {
-        bail!("`involved_classes` names tools that the file does not hold, so the requests would lack them");
+        bail!(
+            "`involved_classes` names tools that the file does not hold; --prompt-column question sends the turns \
+             without them"
+        );
     }
     if let Some((key, _)) = unsent().find(|(key, value)| is_media(key, value, sent)) {
         bail!(

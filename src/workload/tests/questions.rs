@@ -132,6 +132,12 @@ fn a_row_in_doubt_is_refused_with_a_template_that_reads_it() {
             "known key",
             r"{goal}\n\n{sol1}\n\n{sol2}",
         ),
+        (
+            json!({"context": SENTENCE, "messages": [{"role": "user", "content": "Q"}, {"role": "assistant", "content": "REF"}]}),
+            "`context` may",
+            r"{context}\n\n{messages}",
+        ),
+        (json!({"task": SENTENCE, "topic": "ferries", "target": "REF"}), "known key", "{task}"),
         (json!({"question": {"body": "Q"}}), "invalid type", "{question.body}"),
     ];
     for (row, cause, template) in rows {
@@ -212,6 +218,7 @@ fn a_row_of_too_many_values_is_refused_before_they_are_built() {
     for (name, content) in [
         ("a.jsonl", format!(r#"{{"prompt": "Q", "ids": {list}}}"#)),
         ("a.jsonl", format!(r#"{{"prompt": "Q", "tools": "{list}"}}"#)),
+        ("a.csv", format!("prompt\nQ{}", ",".repeat(1_000_001))),
         ("a.csv", format!("messages\n\"{list}\"")),
     ] {
         assert!(refusal(name, content).contains("limit of 1000000 values"), "{name}");

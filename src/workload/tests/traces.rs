@@ -23,7 +23,8 @@ fn a_time_is_read_in_the_unit_that_the_trace_shows() {
         ("timestamp", ["1750000000000", "1750000002500"], r#", "chat_id": 1"#),
         ("timestamp", ["1750000000000000000", "1750000002500000000"], ""),
         ("timestamp", [r#""2025-01-01T00:00:00Z""#, r#""2025-01-01T00:00:02.5Z""#], ""),
-        ("timestamp_s", ["0", "2.5"], ""),
+        ("timestamp", [r#""2025/01/01 00:00:00""#, r#""2025/01/01 00:00:02.5""#], ""),
+        ("timestamp_s", ["0", r#""2,5""#], ""),
         ("timestamp_us", ["0", "2500000"], ""),
     ];
     for (key, times, more) in traces {
