@@ -71,6 +71,9 @@ pub struct Plan {
     pub sample: Option<u32>,
     /// The column or key of a workload file that holds the prompt.
     pub prompt_column: Option<String>,
+    /// The prompt of each row of a workload file, made of its columns: `{context}\n\n{question}`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prompt_template: Option<String>,
     /// Open-loop arrivals a second, in place of `rate`. Each value is a case of its own.
     pub rates: Vec<f64>,
     /// A file of arrival times and lengths to replay.
@@ -115,6 +118,7 @@ impl Default for Plan {
             mix: false,
             sample: None,
             prompt_column: None,
+            prompt_template: None,
             rates: Vec::new(),
             trace: None,
             build: None,

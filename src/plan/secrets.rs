@@ -132,6 +132,7 @@ impl Redactor {
         for name in [&mut plan.reference, &mut plan.trace, &mut plan.repo, &mut plan.build].into_iter().flatten() {
             *name = self.name(name);
         }
+        plan.prompt_template = plan.prompt_template.map(|template| self.prompt(&template));
         plan.arms.iter_mut().for_each(|arm| self.arm(arm));
         plan
     }

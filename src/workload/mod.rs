@@ -20,7 +20,7 @@ mod trace;
 
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 pub use case::Case;
 pub(crate) use mix::mix;
@@ -30,7 +30,7 @@ pub(crate) use trace::load_trace;
 
 use crate::model::{Kind, Plan, WorkloadProfile};
 use crate::text;
-use read::Source;
+use read::{Selector, Source};
 use sample::Sampling;
 
 /// In the order in which they are listed. Each is `workloads/NAME.toml`.
@@ -57,14 +57,21 @@ pub struct Workload {
 pub fn load(name_or_path: &str, plan: &Plan) -> Result<Workload> {
     // Without a seed in the plan the sample is still fixed, so that shards, resumed runs and later runs agree.
     let sampling = plan.sample.map(|size| Sampling { size: size as usize, seed: plan.seed.unwrap_or(0) });
+    let selector = Selector::new(plan.prompt_column.as_deref(), plan.prompt_template.as_deref())?;
     let path = Path::new(name_or_path);
     let source = if is_builtin(name_or_path) {
         Source { sampling, ..Source::builtin(name_or_path)? }
     } else if path.extension().is_some() || name_or_path.contains('/') || path.is_file() {
-        Source::open(path, &read::Selector::new(plan.prompt_column.as_deref(), None)?, sampling)?
+        Source::open(path, &selector, sampling)?
     } else {
         bail!("unknown workload `{}`; {}", text::printable(name_or_path), text::suggest(name_or_path, BUILTINS));
     };
+    let has_rows = |name: &String| !is_builtin(name) && read::name_and_ending(Path::new(name)).1 != "toml";
+    ensure!(
+        plan.prompt_template.is_none() || source.profile.reading.is_some() || plan.workloads.iter().any(has_rows),
+        "the prompt template would change nothing: {} has no columns\n  help: give a file of rows as --workload",
+        source.place
+    );
     let workload = expand::workload(&source, plan)?;
     let sampled = source.sampling.map(|it| format!("a sample of up to {}", text::count(it.size, "prompt")));
     let kind = if plan.mix { Kind::Load } else { source.profile.kind };

@@ -55,6 +55,36 @@ fn a_resumed_run_keeps_its_recorded_reply_and_its_sample() {
 }
 
 #[test]
+fn the_template_that_a_refusal_offers_is_sent_and_kept_for_a_resumed_run() {
+    let (sandbox, server) = (Sandbox::new(), quick().start());
+    sandbox.write("cases.csv", "scenario,question,answer\nThe ferry ran until the bridge opened.,Why?,Cars\n");
+    let run = format!("run --arm {} --workload cases.csv --rounds 2 --warmup 0 --out run", server.arm("a"));
+    let flag = r"--prompt-template '{scenario}\n\n{question}'";
+    sandbox.bench(&run).exits(2).says(flag);
+    sandbox.bench(&format!("{run} {flag}")).exits(0);
+    let first_round = sandbox.read("run/records.jsonl").lines().next().unwrap().to_owned();
+    sandbox.write("run/records.jsonl", first_round + "\n");
+    for seal in ["SHA256SUMS", "summary.json"] {
+        std::fs::remove_file(sandbox.path("run").join(seal)).unwrap();
+    }
+
+    sandbox.bench("run --resume run").exits(0);
+    let sent = with_messages(&server, 1);
+    assert_eq!(sent.len(), 3);
+    assert!(sent.iter().all(|it| it[0]["content"].as_str().unwrap().ends_with("the bridge opened.\n\nWhy?")));
+}
+
+#[test]
+fn a_plan_holds_a_template_and_a_flag_takes_its_place() {
+    let sandbox = Sandbox::new();
+    sandbox.write("cases.csv", "setup,ask\nA ferry.,Why?\n");
+    let keys = "workload = 'cases.csv'\nprompt_template = '{setup} {ask}'";
+    sandbox.write("plan.toml", format!("{keys}\n[[arm]]\nname = 'a'\ntarget = '127.0.0.1:1'\n"));
+    sandbox.bench("run plan.toml --dry-run").exits(0).says("prompts from the template; sending `ask`, `setup`");
+    sandbox.bench("run plan.toml --dry-run --prompt-column ask").exits(0).says("prompts in `ask`; ignoring `setup`");
+}
+
+#[test]
 fn raw_prompts_are_never_sent_as_chat() {
     let sandbox = Sandbox::new();
     let line = json!({"custom_id": "r", "method": "POST", "url": "/v1/completions", "body": {"prompt": "Once upon"}});

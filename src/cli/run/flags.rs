@@ -46,6 +46,9 @@ pub struct PlanFlags {
     /// The column or key of a workload file that holds the prompt
     #[arg(long, value_name = "NAME")]
     prompt_column: Option<String>,
+    /// The prompt of each row of a workload file, made of its columns: '{context}\n\n{question}'
+    #[arg(long, value_name = "TEXT", conflicts_with = "prompt_column", allow_hyphen_values = true)]
+    prompt_template: Option<String>,
     /// What judges the arms' text: a model, `baseline` or `none` [default: the best that the baseline allows]
     #[arg(long, value_name = "MODEL")]
     reference: Option<String>,
@@ -112,7 +115,11 @@ impl PlanFlags {
         plan.mix |= self.mix;
         plan.trace = self.trace.clone().or(plan.trace.take());
         plan.sample = self.sample.or(plan.sample);
-        plan.prompt_column = self.prompt_column.clone().or(plan.prompt_column.take());
+        // Either flag takes the place of both keys.
+        if self.prompt_column.is_some() || self.prompt_template.is_some() {
+            plan.prompt_column.clone_from(&self.prompt_column);
+            plan.prompt_template.clone_from(&self.prompt_template);
+        }
         plan.reference = self.reference.clone().or(plan.reference.take());
         plan.marker = self.marker.or(plan.marker);
         plan.seed = self.seed.or(plan.seed);

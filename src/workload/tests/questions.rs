@@ -16,10 +16,7 @@ fn refusal(name: &str, content: impl AsRef<[u8]>) -> String {
 }
 
 fn with_template(name: &str, content: impl AsRef<[u8]>, template: &str) -> Result<Workload> {
-    with_file(name, content, |path| {
-        let source = Source::open(Path::new(path), &read::Selector::new(None, Some(template))?, None)?;
-        expand::workload(&source, &Plan::default())
-    })
+    load_text(name, content, &Plan { prompt_template: Some(template.to_owned()), ..Plan::default() })
 }
 
 /// The bytes of each image that a case sends.
@@ -159,6 +156,8 @@ fn a_template_is_filled_once_and_its_mistakes_are_named() {
     assert_eq!((said(&table).as_str(), table.cases[0].info.max_tokens), ("case_1 = u:x or y?", 7));
     let inner = json!({"title": "T", "examples": [{"ask": "Q"}]}).to_string();
     assert_eq!(said(&with_template("a.json", inner, "{title}: {ask}").unwrap()), "case_1 = u:T: Q");
+    let error = with_template("a.toml", "[[case]]\nprompt = 'Q'", "{prompt}").unwrap_err();
+    assert!(error.to_string().contains("would change nothing"), "{error}");
     for (template, wanted) in [
         ("{doc_txet}", "the row has no `doc_txet`; did you mean `Doc Text`?"),
         ("{qs.r}", "`qs.r`: it has no `r`"),
