@@ -80,6 +80,8 @@ pub enum Exit {
 }
 
 pub fn main() -> ExitCode {
+    // SAFETY: no thread has been started yet.
+    unsafe { crate::commits::leave_hook_environment() };
     let exit = dispatch(Cli::parse().command).unwrap_or_else(|error| {
         complain(&error);
         Exit::BadInput

@@ -265,6 +265,7 @@ impl Order<'_> {
     }
 
     fn update(&self, file: &Path, marker: &str) -> Result<Exit> {
+        let _lock = crate::file::lock_for_editing(file)?;
         let host = Host::read(file)?;
         let slot = host.slot(marker)?;
         let (saved, current) = (host.content(&slot), self.report.embedded(&host, self.format, &self.options)?);

@@ -4,8 +4,8 @@ use anyhow::{Result, anyhow, ensure};
 
 use super::run::{PlanFlags, command_line};
 use super::{Exit, complain, gate, note};
-use crate::commits::interrupt::{self, Interrupted};
-use crate::commits::{self, Repository, Unbuilt};
+use crate::interrupt::{self, Interrupted};
+use crate::commits::{self, DiskFull, Repository, Unbuilt};
 use crate::jobs::compare::BrokeOff;
 use crate::jobs::series::{BrokenEnd, Template};
 use crate::model::Arm;
@@ -65,7 +65,7 @@ pub fn conduct(template: Template, job: impl FnOnce(Template, &Redactor) -> Resu
             return Ok(Exit::Interrupted);
         }
         let shown = anyhow!(redactor.text(&format!("{error:#}")));
-        if error.is::<BrokenEnd>() || error.is::<Unbuilt>() || error.is::<BrokeOff>() {
+        if error.is::<BrokenEnd>() || error.is::<Unbuilt>() || error.is::<DiskFull>() || error.is::<BrokeOff>() {
             complain(&shown);
             return Ok(Exit::Failed);
         }

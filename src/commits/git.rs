@@ -1,37 +1,73 @@
 //! Reading a repository through the `git` program. Nothing here writes to the user's repository.
 
 use std::collections::{HashMap, HashSet};
-use std::fs;
 use std::path::{self, Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
 
+use crate::interrupt;
 use crate::model::Commit;
 use crate::text::{printable, shorten};
 
-/// A hook sets these, and they would lead every command in our own checkout back to the user's.
-pub(super) const PLACE_VARIABLES: [&str; 5] =
-    ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY"];
+/// What git sets for a hook or an alias, to tie its commands to one repository.
+const PLACE_VARIABLES: [&str; 15] = [
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+    "GIT_COMMON_DIR",
+    "GIT_CONFIG",
+    "GIT_DIR",
+    "GIT_GRAFT_FILE",
+    "GIT_IMPLICIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_INTERNAL_SUPER_PREFIX",
+    "GIT_NAMESPACE",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_PREFIX",
+    "GIT_QUARANTINE_PATH",
+    "GIT_REPLACE_REF_BASE",
+    "GIT_SHALLOW_FILE",
+    "GIT_WORK_TREE",
+];
 const SUBJECT_CHARS: usize = 200;
 const DEEPEN: &str =
     "help: this is a shallow clone; run `git fetch --unshallow`, or give actions/checkout `fetch-depth: 0`";
 
+/// Takes a hook's variables out of bench's own environment, so that no child inherits them. With them, a build's or a
+/// server's `git clean` would act on the user's repository.
+///
+/// # Safety
+///
+/// No other thread may be running.
+pub unsafe fn leave_hook_environment() {
+    for variable in PLACE_VARIABLES {
+        // SAFETY: the caller has no other thread that could be reading the environment.
+        unsafe { std::env::remove_var(variable) };
+    }
+}
+
 pub struct Repository {
     pub dir: PathBuf,
     /// The folder that holds its objects, which all its worktrees share.
-    common_dir: PathBuf,
+    pub(super) common_dir: PathBuf,
 }
 
 impl Repository {
     /// With no `dir`, the repository around the current directory.
     pub fn open(dir: Option<&str>) -> Result<Self> {
-        let dir = path::absolute(dir.unwrap_or("."))?;
+        let dir = dir.unwrap_or(".");
+        let is_address = dir.contains(':') && !Path::new(dir).exists();
+        ensure!(!is_address, "--repo takes a folder, and not an address\n  help: clone the repository first");
+        let dir = path::absolute(dir)?;
         ensure!(which::which("git").is_ok(), "cannot find the program `git`\n  help: install it");
-        let common_dir = git(&dir, &["rev-parse", "--git-common-dir"]).map_err(|error| {
-            anyhow!("{} is not a git repository: {error}\n  help: name the engine's with --repo", dir.display())
-        })?;
-        Ok(Self { common_dir: dir.join(common_dir), dir })
+        match git(&dir, &["rev-parse", "--git-common-dir"]) {
+            Ok(common_dir) => Ok(Self { common_dir: dir.join(common_dir), dir }),
+            Err(error) => bail!(
+                "git cannot open {}: {error}\n  help: --repo names the engine's repository",
+                dir.display()
+            ),
+        }
     }
 
     pub fn commit(&self, revision: &str) -> Result<Commit> {
@@ -79,29 +115,7 @@ impl Repository {
         Ok(git(&self.dir, &["rev-list", "--no-walk", "--tags"])?.lines().map(str::to_owned).collect())
     }
 
-    /// Makes `dir` a new repository that borrows this one's objects. `git worktree` would leave a record in the user's.
-    pub(super) fn check_out(&self, commit: &Commit, dir: &Path) -> Result<()> {
-        fs::create_dir_all(dir)?;
-        let format = if commit.hash.len() == 64 { "--object-format=sha256" } else { "--object-format=sha1" };
-        git(dir, &["init", "--quiet", format])?;
-        let objects = self.common_dir.join("objects");
-        fs::create_dir_all(dir.join(".git/objects/info"))?;
-        fs::write(dir.join(".git/objects/info/alternates"), objects.as_os_str().as_encoded_bytes())?;
-        if self.is_shallow() {
-            fs::copy(self.common_dir.join("shallow"), dir.join(".git/shallow"))?;
-        }
-        // Many builds take their version from `git describe`.
-        let tags = git(&self.dir, &["for-each-ref", "--format=%(objectname) %(refname)", "refs/tags"])?;
-        let tags: String = tags.lines().flat_map(|line| [line, "\n"]).collect();
-        fs::write(dir.join(".git/packed-refs"), tags)?;
-        git(dir, &["-c", "core.hooksPath=/dev/null", "checkout", "--quiet", "--detach", &commit.hash])?;
-        // Git only complains of a file whose content a partial clone has not fetched.
-        let lacking = git(dir, &["ls-files", "--deleted"])?;
-        ensure!(lacking.is_empty(), "some files are missing\n  help: use a clone that was made without --filter");
-        Ok(())
-    }
-
-    fn is_shallow(&self) -> bool {
+    pub(super) fn is_shallow(&self) -> bool {
         self.common_dir.join("shallow").exists()
     }
 
@@ -120,15 +134,27 @@ impl Repository {
     }
 }
 
-/// What the command printed. The error is git's own last line.
-fn git(dir: &Path, arguments: &[&str]) -> Result<String> {
-    let mut command = Command::new("git");
-    command.arg("-C").arg(dir).args(arguments).stdin(Stdio::null());
-    for variable in PLACE_VARIABLES {
-        command.env_remove(variable);
+/// What the command printed. The error is git's own complaint.
+pub(super) fn git(dir: &Path, arguments: &[&str]) -> Result<String> {
+    git_with_input(dir, arguments, "")
+}
+
+pub(super) fn git_with_input(dir: &Path, arguments: &[&str], input: &str) -> Result<String> {
+    let output = interrupt::block_on(async {
+        let mut command = Command::new("git");
+        command.arg("-C").arg(dir).args(arguments).kill_on_drop(true);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = command.spawn().context("cannot run git")?;
+        let mut pipe = child.stdin.take().context("cannot write to git")?;
+        // If git stops reading, its own complaint says why.
+        let feed = async move { drop(pipe.write_all(input.as_bytes()).await) };
+        Ok(interrupt::unless_asked(async { tokio::join!(feed, child.wait_with_output()).1 }).await??)
+    })?;
+    if !output.status.success() {
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        let lines: Vec<&str> = complaint.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+        ensure!(!lines.is_empty(), "git failed ({})", output.status);
+        bail!("{}", shorten(&lines.join("\n    "), 2000));
     }
-    let output = command.output().context("cannot run git")?;
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "{}", complaint.lines().next_back().unwrap_or("git failed"));
     Ok(String::from_utf8_lossy(&output.stdout).trim_end_matches('\n').to_owned())
 }

@@ -1,24 +1,34 @@
 //! Commits as arms: an arm's `rev` is built in a checkout of bench's own, which its `{checkout}` then names.
 
 mod builds;
+mod checkout;
 mod git;
-pub mod interrupt;
 
 use anyhow::{Context, Result, ensure};
 
 pub use builds::Build;
-pub use git::Repository;
+use builds::Recipe;
+pub use git::{Repository, leave_hook_environment};
 
-use crate::host;
 use crate::model::{Arm, Commit};
+use crate::placeholder::{self, Values};
 use crate::plan::Resolved;
 
 const PLACEHOLDER: &str = "{checkout}";
+const MAKE_ROOM: &str = "make room, or name another disk with BENCH_CACHE_DIR, and give the same command again";
 
 /// The commit is at fault, and not the plan.
 #[derive(Debug, thiserror::Error)]
 #[error("commit {}: {reason}", commit.title())]
 pub struct Unbuilt {
+    pub commit: Commit,
+    pub reason: String,
+}
+
+/// A build failed for lack of space, which is no fault of the commit.
+#[derive(Debug, thiserror::Error)]
+#[error("the disk is full, so {} was not built: {reason}\n  help: {MAKE_ROOM}", commit.title())]
+pub struct DiskFull {
     pub commit: Commit,
     pub reason: String,
 }
@@ -57,16 +67,11 @@ pub fn prepare(resolved: &mut Resolved) -> Result<Vec<Build>> {
     let mut builds = Vec::new();
     for arm in &resolved.plan.arms {
         let Some(commit) = resolved.commits.get(&arm.name) else { continue };
-        let build = cache.get(&repository, commit, command, &resolved.redactor)?;
-        let checkout = build.checkout.to_string_lossy().into_owned();
-        if let Some(program) = arm.command.first().or(arm.bin.as_ref())
-            && program.starts_with(PLACEHOLDER)
-            && host::find_program(program.replace(PLACEHOLDER, &checkout)).is_none()
-        {
-            let reason = format!("it has no program {program}\n  help: check that --build makes that file");
-            return Err(Unbuilt { commit: commit.clone(), reason }.into());
-        }
-        resolved.checkouts.insert(arm.name.clone(), checkout);
+        let has_commit = |other: &&Arm| resolved.commits.get(&other.name) == Some(commit);
+        let programs = resolved.plan.arms.iter().filter(has_commit).filter_map(built_program).collect();
+        let build =
+            cache.get(&Recipe { repository: &repository, commit, command, programs, redactor: &resolved.redactor })?;
+        resolved.checkouts.insert(arm.name.clone(), build.checkout.to_string_lossy().into_owned());
         builds.push(build);
     }
     cache.trim();
@@ -75,13 +80,29 @@ pub fn prepare(resolved: &mut Resolved) -> Result<Vec<Build>> {
 
 impl Resolved {
     /// The arm as it is started. The plan keeps `{checkout}`, so that it means the same on any machine.
-    pub(crate) fn in_checkout(&self, arm: &Arm) -> Arm {
+    pub(crate) fn in_checkout(&self, arm: &Arm) -> Result<Arm> {
         let mut arm = arm.clone();
         if let Some(checkout) = self.checkouts.get(&arm.name) {
-            settings(&mut arm).for_each(|text| *text = text.replace(PLACEHOLDER, checkout));
+            let value = checkout_value(checkout);
+            // The arguments go on from the command, which may end in `sh -c`.
+            let mut words = placeholder::fill_command(&[&arm.command[..], &arm.args].concat(), &value)?;
+            arm.args = words.split_off(arm.command.len());
+            arm.command = words;
+            for text in arm.bin.iter_mut().chain(&mut arm.model).chain(&mut arm.draft).chain(arm.env.values_mut()) {
+                *text = placeholder::fill(text, &value)?;
+            }
         }
-        arm
+        Ok(arm)
     }
+}
+
+fn checkout_value(checkout: &str) -> impl Values {
+    move |name: &str| Ok((name == "checkout").then(|| checkout.to_owned()))
+}
+
+/// The arm's program, if its commit is to supply it.
+fn built_program(arm: &Arm) -> Option<&str> {
+    arm.command.first().or(arm.bin.as_ref()).map(String::as_str).filter(|program| program.starts_with(PLACEHOLDER))
 }
 
 /// An arm that takes nothing from its checkout would measure one program under the name of every commit.
@@ -96,11 +117,6 @@ pub fn check_names_checkout(arm: &Arm) -> Result<()> {
 }
 
 fn names_checkout(arm: &Arm) -> bool {
-    settings(&mut arm.clone()).any(|text| text.contains(PLACEHOLDER))
-}
-
-/// What an arm's server is started with.
-fn settings(arm: &mut Arm) -> impl Iterator<Item = &mut String> {
-    let words = arm.command.iter_mut().chain(&mut arm.args);
-    words.chain(&mut arm.bin).chain(&mut arm.model).chain(&mut arm.draft).chain(arm.env.values_mut())
+    let words = arm.command.iter().chain(&arm.args).chain(&arm.bin).chain(&arm.model).chain(&arm.draft);
+    words.chain(arm.env.values()).any(|text| text.contains(PLACEHOLDER))
 }

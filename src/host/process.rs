@@ -7,15 +7,18 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
+use rustix::process::{Pid, WaitId, WaitIdOptions, WaitIdStatus, waitid};
 
 use super::log::Log;
 use super::os;
 use super::tree::{TAG_VARIABLE, Tag, Tree};
 use super::watchdog::Watchdog;
+use crate::interrupt;
 
 /// Time for a server to write its cache before it is killed.
 const GRACE: Duration = Duration::from_secs(10);
+/// A build has nothing to save.
+const SCRIPT_GRACE: Duration = Duration::from_secs(1);
 
 pub struct Process {
     /// Not reaped until it is stopped, so that its pid, which also names its group, cannot pass to another.
@@ -38,6 +41,31 @@ impl Process {
         Self::spawn_with_scratch(argv, env, None, log, redact)
     }
 
+    /// Runs a shell script in `dir` to its end, and then stops whatever it has left running.
+    pub fn run_script(
+        script: &str,
+        dir: &Path,
+        log: &Path,
+        redact: impl Fn(&str) -> String + Send + 'static,
+    ) -> Result<(ExitStatus, Self)> {
+        // The outer shell adopts the script's daemons, and pauses before it exits so that they can be found as its children.
+        const OUTER: &str = r#"sh -c "$1"; status=$?; trap '' TERM; kill -STOP $$; exit $status"#;
+        let mut command = Command::new("sh");
+        command.args(["-c", OUTER, "sh", script]).current_dir(dir);
+        os::adopt_orphans(&mut command);
+        let mut process = Self::start(command, None, log, redact)?;
+        let mut tree = process.tree();
+        let ended = interrupt::wait_for(|| {
+            // Where no process can adopt orphans, this finds a daemon while its parent still lives.
+            tree.scan();
+            Ok(process.peek(WaitIdOptions::EXITED | WaitIdOptions::STOPPED))
+        });
+        tree.terminate(SCRIPT_GRACE);
+        process.stop();
+        ended?;
+        Ok((process.status.context("its shell cannot be stopped")?, process))
+    }
+
     /// [`Self::spawn`] for a process that uses a [`super::scratch_dir`], which then does not outlive a killed bench.
     pub(crate) fn spawn_with_scratch(
         argv: &[String],
@@ -47,20 +75,29 @@ impl Process {
         redact: impl Fn(&str) -> String + Send + 'static,
     ) -> Result<Self> {
         let (program, arguments) = argv.split_first().context("the command is empty")?;
+        let mut command = Command::new(program);
+        command.args(arguments).envs(env);
+        Self::start(command, scratch, log, redact)
+    }
+
+    fn start(
+        mut command: Command,
+        scratch: Option<&Path>,
+        log: &Path,
+        redact: impl Fn(&str) -> String + Send + 'static,
+    ) -> Result<Self> {
         let tag = Tag::new();
         let mut watchdog = Watchdog::start(&tag, scratch).context("cannot start the watchdog that stops a server")?;
         let (output, input) = std::io::pipe().context("cannot open a pipe")?;
         let log = Log::start(output, log, redact).with_context(|| format!("cannot write {}", log.display()))?;
-        let child = Command::new(program)
-            .args(arguments)
-            .envs(env)
+        let child = command
             .env(TAG_VARIABLE, &tag.value)
             .process_group(0)
             .stdin(Stdio::null())
             .stdout(input.try_clone()?)
             .stderr(input)
             .spawn()
-            .with_context(|| format!("cannot start `{program}`"))?;
+            .with_context(|| format!("cannot start `{}`", command.get_program().display()))?;
         if let Some(watchdog) = &mut watchdog {
             watchdog.guard(child.id());
         }
@@ -76,9 +113,14 @@ impl Process {
         if self.status.is_some() {
             return self.status;
         }
-        let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        let status = waitid(WaitId::Pid(Pid::from_child(&self.child)), peek).ok()??;
+        let status = self.peek(WaitIdOptions::EXITED)?;
         status.exit_status().map(|code| code << 8).or(status.terminating_signal()).map(ExitStatus::from_raw)
+    }
+
+    /// Whether one of these events has happened to the process, which stays unreaped.
+    fn peek(&self, events: WaitIdOptions) -> Option<WaitIdStatus> {
+        let options = events | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        waitid(WaitId::Pid(Pid::from_child(&self.child)), options).ok()?
     }
 
     /// The last lines of its output, redacted.

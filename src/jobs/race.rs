@@ -5,7 +5,7 @@ use bench_engine::models::{Form, Store};
 
 use super::compare::{self, Start};
 use crate::analysis::fidelity::NO_REFERENCE;
-use crate::commits::interrupt::Interrupted;
+use crate::interrupt::Interrupted;
 use crate::model::{Arm, Plan};
 use crate::plan::{Origin, Resolved};
 use crate::preset::{Preset, Weights};

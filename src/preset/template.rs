@@ -1,11 +1,11 @@
-//! Placeholders in argument lists. Values are filled in once and never read again, so they stay text.
+//! The placeholders of a launch, and their values.
 
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 
 use super::LaunchValues;
-use crate::text;
+use crate::{placeholder, text};
 
 /// Each placeholder, with its value if the arm gives one.
 pub(super) struct Placeholders(Vec<(&'static str, Option<String>)>);
@@ -38,29 +38,19 @@ impl Placeholders {
         self
     }
 
-    /// Braces that name no placeholder stay, because arguments may be JSON.
     pub(super) fn fill(&self, template: &str) -> Result<String> {
-        let mut pieces = template.split('{');
-        let mut filled = pieces.next().unwrap_or_default().to_owned();
-        for piece in pieces {
-            let (name, rest) = piece.split_once('}').unwrap_or_default();
-            match self.value(name)? {
-                Some(value) => filled.extend([value, rest]),
-                None => filled.extend(["{", piece]),
-            }
-        }
-        Ok(filled)
+        placeholder::fill(template, &|name: &str| self.value(name))
     }
 
-    pub(super) fn fill_all(&self, templates: &[String]) -> Result<Vec<String>> {
-        templates.iter().map(|template| self.fill(template)).collect()
+    pub(super) fn fill_all(&self, command: &[String]) -> Result<Vec<String>> {
+        placeholder::fill_command(command, &|name: &str| self.value(name))
     }
 
-    fn value(&self, name: &str) -> Result<Option<&str>> {
+    fn value(&self, name: &str) -> Result<Option<String>> {
         if let Some((_, value)) = self.0.iter().find(|(known, _)| *known == name) {
             let key = name.split('_').next().unwrap_or(name);
             let missing = || format!("the command needs a {key}\n  help: add {key}=... to the arm");
-            return value.as_deref().map(Some).with_context(missing);
+            return value.clone().map(Some).with_context(missing);
         }
         match text::mistyped(name, self.0.iter().map(|(known, _)| known)) {
             Some(nearest) => bail!("unknown placeholder `{{{name}}}`; did you mean `{{{nearest}}}`?"),

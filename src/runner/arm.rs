@@ -150,7 +150,7 @@ fn extra_fields(arm: &Arm, resolved: &Resolved) -> Map<String, Value> {
 
 impl Launcher {
     pub fn new(arm: &Arm, resolved: &Resolved) -> Result<Self> {
-        let arm = &resolved.in_checkout(arm);
+        let arm = &resolved.in_checkout(arm)?;
         let dialect = match arm.target() {
             Target::Preset(name) => Some(name.to_owned()),
             _ => arm.dialect.clone(),

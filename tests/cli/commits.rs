@@ -58,7 +58,7 @@ impl Project {
         self.line(&format!("{command} {range} --arm 'e={ENGINE}' --metric decode --tolerance 45% --out out"))
     }
 
-    fn bench(&self, line: &str) -> Finished {
+    pub fn bench(&self, line: &str) -> Finished {
         self.sandbox.bench_with("BENCH_CACHE_DIR", self.sandbox.path("cache"), line)
     }
 

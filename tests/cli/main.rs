@@ -1,6 +1,7 @@
 //! The real binary against scripted and real servers.
 
 mod action;
+mod builds;
 mod commits;
 mod completions;
 mod docs;

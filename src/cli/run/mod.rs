@@ -13,7 +13,7 @@ pub use args::Args;
 pub(super) use flags::PlanFlags;
 
 use super::{Exit, complain, emit, gate, note, terminal};
-use crate::commits::{self, Unbuilt};
+use crate::commits::{self, DiskFull, Unbuilt};
 use crate::jobs::compare::{self, BrokeOff, Measured, Start};
 use crate::model::Plan;
 use crate::plan::{Redactor, Resolved};
@@ -70,7 +70,7 @@ fn measure(resolved: Resolved, args: &Args) -> Result<Exit> {
             if named.is_none() {
                 _ = dir.ancestors().take(2).try_for_each(std::fs::remove_dir);
             }
-            if error.is::<Unbuilt>() {
+            if error.is::<Unbuilt>() || error.is::<DiskFull>() {
                 complain(&error);
                 return Ok(Exit::Failed);
             }

@@ -4,7 +4,11 @@ mod devices;
 
 use std::fs::{self, File};
 use std::io::Read;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use rustix::process::{getpid, set_child_subreaper};
 
 pub use devices::{Meter, gpu_percent, gpus};
 
@@ -35,6 +39,12 @@ pub fn pids() -> Vec<u32> {
 
 pub fn process(pid: u32) -> Option<ProcessInfo> {
     parse_stat(pid, &read(format!("/proc/{pid}/stat"))?).map(|(info, _)| info)
+}
+
+/// Makes the command's process the parent of every orphan among its descendants.
+pub fn adopt_orphans(command: &mut Command) {
+    // SAFETY: the closure makes only system calls, which are safe between fork and exec.
+    unsafe { command.pre_exec(|| set_child_subreaper(Some(getpid())).or(Ok(()))) };
 }
 
 /// CPU seconds of a process and of the children that it has reaped.

@@ -17,6 +17,9 @@ fn output(program: &str, arguments: &[&str]) -> Option<String> {
     Some(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
+/// macOS gives every orphan to launchd.
+pub fn adopt_orphans(_command: &mut Command) {}
+
 /// The footprint's mark covers a process's whole life.
 pub fn reset_memory_mark(_pid: u32) {}
 

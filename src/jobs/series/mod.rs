@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::compare::{self, Measured, Start};
 use crate::analysis::fidelity::NO_REFERENCE;
 use crate::commits::Unbuilt;
-use crate::commits::interrupt::{self, Interrupted};
+use crate::interrupt::{self, Interrupted};
 use crate::model::{Arm, Commit, Plan, Policy};
 use crate::plan::{Origin, Resolved};
 use crate::store::{MANIFEST, Run, SUMS};
