@@ -6,30 +6,41 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use tempfile::NamedTempFile;
 
 /// How the name of a draft starts. Only a killed bench leaves one behind.
-const DRAFT_PREFIX: &str = ".bench-draft-";
+pub const DRAFT_PREFIX: &str = ".bench-draft-";
 
 /// Puts what `fill` writes in the place of `path`, keeping the permissions of any file that was there. A link at `path`
 /// is replaced, and not followed.
 pub fn replace(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
-    let attempt = || -> Result<()> {
-        let folder = path.parent().context("it names no file")?;
-        // The umask narrows this, as it does for any new file.
-        let usual = Permissions::from_mode(0o666);
-        let draft = tempfile::Builder::new().prefix(DRAFT_PREFIX).permissions(usual).tempfile_in(folder)?;
-        if let Ok(old) = path.symlink_metadata()
-            && old.is_file()
-        {
-            draft.as_file().set_permissions(old.permissions())?;
-        }
-        let mut buffered = BufWriter::new(draft.as_file());
-        fill(&mut buffered)?;
-        buffered.into_inner().map_err(|error| error.into_error())?.sync_all()?;
-        draft.persist(path).map_err(|error| error.error)?;
-        Ok(())
-    };
-    attempt().with_context(|| format!("cannot write {}", path.display()))
+    draft(path, fill)
+        .and_then(|draft| Ok(draft.into_temp_path().persist(path).map_err(|error| error.error)?))
+        .with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// [`write`], but it fails if anything is at `path`.
+pub fn create(path: &Path, bytes: &[u8]) -> Result<()> {
+    draft(path, |file| Ok(file.write_all(bytes)?))
+        .and_then(|draft| Ok(draft.into_temp_path().persist_noclobber(path).map_err(|error| error.error)?))
+        .with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// The whole content, on disk beside `path` under a new name.
+fn draft(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<NamedTempFile> {
+    let folder = path.parent().context("it names no file")?;
+    // The umask narrows this, as it does for any new file.
+    let usual = Permissions::from_mode(0o666);
+    let draft = tempfile::Builder::new().prefix(DRAFT_PREFIX).permissions(usual).tempfile_in(folder)?;
+    if let Ok(old) = path.symlink_metadata()
+        && old.is_file()
+    {
+        draft.as_file().set_permissions(old.permissions())?;
+    }
+    let mut buffered = BufWriter::new(draft.as_file());
+    fill(&mut buffered)?;
+    buffered.into_inner().map_err(|error| error.into_error())?.sync_all()?;
+    Ok(draft)
 }
 
 /// [`replace`], for bytes that are at hand.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::text;
 
 /// With no slash at its end.
-pub fn dir() -> Option<String> {
+fn dir() -> Option<String> {
     let home = std::env::home_dir()?.to_string_lossy().trim_end_matches('/').to_owned();
     (!home.is_empty()).then_some(home)
 }
@@ -25,6 +25,10 @@ pub fn expand(text: &str) -> String {
 pub struct Spellings(Vec<String>);
 
 impl Spellings {
+    pub fn current() -> Self {
+        dir().map(|home| Self::of(&home)).unwrap_or_default()
+    }
+
     pub fn of(home: &str) -> Self {
         let mut spellings = vec![home.to_owned()];
         spellings.extend(Path::new(home).canonicalize().ok().map(|real| real.to_string_lossy().into_owned()));
@@ -47,9 +51,15 @@ pub fn cache_dir() -> Option<PathBuf> {
     variable("BENCH_CACHE_DIR").or_else(|| Some(variable("XDG_CACHE_HOME")?.join("bench"))).or_else(|| inside(usual))
 }
 
-/// For the user's presets, and the list of the plans that the user has run.
+/// For the user's presets.
 pub fn config_dir() -> Option<PathBuf> {
     variable("BENCH_CONFIG_DIR").or_else(|| inside(".config/bench"))
+}
+
+/// For what holds only on this machine. `BENCH_CONFIG_DIR` moves it too, so that one variable gives bench a fresh start.
+pub fn state_dir() -> Option<PathBuf> {
+    let usual = || variable("XDG_STATE_HOME").map(|dir| dir.join("bench")).or_else(|| inside(".local/state/bench"));
+    variable("BENCH_CONFIG_DIR").or_else(usual)
 }
 
 fn inside(name: &str) -> Option<PathBuf> {

@@ -1,7 +1,7 @@
 //! The one handler of Ctrl-C and SIGTERM. A job that has something to save watches for them, and so must every wait in it.
 
 use std::sync::{LazyLock, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tokio::runtime::{Builder, Runtime};
@@ -9,6 +9,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch::Sender;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// A wrapper such as `timeout` passes one signal on twice.
+const ECHO: Duration = Duration::from_secs(1);
 
 static ASKED: LazyLock<Sender<bool>> = LazyLock::new(|| Sender::new(false));
 
@@ -38,9 +40,11 @@ fn listen(ready: impl FnOnce()) -> Result<()> {
     runtime()?.block_on(async {
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         ready();
+        let mut first = None;
         loop {
             tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
-            if ASKED.send_replace(true) {
+            ASKED.send_replace(true);
+            if first.get_or_insert_with(Instant::now).elapsed() > ECHO {
                 std::process::exit(130);
             }
         }

@@ -155,7 +155,8 @@ mod tests {
 
     #[test]
     fn a_value_that_a_second_shell_would_split_is_refused() {
-        for script in ["sh -c 'ls {dir}'", "ssh box \"{dir}/x -v\"", "eval ls {dir}", "sh <<E\nls {dir}\nE", "`{dir}`"] {
+        for script in ["sh -c 'ls {dir}'", "ssh box \"{dir}/x -v\"", "eval ls {dir}", "sh <<E\nls {dir}\nE", "`{dir}`"]
+        {
             assert!(fill_script(script, &dir("/My Cache")).is_err(), "{script}");
             assert_eq!(fill_script(script, &dir("/cache")).unwrap(), script.replace("{dir}", "/cache"));
         }
@@ -164,7 +165,10 @@ mod tests {
     #[test]
     fn only_the_script_of_a_command_is_quoted() {
         let filled = |line: &str| fill_command(&shlex::split(line).unwrap(), &dir("a b")).unwrap().join("|");
-        assert_eq!(filled("env /bin/bash -o pipefail -lc 'ls {dir}' {dir}"), "env|/bin/bash|-o|pipefail|-lc|ls 'a b'|a b");
+        assert_eq!(
+            filled("env /bin/bash -o pipefail -lc 'ls {dir}' {dir}"),
+            "env|/bin/bash|-o|pipefail|-lc|ls 'a b'|a b"
+        );
         assert_eq!(filled("serve -c {dir}"), "serve|-c|a b");
         assert_eq!(filled("sh serve.sh -c {dir}"), "sh|serve.sh|-c|a b");
     }

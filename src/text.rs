@@ -1,7 +1,7 @@
 //! Text on its way in from a user's file, or out to a terminal.
 
 mod json;
-mod secrets;
+pub mod secrets;
 mod toml;
 
 use std::fs::File;
@@ -93,7 +93,7 @@ pub(crate) fn without_ci_commands(text: &str) -> String {
 
 /// Writes a diagnostic to stderr. A closed stderr is no reason to stop.
 pub fn note(message: &str) {
-    let _ = writeln!(std::io::stderr(), "{}", without_ci_commands(&printable_lines(message)));
+    let _ = writeln!(std::io::stderr(), "{}", without_ci_commands(&printable_lines(&secrets::diagnostic(message))));
 }
 
 /// At most `limit` characters, with an ellipsis where some were cut.

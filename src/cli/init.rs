@@ -1,15 +1,13 @@
 //! `bench init`.
 
-use std::fs::File;
-use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use include_dir::{Dir, include_dir};
 
 use super::Exit;
 use crate::plan::typed_path;
-use crate::text;
+use crate::{file, text};
 
 static PLANS: Dir = include_dir!("$CARGO_MANIFEST_DIR/workloads/plans");
 
@@ -28,14 +26,8 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Exit> {
     let plan = example(&args.example)?;
     let place = args.file.display();
-    match File::create_new(&args.file) {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-            bail!("{place} exists already\n  help: name another file")
-        }
-        file => file
-            .and_then(|mut file| file.write_all(plan.as_bytes()))
-            .with_context(|| format!("cannot write {place}"))?,
-    }
+    ensure!(args.file.symlink_metadata().is_err(), "{place} exists already\n  help: name another file");
+    file::create(&args.file, plan.as_bytes())?;
     super::note(&format!("Wrote {place}. Edit its arms, then: bench run {place}"));
     Ok(Exit::Done)
 }

@@ -24,12 +24,15 @@ use std::io::{BufWriter, ErrorKind, IsTerminal, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::{Parser, Subcommand};
 
+use crate::home;
+use crate::interrupt::Interrupted;
 use crate::report::Terminal;
 use crate::store::Run;
 pub use crate::text::note;
+use crate::text::secrets;
 
 #[derive(Debug, Parser)]
 #[command(name = "bench", version, about, after_help = EXAMPLES)]
@@ -83,6 +86,9 @@ pub fn main() -> ExitCode {
     // SAFETY: no thread has been started yet.
     unsafe { crate::commits::leave_hook_environment() };
     let exit = dispatch(Cli::parse().command).unwrap_or_else(|error| {
+        if error.is::<Interrupted>() {
+            return Exit::Interrupted;
+        }
         complain(&error);
         Exit::BadInput
     });
@@ -113,13 +119,14 @@ fn dispatch(command: Command) -> Result<Exit> {
 }
 
 fn complain(error: &anyhow::Error) {
-    note(&format!("error: {error:#}"));
+    note(&home::Spellings::current().shorten(&format!("error: {error:#}")));
 }
 
 /// Writes a result to `file`, or to stdout. A reader that has left (`| head`) is no error.
 pub fn emit(result: &str, file: Option<&Path>) -> Result<()> {
+    let result = secrets::printed(result);
     match file {
-        Some(file) => std::fs::write(file, result).with_context(|| format!("cannot write {}", file.display())),
+        Some(file) => crate::report::output::write(file, result.as_bytes()),
         None => stream(|out| Ok(out.write_all(result.as_bytes())?)),
     }
 }

@@ -7,8 +7,8 @@ use itertools::Itertools;
 
 use super::run::{PlanFlags, claim_default_dir, command_line, exit_without_a_gate};
 use super::{Exit, complain, emit, note, terminal};
-use crate::interrupt::Interrupted;
 use crate::document::Document;
+use crate::interrupt::Interrupted;
 use crate::jobs::compare::{self, BrokeOff, Start};
 use crate::jobs::race::Lineup;
 use crate::lists::{group_by, join};

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Exit, emit, note, terminal};
 use crate::jobs::score;
+use crate::plan::typed_path;
 use crate::report;
 
 /// Judge the text of a finished run, and write a scored copy of it
@@ -19,23 +19,14 @@ pub struct Args {
     #[arg(long, value_name = "MODEL")]
     reference: Option<String>,
     /// Where the scored copy goes [default: RUN-scored]
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = typed_path())]
     out: Option<PathBuf>,
 }
 
 pub fn run(args: Args) -> Result<Exit> {
     let out = args.out.map_or_else(|| score::default_out(&args.run), Ok)?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(async {
-        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        // Dropping the job stops its server and removes the unfinished copy.
-        let (_, full) = tokio::select! {
-            _ = interrupt.recv() => return Ok(Exit::Interrupted),
-            _ = terminate.recv() => return Ok(Exit::Interrupted),
-            scored = score::score(&args.run, args.reference.as_deref(), &out) => scored?,
-        };
-        emit(&report::after_run(full, false, terminal()), None)?;
-        note(&format!("\nThe scored copy is in {}.", out.display()));
-        Ok(Exit::Done)
-    })
+    let (_, summary) = score::score(&args.run, args.reference.as_deref(), &out)?;
+    emit(&report::after_run(summary, false, terminal()), None)?;
+    note(&format!("\nThe scored copy is in {}.", out.display()));
+    Ok(Exit::Done)
 }

@@ -1,11 +1,11 @@
 //! What `bench bisect`, `bench history` and `bench tune` share.
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 
 use super::run::{PlanFlags, command_line};
 use super::{Exit, complain, gate, note};
-use crate::interrupt::{self, Interrupted};
 use crate::commits::{self, DiskFull, Repository, Unbuilt};
+use crate::interrupt::{self, Interrupted};
 use crate::jobs::compare::BrokeOff;
 use crate::jobs::series::{BrokenEnd, Template};
 use crate::model::Arm;
@@ -32,7 +32,8 @@ impl Flags {
         plan.baseline = None;
         plan.anchor_paths(".".as_ref());
         let policy = plan.gate.take().unwrap_or_default();
-        Ok(Template { plan, origin, policy, command: command_line(), retry_failed: self.retry_failed })
+        let redactor = Redactor::new(&plan);
+        Ok(Template { plan, origin, policy, command: command_line(), retry_failed: self.retry_failed, redactor })
     }
 
     /// [`Self::template`], for one arm that is to be built at many commits.
@@ -56,7 +57,7 @@ impl Flags {
 
 /// Runs a job, and gives each way in which it can stop its exit code.
 pub fn conduct(template: Template, job: impl FnOnce(Template, &Redactor) -> Result<Exit>) -> Result<Exit> {
-    let redactor = Redactor::new(&template.plan);
+    let redactor = template.redactor.clone();
     interrupt::watch()?;
     job(template, &redactor).or_else(|error| {
         // A terminal's Ctrl-C also reaches git, whose failure is then no news.
@@ -64,11 +65,10 @@ pub fn conduct(template: Template, job: impl FnOnce(Template, &Redactor) -> Resu
             note("Interrupted. What was measured is saved, and the same command goes on from there.");
             return Ok(Exit::Interrupted);
         }
-        let shown = anyhow!(redactor.text(&format!("{error:#}")));
         if error.is::<BrokenEnd>() || error.is::<Unbuilt>() || error.is::<DiskFull>() || error.is::<BrokeOff>() {
-            complain(&shown);
+            complain(&error);
             return Ok(Exit::Failed);
         }
-        Err(shown)
+        Err(error)
     })
 }

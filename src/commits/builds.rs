@@ -170,9 +170,8 @@ impl Recipe<'_> {
         let lacked_room = Arc::new(AtomicBool::new(false));
         let failure = if script.is_empty() { None } else { self.build(&script, entry, lacked_room.clone())? };
         let Some(reason) = failure.or(self.missing_program(&checkout)?) else { return Ok(()) };
-        let is_full = rustix::fs::statvfs(entry).is_ok_and(|disk| {
-            disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < LEAST_FREE_BYTES
-        });
+        let is_full = rustix::fs::statvfs(entry)
+            .is_ok_and(|disk| disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < LEAST_FREE_BYTES);
         ensure!(!is_full && !lacked_room.load(Ordering::Relaxed), DiskFull { commit, reason });
         bail!(Unbuilt { commit, reason })
     }

@@ -8,9 +8,9 @@ use anyhow::{Context, Result, bail, ensure};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
-use crate::interrupt;
 use crate::model::Commit;
-use crate::text::{printable, shorten};
+use crate::text::{printable, secrets, shorten};
+use crate::{home, interrupt};
 
 /// What git sets for a hook or an alias, to tie its commands to one repository.
 const PLACE_VARIABLES: [&str; 15] = [
@@ -63,10 +63,9 @@ impl Repository {
         ensure!(which::which("git").is_ok(), "cannot find the program `git`\n  help: install it");
         match git(&dir, &["rev-parse", "--git-common-dir"]) {
             Ok(common_dir) => Ok(Self { common_dir: dir.join(common_dir), dir }),
-            Err(error) => bail!(
-                "git cannot open {}: {error}\n  help: --repo names the engine's repository",
-                dir.display()
-            ),
+            Err(error) => {
+                bail!("git cannot open {}: {error}\n  help: --repo names the engine's repository", dir.display())
+            }
         }
     }
 
@@ -122,11 +121,11 @@ impl Repository {
     /// Commits with their parents' hashes.
     fn log(&self, selection: &[&str]) -> Result<Vec<(Commit, Vec<String>)>> {
         let options = ["log", "--no-show-signature", "--encoding=UTF-8", "--format=%H%x00%P%x00%cI%x00%s"];
-        let mut commits = Vec::new();
+        let (mut commits, home) = (Vec::new(), home::Spellings::current());
         for line in git(&self.dir, &[&options, selection, &["--"]].concat())?.lines() {
             let [hash, parents, date, subject] = line.splitn(4, '\0').collect::<Vec<_>>()[..] else { continue };
             let parents: Vec<String> = parents.split_whitespace().map(str::to_owned).collect();
-            let subject = printable(&shorten(subject, SUBJECT_CHARS));
+            let subject = printable(&shorten(&home.shorten(&secrets::quoted(subject)), SUBJECT_CHARS));
             commits
                 .push((Commit { hash: hash.into(), subject, date: date.into(), is_merge: parents.len() > 1 }, parents));
         }

@@ -43,13 +43,16 @@ pub fn enable_watchdog() {
     }
 }
 
-/// A new, empty directory for a server's cache. A watchdog removes no other kind.
+/// A new, empty directory for a server's cache. A watchdog removes only such a one, or a draft.
 pub(crate) fn scratch_dir() -> io::Result<TempDir> {
     TempDir::with_prefix(SCRATCH_PREFIX)
 }
 
 fn is_scratch(dir: &Path) -> bool {
-    dir.file_name().is_some_and(|name| name.to_string_lossy().starts_with(SCRATCH_PREFIX))
+    dir.file_name().is_some_and(|name| {
+        let name = name.to_string_lossy();
+        name.starts_with(SCRATCH_PREFIX) || crate::file::is_draft(&name)
+    })
 }
 
 fn watch(tag: Tag) {
@@ -78,7 +81,7 @@ impl Watchdog {
         Ok(Some(Self(command.spawn()?)))
     }
 
-    /// Guards a cache that has no server for the moment.
+    /// Guards a draft, or a cache that has no server for the moment.
     pub fn of_scratch(dir: &Path) -> io::Result<Option<Self>> {
         Self::start(&Tag::new(), Some(dir))
     }

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use crate::commits;
 use crate::model::{Shard, Summary, WarningKind};
 use crate::plan::Resolved;
-use crate::runner::Runner;
-use crate::store::{Run, Writer};
+use crate::runner::{Runner, Unfinished};
+use crate::store::{Run, Writer, ownership};
+use crate::{commits, interrupt};
 
 /// How a job comes by its run directory.
 #[derive(Debug, Clone, Copy)]
@@ -35,24 +35,26 @@ pub struct Measured {
 pub struct BrokeOff;
 
 /// Builds the commits that a plan names, and runs it to its end, or until a signal comes. Progress goes to stderr.
+/// A plan that is resumed must have been [pinned](commits::pin), as it was when the run began.
 pub fn run(mut resolved: Resolved, dir: &Path, start: Start) -> Result<Measured> {
-    if matches!(start, Start::New(_)) {
-        // Builds can take an hour, and should not end in this.
-        Writer::check_free(dir)?;
-    }
+    let (shard, unfinished) = match start {
+        // Builds can take an hour, and should not end in a refusal.
+        Start::New(shard) => Writer::check_free(dir).map(|()| (shard, None))?,
+        Start::Resume | Start::RetryFailed => {
+            let Some(unfinished) = Unfinished::open(&resolved, dir, matches!(start, Start::RetryFailed))? else {
+                let run = Run::open(dir)?;
+                return Ok(Measured { summary: run.summarize()?, run, was_complete: true });
+            };
+            (None, Some(unfinished))
+        }
+    };
     let _builds = commits::prepare(&mut resolved)?;
-    // One thread: a second would take a core from the engine, and add its hand-overs to every time.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(async {
-        let runner = match start {
-            Start::New(shard) => Some(Runner::create(resolved, dir, shard).await?),
-            Start::Resume => Runner::resume(resolved, dir).await?,
-            Start::RetryFailed => Runner::retry_failed(resolved, dir).await?,
+    interrupt::block_on(async {
+        let runner = match unfinished {
+            Some(unfinished) => interrupt::unless_asked(unfinished.take_up(resolved)).await??,
+            None => interrupt::unless_asked(Runner::create(resolved, dir, shard)).await??,
         };
-        let Some(runner) = runner else {
-            let run = Run::open(dir)?;
-            return Ok(Measured { summary: run.summarize()?, run, was_complete: true });
-        };
+        ownership::remember(&Run::open(dir)?.manifest);
         let (run, summary) = runner.measure().await.context(BrokeOff)?;
         Ok(Measured { run, summary, was_complete: false })
     })

@@ -3,14 +3,17 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use itertools::Itertools;
 
 use crate::analysis::fidelity::NO_REFERENCE;
+use crate::host::Watchdog;
 use crate::model::{Plan, Summary};
 use crate::plan::{Origin, Redactor, Resolved};
 use crate::runner::score::{BASELINE, Scorer};
-use crate::store::{LOGS, MANIFEST, RECORDS, Run, Writer};
+use crate::store::folder::Lock;
+use crate::store::{LOGS, MANIFEST, RECORDS, Run, Writer, ownership};
+use crate::{commits, file, interrupt};
 
 const NAME_A_REFERENCE: &str = "help: name the weights to judge by, with --reference MODEL";
 
@@ -27,7 +30,7 @@ pub fn default_out(dir: &Path) -> Result<PathBuf> {
 ///
 /// `reference` is a model or `baseline`. By default it is the weights that the run's baseline was started on. As in a
 /// run, a model is loaded by this program's own `serve` command.
-pub async fn score(dir: &Path, reference: Option<&str>, out: &Path) -> Result<(Run, Summary)> {
+pub fn score(dir: &Path, reference: Option<&str>, out: &Path) -> Result<(Run, Summary)> {
     let run = Run::open(dir)?;
     ensure!(run.manifest.arms.len() > 1, "{} has one arm, so there is no text to compare", dir.display());
     ensure!(reference != Some(NO_REFERENCE), "`{NO_REFERENCE}` scores nothing\n  {NAME_A_REFERENCE}");
@@ -49,34 +52,73 @@ pub async fn score(dir: &Path, reference: Option<&str>, out: &Path) -> Result<(R
         reference != Some(BASELINE) || !plan.lacks_secrets(),
         "the run's plan held a secret, which was not stored, so its arms cannot be asked again\n  {NAME_A_REFERENCE}"
     );
-    let scorer = match reference {
-        Some(name) => Scorer::named(name, &Redactor::new(&plan)).await?,
-        None => own_weights(&run, &plan).await?,
+    let resolved = match reference {
+        Some(BASELINE) => Some(with_arms(plan.clone(), &run, dir).context("cannot ask the run's baseline")?),
+        // A model needs the workloads only for long prompts, so it can score a run whose files are gone.
+        _ => ownership::check_inputs(&plan)
+            .and_then(|()| Resolved::new(plan.clone(), Origin::default()))
+            .map(|resolved| (resolved, Vec::new()))
+            .ok(),
     };
-    // A model needs the workloads only for long prompts, so it can score a run whose files are gone.
-    let resolved = match Resolved::new(plan, Origin::default()) {
-        Err(error) if reference == Some(BASELINE) => return Err(error.context("cannot ask the run's baseline")),
-        resolved => resolved.ok(),
-    };
-    let arms = match &resolved {
-        Some(resolved) => scorer.reach_arms(resolved, &run).await?,
-        None => Vec::new(),
-    };
+    let (resolved, _builds) = resolved.unzip();
 
-    // The copy takes its name only once it is whole.
-    fs::create_dir_all(&parent).with_context(|| format!("cannot create {}", parent.display()))?;
-    let draft = tempfile::Builder::new().prefix(".scoring-").tempdir_in(&parent);
-    let draft = draft.with_context(|| format!("cannot write in {}", parent.display()))?;
-    let copied = draft.path().join("run");
-    copy(dir, &copied).with_context(|| format!("cannot copy {}", dir.display()))?;
-    let writer = Writer::reopen(&copied)?;
-    scorer.score(&writer, resolved.as_ref(), &arms).await?;
-    let (_, summary) = writer.seal()?;
-    fs::rename(&copied, out).with_context(|| format!("cannot write {}", out.display()))?;
-    Ok((Run::open(out)?, summary))
+    let work = async {
+        let scorer = match reference {
+            Some(name) => Scorer::named(name, &Redactor::new(&plan)).await?,
+            None => own_weights(&run, &plan).await?,
+        };
+        let arms = match &resolved {
+            Some(resolved) => scorer.reach_arms(resolved, &run).await?,
+            None => Vec::new(),
+        };
+        // The copy takes its name only once it is whole.
+        fs::create_dir_all(&parent).with_context(|| format!("cannot create {}", parent.display()))?;
+        let draft = tempfile::Builder::new().prefix(file::DRAFT_PREFIX).tempdir_in(&parent);
+        let draft = draft.with_context(|| format!("cannot write in {}", parent.display()))?;
+        let _removes_it_after_a_kill = Watchdog::of_scratch(draft.path())?;
+        let copied = draft.path().join("run");
+        copy(dir, &copied).with_context(|| format!("cannot copy {}", dir.display()))?;
+        let writer = Writer::reopen(&copied)?;
+        scorer.score(&writer, resolved.as_ref(), &arms).await?;
+        let (_, summary) = writer.seal()?;
+        publish(&copied, out).with_context(|| format!("cannot write {}", out.display()))?;
+        Ok((Run::open(out)?, summary))
+    };
+    // Dropping the work stops its server and removes the unfinished copy.
+    interrupt::watch()?;
+    interrupt::block_on(async { interrupt::unless_asked(work).await? })
 }
 
-/// The file that the baselines were started on, if it is still that file.
+/// The plan with its commits built, so that its arms can be started again.
+fn with_arms(mut plan: Plan, run: &Run, dir: &Path) -> Result<(Resolved, Vec<commits::Build>)> {
+    plan.reference = None;
+    if !ownership::is_own(&run.manifest) {
+        let actions = ownership::actions(&plan);
+        let help = "judge by a model, with --reference MODEL. Or, if you trust all of that, first give the plan or its \
+                    flags to `bench run --resume`";
+        ensure!(actions.is_empty(), ownership::refusal(dir, &actions, help));
+        ownership::check_inputs(&plan)?;
+    }
+    let mut resolved = Resolved::new(plan, Origin::default())?;
+    let builds = commits::prepare(&mut resolved)?;
+    Ok((resolved, builds))
+}
+
+/// An `out` that exists may hold a file manager's litter, and so cannot simply be replaced.
+fn publish(copied: &Path, out: &Path) -> Result<()> {
+    if !out.exists() {
+        return Ok(fs::rename(copied, out)?);
+    }
+    let _lock = Lock::take(out)?;
+    Writer::check_free(out)?;
+    for entry in fs::read_dir(copied)? {
+        let name = entry?.file_name();
+        fs::rename(copied.join(&name), out.join(&name))?;
+    }
+    Ok(())
+}
+
+/// The file that the baselines were started on, if it is on this machine and still that file.
 async fn own_weights(run: &Run, plan: &Plan) -> Result<Scorer> {
     let is_baseline =
         |name: &str| plan.arms.iter().any(|arm| arm.baseline.as_deref().unwrap_or(plan.baseline()) == name);
@@ -85,7 +127,9 @@ async fn own_weights(run: &Run, plan: &Plan) -> Result<Scorer> {
     let Ok((Some(model), sha256 @ Some(_), true)) = weights.dedup().exactly_one() else {
         bail!("this run has no one file of weights that bench started its baseline on\n  {NAME_A_REFERENCE}");
     };
-    let scorer = Scorer::named(model, &Redactor::new(plan)).await?;
+    let scorer = Scorer::at_hand(model, &Redactor::new(plan))
+        .await
+        .map_err(|error| anyhow!("cannot use the baseline's weights `{model}`: {error:#}\n  {NAME_A_REFERENCE}"))?;
     ensure!(
         scorer.sha256().is_none() || scorer.sha256() == sha256,
         "`{model}` is no longer the file that the baseline ran\n  {NAME_A_REFERENCE}"

@@ -12,7 +12,7 @@ use crate::model::{Arm, FidelityVerdict, Metric, MetricRatios, Ranked, Ratio, Tu
 use crate::plan::Redactor;
 use crate::search::ratios;
 use crate::search::tune::{self, Entry, Heat, Race};
-use crate::text;
+use crate::{placeholder, text};
 
 const MOST_SETTINGS: usize = 256;
 
@@ -66,25 +66,12 @@ pub fn settings(arm: &str, variables: &[Variable]) -> Result<Vec<Setting>> {
     let mut settings = Vec::new();
     for (values, number) in choices.multi_cartesian_product().zip(1..) {
         let values: BTreeMap<String, String> = values.into_iter().collect();
-        let flag = fill(arm, &values);
+        let flag = placeholder::fill(arm, &|name: &str| Ok(values.get(name).cloned()))?;
         let arm: Arm = flag.parse()?;
         let arm = Arm { name: format!("{}-{number}", arm.name), baseline: None, ..arm };
         settings.push(Setting { values, flag, arm });
     }
     Ok(settings)
-}
-
-/// In one pass, so that a value stays text.
-fn fill(template: &str, values: &BTreeMap<String, String>) -> String {
-    let mut pieces = template.split('{');
-    let mut filled = pieces.next().unwrap_or_default().to_owned();
-    for piece in pieces {
-        match piece.split_once('}').and_then(|(name, rest)| Some((values.get(name)?, rest))) {
-            Some((value, rest)) => filled.extend([value, rest]),
-            None => filled.extend(["{", piece]),
-        }
-    }
-    filled
 }
 
 pub fn run(series: &mut Series, settings: &[Setting], metric: Metric, redactor: &Redactor) -> Result<Tuning> {
@@ -101,7 +88,7 @@ pub fn run(series: &mut Series, settings: &[Setting], metric: Metric, redactor: 
     let race = tune::race(settings.len(), metric, max_rounds, run_heat)?;
 
     let values = |at: usize| -> BTreeMap<String, String> {
-        settings[at].values.iter().map(|(name, value)| (name.clone(), redactor.name(value))).collect()
+        settings[at].values.iter().map(|(name, value)| (name.clone(), redactor.text(value))).collect()
     };
     let ranked = |at: usize| Ranked {
         setting: values(at),

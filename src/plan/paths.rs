@@ -5,7 +5,7 @@ use std::path::{self, Path, PathBuf};
 use clap::builder::{PathBufValueParser, TypedValueParser};
 
 use crate::model::{Arm, Plan};
-use crate::workload;
+use crate::{home, workload};
 
 impl Plan {
     /// Expands `~`, and makes absolute whatever names something in `dir`.
@@ -24,9 +24,9 @@ impl Plan {
 
 /// Reads a flag's path. A shell leaves the `~` of `--out=~/run` alone, which would make a folder of that name.
 pub(crate) fn typed_path() -> impl TypedValueParser<Value = PathBuf> {
-    PathBufValueParser::new().map(|path| match (path.strip_prefix("~"), home()) {
-        (Ok(rest), Some(home)) => Path::new(&home).join(rest),
-        _ => path,
+    PathBufValueParser::new().map(|path| match path.strip_prefix("~") {
+        Ok(rest) => Path::new(&home::expand("~")).join(rest),
+        Err(_) => path,
     })
 }
 
@@ -35,7 +35,7 @@ impl Arm {
         let attached = self.is_attached();
         match &mut self.model {
             // An attached server's name for its model may look like one of our files.
-            Some(model) if attached => *model = expand_home(model),
+            Some(model) if attached => *model = home::expand(model),
             Some(model) => anchor(model, dir),
             None => {}
         }
@@ -46,7 +46,7 @@ impl Arm {
         }
         let commands = [&mut self.args, &mut self.command].into_iter().chain(&mut self.generate).flatten();
         commands.chain(&mut self.bin).for_each(|argument| anchor_argument(argument, dir));
-        self.env.values_mut().for_each(|value| *value = expand_home(value));
+        self.env.values_mut().for_each(|value| *value = home::expand(value));
     }
 }
 
@@ -58,26 +58,11 @@ fn anchor_argument(argument: &mut String, dir: &Path) {
 }
 
 fn anchor(text: &mut String, dir: &Path) {
-    *text = expand_home(text);
+    *text = home::expand(text);
     if let Ok(path) = path::absolute(dir.join(&text))
         && !text.is_empty()
         && path.exists()
     {
         *text = path.to_string_lossy().into_owned();
     }
-}
-
-/// A shell leaves `~` alone after `=` or `:`, and the manifest stores it there.
-fn expand_home(text: &str) -> String {
-    let Some(home) = home() else { return text.to_owned() };
-    let expanded = text.replace("=~/", &format!("={home}/")).replace(":~/", &format!(":{home}/"));
-    match expanded.strip_prefix('~') {
-        Some(rest) if rest.is_empty() || rest.starts_with('/') => format!("{home}{rest}"),
-        _ => expanded,
-    }
-}
-
-pub(super) fn home() -> Option<String> {
-    let home = std::env::home_dir()?.to_string_lossy().trim_end_matches('/').to_owned();
-    (!home.is_empty()).then_some(home)
 }

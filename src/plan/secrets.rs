@@ -5,19 +5,17 @@ use itertools::Itertools;
 use regex_lite::Regex;
 use serde_json::{Map, Value, json};
 
-use super::paths;
+use crate::home;
 use crate::model::{Arm, Labels, Outcome, Plan, Reply};
-use crate::text::{self, Scrubber};
+use crate::text::secrets::{HIDDEN, Scrubber};
 use crate::wire;
 use crate::workload::Case;
 
-const HIDDEN: &str = "[secret]";
-
-/// The scrubber, having learnt the secrets of one plan.
+/// The scrubber, having learnt the secrets of one plan. Making one also makes them known to all that prints or stores.
 #[derive(Debug, Clone, Default)]
 pub struct Redactor {
     scrubber: Scrubber,
-    home: Option<String>,
+    home: home::Spellings,
 }
 
 impl Redactor {
@@ -41,7 +39,12 @@ impl Redactor {
             scrubber.learn_arguments(&[&arm.target]);
         }
         scrubber.learn_arguments(&plan.build.iter().flat_map(|build| ["sh", "-c", build]).collect::<Vec<_>>());
-        let models = plan.arms.iter().flat_map(|arm| arm.model.iter().chain(&arm.draft)).chain(&plan.reference);
+        let models = plan
+            .arms
+            .iter()
+            .flat_map(|arm| arm.model.iter().chain(&arm.draft))
+            .chain(&plan.reference)
+            .chain(&plan.repo);
         models.filter(|model| model.contains("://")).for_each(|url| scrubber.learn_url(url));
         for (name, template) in plan.arms.iter().flat_map(|arm| &arm.headers) {
             // An unset variable is reported when the arm is prepared.
@@ -54,7 +57,13 @@ impl Redactor {
             let names = [&arm.name, &arm.target].into_iter().chain(&arm.dialect).chain(&arm.model);
             names.chain(&plan.workloads).for_each(|name| scrubber.allow(name));
         }
-        Self { scrubber, home: paths::home() }
+        scrubber.make_known();
+        Self { scrubber, home: home::Spellings::current() }
+    }
+
+    /// Also hides the secrets of another plan.
+    pub(crate) fn extend(&mut self, other: &Self) {
+        self.scrubber.extend(&other.scrubber);
     }
 
     pub(crate) fn scrubber(&self) -> &Scrubber {
@@ -79,7 +88,12 @@ impl Redactor {
     /// For the arguments of a command.
     pub fn list(&self, texts: &[String]) -> Vec<String> {
         let flags = [""].into_iter().chain(texts.iter().map(String::as_str));
-        flags.zip(texts).map(|(flag, text)| self.setting(flag, text)).collect()
+        // A varied key stands in a list, far from the flag that shows it to be one.
+        let hide = |(flag, text): (&str, &String)| match flag == "--vary" || text.starts_with("--vary=") {
+            true => self.text(text),
+            false => self.setting(flag, text),
+        };
+        flags.zip(texts).map(hide).collect()
     }
 
     pub(crate) fn field(&self, name: &str, value: &mut Value) {
@@ -155,9 +169,7 @@ impl Redactor {
     }
 
     pub fn without_home(&self, text: &str) -> String {
-        let Some(home) = &self.home else { return text.to_owned() };
-        let in_a_name = |c: char| c.is_alphanumeric() || "_-.".contains(c);
-        text::replace_word(text, home, "~", in_a_name)
+        self.home.shorten(text)
     }
 
     /// Whether `stored` could be what any version of bench stored for `given`. What was hidden matches anything.
@@ -220,14 +232,8 @@ mod tests {
     }
 
     #[test]
-    fn only_the_home_directory_itself_becomes_a_tilde() {
-        let redactor = Redactor { scrubber: Scrubber::default(), home: Some("/home/me".into()) };
-        assert_eq!(redactor.text("-m=/home/me/a /home/men /x/home/me '/home/me'"), "-m=~/a /home/men /x/home/me '~'");
-    }
-
-    #[test]
     fn a_stored_plan_matches_the_given_one_whatever_was_hidden_of_it() {
-        let redactor = Redactor { scrubber: Scrubber::default(), home: Some("/home/me".into()) };
+        let redactor = Redactor { scrubber: Scrubber::default(), home: home::Spellings::of("/home/me") };
         let given = json!({"args": ["/home/me/m", "a (key) b"], "pin": 123_456});
         assert!(redactor.could_be(&json!({"args": ["~/m", "a ([secret]) b"], "pin": "[secret]"}), &given));
         assert!(!redactor.could_be(&json!({"args": ["~/m", "c ([secret]) b"], "pin": 123_456}), &given));

@@ -129,9 +129,7 @@ fn stem(path: &Path) -> String {
 }
 
 fn user_directory() -> Option<PathBuf> {
-    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let config = variable("BENCH_CONFIG_DIR").or_else(|| Some(std::env::home_dir()?.join(".config/bench")));
-    Some(config?.join("presets"))
+    Some(crate::home::config_dir()?.join("presets"))
 }
 
 fn toml_files(directory: &Path) -> Result<Vec<PathBuf>> {

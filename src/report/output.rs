@@ -8,12 +8,20 @@ use std::path::{self, Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::input::is_run;
+use crate::jobs::series::{self, Series};
 
-/// Refuses a place inside a run, whose hashes cover every file, and any of the report's own inputs.
+/// Refuses a place inside a run, whose hashes cover every file, a series' own files, and any of the report's own inputs.
 pub fn check_place(file: &Path, inputs: &[PathBuf]) -> Result<()> {
     let (place, real) = (file.display(), resolve(file)?);
     ensure!(!real.is_dir() && !file.to_string_lossy().ends_with('/'), "{place} is a directory\n  help: name a file");
     real.ancestors().skip(1).filter(|dir| is_run(dir)).try_for_each(|run| check_outside(file, run))?;
+    for series in real.ancestors().skip(1).filter(|dir| Series::is_in(dir)) {
+        ensure!(
+            !series::FILES.iter().any(|name| real.starts_with(series.join(name))),
+            "{place} belongs to the series in {}\n  help: write the report to another file",
+            series.display()
+        );
+    }
     let is_input = inputs.iter().any(|input| input.canonicalize().is_ok_and(|input| input == real));
     ensure!(!is_input, "{place} is an input of this report\n  help: write the report to another file");
     Ok(())

@@ -26,8 +26,10 @@ use tokio::signal::unix::{SignalKind, signal};
 
 pub use arm::check_launches;
 pub(crate) use arm::preview;
+pub use resume::Unfinished;
 
 use crate::host;
+use crate::interrupt::{self, Interrupted};
 use crate::model::{Arm, ArmIdentity, FORMAT, Manifest, Serving, Shard, Summary};
 use crate::plan::{Resolved, Schedule};
 use crate::store::{Run, Writer};
@@ -102,12 +104,10 @@ impl Runner {
     /// A run that was interrupted has no `ended`.
     pub async fn measure(mut self) -> Result<(Run, Summary)> {
         let _awake = host::KeepAwake::start();
-        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        let interrupted = tokio::select! {
-            biased;
-            _ = interrupt.recv() => true,
-            _ = terminate.recv() => true,
-            done = Rounds::new(&mut self).run() => done.map(|()| false)?,
+        interrupt::watch()?;
+        let interrupted = match interrupt::unless_asked(Rounds::new(&mut self).run()).await {
+            Ok(done) => done.map(|()| false)?,
+            Err(Interrupted) => true,
         };
         self.manifest.ended = (!interrupted).then(now);
         self.writer.save(&self.manifest)?;

@@ -10,38 +10,46 @@ use super::arm::{self, Ready};
 use super::ledger::Ledger;
 use super::{Runner, identity, now, score, survive_file_size_limit};
 use crate::model::{Manifest, Outcome};
-use crate::plan::Resolved;
+use crate::plan::{Resolved, Schedule};
 use crate::store::{Aside, Run, Writer, sums};
 use crate::{host, lists, text};
 
-impl Runner {
-    /// Takes up a run, if its files, plan, machine and engines are still the same. Null if nothing is left to do.
-    pub async fn resume(resolved: Resolved, dir: &Path) -> Result<Option<Self>> {
-        Self::take_up(resolved, dir, false).await
-    }
+/// A stored run that has passed every check which needs nothing to be built, started or contacted.
+pub struct Unfinished {
+    writer: Writer,
+    run: Run,
+    schedule: Schedule,
+    ledger: Ledger,
+    retry_failed: bool,
+}
 
-    /// [`Self::resume`], measuring again every batch in which a request failed. Its records move to
+impl Unfinished {
+    /// Opens a run whose files, plan and machine are still the same. Null if nothing is left to do.
+    ///
+    /// With `retry_failed`, every batch in which a request failed is left to do. Its records then move to
     /// `logs/failed.jsonl`, and the arm's `errors` say so.
-    pub async fn retry_failed(resolved: Resolved, dir: &Path) -> Result<Option<Self>> {
-        Self::take_up(resolved, dir, true).await
-    }
-
-    async fn take_up(mut resolved: Resolved, dir: &Path, retry_failed: bool) -> Result<Option<Self>> {
-        survive_file_size_limit()?;
-        let mut writer = Writer::reopen(dir)?;
+    pub fn open(resolved: &Resolved, dir: &Path, retry_failed: bool) -> Result<Option<Self>> {
+        let writer = Writer::reopen(dir)?;
         let run = Run::open(dir)?;
-        let mut manifest = run.manifest.clone();
+        let manifest = &run.manifest;
         let cannot = || format!("cannot resume {}", dir.display());
         check_unedited(dir).with_context(cannot)?;
-        check_same_plan(&resolved, &manifest).with_context(cannot)?;
+        check_same_plan(resolved, manifest).with_context(cannot)?;
         let mut schedule = resolved.schedule(manifest.shard)?;
         schedule.case_by_case |= manifest.kept_resident;
         let ledger = Ledger::read(&run, &schedule, retry_failed)?;
         if writer.is_sealed() && manifest.ended.is_some() && ledger.is_complete() {
             return Ok(None);
         }
+        check_same_machine(manifest).with_context(cannot)?;
+        Ok(Some(Self { writer, run, schedule, ledger, retry_failed }))
+    }
 
-        check_same_machine(&manifest).with_context(cannot)?;
+    /// Takes the run up, if its engines are still the same.
+    pub async fn take_up(self, mut resolved: Resolved) -> Result<Runner> {
+        let Self { mut writer, run, schedule, ledger, retry_failed } = self;
+        survive_file_size_limit()?;
+        let mut manifest = run.manifest.clone();
         keep_routes(&mut resolved, &manifest);
         let arms = prepare_same_arms(&resolved, &mut manifest).await?;
         let scorer = score::Scorer::prepare(&resolved, &arms).await?;
@@ -56,7 +64,7 @@ impl Runner {
         if retry_failed {
             writer.set_aside(Aside::Failed, |record| ledger.retries(record))?;
         }
-        Ok(Some(Self { resolved, schedule, arms, manifest, writer, ledger, unconfirmed: HashSet::new(), scorer }))
+        Ok(Runner { resolved, schedule, arms, manifest, writer, ledger, unconfirmed: HashSet::new(), scorer })
     }
 }
 

@@ -6,13 +6,10 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use super::run::MANIFEST_LIMIT_MIB;
-use super::{Part, Run};
+use super::{Part, Run, SCORES, folder};
 use crate::analysis::{Definitions, Summarizer};
 use crate::model::{Scores, Source, Summary};
-use crate::{file, hash, text};
-
-/// What a reference said of the run's text. A run in which nothing was scored has no such file.
-const SCORES: &str = "scores.json";
+use crate::{hash, text};
 
 impl Run {
     pub fn summarize(&self) -> Result<Summary> {
@@ -52,7 +49,7 @@ impl Scores {
     pub(crate) fn save(scores: &[Self], dir: &Path) -> Result<()> {
         let path = dir.join(SCORES);
         if !scores.is_empty() {
-            file::replace(&path, |file| text::write_json(file, &scores))?;
+            folder::save_json(&path, &scores)?;
         } else if path.exists() {
             fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))?;
         }

@@ -1,6 +1,8 @@
-//! The run directory and its hashes.
+//! The directories of runs and series, and their hashes.
 
 mod derive;
+pub mod folder;
+pub mod ownership;
 mod run;
 mod shards;
 pub(crate) mod sums;
@@ -18,3 +20,7 @@ pub const SUMS: &str = "SHA256SUMS";
 /// Of `SHA256SUMS`, which therefore cannot list it.
 pub const SIGNATURE: &str = "SHA256SUMS.sig";
 pub const LOGS: &str = "logs";
+/// What a reference said of the run's text. A run in which nothing was scored has no such file.
+pub const SCORES: &str = "scores.json";
+/// All that bench reads or writes in a run.
+const RUN_FILES: [&str; 7] = [MANIFEST, RECORDS, SCORES, SUMMARY, SUMS, SIGNATURE, LOGS];

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
-use super::{Aside, MANIFEST, RECORDS, shards, sums};
+use super::{Aside, MANIFEST, RECORDS, RUN_FILES, folder, shards, sums};
 use crate::model::{FORMAT, Manifest, Record, Source};
 use crate::{hash, text};
 
@@ -107,6 +107,7 @@ impl Part {
         let file = dir.join(MANIFEST);
         let place = dir.display();
         ensure!(dir.exists(), "{place} does not exist\n  help: name a directory that `bench run` wrote");
+        folder::check_ordinary(dir, &RUN_FILES)?;
         ensure!(file.exists(), not_a_run(dir));
         let json = text::read_file(&file, MANIFEST_LIMIT_MIB)?;
         let damaged = || format!("{} is damaged", file.display());

@@ -1,35 +1,21 @@
 //! A run's `SHA256SUMS`: writing it, and holding the run's files against it.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
+use super::folder::{is_litter, list_files, plain_file};
 use super::{LOGS, MANIFEST, RECORDS, SIGNATURE, SUMMARY, SUMS};
 use crate::file::replace;
 use crate::model::Source;
 use crate::{hash, text};
 
 const SUMS_LIMIT_MIB: u64 = 16;
-
-/// What file managers, archivers and file servers leave in a folder that they show or copy.
-const LITTER: [&str; 11] = [
-    ".DS_Store",
-    ".AppleDouble",
-    ".localized",
-    "__MACOSX",
-    "Icon\r",
-    "Thumbs.db",
-    "ehthumbs.db",
-    "desktop.ini",
-    ".directory",
-    "@eaDir",
-    ".gitattributes",
-];
 
 /// Lists these files and the logs, each with its hash.
 pub(super) fn write(dir: &Path, names: impl IntoIterator<Item = String>) -> Result<()> {
@@ -153,45 +139,4 @@ fn entry(line: &str) -> Option<(&str, &Path)> {
 
 pub(crate) fn is_sha256(text: &str) -> bool {
     text.len() == 64 && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
-}
-
-/// The path of an ordinary file inside the run, or why `name` is none. No link is followed, and no pipe opened.
-pub(crate) fn plain_file(dir: &Path, name: &Path) -> Result<PathBuf, String> {
-    if !name.components().all(|part| matches!(part, Component::Normal(_))) {
-        return Err("leads outside the run, and was not read".to_owned());
-    }
-    let mut path = dir.to_owned();
-    for part in name {
-        path.push(part);
-        if path.symlink_metadata().map_err(|_| "is missing")?.is_symlink() {
-            return Err("is reached by a symbolic link, and was not read".to_owned());
-        }
-    }
-    if path.is_file() { Ok(path) } else { Err("is not an ordinary file, and was not read".to_owned()) }
-}
-
-/// Whether a path inside a run names something that the system put there. No figure is read from such a file.
-pub(super) fn is_litter(name: &Path) -> bool {
-    name.iter().map(|part| part.to_string_lossy()).any(|part| {
-        LITTER.iter().any(|known| part.eq_ignore_ascii_case(known))
-            || ["._", ".nfs", ".fuse_hidden"].iter().any(|start| part.starts_with(start))
-            || part.ends_with("Zone.Identifier")
-    })
-}
-
-/// Adds every file under `inner` that is no litter, by its path inside `dir`.
-fn list_files(dir: &Path, inner: &Path, names: &mut BTreeSet<PathBuf>) -> io::Result<()> {
-    for entry in fs::read_dir(dir.join(inner))? {
-        let entry = entry?;
-        let name = inner.join(entry.file_name());
-        if is_litter(&name) {
-            continue;
-        }
-        if entry.file_type()?.is_dir() {
-            list_files(dir, &name, names)?;
-        } else {
-            names.insert(name);
-        }
-    }
-    Ok(())
 }

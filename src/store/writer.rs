@@ -1,16 +1,17 @@
 //! Writing a run so that a crash at any point loses no finished record.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
+use super::folder::{self, Lock};
 use super::run::each_line;
-use super::{LOGS, MANIFEST, RECORDS, Run, SUMMARY, SUMS, sums};
+use super::{LOGS, MANIFEST, RECORDS, RUN_FILES, Run, SUMMARY, SUMS, sums};
 use crate::file::replace;
 use crate::model::{Manifest, Record, Summary};
-use crate::text;
+use crate::text::{self, secrets};
 
 /// Why records were taken out of a run. They stay under `logs/`, where no figure reads them.
 #[derive(Debug, Clone, Copy)]
@@ -41,8 +42,7 @@ impl Aside {
 pub struct Writer {
     dir: PathBuf,
     records: File,
-    /// The directory itself, because its files are replaced. The system releases it if bench is killed.
-    _lock: File,
+    lock: Lock,
 }
 
 impl Writer {
@@ -53,27 +53,24 @@ impl Writer {
             !dir.join(MANIFEST).exists(),
             "{place} already holds a run\n  help: choose another --out, or complete it with --resume {place}"
         );
-        ensure!(
-            !dir.exists() || holds_nothing(dir),
-            "{place} is not an empty directory\n  help: choose a new one for --out"
-        );
-        Ok(())
+        folder::check_empty(dir)
     }
 
     pub fn create(dir: &Path, manifest: &Manifest) -> Result<Self> {
-        fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
-        let lock = lock(dir)?;
+        let lock = Lock::create(dir)?;
         Self::check_free(dir)?;
+        folder::remove_drafts(dir, &lock)?;
         fs::create_dir_all(dir.join(LOGS)).with_context(|| format!("cannot write in {}", dir.display()))?;
-        let writer = Self { dir: dir.to_owned(), records: append_to(&dir.join(RECORDS))?, _lock: lock };
+        let writer = Self { dir: dir.to_owned(), records: append_to(&dir.join(RECORDS))?, lock };
         writer.save(manifest)?;
         Ok(writer)
     }
 
     /// Takes over an existing run, changing nothing yet.
     pub fn reopen(dir: &Path) -> Result<Self> {
-        let lock = lock(dir)?;
-        Ok(Self { dir: dir.to_owned(), records: append_to(&dir.join(RECORDS))?, _lock: lock })
+        let lock = Lock::take(dir)?;
+        folder::check_ordinary(dir, &RUN_FILES)?;
+        Ok(Self { dir: dir.to_owned(), records: append_to(&dir.join(RECORDS))?, lock })
     }
 
     pub fn dir(&self) -> &Path {
@@ -93,6 +90,7 @@ impl Writer {
         for stale in [SUMS, SUMMARY].map(|name| self.dir.join(name)).iter().filter(|file| file.exists()) {
             fs::remove_file(stale).with_context(|| format!("cannot remove {}", stale.display()))?;
         }
+        folder::remove_drafts(&self.dir, &self.lock)?;
         // Git and archives drop an empty directory.
         fs::create_dir_all(self.dir.join(LOGS))?;
         self.set_aside(Aside::Interrupted, |record| !keep(record))
@@ -112,14 +110,14 @@ impl Writer {
     }
 
     pub fn append(&mut self, record: &Record) -> Result<()> {
-        let line = text::json_line(record);
+        let line = text::json_line(&secrets::stored(record));
         self.records
             .write_all(line.as_bytes())
             .with_context(|| format!("cannot write {}", self.dir.join(RECORDS).display()))
     }
 
     pub fn save(&self, manifest: &Manifest) -> Result<()> {
-        replace(&self.dir.join(MANIFEST), |file| text::write_json(file, &manifest.stored()))
+        folder::save_json(&self.dir.join(MANIFEST), &manifest.stored())
     }
 
     /// Writes the summary and the hashes.
@@ -131,26 +129,6 @@ impl Writer {
         let sources = summary.sources.iter().map(|source| source.path.clone());
         sums::write(&self.dir, sources.chain([SUMMARY.to_owned()]))?;
         Ok((run, summary))
-    }
-}
-
-fn holds_nothing(dir: &Path) -> bool {
-    let is_leftover = |entry: fs::DirEntry| match entry.file_name().to_str() {
-        Some(LOGS) => holds_nothing(&entry.path()),
-        Some(RECORDS) => entry.metadata().is_ok_and(|file| file.is_file() && file.len() == 0),
-        Some(name) => name.strip_suffix(".part") == Some(MANIFEST) || sums::is_litter(Path::new(name)),
-        None => false,
-    };
-    fs::read_dir(dir).is_ok_and(|mut entries| entries.all(|entry| entry.is_ok_and(is_leftover)))
-}
-
-fn lock(dir: &Path) -> Result<File> {
-    let place = dir.display();
-    let handle = File::open(dir).with_context(|| format!("cannot open {place}"))?;
-    match handle.try_lock() {
-        Ok(()) => Ok(handle),
-        Err(TryLockError::WouldBlock) => bail!("another bench is writing {place}\n  help: wait for it, or stop it"),
-        Err(TryLockError::Error(error)) => Err(error).with_context(|| format!("cannot lock {place}")),
     }
 }
 

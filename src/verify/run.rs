@@ -9,7 +9,7 @@ use super::{Findings, difference};
 use crate::analysis::Definitions;
 use crate::model::FORMAT;
 use crate::report::FILE_LIMIT_MIB;
-use crate::store::{MANIFEST, RECORDS, Run, SUMMARY, SUMS, not_a_run, sums};
+use crate::store::{MANIFEST, RECORDS, Run, SUMMARY, SUMS, folder, not_a_run, sums};
 use crate::text::{self, count};
 use crate::verdict::Results;
 
@@ -31,7 +31,7 @@ pub fn run(dir: &Path) -> Result<Findings> {
             bail!("{place} {message}; its hashes hold, but its figures were not checked\n  help: upgrade bench");
         }
         findings.mismatches.push(format!("{MANIFEST} {message}; if a newer bench wrote it, upgrade bench"));
-    } else if [MANIFEST, RECORDS, SUMMARY].iter().all(|name| sums::plain_file(dir, Path::new(name)).is_ok())
+    } else if [MANIFEST, RECORDS, SUMMARY].iter().all(|name| folder::plain_file(dir, Path::new(name)).is_ok())
         && let Err(error) = derive_again(dir, &mut findings)
     {
         findings.mismatches.push(format!("{error:#}"));
@@ -40,7 +40,7 @@ pub fn run(dir: &Path) -> Result<Findings> {
 }
 
 fn newer_format(dir: &Path) -> Option<u64> {
-    let json = text::read_file(&sums::plain_file(dir, Path::new(MANIFEST)).ok()?, FILE_LIMIT_MIB).ok()?;
+    let json = text::read_file(&folder::plain_file(dir, Path::new(MANIFEST)).ok()?, FILE_LIMIT_MIB).ok()?;
     serde_json::from_str::<Value>(&json).ok()?["format"].as_u64().filter(|&format| format > FORMAT.into())
 }
 

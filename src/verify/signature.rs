@@ -7,14 +7,14 @@ use std::process::{Command, Output, Stdio};
 use anyhow::{Context, Result, ensure};
 
 use super::Findings;
-use crate::store::{SIGNATURE, SUMS, sums};
+use crate::store::{SIGNATURE, SUMS, folder};
 
 /// Ours, and the one that OpenSSH's manual suggests for any file.
 const NAMESPACES: [&str; 2] = ["bench", "file"];
 
 /// `signers` is a file in OpenSSH's format of allowed signers.
 pub fn signature(dir: &Path, signers: Option<&Path>, findings: &mut Findings) -> Result<()> {
-    let files = [SIGNATURE, SUMS].map(|name| sums::plain_file(dir, Path::new(name)));
+    let files = [SIGNATURE, SUMS].map(|name| folder::plain_file(dir, Path::new(name)));
     match (files, signers) {
         ([Ok(signature), Ok(sums)], Some(signers)) => match signer(&signature, &sums, signers)? {
             Ok(signer) => findings.confirmed += &format!("; {signer} signed it"),

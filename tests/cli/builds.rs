@@ -36,7 +36,8 @@ fn a_checkout_with_a_space_in_its_path_stays_one_word() {
 #[test]
 fn the_cache_evicts_only_its_own_builds() {
     let Project { sandbox, .. } = Project::new(&[FAST]);
-    let mine = ["cache/builds/mine/checkout/a", "cache/builds/mine/build.log", "cache/builds/0123abcd-0123abcd/checkout/a"];
+    let mine =
+        ["cache/builds/mine/checkout/a", "cache/builds/mine/build.log", "cache/builds/0123abcd-0123abcd/checkout/a"];
     mine.iter().for_each(|file| drop(sandbox.write(file, "mine")));
     sandbox.shell(&format!("BENCH_CACHE_DIR=cache BENCH_BUILD_CACHE_GIB=0 bench {}", line(INSTALL))).exits(0);
     assert!(mine.iter().all(|file| sandbox.read(file) == "mine"));
@@ -58,9 +59,11 @@ fn a_build_that_made_no_program_or_left_a_read_only_folder_is_made_again() {
 fn a_full_disk_stops_a_history_and_is_not_held_against_the_commit() {
     let project = Project::new(&[FAST, "--step 0.002"]);
     project.sandbox.write("home/full", "");
-    let fails = "if test -e ~/full && grep -q 0.002 engine.sh; then echo ld: No space left on device; seq 50; exit 1; fi";
-    let history =
-        format!("history main~1..main --repo repo --build '{fails}; {INSTALL}' --arm 'e={ENGINE}' {BRIEF} --max-rounds 4 --out h");
+    let fails =
+        "if test -e ~/full && grep -q 0.002 engine.sh; then echo ld: No space left on device; seq 50; exit 1; fi";
+    let history = format!(
+        "history main~1..main --repo repo --build '{fails}; {INSTALL}' --arm 'e={ENGINE}' {BRIEF} --max-rounds 4 --out h"
+    );
     project.bench(&history).exits(3).says("the disk is full");
     project.sandbox.shell("rm home/full").exits(0);
     project.bench(&history).exits(0);

@@ -36,6 +36,7 @@ mod secrets;
 mod servers;
 mod started;
 mod story;
+mod strangers;
 mod streams;
 mod support;
 mod sweeps;

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::commits::{BRIEF, BUILD, ENGINE, Project};
 use crate::run::with_prompts;
 use crate::support::{Finished, Sandbox, Script, Server};
 
@@ -90,4 +91,47 @@ fn a_placeholder_key_spoils_no_name_and_no_reply() {
         let stored = sandbox.read("run/manifest.json") + &sandbox.read("run/records.jsonl");
         assert!(["[secret]", "[hidden]", "**"].iter().all(|mark| !stored.contains(mark)), "{key}: {stored}");
     }
+}
+
+#[test]
+fn a_tuning_neither_stores_nor_prints_a_key_from_a_header_or_a_varied_one() {
+    let program = Sandbox::scripted_server();
+    let server = format!("command=sh -c \"exec {} --port {{port}}\"", program.display());
+    let arm = format!("a=command,{server},args=--api-key {{k}},headers.Authorization=Bearer Zq7sEcReT9w1xYz");
+    let sandbox = with_prompts();
+    let finished = sandbox
+        .bench(&format!("tune --arm '{arm}' --vary k=swordfish,marmalade,gooseberry --workload two.jsonl {WORK}"));
+    assert!(sandbox.path("run/tune.json").exists(), "{finished:?}");
+    for secret in ["Zq7sEcReT9w1xYz", "swordfish", "marmalade", "gooseberry"] {
+        assert_kept_out(&sandbox, &finished, secret);
+    }
+}
+
+#[test]
+fn a_key_in_a_commits_subject_or_a_repositorys_address_is_kept_out() {
+    let project = Project::new(&["--step 0.001"]);
+    let subject = "Fetch from https://me:open-sesame@hub.example/m with hf_abcDEFghiJKLmnoPQRstuVWX or Zq7sEcReT9w1xYz";
+    let commit =
+        format!("git -C repo -c user.name=t -c user.email=t@example.com commit -q --allow-empty -m '{subject}'");
+    project.sandbox.shell(&commit).exits(0);
+    let history = format!("history main~1..main --build '{BUILD}' --arm 'e={ENGINE}' {BRIEF} --max-rounds 4 --out run");
+    let run = |repo: &str| {
+        project.sandbox.shell(&format!("MY_TOKEN=Zq7sEcReT9w1xYz BENCH_CACHE_DIR=cache bench {history} --repo {repo}"))
+    };
+    let refused = run("https://me:open-sesame@git.example/o/r").exits(2).says("clone the repository");
+    let finished = run("repo").exits(0);
+    assert_kept_out(&project.sandbox, &refused, "open-sesame");
+    for secret in ["open-sesame", "hf_abcDEF", "Zq7sEcReT9w1xYz"] {
+        assert_kept_out(&project.sandbox, &finished, secret);
+    }
+    project.bench("verify run").exits(0);
+}
+
+#[test]
+fn a_home_behind_a_link_is_stored_as_a_tilde() {
+    let (sandbox, server) = (with_prompts(), echoing());
+    sandbox.shell("mkdir -p var/alice; ln -s var people; cp two.jsonl var/alice").exits(0);
+    let line = format!("bench run {} --workload two.jsonl {WORK}", server.arm("a"));
+    sandbox.shell(&format!("export HOME=$PWD/people/alice; cd && {line}")).exits(0);
+    sandbox.shell("grep -r alice var/alice/run").exits(1);
 }

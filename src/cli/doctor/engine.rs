@@ -6,7 +6,8 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 
 use crate::cli::{Exit, emit, note};
-use crate::jobs::self_test::{self, Check, Interrupted, SelfTest, Status};
+use crate::interrupt::Interrupted;
+use crate::jobs::self_test::{self, Check, SelfTest, Status};
 use crate::text;
 
 pub fn run(model: Option<&str>) -> Result<Exit> {

@@ -8,7 +8,7 @@ use super::PlanFlags;
 use crate::cli::{gate, init};
 use crate::model::{Manifest, Plan, Shard};
 use crate::plan::{Origin, typed_path};
-use crate::store::Run;
+use crate::store::{Run, ownership};
 use crate::text;
 
 const EXAMPLES: &str = "\
@@ -68,8 +68,7 @@ impl Args {
     }
 
     /// The plan file, the resumed run's plan or the tour, with the flags on top.
-    pub fn plan(&self) -> Result<(Plan, Origin)> {
-        let resumed = self.resume.as_deref().map(Run::open).transpose()?;
+    pub fn plan(&self, resumed: Option<&Run>) -> Result<(Plan, Origin)> {
         let (mut plan, origin) = match (&self.flags.file, &resumed) {
             (Some(file), _) => Origin::read(file)?,
             (None, Some(run)) => (run.manifest.plan.clone(), Origin::default()),
@@ -89,6 +88,23 @@ impl Args {
             self.check_resumable(&plan, &run.manifest)?;
         }
         Ok((plan, origin))
+    }
+
+    /// What `plan` would do only on the word of a resumed run that is not the user's own.
+    pub fn withheld(&self, plan: &Plan, resumed: &Run) -> Result<Vec<String>> {
+        if self.flags.file.is_some() || ownership::is_own(&resumed.manifest) {
+            return Ok(Vec::new());
+        }
+        ownership::check_inputs(plan)?;
+        let mut given = Plan::default();
+        self.flags.apply(self.arms.iter().map(|flag| flag.parse()).collect::<Result<_>>()?, &mut given);
+        if given.arms.iter().any(|arm| arm.rev.is_some()) {
+            given.repo.get_or_insert_with(|| ".".to_owned());
+        }
+        given.anchor_paths(Path::new("."));
+        let (mut actions, granted) = (ownership::actions(plan), ownership::actions(&given));
+        actions.retain(|action| !granted.contains(action));
+        Ok(actions)
     }
 
     fn apply(&self, plan: &mut Plan) -> Result<()> {

@@ -7,7 +7,7 @@ mod preview;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 
 pub use args::Args;
 pub(super) use flags::PlanFlags;
@@ -17,7 +17,9 @@ use crate::commits::{self, DiskFull, Unbuilt};
 use crate::jobs::compare::{self, BrokeOff, Measured, Start};
 use crate::model::Plan;
 use crate::plan::{Redactor, Resolved};
-use crate::{report, runner};
+use crate::report;
+use crate::runner::{self, Unfinished};
+use crate::store::{Run, ownership};
 
 const AFTER_THE_TOUR: &str = "\
 The second arm drafts: it guesses the next tokens from its prompt, and checks them all in one step.
@@ -27,19 +29,34 @@ That model is a toy. To rank the engines that you have installed, on a model of 
   bench race HuggingFaceTB/SmolLM2-1.7B-Instruct";
 
 pub fn run(args: Args) -> Result<Exit> {
-    let (plan, origin) = args.plan()?;
-    let redactor = Redactor::new(&plan);
-    let attempt = || {
-        let mut resolved = Resolved::new(plan, origin)?;
-        resolved.command = command_line();
+    let resumed = args.resume.as_deref().map(Run::open).transpose()?;
+    let (plan, origin) = args.plan(resumed.as_ref())?;
+    // What is wrong with the plan must be said without its secrets.
+    Redactor::new(&plan);
+    let withheld = resumed.as_ref().map(|run| args.withheld(&plan, run)).transpose()?.unwrap_or_default();
+    let mut resolved = Resolved::new(plan, origin)?;
+    resolved.command = command_line();
+    if withheld.is_empty() {
         commits::pin(&mut resolved)?;
-        runner::check_launches(&resolved)?;
-        if args.dry_run {
-            return emit(&preview::render(&resolved, args.shard)?, None).map(|()| Exit::Done);
-        }
-        measure(resolved, &args)
-    };
-    attempt().map_err(|error| anyhow!(redactor.text(&format!("{error:#}"))))
+    }
+    runner::check_launches(&resolved)?;
+    if args.dry_run {
+        return emit(&preview::render(&resolved, args.shard)?, None).map(|()| Exit::Done);
+    }
+    if let Some(dir) = &args.resume
+        && !withheld.is_empty()
+        && Unfinished::open(&resolved, dir, args.retry_failed)?.is_some()
+    {
+        let help = "if you trust all of that, give the plan or its flags again, with --resume";
+        return Err(ownership::refusal(dir, &withheld, help));
+    }
+    let exit = measure(resolved, &args)?;
+    if let Some(run) = &resumed
+        && withheld.is_empty()
+    {
+        ownership::remember(&run.manifest);
+    }
+    Ok(exit)
 }
 
 pub(super) fn command_line() -> Vec<String> {

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use bench_engine::models::LocalModel;
 
-use super::{Check, Interrupted, Status, interruptible};
+use super::{Check, Interrupted, Status};
 use crate::analysis::fidelity::NO_REFERENCE;
 use crate::jobs::compare::{self, Measured, Start};
 use crate::jobs::score;
@@ -75,7 +75,7 @@ fn measure(name: &str, workload: &str, arms: Vec<Arm>, model: &str, dir: &Path) 
         let plan = Plan { reference: Some(NO_REFERENCE.to_owned()), ..plan };
         let measured = compare::run(Resolved::new(plan, Origin::default())?, &run, Start::New(None))?;
         ensure!(!measured.was_interrupted(), Interrupted);
-        let (run, summary) = interruptible(score::score(&run, Some(model), &scored))?;
+        let (run, summary) = score::score(&run, Some(model), &scored)?;
         Ok(Measured { run, summary, ..measured })
     };
     match measure() {

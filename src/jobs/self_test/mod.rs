@@ -13,6 +13,7 @@ use anyhow::Result;
 use bench_engine::models::LocalModel;
 
 use crate::host;
+use crate::interrupt::{self, Interrupted};
 use crate::model::HostFacts;
 use server::Observed;
 
@@ -41,10 +42,6 @@ pub struct SelfTest {
     pub host: HostFacts,
     pub checks: Vec<Check>,
 }
-
-#[derive(Debug, thiserror::Error)]
-#[error("the self-test was interrupted")]
-pub struct Interrupted;
 
 impl Check {
     fn new(name: &'static str, status: Status, finding: impl Into<String>) -> Self {
@@ -77,17 +74,9 @@ pub fn run(model: &LocalModel, dir: &Path) -> Result<SelfTest> {
     Ok(SelfTest { host, checks })
 }
 
-/// A run installs handlers for these signals that stay, so whatever follows one must listen too.
 fn interruptible<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    use tokio::signal::unix::{SignalKind, signal};
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        tokio::select! {
-            done = work => done,
-            _ = interrupt.recv() => Err(Interrupted.into()),
-            _ = terminate.recv() => Err(Interrupted.into()),
-        }
-    })
+    interrupt::watch()?;
+    interrupt::block_on(async { interrupt::unless_asked(work).await? })
 }
 
 /// The GPU back end that this build is meant to use.

@@ -6,7 +6,7 @@
 mod evidence;
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -14,18 +14,21 @@ use serde::{Deserialize, Serialize};
 
 use super::compare::{self, Measured, Start};
 use crate::analysis::fidelity::NO_REFERENCE;
-use crate::commits::Unbuilt;
+use crate::commits::{self, Unbuilt};
 use crate::interrupt::{self, Interrupted};
 use crate::model::{Arm, Commit, Plan, Policy};
-use crate::plan::{Origin, Resolved};
-use crate::store::{MANIFEST, Run, SUMS};
+use crate::plan::{Origin, Redactor, Resolved};
+use crate::store::folder::{self, Lock};
+use crate::store::{MANIFEST, Run, SIGNATURE, SUMS};
 use crate::text::{self, note};
-use crate::{file, hash, runner};
+use crate::{hash, runner};
 
 pub const RUNS: &str = "runs";
 /// Steps that were given up. Nothing reads them, and their logs say why.
 const FAILED: &str = "failed";
 const RECORD: &str = "series.json";
+/// All that bench reads or writes in a series.
+pub const FILES: [&str; 8] = [RECORD, "bisect.json", "history.json", "tune.json", SUMS, SIGNATURE, RUNS, FAILED];
 const RECORD_LIMIT_MIB: u64 = 256;
 
 /// What every step's plan is made from.
@@ -38,6 +41,8 @@ pub struct Template {
     pub command: Vec<String>,
     /// Measure again the steps in which something failed.
     pub retry_failed: bool,
+    /// A step has only some of the arms, but stores the command line, which has the secrets of all.
+    pub redactor: Redactor,
 }
 
 /// `series.json`: what is needed besides the runs to follow the job's path.
@@ -62,7 +67,7 @@ pub struct Series {
     /// The steps that were taken, as paths from `dir`.
     pub runs: Vec<String>,
     /// With the lock on `dir`. Without them, finished steps can only be read.
-    writer: Option<(Template, File)>,
+    writer: Option<(Template, Lock)>,
 }
 
 pub struct Step {
@@ -97,6 +102,7 @@ impl Template {
     fn resolve(&self, plan: Plan) -> Result<Resolved> {
         let mut resolved = Resolved::new(plan, self.origin.clone())?;
         resolved.command.clone_from(&self.command);
+        resolved.redactor.extend(&self.redactor);
         runner::check_launches(&resolved).map(|()| resolved)
     }
 
@@ -115,22 +121,21 @@ impl Series {
     /// Begins a job in `dir`, or takes it up. `rounds` are those of a batch, unless the plan names its own.
     pub fn open(dir: &Path, job: &str, template: Template, rounds: u32) -> Result<Self> {
         let (place, settings_sha256) = (dir.display(), template.settings_sha256()?);
-        fs::create_dir_all(dir).with_context(|| format!("cannot create {place}"))?;
-        let lock = File::open(dir).with_context(|| format!("cannot open {place}"))?;
-        ensure!(lock.try_lock().is_ok(), "another bench is writing {place}\n  help: wait for it, or stop it");
-        let is_ours = |name: &str| name.starts_with(RECORD) || name.starts_with('.');
-        ensure!(
-            Self::is_in(dir) || dir.read_dir()?.flatten().all(|entry| is_ours(&entry.file_name().to_string_lossy())),
-            "{place} is not an empty directory\n  help: choose a new one for --out"
-        );
-
+        let lock = Lock::create(dir)?;
         let has_runs = dir.join(RUNS).read_dir().is_ok_and(|mut runs| runs.next().is_some());
-        let mut record = if has_runs {
-            Self::read(dir)?.record
-        } else {
-            let (arm, rounds) = (template.plan.arms[0].name.clone(), template.plan.rounds.unwrap_or(rounds));
-            let (settings_sha256, policy) = (settings_sha256.clone(), template.policy.clone());
-            Record { job: job.to_owned(), settings_sha256, arm, policy, rounds, ..Record::default() }
+        // A file of that name may be the user's own.
+        let stored = match Self::read(dir) {
+            Ok(series) => Some(series.record),
+            Err(error) if has_runs && Self::is_in(dir) => return Err(error),
+            Err(_) => folder::check_empty(dir).map(|()| None)?,
+        };
+        let mut record = match stored {
+            Some(record) if has_runs || record.job != job => record,
+            _ => {
+                let (arm, rounds) = (template.plan.arms[0].name.clone(), template.plan.rounds.unwrap_or(rounds));
+                let (settings_sha256, policy) = (settings_sha256.clone(), template.policy.clone());
+                Record { job: job.to_owned(), settings_sha256, arm, policy, rounds, ..Record::default() }
+            }
         };
         ensure!(record.job == job, "{place} belongs to `bench {}`\n  help: choose another --out", record.job);
         ensure!(
@@ -141,19 +146,24 @@ impl Series {
         if template.retry_failed {
             record.unbuilt.clear();
         }
+        folder::remove_drafts(dir, &lock)?;
         let series = Self { dir: dir.to_owned(), record, runs: Vec::new(), writer: Some((template, lock)) };
         series.save_record().map(|()| series)
     }
 
     pub fn read(dir: &Path) -> Result<Self> {
+        folder::check_ordinary(dir, &FILES)?;
         let file = dir.join(RECORD);
-        let record = serde_json::from_str(&text::read_file(&file, RECORD_LIMIT_MIB)?);
-        let record = record.with_context(|| format!("{} is damaged", file.display()))?;
+        let damaged = || format!("{} is damaged", file.display());
+        let record: Record = serde_json::from_str(&text::read_file(&file, RECORD_LIMIT_MIB)?).with_context(damaged)?;
+        // Paths are made of these, and must stay inside the folder.
+        let is_hash = |commit: &Commit| commit.hash.bytes().all(|byte| byte.is_ascii_hexdigit());
+        ensure!(FILES.contains(&&*format!("{}.json", record.job)) && record.commits.iter().all(is_hash), damaged());
         Ok(Self { dir: dir.to_owned(), record, runs: Vec::new(), writer: None })
     }
 
     pub fn save_record(&self) -> Result<()> {
-        file::replace(&self.dir.join(RECORD), |file| text::write_json(file, &self.record))
+        folder::save_json(&self.dir.join(RECORD), &self.record)
     }
 
     /// The file that the job's result goes in.
@@ -162,7 +172,7 @@ impl Series {
     }
 
     pub fn save_result(&self, result: &impl Serialize) -> Result<()> {
-        file::replace(&self.result_file(), |file| text::write_json(file, result))
+        folder::save_json(&self.result_file(), result)
     }
 
     /// The most batches of one comparison.
@@ -273,7 +283,8 @@ impl Series {
             *seed = u64::from_str_radix(&hash::of_json(&(*seed, &step.name))[..13], 16)?;
         }
         note(&format!("Measuring {RUNS}/{}.", step.name));
-        let resolved = template.resolve(plan)?;
+        let mut resolved = template.resolve(plan)?;
+        commits::pin(&mut resolved)?;
         let measured = if dir.join(MANIFEST).exists() {
             compare::run(resolved, dir, Start::Resume)
                 .with_context(|| format!("cannot complete {} (remove it, to measure it anew)", dir.display()))?

@@ -6,6 +6,8 @@ use super::pairs::Exchange;
 use crate::analysis::fidelity::before_second_turn;
 use crate::model::{Miss, Outcome, ScoredReply};
 
+/// A server may give the lowest number there is for a token that it has ruled out, and JSON cannot hold infinity.
+const LARGEST_MARGIN: f64 = 10_000.0;
 /// How far past the place where two replies part they are scored: about 128 tokens.
 const BYTES_AFTER_PARTING: usize = 512;
 
@@ -74,7 +76,13 @@ impl Side {
             // A server may have trimmed the space that came before the end.
             let was_trimmed = wrote.is_empty() && !text.is_empty() && best.trim().is_empty();
             if margin > 0.0 && !was_trimmed {
-                misses.push(Miss { token, at, wrote, expected: best, margin: (margin * 1000.0).round() / 1000.0 });
+                misses.push(Miss {
+                    token,
+                    at,
+                    wrote,
+                    expected: best,
+                    margin: (margin.min(LARGEST_MARGIN) * 1000.0).round() / 1000.0,
+                });
             }
         }
         let shared_tokens = tokens.iter().take_while(is_shared).count() as u32;

@@ -28,7 +28,7 @@ use crate::store::{Run, Writer};
 use logprobs::Baseline;
 use pairs::{Exchange, Selection};
 use questions::{Answer, Question, Questions};
-use reference::{Engine, Model};
+use reference::{Engine, Fetch, Model};
 use untimed::Untimed;
 
 /// The value of `reference` that asks the baseline for its logprobs.
@@ -58,7 +58,7 @@ impl Scorer {
 
     pub async fn named(name: &str, redactor: &Redactor) -> Result<Self> {
         let load = async || {
-            let model = Model::find(name).await?;
+            let model = Model::find(name, Fetch::Allowed).await?;
             model.check_loads(redactor).await.map(|()| Self::Model(model))
         };
         match name {
@@ -72,6 +72,12 @@ impl Scorer {
                 ),
             },
         }
+    }
+
+    /// A model that a run names. No hub is asked for it, since the run may be a stranger's.
+    pub async fn at_hand(name: &str, redactor: &Redactor) -> Result<Self> {
+        let model = Model::find(name, Fetch::Never).await?;
+        model.check_loads(redactor).await.map(|()| Self::Model(model))
     }
 
     /// The hash of the weights that it scores with.
@@ -178,7 +184,7 @@ impl Scoring<'_> {
         let is_bench = cfg!(feature = "engine") && !resolved.command.is_empty();
         let file = launcher.model().filter(|file| is_bench && reference::is_gguf(Path::new(file)))?;
         self.progress.doing("loading the reference".to_owned());
-        let model = Model::find(file).await.ok()?;
+        let model = Model::find(file, Fetch::Never).await.ok()?;
         model.check_loads(&self.redactor).await.ok().map(|()| model)
     }
 

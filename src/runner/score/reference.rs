@@ -28,17 +28,29 @@ pub struct Model {
     pub identity: Reference,
 }
 
+/// Whether a model that is not on this machine may be downloaded.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fetch {
+    Allowed,
+    Never,
+}
+
 impl Model {
     /// Finds, downloads or imports the model.
     #[cfg(feature = "engine")]
-    pub async fn find(name: &str) -> Result<Self> {
-        let name = name.to_owned();
-        let model = tokio::task::spawn_blocking(move || bench_engine::models::resolve(&name, None)).await??;
+    pub async fn find(name: &str, fetch: Fetch) -> Result<Self> {
+        let (name, mut store) = (name.to_owned(), bench_engine::models::Store::from_env()?);
+        store.hub.offline |= fetch == Fetch::Never;
+        let found = tokio::task::spawn_blocking(move || store.resolve(&name, None)).await?;
+        let model = match found {
+            Err(_) if fetch == Fetch::Never => bail!("this machine has no such model"),
+            found => found?,
+        };
         Ok(Self { path: model.path, identity: Reference { name: model.name, sha256: Some(model.sha256) } })
     }
 
     #[cfg(not(feature = "engine"))]
-    pub async fn find(name: &str) -> Result<Self> {
+    pub async fn find(name: &str, _: Fetch) -> Result<Self> {
         let path = PathBuf::from(name);
         ensure!(is_gguf(&path), "`{name}` is not a GGUF file, and a bench built without its engine fetches no model");
         let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();

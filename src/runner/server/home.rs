@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use crate::preset::Procedure;
-use crate::text;
+use crate::{file, text};
 
 /// It must exist before it can be shared. Otherwise a model would be downloaded again for every start.
 const DOWNLOADS: &str = ".cache/huggingface";
@@ -32,11 +32,11 @@ impl Drop for SavedFiles {
         for (path, before) in &self.0 {
             let restored = match (read_if_present(path), before) {
                 (Ok(now), _) if now == *before => Ok(()),
-                (_, Some(content)) => fs::write(path, content),
-                (_, None) => fs::remove_file(path),
+                (_, Some(content)) => file::write(&path.canonicalize().unwrap_or_else(|_| path.clone()), content),
+                (_, None) => fs::remove_file(path).map_err(Into::into),
             };
             if let Err(error) = restored {
-                text::note(&format!("warning: cannot put {} back as it was: {error}", path.display()));
+                text::note(&format!("warning: cannot put {} back as it was: {error:#}", path.display()));
             }
         }
     }

@@ -3,6 +3,7 @@
 //! A key may be an ordinary word, since a local server takes any key. Hiding `test` wherever it occurs would spoil the
 //! stored command and the replies, so how far a secret is hidden depends on how likely it is to occur by chance.
 
+mod known;
 mod learn;
 mod looks;
 
@@ -11,8 +12,11 @@ use std::ops::Range;
 
 use memchr::memmem;
 
+pub use known::{diagnostic, printed, quoted, stored};
 use looks::{is_name_char, names_a_secret};
 
+/// What stands in a secret's place.
+pub const HIDDEN: &str = "[secret]";
 /// A shorter secret is hidden only where it stands alone.
 const SHORTEST_INSIDE_A_WORD: usize = 8;
 /// What a shell or JSON adds to a secret when it quotes it.
