@@ -70,7 +70,10 @@ pub(super) fn in_list(key: &str, value: &Value) -> Option<Options> {
         Value::Array(items) => (each(items)?, value[0].is_object()),
         Value::Object(fields) => match fields.get("text").or(fields.get("choices")) {
             Some(items) => (each(items.as_array()?)?, true),
-            None if letters(key) == "targetscores" => (fields.keys().cloned().collect(), false),
+            // Each option is a key, and its value says whether it is right.
+            None if letters(key).contains("target") && fields.values().all(Value::is_number) => {
+                (fields.keys().cloned().collect(), false)
+            }
             None if fields.keys().all(|name| is_in_series(name, &STEMS)) => {
                 (fields.values().map(option).collect::<Option<_>>()?, true)
             }

@@ -168,7 +168,12 @@ fn offer_of<'a>(mut likely: Vec<String>, all: impl Iterator<Item = &'a str>) -> 
     }
     likely.retain(|key| can_be_written(key) && key.len() <= 40);
     // What there is to read comes first, and the options last.
-    likely.sort_by_key(|key| (options::may_hold_options(key), ["question", "query"].contains(&key.as_str())));
+    likely.sort_by_key(|key| {
+        (
+            options::may_hold_options(key) || is_named(key, "correct_answer"),
+            ["question", "query"].contains(&key.as_str()),
+        )
+    });
     let template = likely.iter().take(MAX_OFFERED_KEYS).map(|key| format!("{{{key}}}")).join(r"\n\n");
     let template = if template.is_empty() { "{NAME}" } else { &template };
     format!("say what to send with --prompt-template '{template}', or name one column with --prompt-column")

@@ -15,12 +15,12 @@ use crate::text;
 
 /// Words that name a reference answer, what judges one, or a record of where the row came from.
 const REFERENCE_WORDS: &str = "analysis answer canary checklist chosen citation completion correct cot criteria \
-    evaluation exp expected explanation feedback generated generation gold golden gt highlight ideal info label license \
+    equation evaluation exp expected explanation feedback formula generated generation gold golden gt highlight ideal info label license \
     meta metadata original output patch prediction rationale reasoning reference rejected reply response result rubric \
     score solution summary target test thinking thought trajectory translation truth";
 /// Words that end the name of a remark on the row.
-const REMARK_WORDS: &str = "about area author category class cluster comment concept dataset date difficulty \
-    discipline domain field id idx index keyword kind lang language length level link model name note readme skill \
+const REMARK_WORDS: &str = "about area author category class classe cluster comment concept dataset date difficulty \
+    discipline domain field id idx index keyword kind lang language length level link metric model name note readme skill \
     source split src subcategory subdomain subfield subject tag task time timestamp title topic type uid url version";
 /// Words that end the name of something to read.
 const PASSAGE_WORDS: &str = "article context doc document paragraph passage table";
@@ -56,13 +56,24 @@ pub(super) fn check(row: &Row, sent: &Sent) -> Result<()> {
             "`{key}` points to an image, a sound or a film that bench cannot send: it reads images, from disk or bytes"
         );
     }
+    let messages = sent.turns.iter().flat_map(|turn| turn.messages.iter().flatten());
+    for message in messages.filter(|message| message["role"] == "user" && is_empty(&message["content"])) {
+        let is_usual = |key: &str| ["role", "name", "images"].contains(&key);
+        let mut fields = message.as_object().into_iter().flatten();
+        if let Some((key, _)) = fields.find(|(key, value)| !is_usual(key) && !texts(value).concat().is_empty()) {
+            bail!("a message has `{key}` and an empty `content`, so it would be sent empty");
+        }
+    }
     let possible_options: HashSet<&String> = options::possible_columns(row).map(|(key, _)| key).collect();
     let is_part = |key: &String, value: &Value| {
         let is_option = possible_options.contains(key) && !(sent.is_finished && is_reference(key))
             || options::is_list(key) && (!sent.is_finished || options::in_list(key, value).is_some());
         let Some(fewest) = (if is_option { Some(1) } else { fewest_words(key, sent) }) else { return false };
         let is_number = is_option && value.is_number();
-        is_number || texts(value).into_iter().any(|text| has_words(text, fewest) && !sent.repeats(text, row))
+        let texts = texts_but_references(value);
+        // A list of short texts may be options, facts or a table.
+        let is_list = fewest <= SENTENCE_WORDS && texts.len() >= if value.is_array() { 2 } else { fewest };
+        is_number || texts.into_iter().any(|text| (is_list || has_words(text, fewest)) && !sent.repeats(text, row))
     };
     let parts =
         unsent().filter(|(key, value)| is_part(key, value)).map(|(key, _)| format!("`{key}`")).take(8).join(", ");
@@ -157,6 +168,16 @@ fn is_empty(value: &Value) -> bool {
         Value::Array(items) => items.iter().all(is_empty),
         Value::Object(fields) => fields.values().all(is_empty),
         _ => false,
+    }
+}
+
+fn texts_but_references(value: &Value) -> Vec<&str> {
+    match value {
+        Value::Array(items) => items.iter().flat_map(texts_but_references).collect(),
+        Value::Object(fields) => {
+            fields.iter().filter(|(key, _)| !is_reference(key)).flat_map(|(_, it)| texts_but_references(it)).collect()
+        }
+        _ => texts(value),
     }
 }
 

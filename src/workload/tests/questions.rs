@@ -48,6 +48,7 @@ fn options_follow_their_question_and_nothing_marks_the_right_one() {
     let rows = [
         json!({"ctx": "Q", "ctx_a": "Q", "endings": ["3", "4"], "label": "1"}),
         json!({"question": "Q", "options": [3, 4], "cot_content": SENTENCE}),
+        json!({"question": "Q", "mc1_targets": {"3": 0, "4": 1}, "other": {"solution": SENTENCE}}),
         json!({"input": "Q", "target_scores": {"3": 0, "4": 1}}),
     ];
     for row in rows {
@@ -90,6 +91,7 @@ fn a_column_that_adds_nothing_to_the_question_does_not_stop_a_row() {
     let rows = [
         json!({"instruction": SENTENCE, "output": "A", "text": format!("Below is a task.\n{SENTENCE}\nResponse: A")}),
         json!({"question": SENTENCE, "source": "A book of questions on the rivers of Fife", "level": 3, "kind": "x"}),
+        json!({"input": SENTENCE, "all_classes": ["Any boat that crosses a river", "Food"], "tags": ["x", "y"]}),
         json!({"prompt": SENTENCE, "test_code": "assert this is no part of it", "choices": ["ferry", "bridge"]}),
         json!({"prompt": SENTENCE, "choices": [{"text": "REF", "finish_reason": "stop"}], "options": {"top_k": 1}}),
         json!({"messages": [{"role": "user", "content": SENTENCE}], "problem": SENTENCE, "image": null}),
@@ -122,6 +124,8 @@ fn a_row_in_doubt_is_refused_with_a_template_that_reads_it() {
             r"{context.sentences}\n\n{question}",
         ),
         (json!({"question": "Q", "image_url": "https://a.invalid/a.png"}), "`image_url` points", "{question}"),
+        (json!({"question": "Q", "picks": ["x", "y"]}), "`picks` may", r"{picks}\n\n{question}"),
+        (json!({"question": "Q", "table": {"rows": [["x", "y"]]}}), "`table` may", r"{table.rows}\n\n{question}"),
         (json!({"question": "Q", "image_id": 42}), "`image_id` points", "{question}"),
         (json!({"question": "Q", "audio": {"path": "a.wav"}}), "`audio` points", "{question}"),
         (
@@ -142,6 +146,8 @@ fn a_row_in_doubt_is_refused_with_a_template_that_reads_it() {
         assert!(error.contains(cause) && error.contains(&format!("--prompt-template '{template}'")), "{error}");
         assert!(!said(&with_template("a.jsonl", row.to_string(), template).unwrap()).contains("REF"));
     }
+    let message = json!([{"role": "user", "content": "", "parts": ["Q"]}]);
+    assert!(refusal("a.json", message.to_string()).contains("has `parts` and an empty `content`"));
     assert!(refusal("a.csv", "Sheet 1\nid;Setup;Ask;answer\n1;D;Q;A").contains(r"'{Setup}\n\n{Ask}'"));
     assert!(refusal("a.csv", format!("{SENTENCE},x,y,A")).contains("begin the file with a row of headings"));
     assert!(refusal("a.csv", "Timestamp,Request tokens\n1,2").contains("give it as --trace"));
