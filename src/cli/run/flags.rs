@@ -10,7 +10,7 @@ pub struct PlanFlags {
     /// A plan, as `bench init` writes; flags override it
     #[arg(id = "plan", value_name = "PLAN.toml", value_parser = typed_path())]
     pub file: Option<PathBuf>,
-    /// A built-in workload, or a file of prompts: TOML, JSON, JSON Lines, CSV or text, gzipped or not [default: tasks, or gate for a gate, a bisection, a history and a tuning]
+    /// A built-in workload, or a file of prompts: TOML, JSON, JSON Lines, CSV, Parquet or text [default: tasks, or gate for a gate, a bisection, a history and a tuning]
     #[arg(long = "workload", value_name = "NAME|FILE")]
     pub workloads: Vec<String>,
     /// Run these cases alone
