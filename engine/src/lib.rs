@@ -29,6 +29,7 @@ mod scheduler;
 mod schema;
 mod score;
 mod settings;
+mod text;
 mod transcript;
 
 pub use http::{Crashed, Server, serve};

@@ -7,10 +7,10 @@ use anyhow::{Context as _, Result, ensure};
 
 use crate::cache::Disk;
 use crate::draft::{self, Drafting, MAX_DRAFT};
-use crate::fit;
 use crate::llama::{self, ContextOptions, HeadKind, LLAMA_CPP_COMMIT, Model, Templates};
 use crate::models::{self, LocalModel};
 use crate::settings::{Draft, Settings};
+use crate::{fit, text};
 
 const DEFAULT_CONTEXT: usize = 8192;
 
@@ -90,7 +90,7 @@ pub fn load_templates(path: Option<&Path>, model: &Model) -> Result<Templates> {
             .context("the model's chat template is not valid; pass --chat-template FILE");
     };
     let read = || {
-        let source = std::fs::read_to_string(path)?.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let source = text::read(path)?;
         ensure!(!source.trim().is_empty(), "the file is empty");
         Templates::new(model, Some(&source))
     };

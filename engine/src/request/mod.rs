@@ -68,8 +68,9 @@ pub struct Fields(Map<String, Value>);
 
 impl Fields {
     pub fn parse(body: &[u8]) -> Result<Self> {
-        let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-        serde_json::from_slice(body).map(Self).context("the request body is not a JSON object")
+        let body =
+            std::io::read_to_string(crate::text::decoder(body)).context("the request body is not a JSON object")?;
+        serde_json::from_str(&body).map(Self).context("the request body is not a JSON object")
     }
 
     pub fn take<T: DeserializeOwned>(&mut self, name: &str) -> Result<Option<T>> {

@@ -6,7 +6,6 @@ mod tokenizer;
 mod vision;
 mod weights;
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -22,6 +21,7 @@ use super::gguf::{Element, Gguf};
 use super::source::stays_inside;
 use super::{cache, digest};
 use crate::llama::quantize;
+use crate::text;
 
 /// Raise this whenever the bytes of an import change (a new llama.cpp may do that), so that old imports are not used.
 const FORMAT: u32 = 1;
@@ -191,8 +191,8 @@ fn granite_f16(tensor: &str) -> Option<Element> {
 
 /// `None` if there is no such file.
 fn read_text(folder: &Path, name: &str) -> Result<Option<String>> {
-    match fs::read_to_string(folder.join(name)) {
-        Ok(text) => Ok(Some(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))),
+    match text::read(&folder.join(name)) {
+        Ok(text) => Ok(Some(text)),
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
         Err(error) => Err(error).with_context(|| format!("cannot read {name}")),
     }
