@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 import openai
 from openai.types import Completion
-from openai.types.chat import ChatCompletion, ChatCompletionMessageParam
+from openai.types.chat import ChatCompletion, ChatCompletionFunctionToolParam, ChatCompletionMessageParam
 
 QUESTION: list[ChatCompletionMessageParam] = [{"role": "user", "content": "Name three rivers."}]
 TOKENS = 12
@@ -104,6 +104,20 @@ class Checks:
         streamed = "".join(chunk.choices[0].text for chunk in chunks)
         require(bool(streamed) and streamed == whole.choices[0].text, repr(whole.choices[0].text), streamed)
 
+    def tools_are_read_or_refused(self) -> None:
+        tool: ChatCompletionFunctionToolParam = {
+            "type": "function",
+            "function": {"name": "find_river", "parameters": {"type": "object", "properties": {}}},
+        }
+        try:
+            reply = self.client.chat.completions.create(model=self.model, messages=QUESTION, tools=[tool], max_tokens=1)
+        except openai.BadRequestError as error:
+            require(error.code == "tools_unsupported", "the code tools_unsupported", error.body)
+        else:
+            usage, bare = reply.usage, self.ask().usage
+            is_read = usage is not None and bare is not None and usage.prompt_tokens > bare.prompt_tokens
+            require(is_read, "a longer prompt than with no tools", usage)
+
     def refused(self, cause: str, messages: list[ChatCompletionMessageParam], temperature: float) -> None:
         for stream in (False, True):
             try:
@@ -149,6 +163,7 @@ def main() -> int:
         checks.stop_string,
         checks.log_probabilities,
         checks.raw_prompt,
+        checks.tools_are_read_or_refused,
         checks.bad_parameter,
         checks.prompt_over_the_context,
     ]
