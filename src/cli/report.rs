@@ -128,14 +128,16 @@ pub fn run(mut args: Args) -> Result<Exit> {
 }
 
 fn show_history(dir: &Path, args: &Args, format: Format) -> Result<Exit> {
-    let is_plain =
-        args.update.is_none() && args.presentation() == Presentation::default() && !args.check && !args.private;
+    let is_plain = args.update.is_none() && args.presentation() == Presentation::default() && !args.check;
     ensure!(
         args.inputs.len() == 1 && is_plain,
-        "{} holds a series of runs\n  help: give it alone, with no flags but --format and -o",
+        "{} holds a series of runs\n  help: give it alone, with no flags but --format, --private and -o",
         dir.display()
     );
-    let history = history::replay(dir)?;
+    let mut history = history::replay(dir)?;
+    if args.private {
+        history = history.into_private();
+    }
     match &args.output {
         Some(file) => {
             output::check_place(file, &[])?;

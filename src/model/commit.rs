@@ -21,6 +21,6 @@ impl Commit {
 
     /// `3f2a9c1e (Fuse the rotary kernel)`.
     pub(crate) fn title(&self) -> String {
-        format!("{} ({})", self.short(), self.subject)
+        if self.subject.is_empty() { self.short().to_owned() } else { format!("{} ({})", self.short(), self.subject) }
     }
 }

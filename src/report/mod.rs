@@ -17,6 +17,7 @@ mod markup;
 pub mod output;
 mod page;
 mod presentation;
+mod private_history;
 #[cfg(any(feature = "engine", test))]
 pub(crate) mod ranking;
 pub(crate) mod raster;

@@ -143,3 +143,28 @@ fn a_servers_words_steer_neither_a_terminal_nor_a_ci_runner() {
     let doctor = sandbox.bench(&format!("doctor {}", server.url())).prints("::error::x");
     assert!(doctor.stdout.lines().all(|line| !line.trim_start().starts_with("::")), "{}", doctor.stdout);
 }
+
+#[test]
+fn the_lowest_logprob_there_is_leaves_a_run_that_can_be_read() {
+    let writing = |word: &'static str| {
+        Server::start(move |request, connection| {
+            if request.body["logprobs"] == true {
+                let top = json!([{"token": "one", "logprob": -0.1}, {"token": "x", "logprob": f64::MIN}]);
+                return connection
+                    .respond(200, json!({"choices": [{"logprobs": {"content": [{"top_logprobs": top}]}}]}));
+            } else if !request.path.ends_with("completions") {
+                return Script::default().answer(request, connection);
+            }
+            connection.begin_stream()?;
+            connection.event(json!({"choices": [{"delta": {"content": word}, "finish_reason": "length"}]}))?;
+            connection.end_stream()
+        })
+    };
+    let (sandbox, a, b) = (with_prompts(), writing("one"), writing("two"));
+    let arms = format!("--arm {} --arm {}", a.arm("a"), b.arm("b"));
+    sandbox
+        .bench(&format!("run {arms} --workload two.jsonl --rounds 1 --rest 0 --reference baseline --out run"))
+        .exits(0);
+    assert_eq!(sandbox.json("run/scores.json")[0]["pairs"][0]["candidate"]["misses"][0]["margin"], 10_000.0);
+    sandbox.bench("verify run").exits(0);
+}

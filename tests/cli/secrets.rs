@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::commits::{BRIEF, BUILD, ENGINE, Project};
+use crate::commits::{BRIEF, BROKEN, BUILD, ENGINE, Project};
 use crate::run::with_prompts;
 use crate::support::{Finished, Sandbox, Script, Server};
 
@@ -131,7 +131,19 @@ fn a_key_in_a_commits_subject_or_a_repositorys_address_is_kept_out() {
 fn a_home_behind_a_link_is_stored_as_a_tilde() {
     let (sandbox, server) = (with_prompts(), echoing());
     sandbox.shell("mkdir -p var/alice; ln -s var people; cp two.jsonl var/alice").exits(0);
-    let line = format!("bench run {} --workload two.jsonl {WORK}", server.arm("a"));
+    let line = format!("bench run --arm {} --workload two.jsonl {WORK}", server.arm("a"));
     sandbox.shell(&format!("export HOME=$PWD/people/alice; cd && {line}")).exits(0);
     sandbox.shell("grep -r alice var/alice/run").exits(1);
+}
+
+#[test]
+fn a_private_history_shows_its_changes_without_subjects_or_logs() {
+    let project = Project::new(&["--step 0.015", BROKEN, "--step 0.075"]);
+    let flags = format!("--repo repo --build '{BUILD}' --arm 'e={ENGINE}' {BRIEF} --metric decode --tolerance 45%");
+    project.bench(&format!("history main~2..main {flags} --out h")).exits(0);
+    project.bench("report h --format json").exits(0).prints("no such header").prints("change 2");
+    for format in ["table", "markdown", "html", "json"] {
+        let report = project.bench(&format!("report h --private --format {format}")).exits(0).prints("fell by").stdout;
+        assert!(!report.contains("no such header") && !report.contains("@all"), "{report}");
+    }
 }

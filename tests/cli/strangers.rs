@@ -70,7 +70,8 @@ fn a_run_that_is_complete_or_edited_builds_nothing() {
 #[test]
 fn a_strangers_run_gets_no_key_and_no_download() {
     let (sandbox, server) = (with_prompts(), Server::start(|request, to| Script::default().answer(request, to)));
-    as_stranger(&sandbox, &format!("run {} {} {WORK} --out run", server.arm("a"), server.arm("b"))).exits(0);
+    as_stranger(&sandbox, &format!("run --arm {} --arm {} {WORK} --out run", server.arm("a"), server.arm("b")))
+        .exits(0);
     cut_short(&sandbox);
     let asked = server.requests().len();
     edit_manifest(&sandbox, |manifest| manifest["plan"]["arm"][0]["api_key_env"] = json!("MY_KEY"));
@@ -92,7 +93,7 @@ fn a_strangers_run_gets_no_key_and_no_download() {
 #[test]
 fn no_command_follows_a_link_or_opens_a_pipe_in_a_run() {
     let (sandbox, server) = (with_prompts(), Server::start(|request, to| Script::default().answer(request, to)));
-    sandbox.bench(&format!("run {} {} {WORK} --out run", server.arm("a"), server.arm("b"))).exits(0);
+    sandbox.bench(&format!("run --arm {} --arm {} {WORK} --out run", server.arm("a"), server.arm("b"))).exits(0);
     cut_short(&sandbox);
     sandbox.write("mine/notes", "mine");
     let files = ["manifest.json", "records.jsonl", "scores.json", "logs/interrupted.jsonl", "logs/a.log"];
