@@ -3,12 +3,14 @@
 #![allow(dead_code)]
 
 // The files are included, not linked, so that the fuzzer builds without the HTTP and TLS stacks.
-#[path = "../../src/wire/chunk.rs"]
-mod chunk;
 #[path = "../../src/wire/fault.rs"]
 mod fault;
 #[path = "../../src/model/record.rs"]
-mod model;
+mod record;
+#[path = "../../src/model/prompt.rs"]
+mod prompt;
+#[path = "../../src/wire/protocol/mod.rs"]
+mod protocol;
 #[path = "../../src/preset/pointers.rs"]
 mod preset;
 #[path = "../../src/wire/reply.rs"]
@@ -16,12 +18,17 @@ mod reply;
 #[path = "../../src/wire/sse.rs"]
 mod sse;
 
+mod model {
+    pub use crate::prompt::*;
+    pub use crate::record::*;
+}
+
 use model::Reply;
 use preset::ReplyPointers;
 use reply::ReplyReader;
 
 fn read(bytes: &[u8], piece: usize) -> Reply {
-    let mut reader = ReplyReader::new(None);
+    let mut reader = ReplyReader::new(&protocol::Chat, None);
     bytes.chunks(piece).for_each(|piece| reader.push(1, piece));
     let pointer = |text: &str| Some(text.to_owned());
     let pointers = ReplyPointers {

@@ -3,7 +3,6 @@
 use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::{Prompt, prepend};
 
@@ -39,10 +38,9 @@ impl Marker {
         }
     }
 
-    /// Whether `output` holds the marker that opens `content`, the content of a request's first message. Two thirds of
-    /// it count, or its first signs at the very start, since a model may slip or be cut off.
-    pub(crate) fn is_echoed(self, content: &Value, output: &str) -> bool {
-        let opening = content.as_str().or(content[0]["text"].as_str()).unwrap_or_default();
+    /// Whether `output` holds the marker that opens a prompt. Two thirds of it count,
+    /// or its first signs at the very start, since a model may slip or be cut off.
+    pub(crate) fn is_echoed(self, opening: &str, output: &str) -> bool {
         let Some(marker) = self.spell(&"0".repeat(LENGTH)).and_then(|any| opening.get(..any.len())) else {
             return false;
         };

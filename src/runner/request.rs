@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use crate::hash;
-use crate::model::{Cache, Outcome, Prompt, Reply, Request, Route};
+use crate::model::{Cache, Outcome, Prompt, Reply, Request};
 use crate::plan::Redactor;
 use crate::wire::{BodyOptions, Client};
 use crate::workload::Case;
@@ -42,15 +42,16 @@ impl Sender {
         };
         let mut body = self.client.body(prompt, &options);
         let bytes = body.to_string().into_bytes();
-        let is_chat = self.client.endpoint().route() == Route::Chat;
-        let thinking_off = is_chat && self.client.asks_no_thinking(&body);
+        let protocol = self.client.protocol();
+        let thinking_off = protocol.is_templated() && self.client.asks_no_thinking(&body);
         let marker_seen = self.shares_markers && !self.client.cache_is_off(&body);
         // With no template the model reads another prompt, so its output is not to be compared with a chat's.
-        let prompt_sha256 = if is_chat { hash::of_json(prompt) } else { hash::of_json(&body["prompt"]) };
+        let prompt_sha256 = protocol.asked(&body).raw.map_or_else(|| hash::of_json(prompt), |raw| hash::of_json(&raw));
         for (name, field) in body.as_object_mut().into_iter().flatten() {
-            match name.as_str() {
-                "messages" | "tools" | "prompt" => abridge(field, redactor),
-                _ => redactor.field(name, field),
+            if protocol.prompt_fields().contains(&name.as_str()) {
+                abridge(field, redactor);
+            } else {
+                redactor.field(name, field);
             }
         }
         let request = Request {
@@ -66,15 +67,12 @@ impl Sender {
     }
 
     /// Why the arm's route or server cannot take a prompt.
-    pub fn cannot_send(&self, prompt: impl FnOnce() -> Prompt) -> Option<String> {
-        if self.client.endpoint().route() != Route::Completions {
-            return self.no_tools.clone().filter(|_| !prompt().tools.is_empty());
+    pub fn cannot_send(&self, prompt: impl Fn() -> Prompt) -> Option<String> {
+        match (self.client.protocol().cannot_send(&prompt), &self.no_tools) {
+            (Some(reason), _) => Some(reason.to_owned()),
+            (None, Some(reason)) if !prompt().tools.is_empty() => Some(reason.clone()),
+            _ => None,
         }
-        let prompt = prompt();
-        let mut parts = prompt.messages.iter().filter_map(|message| message["content"].as_array()).flatten();
-        let calls_tools = prompt.messages.iter().any(|message| !message["tool_calls"].is_null());
-        (!prompt.tools.is_empty() || calls_tools || parts.any(|part| !part["text"].is_string()))
-            .then(|| "route=completions sends only text, and this case has tools or images".to_owned())
     }
 
     /// A request that is not measured: a readiness check, a warm-up or a sizing probe.

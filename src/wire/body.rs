@@ -1,16 +1,13 @@
 //! The request body: the prompt, then the dialect's fields, then the user's.
 
-use serde::Deserialize;
-use serde::de::IgnoredAny;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
-use super::chunk::whole;
-use crate::model::{Prompt, Route};
+use super::protocol::Protocol;
+use crate::model::Prompt;
 use crate::preset::RequestFields;
 
 /// In a preset's field, stands for a value that no earlier request had.
 const RANDOM: &str = "{random}";
-const CAP_FIELDS: [&str; 2] = ["max_tokens", "max_completion_tokens"];
 const THINKING_SWITCHES: [&str; 5] = [
     "/reasoning_effort",
     "/enable_thinking",
@@ -30,30 +27,18 @@ pub struct BodyOptions<'a> {
     pub extra: &'a Map<String, Value>,
 }
 
-pub fn build(fields: &RequestFields, route: Route, model: &str, prompt: &Prompt, options: &BodyOptions) -> Value {
-    let mut body = Map::new();
-    body.insert("model".into(), model.into());
-    let is_chat = route == Route::Chat;
-    if is_chat {
-        body.insert("messages".into(), prompt.messages.clone().into());
-    } else {
-        body.insert("prompt".into(), prompt.texts().collect::<Vec<_>>().join("\n\n").into());
-    }
-    if is_chat && !prompt.tools.is_empty() {
-        body.insert("tools".into(), prompt.tools.clone().into());
-    }
-    // Some servers refuse both caps in one request.
-    if !CAP_FIELDS.iter().any(|&field| options.extra.get(field).is_some_and(|cap| !cap.is_null())) {
-        body.insert(if is_chat { &fields.cap_field } else { CAP_FIELDS[0] }.to_owned(), options.max_tokens.into());
-    }
-    body.insert("stream".into(), true.into());
-    body.insert("stream_options".into(), json!({"include_usage": true}));
+pub fn build(fields: &RequestFields, protocol: &dyn Protocol, model: &str, prompt: &Prompt, options: &BodyOptions) -> Value {
+    let caps = protocol.cap_fields();
+    let cap_field = if protocol.is_templated() { &fields.cap_field } else { caps[0] };
+    // Some servers refuse two caps in one request.
+    let user_caps = caps.iter().any(|&field| options.extra.get(field).is_some_and(|cap| !cap.is_null()));
+    let mut body = protocol.body(model, prompt, (!user_caps).then_some((cap_field, options.max_tokens)));
 
     // The dialect's own switch would overrule a user who asks for thinking by another.
     let user_decides = thinking_switches(&options.extra.clone().into()).any(|off| !off);
     let layers = [
         (true, &fields.always),
-        (is_chat && !user_decides, &fields.no_thinking),
+        (protocol.is_templated() && !user_decides, &fields.no_thinking),
         (options.cache_off, &fields.cache_off),
         (options.full_length, &fields.full_length),
         (true, options.extra),
@@ -96,41 +81,19 @@ fn merge(base: &mut Map<String, Value>, over: &Map<String, Value>) {
     }
 }
 
-/// What the client needs to know of a serialised body.
-#[derive(Default, Deserialize)]
-pub struct Outline {
-    pub model: Option<Value>,
-    max_tokens: Option<f64>,
-    max_completion_tokens: Option<f64>,
-    messages: Option<IgnoredAny>,
-    prompt: Option<IgnoredAny>,
-}
-
-impl Outline {
-    pub fn of(body: &[u8]) -> Self {
-        serde_json::from_slice(body).unwrap_or_default()
-    }
-
-    pub fn cap(&self) -> Option<u64> {
-        whole(self.max_tokens).max(whole(self.max_completion_tokens))
-    }
-
-    /// The route that takes such a body.
-    pub fn route(&self) -> &'static str {
-        if self.prompt.is_some() && self.messages.is_none() { "/v1/completions" } else { "/v1/chat/completions" }
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
     use crate::preset::Presets;
+    use crate::wire::protocol::Chat;
 
     fn body_for(preset: &str, extra: Value) -> (RequestFields, Value) {
         let fields = Presets::load_from(None, &toml::Table::new()).unwrap().get(preset).unwrap().request.clone();
         let options =
             BodyOptions { max_tokens: 9, cache_off: true, full_length: true, extra: extra.as_object().unwrap() };
-        let body = build(&fields, Route::Chat, "m", &Prompt::default(), &options);
+        let body = build(&fields, &Chat, "m", &Prompt::default(), &options);
         (fields, body)
     }
 
@@ -149,7 +112,7 @@ mod tests {
     fn every_dialect_is_greedy_capped_and_unseeded() {
         for preset in Presets::load_from(None, &toml::Table::new()).unwrap().iter() {
             let (_, body) = body_for(&preset.name, json!({}));
-            let (name, cap_field) = (&preset.name, CAP_FIELDS[usize::from(preset.name == "openai")]);
+            let (name, cap_field) = (&preset.name, Chat.cap_fields()[usize::from(preset.name == "openai")]);
             assert!(body["temperature"] == 0 && body["seed"].is_null() && body[cap_field] == 9, "{name}");
             assert_eq!(body["stream_options"]["include_usage"], true, "{name}");
         }

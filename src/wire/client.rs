@@ -8,14 +8,14 @@ use anyhow::Result;
 use serde_json::{Map, Value, json};
 
 use super::Endpoint;
-use super::body::{self, BodyOptions, Outline};
-use super::chunk::whole;
+use super::body::{self, BodyOptions};
+use super::protocol::{Protocol, whole};
 use super::http::{self, Exchange};
 use super::identify::{self, Listing};
 use super::pages::{PATIENCE, Page, Pages};
 use super::reply::ReplyReader;
 use super::stream::Stream;
-use crate::model::{DraftCounts, Fact, Outcome, Prompt, Reply, Route, ServerIdentity, nanoseconds};
+use crate::model::{DraftCounts, Fact, Outcome, Prompt, Reply, ServerIdentity, nanoseconds};
 use crate::preset::{Preset, Presets, Probe, Tokenize};
 use crate::text;
 
@@ -126,7 +126,7 @@ impl Client {
             let prompt = Prompt { messages: vec![json!({"role": "user", "content": "Hello."})], tools: Vec::new() };
             let max_tokens = preset.quirks.smallest_cap.max(1);
             let options = BodyOptions { max_tokens, cache_off: false, full_length: false, extra: &Map::new() };
-            let body = body::build(&preset.request, self.endpoint().route(), model, &prompt, &options);
+            let body = body::build(&preset.request, self.protocol(), model, &prompt, &options);
             self.complete(body.to_string().into_bytes()).await.1.outcome
         };
         matches!(ask("bench-no-such-model").await, Outcome::Failed { http_status: Some(_), .. })
@@ -167,6 +167,10 @@ impl Client {
         &self.server.endpoint
     }
 
+    pub fn protocol(&self) -> &'static dyn Protocol {
+        self.endpoint().route().protocol()
+    }
+
     /// Asks again after a completion: Ollama tells its context, and mlx-lm its version, only then.
     pub async fn refresh_identity(&mut self) {
         let fresh = identify::identity(&mut self.pages(), self.preset()).await;
@@ -181,7 +185,7 @@ impl Client {
     }
 
     pub fn body(&self, prompt: &Prompt, options: &BodyOptions) -> Value {
-        body::build(&self.preset().request, self.endpoint().route(), &self.identity.model, prompt, options)
+        body::build(&self.preset().request, self.protocol(), &self.identity.model, prompt, options)
     }
 
     pub fn asks_no_thinking(&self, body: &Value) -> bool {
@@ -199,11 +203,11 @@ impl Client {
 
     /// [`Self::complete`], on a connection that was opened ahead if there is one and it is still open.
     pub(crate) async fn complete_on(&self, mut ahead: Option<Exchange>, body: Vec<u8>) -> (Instant, Reply) {
-        let (endpoint, outline) = (self.endpoint(), Outline::of(&body));
-        let mut reader = ReplyReader::new(outline.cap());
+        let (endpoint, outline) = (self.endpoint(), self.protocol().outline(&body));
+        let mut reader = ReplyReader::new(self.protocol(), outline.cap);
         let mut sent = Instant::now();
         let opened = async {
-            let request = http::request(endpoint, outline.route(), Some(body))?;
+            let request = http::request(endpoint, self.protocol().path(), Some(body))?;
             match ahead.take_if(|exchange| exchange.is_open()) {
                 Some(exchange) => anyhow::Ok((request, exchange)),
                 None => Ok((request, Exchange::open(endpoint).await?)),
@@ -262,12 +266,13 @@ impl Client {
 
     async fn count_by(&self, way: &Tokenize, request: &Value) -> Option<u64> {
         let patience = self.server.silence.min(6 * PATIENCE);
-        let is_raw = self.endpoint().route() == Route::Completions;
-        let content = |prompt: &Value| Some(json!({"content": prompt.as_str()?, "add_special": true}));
+        let is_raw = !self.protocol().is_templated();
+        let content = |prompt: Option<&str>| Some(json!({"content": prompt?, "add_special": true}));
         let templated = match &way.template {
-            Some(_) if is_raw => Some(content(&request["prompt"])?),
+            Some(_) if is_raw => Some(content(self.protocol().asked(request).raw)?),
             Some(route) => {
-                Some(content(&Page::fetch(self.endpoint(), route, Some(request), patience).await.ok()?.json["prompt"])?)
+                let page = Page::fetch(self.endpoint(), route, Some(request), patience).await.ok()?;
+                Some(content(page.json["prompt"].as_str())?)
             }
             None if is_raw && way.count.route.contains("/chat/") => return None,
             None => None,

@@ -10,12 +10,22 @@ use percent_encoding::percent_decode_str;
 use reqwest::Url;
 use tokio_rustls::TlsConnector;
 
+use super::protocol::{Chat, Completions, Protocol};
 use super::{Fault, check_header, header_value, tls};
 use crate::address;
 use crate::model::{Arm, Route};
 use crate::text::{self, Scrubber};
 
 const HIDDEN: &str = "[hidden]";
+
+impl Route {
+    pub fn protocol(self) -> &'static dyn Protocol {
+        match self {
+            Self::Chat => &Chat,
+            Self::Completions => &Completions,
+        }
+    }
+}
 
 #[derive(Clone)]
 pub struct Endpoint {

@@ -4,7 +4,7 @@ use anyhow::Result;
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::chunk::whole;
+use super::protocol::whole;
 use super::fault::{self, Fault};
 use super::pages::Pages;
 use super::{Endpoint, http};

@@ -1,7 +1,6 @@
 //! One streaming client for every arm: HTTP, the SSE decoder and the servers' dialects.
 
 mod body;
-mod chunk;
 mod client;
 mod endpoint;
 mod fault;
@@ -10,6 +9,7 @@ mod http;
 mod identify;
 mod pages;
 mod prometheus;
+pub mod protocol;
 mod reply;
 pub mod sse;
 mod stream;

@@ -1,11 +1,11 @@
-//! From the timed bytes of a chat stream to a [`Reply`]. No I/O and no clock.
+//! From the timed bytes of a stream to a [`Reply`]. No I/O and no clock.
 
 use std::borrow::Cow;
 
 use serde_json::{Map, Value};
 
-use super::chunk::{CallPart, Choice, Chunk, whole};
 use super::fault::{self, Fault};
+use super::protocol::{CallPart, Delta, Event, Output, Protocol, whole};
 use super::sse;
 use crate::model::{DraftCounts, Failure, Outcome, Read, Reply, ServerFigures, ToolCall, Usage};
 use crate::preset::ReplyPointers;
@@ -21,8 +21,8 @@ const KEEP_ALIVES: [&str; 5] = ["ping", "keepalive", "keep-alive", "heartbeat", 
 /// Stands for the finish reason of a reply that ended in good order, short of its cap, and gave none.
 const UNREPORTED: &str = "unreported";
 
-#[derive(Default)]
 pub struct ReplyReader {
+    protocol: &'static dyn Protocol,
     decoder: sse::Decoder,
     stream_bytes: usize,
     last_push_ns: u64,
@@ -53,15 +53,15 @@ struct Events {
 
 impl ReplyReader {
     /// `cap` is the request's token cap. A server that streams far past it is cut off.
-    pub fn new(cap: Option<u64>) -> Self {
+    pub fn new(protocol: &'static dyn Protocol, cap: Option<u64>) -> Self {
         let generous = cap.map_or(u64::MAX, |cap| cap.saturating_mul(16).saturating_add(4096));
         let events = Events { cap, output_event_limit: generous.min(OUTPUT_EVENT_LIMIT), ..Events::default() };
-        Self { events, ..Self::default() }
+        Self { protocol, decoder: sse::Decoder::default(), stream_bytes: 0, last_push_ns: 0, opening: Vec::new(), events }
     }
 
     /// Takes bytes that arrived `at_ns` after the send. Pieces with one time are one network read.
     pub fn push(&mut self, at_ns: u64, bytes: &[u8]) {
-        let decoded = self.decoder.offer(bytes, |offer| self.events.take(at_ns, &offer));
+        let decoded = self.decoder.offer(bytes, |offer| self.events.take(self.protocol, at_ns, &offer));
         self.last_push_ns = at_ns;
         if !self.events.any {
             self.opening.extend(bytes.iter().take(OPENING_BYTES - self.opening.len()));
@@ -111,7 +111,7 @@ impl ReplyReader {
         sanitize: impl Fn(Fault) -> Fault,
     ) -> Reply {
         // A last line with no line end counts if it is a whole chunk.
-        let _ = self.decoder.offer(b"\n", |offer| offer.is_open && self.events.take(self.last_push_ns, &offer));
+        let _ = self.decoder.offer(b"\n", |offer| offer.is_open && self.events.take(self.protocol, self.last_push_ns, &offer));
         let implied = self.events.implied_finish_reason();
         let Events { mut reply, finish_reason, failure, any, closing, .. } = self.events;
         let complete = finish_reason.or(implied).map(|finish_reason| Outcome::Complete { finish_reason });
@@ -134,22 +134,22 @@ impl ReplyReader {
 
 impl Events {
     /// Returns whether the event was read. One that is still open is left alone unless it is a whole chunk already.
-    fn take(&mut self, at_ns: u64, sse::Offer { event, is_open, is_named }: &sse::Offer) -> bool {
+    fn take(&mut self, protocol: &dyn Protocol, at_ns: u64, sse::Offer { event, is_open, is_named }: &sse::Offer) -> bool {
         let data = event.data.trim_ascii();
         if self.done || self.failure.is_some() {
             return true;
         }
         // A token may end inside a character, and some servers send its bytes as they are.
         let text = std::str::from_utf8(data).map_or_else(|_| String::from_utf8_lossy(data), Cow::Borrowed);
-        match serde_json::from_str::<Chunk>(&text) {
-            Ok(chunk) if event.is_error || chunk.is_error() => self.failure = Some(fault::in_stream(data)),
-            Ok(chunk) => self.chunk(at_ns, chunk, &text),
-            Err(_) if data == b"[DONE]" && !event.is_error => self.done = true,
-            Err(_) if !event.is_error && is_keep_alive(&text, *is_named) => return true,
-            Err(_) if *is_open => return false,
-            Err(_) if event.is_error => self.failure = Some(fault::in_stream(data)),
-            Err(_) if *is_named && !text.contains("\"choices\"") => return true,
-            Err(_) => {
+        match protocol.read(&text, self.finish_reason.is_some()) {
+            Event::Unreadable { .. } if !event.is_error && is_keep_alive(&text, *is_named) => return true,
+            Event::Unreadable { .. } if *is_open => return false,
+            _ if event.is_error => self.failure = Some(fault::in_stream(data)),
+            Event::Error => self.failure = Some(fault::in_stream(data)),
+            Event::Delta(delta) => self.delta(at_ns, delta, &text),
+            Event::End => self.done = true,
+            Event::Unreadable { may_hold_output: false } if *is_named => return true,
+            Event::Unreadable { .. } => {
                 self.failure = Some(Fault::new(Failure::Malformed, format!("an event is not a chat chunk: {text}")))
             }
         }
@@ -157,53 +157,36 @@ impl Events {
         true
     }
 
-    fn chunk(&mut self, at_ns: u64, chunk: Chunk, text: &str) {
-        let mut choice = self.own_choice(chunk.choices.unwrap_or_default());
-        let in_choice = choice.as_mut().and_then(|choice| choice.usage.take());
-        let counts = chunk.usage.as_ref().or(in_choice.as_deref()).map(|counts| counts.normalised());
-        let counted = counts.and_then(|counts| counts.completion_tokens);
-        let tokens = counted.or(chunk.timings.and_then(|timings| whole(timings.predicted_n)));
-        let (has_choice, events_before) = (choice.is_some(), self.output_events);
-        if let Some(choice) = choice {
-            self.choice(Read { at_ns, tokens, ..Read::default() }, choice);
+    fn delta(&mut self, at_ns: u64, delta: Delta, text: &str) {
+        let counted = delta.usage.and_then(|usage| usage.completion_tokens);
+        let (only_closes, events_before) = (delta.output.is_none(), self.output_events);
+        if let Some(output) = delta.output {
+            self.output(Read { at_ns, tokens: counted.or(delta.running_count), ..Read::default() }, output);
         }
         let has_output = self.output_events > events_before;
         if has_output || counted.is_some() {
             self.has_closing_counts = counted.is_some()
                 && (!has_output || (events_before > 0 && self.reply.usage.completion_tokens.is_none()));
         }
-        if let Some(counts) = counts {
-            update(&mut self.reply.usage, counts);
+        if let Some(usage) = delta.usage {
+            update(&mut self.reply.usage, usage);
         }
-        if (!has_choice || self.finish_reason.is_some()) && self.closing.len() < 256 {
+        if (only_closes || self.finish_reason.is_some()) && self.closing.len() < 256 {
             let fields: Map<String, Value> = serde_json::from_str(text).unwrap_or_default();
             self.closing.extend(fields.into_iter().filter(|(_, value)| !value.is_null()));
         }
     }
 
-    /// bench asks for one choice, so a choice that comes alone is ours: some servers number the chunks in `index`.
-    fn own_choice<'a>(&self, choices: Vec<Choice<'a>>) -> Option<Choice<'a>> {
-        let takes_any = choices.len() == 1 && self.finish_reason.is_none();
-        choices.into_iter().find(|choice| takes_any || choice.usage.is_some() || choice.index.unwrap_or(0) == 0)
-    }
-
     /// `read` holds the event's time and its running count.
-    fn choice(&mut self, read: Read, choice: Choice) {
-        let mut delta = choice.delta.unwrap_or_default();
-        let (mut text, reasoning) = delta.take_text();
-        if text.is_empty() && reasoning.is_empty() {
-            text = choice.text.unwrap_or_default();
-        }
-        let legacy = delta.function_call.map(|function| CallPart { index: Some(0), function: Some(function) });
-        let parts = delta.tool_calls.into_iter().flatten().chain(legacy);
-        let tool_calls = parts.filter_map(|part| self.call(part)).collect();
-        let index = choice.index.unwrap_or(0);
+    fn output(&mut self, read: Read, output: Output) {
+        let Output { index, text, reasoning, calls, finish_reason } = output;
+        let tool_calls = calls.into_iter().filter_map(|part| self.call(part)).collect();
         if self.add(Read { text, reasoning, tool_calls, ..read }) && std::mem::replace(&mut self.index, index) > index {
             let fault = Fault::new(Failure::Malformed, "the stream mixes several choices");
             self.failure = Some(fault.advising("bench times one reply to a request; leave `n` at 1"));
         }
-        match choice.finish_reason.as_deref() {
-            None | Some("" | "null") => {}
+        match finish_reason.as_deref() {
+            None => {}
             Some(reason) if ABORTS.contains(&reason) => {
                 let cause = format!("the server gave up on the reply (finish reason `{reason}`)");
                 self.failure = Some(Fault::new(Failure::StreamError, cause));
@@ -222,16 +205,10 @@ impl Events {
         (self.done && self.has_closing_counts && self.output_events > 0).then(|| reason.to_owned())
     }
 
-    fn call(&mut self, part: CallPart) -> Option<ToolCall> {
-        let function = part.function?;
-        let name = function.name.unwrap_or_default();
-        let arguments = match function.arguments {
-            Some(Value::String(text)) => text,
-            other => other.map(|value| value.to_string()).unwrap_or_default(),
-        };
+    fn call(&mut self, CallPart { index, name, arguments }: CallPart) -> Option<ToolCall> {
         // Without an index, each name opens the next call.
         self.calls += u32::from(!name.is_empty());
-        let index = part.index.unwrap_or(self.calls.saturating_sub(1));
+        let index = index.unwrap_or(self.calls.saturating_sub(1));
         (!name.is_empty() || !arguments.is_empty()).then_some(ToolCall { index, name, arguments })
     }
 

@@ -1,7 +1,7 @@
 //! Streams on which other tools went wrong, from their bytes to the figures, on a fixed clock.
 
 use bench::internal::CaseInfo;
-use bench::internal::ReplyReader;
+use bench::internal::{Chat, ReplyReader};
 use bench::internal::{ArmIdentity, Batch, Failure, Manifest, Outcome, Record, Reply};
 use bench::internal::{Cell, Definitions, Flag, Summarizer};
 use serde_json::{Value, json};
@@ -37,7 +37,7 @@ impl Timeline {
     }
 
     fn reply_in(&self, dialect: &str) -> Reply {
-        let mut reader = ReplyReader::new(None);
+        let mut reader = ReplyReader::new(&Chat, None);
         self.0.iter().for_each(|(ms, bytes)| reader.push(ms * 1_000_000, bytes));
         reader.finish(self.0.last().map_or(0, |(ms, _)| ms * 1_000_000), None, &presets().get(dialect).unwrap().reply)
     }

@@ -48,8 +48,7 @@ impl Inspector {
             return;
         }
         let output = super::comparable_output(&record.reply);
-        let body = &record.request.body;
-        let echoed = self.marker.is_echoed(body.get("prompt").unwrap_or(&body["messages"][0]["content"]), &output);
+        let echoed = self.marker.is_echoed(record.request.asked().opening(), &output);
         let defect = text::defect(&record.reply, &output);
         if echoed || defect.is_some() {
             let key = [&record.workload, &record.case, &record.arm].map(String::clone);

@@ -87,12 +87,7 @@ fn prompt(series: &Series, cell: &Cell) -> Result<Option<String>> {
     series.run.each_record(|record| {
         if prompt.is_none() && [&record.workload, &record.case, &record.arm] == [&cell.workload, &cell.case, &cell.arm]
         {
-            let last = record.request.body["messages"].as_array().and_then(|messages| messages.last());
-            prompt = last.and_then(|message| match &message["content"] {
-                Value::Array(parts) => Some(parts.iter().map(|it| it["text"].as_str().unwrap_or("<image>")).collect()),
-                content => content.as_str().map(str::to_owned),
-            });
-            prompt = prompt.take().or_else(|| record.request.body["prompt"].as_str().map(str::to_owned));
+            prompt = record.request.asked().last_message();
         }
     })?;
     Ok(prompt)

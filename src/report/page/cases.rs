@@ -135,7 +135,7 @@ impl<'a> Exhibit<'a> {
         }
         let at = self.first_difference();
         let texts = self.waiting.entry(record.index).or_insert_with(|| Texts {
-            prompt: Excerpt::ends(&excerpt::prompt(&record.request.body), bytes / 2),
+            prompt: Excerpt::ends(&excerpt::prompt(&record.request), bytes / 2),
             outputs: self.cells.iter().map(|_| None).collect(),
         });
         texts.outputs[side] = Some(Excerpt::around(&comparable_output(&record.reply), at.unwrap_or(0), bytes));

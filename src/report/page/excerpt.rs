@@ -3,6 +3,7 @@
 use maud::{Markup, html};
 use serde_json::Value;
 
+use crate::model::Request;
 use crate::report::markup;
 use crate::verdict::number;
 
@@ -91,13 +92,14 @@ fn mark(text: &str) -> Markup {
 }
 
 /// A request's messages as plain text.
-pub fn prompt(body: &Value) -> String {
+pub fn prompt(request: &Request) -> String {
+    let asked = request.asked();
     let items = |value: &Value| value.as_array().cloned().unwrap_or_default();
     let name = |tool: &Value| tool["function"]["name"].as_str().unwrap_or("?").to_owned();
-    let tools: Vec<String> = items(&body["tools"]).iter().map(name).collect();
+    let tools: Vec<String> = asked.tools.iter().map(name).collect();
     let mut parts = Vec::from_iter((!tools.is_empty()).then(|| format!("[tools]\n{}", tools.join(", "))));
-    parts.extend(body["prompt"].as_str().map(str::to_owned));
-    for message in body["messages"].as_array().into_iter().flatten() {
+    parts.extend(asked.raw.map(str::to_owned));
+    for message in asked.messages.iter() {
         let mut lines = vec![format!("[{}]", message["role"].as_str().unwrap_or("?"))];
         lines.extend(message["content"].as_str().map(str::to_owned));
         lines.extend(

@@ -1,48 +1,91 @@
-//! One event of a stream, in all the spellings that servers have for it.
+//! What OpenAI's two completion protocols share: their settings, and their chunks in all the spellings that servers have.
 
 use std::borrow::Cow;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::Value;
 use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
 
+use super::{Asked, CallPart, Delta, Event, Outline, Output, whole};
 use crate::model::Usage;
+
+pub const CAP_FIELDS: [&str; 2] = ["max_tokens", "max_completion_tokens"];
+
+pub fn body(model: &str, prompt: Vec<(&str, Value)>, cap: Option<(&str, u32)>) -> Map<String, Value> {
+    let mut fields = vec![("model", model.into())];
+    fields.extend(prompt);
+    fields.extend(cap.map(|(field, tokens)| (field, tokens.into())));
+    fields.extend([("stream", true.into()), ("stream_options", json!({"include_usage": true}))]);
+    fields.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+}
+
+pub fn outline(body: &[u8]) -> Outline {
+    #[derive(Default, Deserialize)]
+    struct Skimmed {
+        model: Option<Value>,
+        max_tokens: Option<f64>,
+        max_completion_tokens: Option<f64>,
+    }
+    let body: Skimmed = serde_json::from_slice(body).unwrap_or_default();
+    Outline { model: body.model, cap: whole(body.max_tokens).max(whole(body.max_completion_tokens)) }
+}
+
+/// All that a body asked, but for its prompt.
+pub fn settings(body: &Value) -> Asked<'_> {
+    let temperature = body["temperature"].as_f64();
+    Asked {
+        cap: body["max_tokens"].as_u64().max(body["max_completion_tokens"].as_u64()),
+        forces_length: body["ignore_eos"] == true,
+        temperature,
+        is_greedy: temperature.is_some_and(|temperature| temperature <= 0.0) || body["top_k"] == 1,
+        ..Asked::default()
+    }
+}
+
+pub fn read(data: &str, is_finished: bool) -> Event<'_> {
+    match serde_json::from_str::<Chunk>(data) {
+        Ok(chunk) if chunk.is_error() => Event::Error,
+        Ok(chunk) => Event::Delta(chunk.into_delta(is_finished)),
+        Err(_) if data == "[DONE]" => Event::End,
+        Err(_) => Event::Unreadable { may_hold_output: data.contains("\"choices\"") },
+    }
+}
 
 /// The fields that every event is read for. The rest is skipped without allocation.
 #[derive(Deserialize)]
-pub struct Chunk<'a> {
+struct Chunk<'a> {
     #[serde(borrow)]
-    pub choices: Option<Vec<Choice<'a>>>,
-    pub usage: Option<Counts>,
-    pub timings: Option<Timings>,
+    choices: Option<Vec<Choice<'a>>>,
+    usage: Option<Counts>,
+    timings: Option<Timings>,
     error: Option<IgnoredAny>,
     #[serde(borrow)]
     object: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
-pub struct Choice<'a> {
-    pub index: Option<u32>,
-    pub delta: Option<Delta>,
+struct Choice<'a> {
+    index: Option<u32>,
+    delta: Option<Message>,
     /// The output on `/v1/completions`.
-    pub text: Option<String>,
+    text: Option<String>,
     #[serde(borrow)]
-    pub finish_reason: Option<Cow<'a, str>>,
+    finish_reason: Option<Cow<'a, str>>,
     /// Some servers put it here, and not beside the choices.
-    pub usage: Option<Box<Counts>>,
+    usage: Option<Box<Counts>>,
 }
 
 #[derive(Default, Deserialize)]
-pub struct Delta {
+struct Message {
     content: Option<Content>,
     refusal: Option<String>,
     reasoning_content: Option<String>,
     reasoning: Option<String>,
     thinking: Option<Value>,
     reasoning_details: Option<Value>,
-    pub tool_calls: Option<Vec<CallPart>>,
-    pub function_call: Option<Function>,
+    tool_calls: Option<Vec<Call>>,
+    function_call: Option<Function>,
 }
 
 #[derive(Deserialize)]
@@ -53,20 +96,20 @@ enum Content {
 }
 
 #[derive(Deserialize)]
-pub struct CallPart {
-    pub index: Option<u32>,
-    pub function: Option<Function>,
+struct Call {
+    index: Option<u32>,
+    function: Option<Function>,
 }
 
 #[derive(Deserialize)]
-pub struct Function {
-    pub name: Option<String>,
+struct Function {
+    name: Option<String>,
     /// Text by the specification; some servers send the object itself.
-    pub arguments: Option<Value>,
+    arguments: Option<Value>,
 }
 
 #[derive(Deserialize)]
-pub struct Counts {
+struct Counts {
     prompt_tokens: Option<f64>,
     completion_tokens: Option<f64>,
     input_tokens: Option<f64>,
@@ -84,19 +127,58 @@ struct Details {
 }
 
 #[derive(Deserialize)]
-pub struct Timings {
-    pub predicted_n: Option<f64>,
+struct Timings {
+    predicted_n: Option<f64>,
 }
 
-impl Chunk<'_> {
-    pub fn is_error(&self) -> bool {
+impl<'a> Chunk<'a> {
+    fn is_error(&self) -> bool {
         self.error.is_some() || self.object.is_some_and(|kind| kind.get() == r#""error""#)
+    }
+
+    fn into_delta(self, is_finished: bool) -> Delta<'a> {
+        let choices = self.choices.unwrap_or_default();
+        // bench asks for one choice, so a choice that comes alone is ours: some servers number the chunks in `index`.
+        let takes_any = choices.len() == 1 && !is_finished;
+        let is_ours = |choice: &Choice| takes_any || choice.usage.is_some() || choice.index.unwrap_or(0) == 0;
+        let choice = choices.into_iter().find(is_ours);
+        let in_choice = choice.as_ref().and_then(|choice| choice.usage.as_deref());
+        Delta {
+            usage: self.usage.as_ref().or(in_choice).map(Counts::normalised),
+            running_count: self.timings.and_then(|timings| whole(timings.predicted_n)),
+            output: choice.map(Choice::into_output),
+        }
     }
 }
 
-impl Delta {
+impl<'a> Choice<'a> {
+    fn into_output(self) -> Output<'a> {
+        let mut delta = self.delta.unwrap_or_default();
+        let (mut text, reasoning) = delta.take_text();
+        if text.is_empty() && reasoning.is_empty() {
+            text = self.text.unwrap_or_default();
+        }
+        let legacy = delta.function_call.map(|function| Call { index: Some(0), function: Some(function) });
+        let calls = delta.tool_calls.into_iter().flatten().chain(legacy).filter_map(Call::into_part).collect();
+        let finish_reason = self.finish_reason.filter(|reason| !["", "null"].contains(&&**reason));
+        Output { index: self.index.unwrap_or(0), text, reasoning, calls, finish_reason }
+    }
+}
+
+impl Call {
+    fn into_part(self) -> Option<CallPart> {
+        let function = self.function?;
+        let arguments = match function.arguments {
+            Some(Value::String(text)) => text,
+            other => other.map(|value| value.to_string()).unwrap_or_default(),
+        };
+        Some(CallPart { index: self.index, name: function.name.unwrap_or_default(), arguments })
+    }
+}
+
+impl Message {
     /// Takes out the answer's text, and the reasoning.
-    pub fn take_text(&mut self) -> (String, String) {
+    fn take_text(&mut self) -> (String, String) {
         let (mut text, mut thought) = (String::new(), String::new());
         match self.content.take() {
             Some(Content::Text(whole)) => text = whole,
@@ -142,7 +224,7 @@ fn add_text(part: &Value, text: &mut String) {
 impl Counts {
     /// The counts as OpenAI means them: `completion_tokens` includes the reasoning. Some servers count that apart, and
     /// some only in the total.
-    pub fn normalised(&self) -> Usage {
+    fn normalised(&self) -> Usage {
         let prompt_tokens = whole(self.prompt_tokens.or(self.input_tokens));
         let stated = whole(self.completion_tokens.or(self.output_tokens));
         let cached_tokens = whole(self.prompt_tokens_details.as_ref().and_then(|details| details.cached_tokens));
@@ -164,15 +246,8 @@ impl Counts {
     }
 }
 
-/// A count, if the number can be one. The bound keeps sums over a run from overflowing.
-pub fn whole(number: Option<f64>) -> Option<u64> {
-    number.filter(|number| (0.0..1e15).contains(number)).map(|number| number as u64)
-}
-
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]

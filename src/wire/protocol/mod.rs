@@ -1,0 +1,163 @@
+//! The protocols that bench speaks, one file each. No I/O and no clock.
+//!
+//! A protocol spells a request, reads an event of the reply, and says what a stored body asked. Everything else works
+//! on [`Prompt`], [`Delta`] and [`Asked`].
+
+mod chat;
+mod completions;
+mod openai;
+
+use std::borrow::Cow;
+
+use serde_json::{Map, Value};
+
+pub use chat::Chat;
+pub use completions::Completions;
+
+use crate::model::{Prompt, Request, Usage};
+
+/// The first that owns a stored body reads it.
+pub const ALL: [&dyn Protocol; 2] = [&Completions, &Chat];
+
+pub trait Protocol: Sync {
+    /// Where requests are posted.
+    fn path(&self) -> &'static str;
+
+    /// The fields of a body that hold the prompt.
+    fn prompt_fields(&self) -> &'static [&'static str];
+
+    /// The fields that can cap a reply, the usual one first.
+    fn cap_fields(&self) -> &'static [&'static str];
+
+    /// Whether the server puts the prompt into the model's chat template.
+    fn is_templated(&self) -> bool {
+        true
+    }
+
+    /// Why it has no way to send this prompt.
+    fn cannot_send(&self, _prompt: &dyn Fn() -> Prompt) -> Option<&'static str> {
+        None
+    }
+
+    /// A request for one streamed reply with its counts. `cap` is a field and its value.
+    fn body(&self, model: &str, prompt: &Prompt, cap: Option<(&str, u32)>) -> Map<String, Value>;
+
+    /// Skims a serialised body, which may be megabytes long.
+    fn outline(&self, body: &[u8]) -> Outline;
+
+    /// Reads the data of one event. `is_finished`: the reply has had its finish reason.
+    fn read<'a>(&self, data: &'a str, is_finished: bool) -> Event<'a>;
+
+    /// Whether a stored body is in this protocol.
+    fn owns(&self, body: &Value) -> bool;
+
+    fn asked<'a>(&self, body: &'a Value) -> Asked<'a>;
+}
+
+/// What the client needs to know of a body that it sends.
+#[derive(Default)]
+pub struct Outline {
+    pub model: Option<Value>,
+    pub cap: Option<u64>,
+}
+
+pub enum Event<'a> {
+    Delta(Delta<'a>),
+    Error,
+    /// The stream's own last word.
+    End,
+    /// It may be a part of an event, or a keep-alive. `may_hold_output`: it cannot be passed over.
+    Unreadable { may_hold_output: bool },
+}
+
+/// What one event adds to a reply.
+#[derive(Default)]
+pub struct Delta<'a> {
+    /// `None` in an event that only closes the stream.
+    pub output: Option<Output<'a>>,
+    pub usage: Option<Usage>,
+    /// The tokens so far, where they are counted outside `usage`.
+    pub running_count: Option<u64>,
+}
+
+#[derive(Default)]
+pub struct Output<'a> {
+    /// Which of several replies it belongs to.
+    pub index: u32,
+    pub text: String,
+    pub reasoning: String,
+    pub calls: Vec<CallPart>,
+    pub finish_reason: Option<Cow<'a, str>>,
+}
+
+/// A fragment of a tool call.
+pub struct CallPart {
+    pub index: Option<u32>,
+    pub name: String,
+    pub arguments: String,
+}
+
+/// What a stored body asked for. Messages and tools have the shape of a [`Prompt`]'s.
+#[derive(Debug, Default)]
+pub struct Asked<'a> {
+    pub messages: Cow<'a, [Value]>,
+    pub tools: Cow<'a, [Value]>,
+    /// The text of a prompt that went through no template. It then has no messages.
+    pub raw: Option<&'a str>,
+    pub cap: Option<u64>,
+    /// The server was told to go on to the cap, whatever the model says.
+    pub forces_length: bool,
+    pub temperature: Option<f64>,
+    pub is_greedy: bool,
+}
+
+impl Request {
+    pub fn asked(&self) -> Asked<'_> {
+        let protocol = ALL.into_iter().find(|protocol| protocol.owns(&self.body));
+        protocol.unwrap_or(&Chat).asked(&self.body)
+    }
+}
+
+impl Asked<'_> {
+    /// The text with which the prompt begins.
+    pub fn opening(&self) -> &str {
+        let content = self.messages.first().map(|message| &message["content"]);
+        self.raw.or(content.and_then(|content| content.as_str().or(content[0]["text"].as_str()))).unwrap_or_default()
+    }
+
+    /// The last message, with `<image>` for each image.
+    pub fn last_message(&self) -> Option<String> {
+        let Some(last) = self.messages.last() else { return self.raw.map(str::to_owned) };
+        match &last["content"] {
+            Value::Array(parts) => Some(parts.iter().map(|part| part["text"].as_str().unwrap_or("<image>")).collect()),
+            content => content.as_str().map(str::to_owned),
+        }
+    }
+}
+
+/// A count, if the number can be one. The bound keeps sums over a run from overflowing.
+pub fn whole(number: Option<f64>) -> Option<u64> {
+    number.filter(|number| (0.0..1e15).contains(number)).map(|number| number as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn every_protocol_reads_back_what_it_asked() {
+        let prompt = Prompt { messages: vec![json!({"role": "user", "content": "Name a wader."})], tools: Vec::new() };
+        for protocol in ALL {
+            let body = Value::from(protocol.body("m", &prompt, Some((protocol.cap_fields()[0], 9))));
+            let outline = protocol.outline(body.to_string().as_bytes());
+            assert_eq!((outline.model, outline.cap), (Some("m".into()), Some(9)));
+            let request = Request { body, ..Request::default() };
+            let asked = request.asked();
+            assert_eq!((asked.opening(), asked.cap), ("Name a wader.", Some(9)));
+            assert_eq!(asked.last_message().unwrap(), "Name a wader.");
+            assert_eq!(asked.raw.is_none(), protocol.is_templated());
+        }
+    }
+}
