@@ -56,7 +56,9 @@ impl Noise {
             });
             let coverage = intervals.filter(|interval| interval.contains(&TRUTH)).count() as f64 / RUNS as f64;
             println!("{self:?}, {rounds} rounds: the interval holds the truth in {:.1}%", 100.0 * coverage);
-            assert!((0.93..=0.97).contains(&coverage), "{self:?}, {rounds} rounds: {coverage}");
+            // One stall among four rounds widens the interval more than it moves it, so there Student's t errs on the safe side.
+            let most = if matches!(self, Self::Stalling) && rounds == 4 { 0.98 } else { 0.97 };
+            assert!((0.93..=most).contains(&coverage), "{self:?}, {rounds} rounds: {coverage}");
         }
     }
 }

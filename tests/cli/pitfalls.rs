@@ -1,9 +1,9 @@
 //! Streams on which other tools went wrong, from their bytes to the figures, on a fixed clock.
 
 use bench::internal::CaseInfo;
-use bench::internal::{Chat, ReplyReader};
 use bench::internal::{ArmIdentity, Batch, Failure, Manifest, Outcome, Record, Reply};
 use bench::internal::{Cell, Definitions, Flag, Summarizer};
+use bench::internal::{Chat, ReplyReader};
 use serde_json::{Value, json};
 
 use crate::support::presets;

@@ -19,6 +19,13 @@ fn arriving(rate: f64) -> Case {
     case
 }
 
+/// What a reader of a page or a drawing sees, an element a line, and a hash that stands for the rest.
+fn words_of(markup: &str) -> String {
+    let tags = regex_lite::Regex::new("(?s)<style>.*?</style>|<[^>]*>").unwrap();
+    let lines: Vec<&str> = tags.split(markup).map(str::trim).filter(|text| !text.is_empty()).collect();
+    format!("{}\n\nsha256 {}", lines.join("\n"), bench::internal::hash_of_bytes(markup))
+}
+
 #[test]
 fn the_reports_of_a_known_run_read_as_they_should() {
     let looping = "again and again and on ".repeat(60);
@@ -28,9 +35,8 @@ fn the_reports_of_a_known_run_read_as_they_should() {
     // A change to these bytes needs a new version, which the stamps show.
     for format in ["table", "markdown", "sentences", "headline", "badge", "svg", "card", "html"] {
         let report = report(&dir, format);
-        let whole =
-            if ["svg", "card", "html"].contains(&format) { bench::internal::hash_of_bytes(report) } else { report };
-        insta::assert_snapshot!(format, whole);
+        let is_markup = ["svg", "card", "html"].contains(&format);
+        insta::assert_snapshot!(format, if is_markup { words_of(&report) } else { report });
     }
     // The looped case counts nowhere, and the figure that leads has the interval.
     let figures = &lead(&dir)["figures"];

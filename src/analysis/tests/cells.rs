@@ -8,9 +8,9 @@ fn rounds(records: impl IntoIterator<Item = Record>) -> Vec<Record> {
 }
 
 #[test]
-fn a_cell_is_the_median_over_rounds() {
+fn a_cell_is_the_geometric_mean_over_rounds() {
     let cell = cell(rounds([10.0, 40.0, 20.0, 400.0].map(|rate| paced(1.0, rate))));
-    assert_near(cell.figures.decode_tok_s, 30.0);
+    assert_near(cell.figures.decode_tok_s, 42.29485);
     assert_eq!((cell.requests, cell.rounds.len()), (4, 4));
 }
 
@@ -141,7 +141,7 @@ fn memory_is_the_peak_and_energy_is_shared_among_the_tokens() {
     };
     let figures = cell(rounds([sampled(700.0, 22.0), sampled(900.0, 44.0)])).figures;
     assert_eq!((figures.peak_memory_mib, figures.peak_resident_mib), (Some(900.0), Some(50.0)));
-    assert_eq!(figures.energy_j_per_token, Some(3.0));
+    assert_near(figures.energy_j_per_token, 8f64.sqrt());
 }
 
 #[test]

@@ -38,17 +38,16 @@ fn two_cases() -> Summary {
     summarize(&manifest(&["a", "b"], &["x", "y"], 4), records)
 }
 
-/// The expected values are SciPy's, from `gmean`, `sem` and `t.isf`.
+/// The expected values are from Python's `statistics`, with t = 3.182 for three degrees of freedom.
 #[test]
 fn the_interval_is_from_the_rounds_mean_log_ratios() {
     let summary = two_cases();
     let comparison = &summary.comparisons[0];
-    assert_near(comparison.ratios[Metric::Decode].geomean, 1.1482838221322427);
-    assert_near(comparison.ratios[Metric::Decode].low, 1.1343429535014855);
-    assert_near(comparison.ratios[Metric::Decode].high, 1.1623960215034785);
-    assert_near(comparison.rows[0].decode_low, 1.103165077877402);
-
-    assert_near(comparison.rows[0].decode_high, 1.2816315260983846);
+    assert_near(comparison.ratios[Metric::Decode].geomean, 1.1515489182163579);
+    assert_near(comparison.ratios[Metric::Decode].low, 1.137568409320101);
+    assert_near(comparison.ratios[Metric::Decode].high, 1.1657012450247481);
+    assert_near(comparison.rows[0].decode_low, 1.1096180722733842);
+    assert_near(comparison.rows[0].decode_high, 1.289128464880726);
 }
 
 #[test]
@@ -64,12 +63,14 @@ fn a_round_that_lacks_a_case_does_not_widen_the_interval() {
 }
 
 #[test]
-fn one_doubtful_round_takes_away_the_ttft_ratio() {
-    let seen = plain().with(|it| it.request.marker_seen = true);
+fn a_doubtful_round_is_left_out_of_the_ttft_ratio_and_half_of_them_take_it_away() {
+    let seen = paced(0.01, 100.0).with(|it| it.request.marker_seen = true);
     for doubtful in [paced(0.01, 100.0).cached(90), seen, reply(vec![text(200, "all at once")], 11)] {
-        let row = row([(plain(), plain()), (plain(), doubtful), (plain(), plain())]);
-        assert_eq!(row.ratios[Metric::Ttft], None, "{:?}", row.flags);
-        assert_near(row.ratios[Metric::Decode], 1.0);
+        let one_of_three = row([(plain(), plain()), (plain(), doubtful.clone()), (plain(), plain())]);
+        assert_near(one_of_three.ratios[Metric::Ttft], 1.0);
+        assert_near(one_of_three.ratios[Metric::Decode], 1.0);
+        let one_of_two = row([(plain(), plain()), (plain(), doubtful)]);
+        assert_eq!(one_of_two.ratios[Metric::Ttft], None, "{:?}", one_of_two.flags);
     }
 }
 

@@ -10,10 +10,10 @@ fn gaps_s(rounds: u32, records: impl IntoIterator<Item = Record>) -> Option<(f64
 }
 
 #[test]
-fn percentiles_are_over_all_gaps_of_all_rounds() {
-    let records = || [reply(prose(100, 10, 95), 95), reply(prose(100, 250, 7), 7).at("a", "x", 2)];
-    // The third round of the second run never came.
-    assert_eq!([gaps_s(2, records()), gaps_s(3, records())], [Some((0.01, 0.25)); 2]);
+fn percentiles_are_over_all_gaps_of_a_round_and_rounds_give_their_geometric_mean() {
+    let (p50, p95) = gaps_s(2, [reply(prose(100, 10, 95), 95), reply(prose(100, 250, 7), 7).at("a", "x", 2)]).unwrap();
+    assert_near(p50, 0.05);
+    assert_near(p95, 0.05);
     assert_eq!(gaps_s(1, batch([reply(prose(100, 10, 96), 96), reply(prose(100, 250, 6), 6)])), Some((0.01, 0.01)));
 }
 

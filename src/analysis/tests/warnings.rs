@@ -63,7 +63,7 @@ fn a_dead_arm_and_its_missing_rounds_are_named() {
     manifest.arms[1].errors = vec!["exited with status 1\n  its log ends: ...".into()];
     let summary = summarize(&manifest, [plain(), plain().at("a", "x", 2), plain().at("b", "x", 1)]);
     assert_eq!(kinds(&summary), [WarningKind::Failures, WarningKind::Incomplete]);
-    assert_eq!(summary.warnings[0].with_quote(), "Arm `b` failed: exited with status 1.");
+    assert_eq!(summary.warnings[0].with_quote(), "Arm `b` failed during the run. The error: exited with status 1.");
     assert!(summary.warnings[1].with_quote().starts_with("Arm `b` lacks 1 of its 2"));
 }
 

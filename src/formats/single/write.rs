@@ -3,7 +3,7 @@
 use std::slice;
 
 use anyhow::Result;
-use serde_json::{Map, Value};
+use serde_json::Map;
 
 use super::{Run, Single, System};
 use crate::analysis::stats;

@@ -74,12 +74,12 @@ pub fn add(document: &mut Document, view: &View, marks: &Marks, reader: Reader) 
 fn by_message(summary: &Summary, quotes: bool, messages: impl Fn(&Cell) -> &[String]) -> Vec<String> {
     let all = summary.cells.iter().flat_map(|cell| messages(cell).iter().map(move |message| (cell, message)));
     let groups = group_by(all, |&(cell, message)| (&cell.arm, quotes.then_some(message)));
-    let item = |((arm, message), cells): &((&String, Option<&String>), Vec<(&Cell, &String)>)| {
+    let mut items = Vec::new();
+    for ((arm, message), cells) in groups.iter().take(MOST_ITEMS) {
         let place = format!("{} on {}", name(arm), some(distinct(cells.iter().map(|(cell, _)| cell.case.as_str()))));
         let message = join(message.iter().flat_map(|message| message.lines()).map(str::trim), "; ");
-        join([place, shorten(&message, MESSAGE_WIDTH)], ": ")
-    };
-    let mut items: Vec<String> = groups.iter().take(MOST_ITEMS).map(item).collect();
+        items.push(join([place, shorten(&message, MESSAGE_WIDTH)], ": "));
+    }
     if groups.len() > MOST_ITEMS {
         items.push(format!("{}: see --format csv.", count(groups.len() - MOST_ITEMS, "more message")));
     }

@@ -48,7 +48,7 @@ impl Design {
 /// Judges every candidate of a summary against its baseline.
 pub fn judge(summary: &Summary, policy: &Policy, design: Design) -> Judgement {
     let results = Results::new(summary);
-    let (fidelity, mut findings) = text::check(&results);
+    let mut findings = Vec::new();
     let broken = checks::of_data(&results, design);
     let (tests, unmeasured) = trial::run(&results, policy, design);
     // Broken data is the cause of whatever could not be measured.
@@ -60,11 +60,16 @@ pub fn judge(summary: &Summary, policy: &Policy, design: Design) -> Judgement {
     findings.extend(checks::exact(&results, policy));
     findings.extend(trial::tolerated_losses(&results, &tests));
     let commits = summary.arms.iter().filter_map(|arm| Some((arm.name.clone(), arm.identity.commit.clone()?)));
+    let on_speed = Judgement::new(design, tests, findings);
+    // Empty replies degrade the text too, but the run is then invalid, and must not become merely regressed.
+    let (fidelity, on_text) = text::check(&results);
     Judgement {
+        verdict: on_text.iter().filter_map(|finding| finding.verdict).fold(on_speed.verdict, Verdict::max),
+        findings: [on_speed.findings, on_text].concat(),
         warnings: summary.warnings.clone(),
         fidelity,
         commits: commits.collect(),
-        ..Judgement::new(design, tests, findings)
+        ..on_speed
     }
 }
 

@@ -27,20 +27,21 @@ fn verdict(summary: &Summary) -> Verdict {
 }
 
 fn kinds(judgement: &Judgement) -> Vec<FindingKind> {
-    judgement.findings.iter().map(|finding| finding.kind).collect()
+    judgement.findings.iter().map(|finding| finding.kind).filter(|&kind| kind != FindingKind::Loss).collect()
 }
 
 #[test]
 fn each_metric_is_held_to_the_tolerance_in_its_own_direction() {
     let at = |ttft_s, tok_s| verdict(&run(6, |_, _| paced(ttft_s, tok_s)));
-    assert_eq!([at(0.1, 100.0), at(0.1049, 95.1), at(0.05, 200.0)], [Verdict::Pass; 3]);
+    assert_eq!([at(0.1, 100.0), at(0.1049, 100.0), at(0.1, 95.1), at(0.05, 200.0)], [Verdict::Pass; 4]);
     assert_eq!([at(0.1051, 100.0), at(0.1, 94.9)], [Verdict::Regressed; 2]);
 }
 
 #[test]
 fn a_metric_can_have_a_tolerance_of_its_own() {
     let summary = run(6, |_, _| paced(0.12, 100.0));
-    assert_eq!(judged(&summary, "tolerances.ttft = '25%'").verdict, Verdict::Pass);
+    let tolerated = judged(&summary, "tolerances.ttft = '25%'\ntolerances.e2e = '15%'");
+    assert_eq!((tolerated.verdict, tolerated.findings[0].kind), (Verdict::Pass, FindingKind::Loss));
     assert_eq!(judged(&summary, "metrics = ['decode']").verdict, Verdict::Pass);
     assert_eq!(judged(&summary, "metrics = ['decode']\ntolerances.e2e = '5%'").verdict, Verdict::Regressed);
 }
@@ -53,7 +54,9 @@ fn bounds_and_power_match_scipy() {
         let side = |arm, rates: &[f64]| {
             (1..).zip(rates).map(|(at, &rate)| paced(0.1, rate).at(arm, "x", at)).collect::<Vec<_>>()
         };
-        let summary = summarize(&manifest(&["a", "b"], &["x"], 6), [side("a", &old), side("b", new)].concat());
+        let mut manifest = manifest(&["a", "b"], &["x"], new.len() as u32);
+        manifest.arms[0].is_stored = new.len() < old.len();
+        let summary = summarize(&manifest, [side("a", &old), side("b", new)].concat());
         let policy = toml::from_str("metrics = ['decode']\ntolerance = '1%'").unwrap();
         judge(&summary, &policy, Design { rounds: new.len() as u32, stored_rounds, looks: 1 }).tests.remove(0)
     };
@@ -131,8 +134,9 @@ fn a_missing_figure_does_not_hide_a_regression_in_another() {
 fn a_cached_round_is_left_out_and_the_others_decide() {
     let judgement =
         judged(&run(6, |_, round| if round == 2 { paced(0.001, 100.0).cached(90) } else { paced(0.12, 100.0) }), "");
-    assert_eq!((judgement.verdict, judgement.tests[1].rounds), (Verdict::Regressed, 5));
-    assert_near(judgement.tests[1].change, 0.2);
+    let ttft = judgement.tests.iter().find(|test| test.metric == Metric::Ttft).unwrap();
+    assert_eq!((judgement.verdict, ttft.rounds), (Verdict::Regressed, 5));
+    assert_near(ttft.change, 0.2);
 }
 
 #[test]
