@@ -34,8 +34,11 @@ use read::{Selector, Source};
 use sample::Sampling;
 
 /// In the order in which they are listed. Each is `workloads/NAME.toml`.
-const BUILTINS: [&str; 10] =
-    ["tour", "tasks", "gate", "matrix", "context", "load", "agent", "vision", "tour-copying", "tour-prose"];
+const BUILTINS: [&str; 11] =
+    ["tour", "tasks", REGRESSION, "gate", "matrix", "context", "load", "agent", "vision", "tour-copying", "tour-prose"];
+
+/// What a gate, a bisection and a history measure unless they are told otherwise.
+pub const REGRESSION: &str = "regression";
 
 pub(crate) fn is_builtin(name: &str) -> bool {
     BUILTINS.contains(&name)

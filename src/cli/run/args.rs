@@ -122,7 +122,7 @@ impl Args {
             plan.workloads.clear();
         }
         if plan.workloads.is_empty() && plan.trace.is_none() {
-            plan.workloads = vec![if plan.gate.is_some() { "gate" } else { "tasks" }.to_owned()];
+            plan.workloads = vec![if plan.gate.is_some() { crate::workload::REGRESSION } else { "tasks" }.to_owned()];
         }
         Ok(())
     }

@@ -1,11 +1,13 @@
 //! The verdict as a pull request's comment: one line, a short table, and the statistics folded away.
 
+use itertools::Itertools;
+
 use super::prose::{self, bounds, by_comparison, caption, change, decisive};
 use crate::document::Table;
 use crate::lists::{distinct, join, known};
 use crate::model::{FidelityVerdict, Summary};
 use crate::report::markdown::{self, escape};
-use crate::text::{printable, shorten};
+use crate::text::{count, printable, shorten};
 use crate::verdict::gate::{Judgement, Test, Verdict};
 use crate::verdict::{Results, machine, number};
 
@@ -105,11 +107,31 @@ fn conditions(judgement: &Judgement, summary: &Summary) -> Vec<String> {
     let models =
         summary.arms.iter().map(|arm| join([&arm.label, arm.weights.as_ref().unwrap_or(&String::new())], ", "));
     let facts = [
+        ("Timed", timed(summary)),
         ("Model", Some(join(distinct(models), "; "))),
         ("Machine", machine::of_arms(&summary.run.host, &summary.arms, str::to_owned)),
     ];
     lines.extend(known(facts).into_iter().map(|(label, fact)| format!("{label}: {fact}.")));
     lines
+}
+
+/// `5 cases, with prompts of 50 to 1,530 tokens (up to 1,450 of them cached) and replies of up to 64, one request at a
+/// time`, so that a pass is not taken for more than it covers.
+fn timed(summary: &Summary) -> Option<String> {
+    let cells = || summary.cells.iter().filter(|cell| cell.requests > cell.failed);
+    let cases = count(cells().map(|cell| (&cell.workload, &cell.case)).unique().count(), "case");
+    let (shortest, longest) = cells().filter_map(|cell| cell.figures.prompt_tokens).minmax().into_option()?;
+    let prompts = join(distinct([shortest, longest]).into_iter().map(|tokens| number::integer(Some(tokens))), " to ");
+    let cached = match cells().filter_map(|cell| cell.figures.cached_tokens).max() {
+        None | Some(0) => String::new(),
+        tokens => format!(" (up to {} of them cached)", number::integer(tokens)),
+    };
+    let reply = number::integer(cells().filter_map(|cell| cell.figures.output_tokens).max());
+    let load = match cells().filter_map(|cell| cell.load.concurrency_reached).max() {
+        None | Some(0 | 1) => "one request at a time".to_owned(),
+        Some(most) => format!("up to {most} requests at once"),
+    };
+    Some(format!("{cases}, with prompts of {prompts} tokens{cached} and replies of up to {reply}, {load}"))
 }
 
 /// An indented block is code whatever it holds, where a fence could be closed by the log itself.
