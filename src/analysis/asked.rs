@@ -37,6 +37,7 @@ impl RequestsSent {
         self.count += 1;
         self.thinking_off += u64::from(request.thinking_off);
         let asked = request.asked();
+        self.thinking_on += u64::from(asked.thinks);
         if asked.is_greedy {
             self.greedy += 1;
         } else if let Some(temperature) = asked.temperature {

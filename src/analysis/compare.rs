@@ -26,25 +26,40 @@ pub(super) struct Agreement {
 
 impl Agreement {
     /// Both sides are in the order of their index.
-    pub fn add(&mut self, round: u32, baseline: &[Output], candidate: &[Output], different_weights: bool) {
+    pub fn add(&mut self, round: u32, outputs: [&[Output]; 2], different_weights: bool, definitions: Definitions) {
+        let [baseline, candidate] = outputs;
         for ours in baseline {
             let Ok(at) = candidate.binary_search_by_key(&ours.index, |output| output.index) else { continue };
             let theirs = &candidate[at];
+            let mut texts = [&*ours.text, &*theirs.text];
             // A stored run had other markers, and still had the same work to do.
-            if let (Some(our_work), Some(their_work)) = (&ours.work, &theirs.work) {
-                self.work.add([(our_work, &ours.text), (their_work, &theirs.text)], different_weights);
+            if let (Some(mut our_work), Some(mut their_work)) = (ours.work, theirs.work) {
+                if definitions.compares_reasoning() && our_work.reasoned != their_work.reasoned {
+                    // Where the template opens the reasoning and the cap ends it, only a server's parser marks it.
+                    let trimmed = texts.map(str::trim);
+                    if begin_alike(trimmed) {
+                        (our_work.reasoned, their_work.reasoned, texts) = (true, true, trimmed);
+                    }
+                }
+                self.work.add([(&our_work, texts[0]), (&their_work, texts[1])], different_weights);
             }
             if theirs.prompt_sha256 != ours.prompt_sha256 {
                 continue;
             }
             self.compared = true;
             if self.first_difference.as_ref().is_none_or(|(known, _)| round < *known)
-                && let Some(difference) = Difference::between(&ours.text, &theirs.text)
+                && let Some(difference) = Difference::between(texts[0], texts[1])
             {
                 self.first_difference = Some((round, difference));
             }
         }
     }
+}
+
+/// Two correct engines may part at a near tie, but reasoning and a direct answer part within a few words.
+fn begin_alike([ours, theirs]: [&str; 2]) -> bool {
+    const BYTES: usize = 40;
+    !ours.is_empty() && ours.bytes().take(BYTES).eq(theirs.bytes().take(BYTES))
 }
 
 /// What a prompt's count, beside the other arm's, shows to be missing from it.

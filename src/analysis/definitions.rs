@@ -5,10 +5,11 @@
 use std::collections::BTreeMap;
 
 use super::cell::Round;
+use super::output::Parts;
 use super::stats::{self, Estimate};
 use super::token_gaps::TokenGaps;
 use super::{Pair, rounds};
-use crate::model::{Cell, Flag, Metric, Ratios};
+use crate::model::{Cell, Flag, Metric, Ratios, Record};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Definitions {
@@ -47,6 +48,24 @@ impl Definitions {
     /// Before the third, a cell was the median of its own rounds, and a looped case had ratios.
     pub(super) fn pairs_rounds(self) -> bool {
         self >= Self::Third
+    }
+
+    /// Before the third, reasoning was known only by its field or by `<think>`, and two arms were not compared on it.
+    pub(super) fn compares_reasoning(self) -> bool {
+        self >= Self::Third
+    }
+
+    /// `text` is that of the record's reply.
+    pub(super) fn parts<'a>(self, text: &'a str, record: &Record) -> Parts<'a> {
+        match self {
+            Self::First => Parts::at_any_tag(text),
+            Self::Second => Parts::at_think_tags(text, record),
+            Self::Third => Parts::of(text, record),
+        }
+    }
+
+    pub(super) fn comparable_output(self, record: &Record) -> String {
+        if self.compares_reasoning() { record.comparable_output() } else { super::comparable_output(&record.reply) }
     }
 }
 

@@ -99,7 +99,7 @@ impl Measured {
     fn of(record: &Record, setting: Setting, finish_reason: &str) -> (Self, Details) {
         let Record { request, reply, .. } = record;
         let text = reply.text();
-        let parts = if setting.definitions.inspects() { Parts::of(&text, record) } else { Parts::at_any_tag(&text) };
+        let parts = setting.definitions.parts(&text, record);
         let stream = Stream::of(reply, parts);
         let reading = Reading { record, setting, parts, stream: &stream };
         let mut flags: Vec<Flag> = reading.flags().collect();
@@ -122,7 +122,7 @@ impl Measured {
             output_tokens: stream.tokens,
             cached_tokens: reply.usage.cached_tokens,
             ttft_s,
-            first_visible_s: first_visible_ns(reply, text.len() - parts.answer.len()).map(seconds),
+            first_visible_s: first_visible_ns(reply, parts.answer_start).map(seconds),
             e2e_ns: reply.finish_ns.unwrap_or(reply.end_ns),
             prefill_tok_s: stats::quotient(Some(prompt_tokens as f64), ttft_s).filter(|_| whole_prefill),
             decode_tok_s: stream.decode_rate().filter(|_| !any(&[buffered, short, miscounted])),

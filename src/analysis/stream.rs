@@ -26,7 +26,7 @@ pub(super) fn estimate_tokens(bytes: u64) -> u64 {
 /// counts or a token a chunk; otherwise the tokens are spread over the text.
 pub fn token_timeline(record: &Record) -> Vec<(f64, f64)> {
     let text = record.reply.text();
-    let stream = Stream::of(&record.reply, Parts::at_any_tag(&text));
+    let stream = Stream::of(&record.reply, Parts::of(&text, record));
     stream.arrivals.iter().map(|arrival| (seconds(arrival.at_ns), stream.tokens_by(arrival))).collect()
 }
 

@@ -12,7 +12,7 @@ use super::fidelity::Inspector;
 use super::request::{Observed, Setting};
 use super::token_gaps::TokenGaps;
 use super::warnings::{self, Conditions, Gaps};
-use super::{CellIndex, Definitions, comparable_output, definitions, flag, handicaps, memory, rounds, stats};
+use super::{CellIndex, Definitions, definitions, flag, handicaps, memory, rounds, stats};
 use crate::model::{
     Batch, Cache, CaseInfo, Cell, Comparison, Flag, Manifest, Outcome, Record, RequestsSent, Row, RunFacts, Scores,
     Source, Summary,
@@ -102,8 +102,8 @@ impl<'a> Summarizer<'a> {
             let compared = record.reply.is_complete() && self.arms.matches_of(key.arm).next().is_some();
             let output = compared.then(|| Output {
                 index: record.index,
-                prompt_sha256: record.request.prompt_sha256,
-                text: comparable_output(&record.reply).into(),
+                prompt_sha256: record.request.prompt_sha256.clone(),
+                text: self.definitions.comparable_output(&record).into(),
                 work: details.work,
             });
             self.open.entry(key).or_default().push((observed, output, details.token_gaps));
@@ -149,7 +149,8 @@ impl<'a> Summarizer<'a> {
         for (at, it) in self.arms.matches_of(key.arm) {
             if let [Some(baseline), Some(candidate)] = [it.baseline, it.candidate].map(|arm| self.waiting.get(&of(arm)))
             {
-                self.cases[key.case].agreements[at].add(key.round, baseline, candidate, it.different_weights);
+                let agreement = &mut self.cases[key.case].agreements[at];
+                agreement.add(key.round, [baseline, candidate], it.different_weights, self.definitions);
             }
         }
         for arm in 0..self.manifest.arms.len() {

@@ -18,7 +18,7 @@ pub(super) struct Work {
     tokens: Option<u64>,
     shown_tokens: Option<u64>,
     bytes: u64,
-    reasoned: bool,
+    pub reasoned: bool,
     empty: bool,
     miscounted: bool,
     hidden_reasoning: bool,

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
-use super::ToolCall;
+use super::{ReasoningMarkers, ToolCall};
 
 /// How an answer is checked. Every condition that is given must hold.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -46,7 +46,7 @@ fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>
 impl Expect {
     /// Some servers leave the reasoning in the text, and what a model only considered is not its answer.
     pub fn holds(&self, text: &str, tool_calls: &[ToolCall]) -> bool {
-        self.holds_of_answer(split_reasoning(text).map_or(text, |(_, answer)| answer), tool_calls)
+        self.holds_of_answer(ReasoningMarkers::THINK.split(text).map_or(text, |(_, answer)| answer), tool_calls)
     }
 
     /// The same for a text that holds no reasoning.
@@ -74,22 +74,6 @@ impl Expect {
             && (self.fields.is_empty() || has_fields(answer, &self.fields))
             && self.equals.as_deref().is_none_or(|reference| equal(answer, reference))
     }
-}
-
-pub(crate) const REASONING_START: &str = "<think>";
-pub(crate) const REASONING_END: &str = "</think>";
-
-/// The reasoning that a text opens with, and the rest. Where the template opens the block, only its end appears; but a
-/// tag that stands in quotes, in code or as a word of a sentence is part of the answer.
-pub(crate) fn split_reasoning(text: &str) -> Option<(&str, &str)> {
-    if let Some(opened) = text.trim_start().strip_prefix(REASONING_START) {
-        return Some(opened.split_once(REASONING_END).unwrap_or((opened, "")));
-    }
-    let (before, after) = text.split_once(REASONING_END)?;
-    let quoted = before.contains(REASONING_START)
-        || before.ends_with([' ', '`', '\'', '"', '“', '‘', '(', '[', '*']) && !after.starts_with("\n\n")
-        || before.matches("```").count() % 2 == 1;
-    (!quoted).then_some((before, after))
 }
 
 /// Servers send no text at all for a call that takes no arguments.

@@ -65,6 +65,9 @@ pub struct Plan {
     pub reference: Option<String>,
     /// How prompts are kept out of the servers' caches.
     pub marker: Option<Marker>,
+    /// Whether a model that can reason is asked to. By default it is off wherever the server's preset knows how.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub thinking: Option<Thinking>,
     /// Send a workload's different prompts together, and give one result for each level of load.
     pub mix: bool,
     /// Take this many prompts of each workload file, at random.
@@ -115,6 +118,7 @@ impl Default for Plan {
             preset: Map::new(),
             reference: None,
             marker: None,
+            thinking: None,
             mix: false,
             sample: None,
             prompt_column: None,
@@ -143,6 +147,13 @@ impl Plan {
     pub fn rounds(&self) -> u32 {
         self.rounds.or(self.gate.as_ref().map(Policy::first_rounds)).unwrap_or(4)
     }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Thinking {
+    On,
+    Off,
 }
 
 /// One configuration under test.

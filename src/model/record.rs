@@ -91,6 +91,8 @@ pub enum Failure {
     Http,
     /// The server refused the prompt as longer than its context.
     ContextOverflow,
+    /// The server refused a request with tools, which its model or its settings cannot take.
+    ToolsUnsupported,
     /// An error event, or an abort as the finish reason, under status 200.
     StreamError,
     /// The stream ended with no finish reason.

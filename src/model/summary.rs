@@ -58,6 +58,7 @@ pub struct RequestsSent {
     /// Not greedy, and with no temperature, so the server chose one.
     pub default_sampling: u64,
     pub thinking_off: u64,
+    pub thinking_on: u64,
 }
 
 /// An arm, with every label filled in from the plan or the server.

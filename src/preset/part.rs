@@ -20,6 +20,8 @@ pub(crate) enum Need {
     Restart,
     /// Requests overlap.
     Concurrency,
+    /// The plan does not ask for thinking.
+    NoThinking,
     Tools,
     /// Some case has an image, and the model has a projector.
     Projector,

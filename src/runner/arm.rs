@@ -10,11 +10,11 @@ use serde_json::{Map, Value};
 
 use super::identity::observe;
 use super::request::Sender;
-use crate::model::{Arm, ArmIdentity, Cache};
+use crate::model::{Arm, ArmIdentity, Cache, Thinking};
 use crate::plan::{self, Resolved, Target};
 use crate::preset::{self, GENERIC, Launch, LaunchValues, ModelKind, Need, Occasion, Preset, Procedure};
 use crate::wire::{Client, Endpoint};
-use crate::workload::{Case, Padding};
+use crate::workload::Case;
 use crate::{hash, host};
 
 const BUILTIN: &str = "builtin";
@@ -106,6 +106,7 @@ async fn attach(arm: &Arm, url: &str, resolved: &Resolved) -> Result<(Ready, Arm
     let draft = arm.draft.as_deref().map(|draft| resolved.redactor.name(draft));
     let mut identity = ArmIdentity { name: arm.name.clone(), url, draft, ..Default::default() };
     observe(&mut identity, client.identity(), &resolved.redactor)?;
+    let client = client.with_thinking(plan.thinking);
     let sender = Sender { client, extra: extra_fields(arm, resolved), shares_markers, no_tools: None };
     Ok((Ready::Attached(sender), identity))
 }
@@ -306,13 +307,14 @@ pub(super) fn room(resolved: &Resolved) -> (u64, u32) {
 fn needs(resolved: &Resolved) -> BTreeSet<Need> {
     let cases = || resolved.cases.iter();
     let is_warm = cases().any(|case| case.info.cache != Cache::Cold);
-    let has_tools = |case: &Case| !case.prompt("", Padding::default()).tools.is_empty();
+    
     let needs = [
         (Need::Cold, !is_warm),
         (Need::Warm, is_warm),
         (Need::Restart, cases().any(|case| case.info.restart)),
         (Need::Concurrency, cases().any(|case| case.info.concurrency > 1 || case.info.rate.is_some())),
-        (Need::Tools, cases().flat_map(Case::parts).any(has_tools)),
+        (Need::NoThinking, resolved.plan.thinking != Some(Thinking::On)),
+        (Need::Tools, cases().flat_map(Case::parts).any(Case::has_tools)),
     ];
     needs.into_iter().filter(|(_, holds)| *holds).map(|(need, _)| need).collect()
 }

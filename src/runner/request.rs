@@ -1,9 +1,9 @@
 //! Builds a request and the description of it that its record keeps.
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::hash;
-use crate::model::{Cache, Outcome, Prompt, Reply, Request};
+use crate::model::{Cache, Failure, Outcome, Prompt, Reply, Request};
 use crate::plan::Redactor;
 use crate::wire::{BodyOptions, Client};
 use crate::workload::Case;
@@ -27,6 +27,7 @@ pub struct Sender {
 #[error("{message}")]
 pub struct Refused {
     message: String,
+    kind: Failure,
     pub http_status: Option<u16>,
 }
 
@@ -75,16 +76,33 @@ impl Sender {
         }
     }
 
+    /// Asks the server, with a short prompt, whether it takes tools at all.
+    pub async fn try_tools(&mut self) {
+        let function = json!({"name": "now", "description": "The time.", "parameters": {"type": "object", "properties": {}}});
+        let prompt = Prompt {
+            messages: vec![json!({"role": "user", "content": "Hello."})],
+            tools: vec![json!({"type": "function", "function": function})],
+        };
+        if let Err(Refused { message, kind: Failure::ToolsUnsupported, .. }) = self.ask(&prompt, 1).await {
+            self.no_tools = Some(takes_no_tools(&message));
+        }
+    }
+
     /// A request that is not measured: a readiness check, a warm-up or a sizing probe.
     pub async fn ask(&self, prompt: &Prompt, max_tokens: u32) -> Result<Reply, Refused> {
         let max_tokens = max_tokens.max(self.client.preset().quirks.smallest_cap);
         let options = BodyOptions { max_tokens, cache_off: true, full_length: false, extra: &self.extra };
         let (_, reply) = self.client.complete(self.client.body(prompt, &options).to_string().into_bytes()).await;
         match reply.outcome {
-            Outcome::Failed { message, http_status, .. } => Err(Refused { message, http_status }),
+            Outcome::Failed { message, http_status, kind } => Err(Refused { message, kind, http_status }),
             _ => Ok(reply),
         }
     }
+}
+
+/// The reason for skipping a case, from the server's refusal of its tools.
+pub fn takes_no_tools(refusal: &str) -> String {
+    format!("the server takes no tools: {refusal}")
 }
 
 /// Makes a prompt fit to store. Padding and images would make each record megabytes long; the request's hash still

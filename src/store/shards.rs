@@ -97,6 +97,7 @@ fn facts(manifest: &Manifest, at: usize, models_are_hashed: bool) -> Vec<Fact> {
         ("was asked for different drafting", Some(without_folders(identity.draft.as_deref().unwrap_or("the default")))),
         ("had different drafting", server.drafting.as_deref().filter(|_| !identity.started).map(without_folders)),
         ("was sent different request fields", shown(&request)),
+        ("was asked to think differently", shown(&manifest.plan.thinking)),
         ("was sent different headers", shown(&arm.headers)),
         ("was asked on different routes", shown(&identity.serving.route)),
         ("was started with different arguments", shown(&arguments)),

@@ -1,20 +1,14 @@
 //! The request body: the prompt, then the dialect's fields, then the user's.
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
-use super::protocol::Protocol;
-use crate::model::Prompt;
+use super::protocol::{Protocol, thinking_switches};
+use crate::model::{Prompt, Thinking};
 use crate::preset::RequestFields;
 
 /// In a preset's field, stands for a value that no earlier request had.
 const RANDOM: &str = "{random}";
-const THINKING_SWITCHES: [&str; 5] = [
-    "/reasoning_effort",
-    "/enable_thinking",
-    "/think",
-    "/chat_template_kwargs/enable_thinking",
-    "/chat_template_kwargs/thinking",
-];
+
 
 #[derive(Debug, Clone, Copy)]
 pub struct BodyOptions<'a> {
@@ -34,8 +28,9 @@ pub fn build(fields: &RequestFields, protocol: &dyn Protocol, model: &str, promp
     let user_caps = caps.iter().any(|&field| options.extra.get(field).is_some_and(|cap| !cap.is_null()));
     let mut body = protocol.body(model, prompt, (!user_caps).then_some((cap_field, options.max_tokens)));
 
-    // The dialect's own switch would overrule a user who asks for thinking by another.
-    let user_decides = thinking_switches(&options.extra.clone().into()).any(|off| !off);
+    // The dialect's own switch would contradict a user who sets another the opposite way.
+    let asks_to_think = thinking_switches(&fields.no_thinking.clone().into()).any(|on| on);
+    let user_decides = thinking_switches(&options.extra.clone().into()).any(|on| on != asks_to_think);
     let layers = [
         (true, &fields.always),
         (protocol.is_templated() && !user_decides, &fields.no_thinking),
@@ -51,13 +46,30 @@ pub fn build(fields: &RequestFields, protocol: &dyn Protocol, model: &str, promp
 
 pub fn asks_no_thinking(fields: &RequestFields, body: &Value) -> bool {
     let switches: Vec<bool> = thinking_switches(body).collect();
-    !switches.contains(&false) && (!switches.is_empty() || holds(body, &fields.no_thinking))
+    !switches.contains(&true) && (!switches.is_empty() || holds(body, &fields.no_thinking))
 }
 
-/// For each switch that the body sets, whether it is off.
-fn thinking_switches(body: &Value) -> impl Iterator<Item = bool> {
-    let set = THINKING_SWITCHES.iter().filter_map(|switch| body.pointer(switch)).filter(|value| !value.is_null());
-    set.map(|value| value == false || value == "none")
+/// The fields that ask for `thinking`, given those with which a dialect turns it off. A dialect with no switch that
+/// bench knows gets the one that most servers pass to the chat template.
+pub fn thinking_fields(off: &Map<String, Value>, thinking: Thinking) -> Map<String, Value> {
+    let mut fields = off.clone();
+    if thinking == Thinking::On {
+        fields.values_mut().for_each(turn_on);
+    }
+    if fields.is_empty() || thinking == Thinking::On && !thinking_switches(&fields.clone().into()).any(|on| on) {
+        let switch = json!({"enable_thinking": thinking == Thinking::On});
+        return Map::from_iter([("chat_template_kwargs".to_owned(), switch)]);
+    }
+    fields
+}
+
+fn turn_on(switch: &mut Value) {
+    match switch {
+        Value::Object(inner) => inner.values_mut().for_each(turn_on),
+        Value::Bool(false) => *switch = true.into(),
+        _ if *switch == "none" => *switch = "medium".into(),
+        _ => {}
+    }
 }
 
 /// Whether there are such fields, and the body has them all.
@@ -83,8 +95,6 @@ fn merge(base: &mut Map<String, Value>, over: &Map<String, Value>) {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
     use crate::preset::Presets;
     use crate::wire::protocol::Chat;
@@ -131,6 +141,18 @@ mod tests {
     fn asking_for_thinking_by_any_switch_drops_the_dialects_own() {
         let (fields, body) = body_for("llama.cpp", json!({"reasoning_effort": "high"}));
         assert!(body.get("chat_template_kwargs").is_none() && !asks_no_thinking(&fields, &body));
+    }
+
+    #[test]
+    fn every_dialect_can_be_asked_to_think_or_not_to() {
+        for preset in Presets::load_from(None, &toml::Table::new()).unwrap().iter() {
+            for thinking in [Thinking::On, Thinking::Off] {
+                let fields = thinking_fields(&preset.request.no_thinking, thinking).into();
+                let switches: Vec<bool> = thinking_switches(&fields).collect();
+                let is_right = !switches.is_empty() && switches.iter().all(|&on| on == (thinking == Thinking::On));
+                assert!(is_right, "{}: {fields}", preset.name);
+            }
+        }
     }
 
     #[test]

@@ -15,8 +15,8 @@ use super::identify::{self, Listing};
 use super::pages::{PATIENCE, Page, Pages};
 use super::reply::ReplyReader;
 use super::stream::Stream;
-use crate::model::{DraftCounts, Fact, Outcome, Prompt, Reply, ServerIdentity, nanoseconds};
-use crate::preset::{Preset, Presets, Probe, Tokenize};
+use crate::model::{DraftCounts, Fact, Outcome, Prompt, Reply, ServerIdentity, Thinking, nanoseconds};
+use crate::preset::{Preset, Presets, Probe, RequestFields, Tokenize};
 use crate::text;
 
 /// A timeout beyond this is as good as none, and would overflow the clock.
@@ -26,6 +26,8 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(30 * 24 * 3600);
 pub struct Client {
     server: Arc<Server>,
     identity: Arc<ServerIdentity>,
+    /// The preset's, fitted to the model and the plan.
+    fields: Arc<RequestFields>,
 }
 
 #[derive(Debug)]
@@ -98,18 +100,29 @@ impl Client {
         pages.model = known.as_deref().or(model).unwrap_or_default().to_owned();
         let mut identity = identify::identity(&mut pages, preset).await;
         identity.weights = identity.weights.or_else(|| listing.local_weights());
-        let mut preset = preset.clone();
+        let (preset, mut fields) = (preset.clone(), preset.request.clone());
         if preset.quirks.no_thinking_models.as_ref().is_some_and(|models| models.find(&identity.model).is_none()) {
-            preset.request.no_thinking.clear();
+            fields.no_thinking.clear();
         }
         let (fingerprint, answered_by, lists_model) =
             (OnceLock::new(), Mutex::default(), listing.covers(&identity.model));
         let server = Server { endpoint: endpoint.clone(), preset, silence, fingerprint, lists_model, answered_by };
-        let client = Self { server: Arc::new(server), identity: Arc::new(identity) };
+        let client = Self { server: Arc::new(server), identity: Arc::new(identity), fields: Arc::new(fields) };
         if known.is_none() && !client.serves_unlisted_model().await {
             return Err(at_server(listing.lacks(&client.identity.model)).into());
         }
         Ok(client)
+    }
+
+    /// Has every request ask for thinking to be on or off. `None` leaves the preset's default.
+    pub fn with_thinking(mut self, thinking: Option<Thinking>) -> Self {
+        let off = &self.server.preset.request.no_thinking;
+        // A model that refuses its dialect's switch has no way to turn reasoning off.
+        let refuses_off = self.fields.no_thinking.len() < off.len();
+        if let Some(thinking) = thinking.filter(|&thinking| thinking == Thinking::On || !refuses_off) {
+            Arc::make_mut(&mut self.fields).no_thinking = body::thinking_fields(off, thinking);
+        }
+        self
     }
 
     /// An answer proves it only of a server that refuses a name which nobody has.
@@ -126,7 +139,7 @@ impl Client {
             let prompt = Prompt { messages: vec![json!({"role": "user", "content": "Hello."})], tools: Vec::new() };
             let max_tokens = preset.quirks.smallest_cap.max(1);
             let options = BodyOptions { max_tokens, cache_off: false, full_length: false, extra: &Map::new() };
-            let body = body::build(&preset.request, self.protocol(), model, &prompt, &options);
+            let body = body::build(&self.fields, self.protocol(), model, &prompt, &options);
             self.complete(body.to_string().into_bytes()).await.1.outcome
         };
         matches!(ask("bench-no-such-model").await, Outcome::Failed { http_status: Some(_), .. })
@@ -185,11 +198,11 @@ impl Client {
     }
 
     pub fn body(&self, prompt: &Prompt, options: &BodyOptions) -> Value {
-        body::build(&self.preset().request, self.protocol(), &self.identity.model, prompt, options)
+        body::build(&self.fields, self.protocol(), &self.identity.model, prompt, options)
     }
 
     pub fn asks_no_thinking(&self, body: &Value) -> bool {
-        body::asks_no_thinking(&self.preset().request, body)
+        body::asks_no_thinking(&self.fields, body)
     }
 
     pub fn cache_is_off(&self, body: &Value) -> bool {

@@ -24,6 +24,15 @@ const OVERFLOW: [&str; 14] = [
     "exceeds the maximum allowed length",
 ];
 
+/// How the built-in engine, Ollama, llama-server, vLLM and OpenRouter say that they take no tools.
+const NO_TOOLS: [&str; 5] = [
+    "tools_unsupported",
+    "does not support tools",
+    "tools param requires",
+    "tool choice requires",
+    "that support tool use",
+];
+
 /// A cause and, where one is known, its fix. It becomes text only when it is shown or stored.
 #[derive(Debug, Clone)]
 pub struct Fault {
@@ -106,6 +115,7 @@ pub fn refusal(status: u16, body: &[u8]) -> Fault {
     // A rate limit, or a crash for want of memory, may speak of the context too.
     let may_be_overflow = matches!(status, 400 | 404 | 413 | 422) || (status == 500 && says(body, &["exceed"]));
     match status {
+        400 | 404 | 422 | 500 if says(body, &NO_TOOLS) => Fault { kind: Failure::ToolsUnsupported, ..fault },
         _ if may_be_overflow && says(body, &OVERFLOW) => Fault { kind: Failure::ContextOverflow, ..fault }
             .advising("give the server a larger context, or choose shorter cases"),
         400 if says(body, &["'temperature'"]) => fault.mended_by(

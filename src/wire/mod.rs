@@ -1,6 +1,7 @@
 //! One streaming client for every arm: HTTP, the SSE decoder and the servers' dialects.
 
 mod body;
+mod calls;
 mod client;
 mod endpoint;
 mod fault;

@@ -4,8 +4,9 @@ use std::borrow::Cow;
 
 use serde_json::{Map, Value};
 
+use super::calls::Calls;
 use super::fault::{self, Fault};
-use super::protocol::{CallPart, Delta, Event, Output, Protocol, whole};
+use super::protocol::{ Delta, Event, Output, Protocol, whole};
 use super::sse;
 use crate::model::{DraftCounts, Failure, Outcome, Read, Reply, ServerFigures, ToolCall, Usage};
 use crate::preset::ReplyPointers;
@@ -46,7 +47,7 @@ struct Events {
     output_events: u64,
     output_event_limit: u64,
     output_bytes: usize,
-    calls: u32,
+    calls: Calls,
     /// The top-level fields of the events that close the stream, where servers put their own figures.
     closing: Map<String, Value>,
 }
@@ -180,7 +181,7 @@ impl Events {
     /// `read` holds the event's time and its running count.
     fn output(&mut self, read: Read, output: Output) {
         let Output { index, text, reasoning, calls, finish_reason } = output;
-        let tool_calls = calls.into_iter().filter_map(|part| self.call(part)).collect();
+        let tool_calls = calls.into_iter().filter_map(|part| self.calls.place(part)).collect();
         if self.add(Read { text, reasoning, tool_calls, ..read }) && std::mem::replace(&mut self.index, index) > index {
             let fault = Fault::new(Failure::Malformed, "the stream mixes several choices");
             self.failure = Some(fault.advising("bench times one reply to a request; leave `n` at 1"));
@@ -203,13 +204,6 @@ impl Events {
         let tokens = self.reply.usage.completion_tokens.filter(|&tokens| tokens > 0)?;
         let reason = if self.cap.is_some_and(|cap| tokens >= cap) { "length" } else { UNREPORTED };
         (self.done && self.has_closing_counts && self.output_events > 0).then(|| reason.to_owned())
-    }
-
-    fn call(&mut self, CallPart { index, name, arguments }: CallPart) -> Option<ToolCall> {
-        // Without an index, each name opens the next call.
-        self.calls += u32::from(!name.is_empty());
-        let index = index.unwrap_or(self.calls.saturating_sub(1));
-        (!name.is_empty() || !arguments.is_empty()).then_some(ToolCall { index, name, arguments })
     }
 
     /// Returns whether the read held any output.

@@ -66,6 +66,10 @@ impl Case {
         self.members.is_some()
     }
 
+    pub(crate) fn has_tools(&self) -> bool {
+        !self.task.unmarked.tools.is_empty()
+    }
+
     /// The members of a mix or a trace, or else the case itself.
     pub(crate) fn parts(&self) -> &[Case] {
         self.members.as_ref().map_or(std::slice::from_ref(self), |members| &members.cases)

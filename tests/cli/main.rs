@@ -26,6 +26,7 @@ mod prompt_files;
 mod race;
 mod real;
 mod recordings;
+mod refusals;
 mod releases;
 mod report;
 mod resume;

@@ -6,6 +6,7 @@ mod comparisons;
 mod counts;
 pub mod fixture;
 mod properties;
+mod reasoning;
 mod requests;
 mod same_work;
 mod statistics;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::model::{Arm, Length, Marker, Plan};
+use crate::model::{Arm, Length, Marker, Plan, Thinking};
 use crate::plan::typed_path;
 
 #[derive(Debug, clap::Args)]
@@ -25,6 +25,9 @@ pub struct PlanFlags {
     /// Lower every token cap to this
     #[arg(long, value_name = "N")]
     max_tokens: Option<u32>,
+    /// Whether a model that can reason is asked to; its reasoning counts against the token cap [default: off]
+    #[arg(long, value_enum, ignore_case = true)]
+    thinking: Option<Thinking>,
     /// Requests at once; each value is a case of its own
     #[arg(long, value_name = "N,...", value_delimiter = ',')]
     concurrency: Vec<u32>,
@@ -122,6 +125,7 @@ impl PlanFlags {
         }
         plan.reference = self.reference.clone().or(plan.reference.take());
         plan.marker = self.marker.or(plan.marker);
+        plan.thinking = self.thinking.or(plan.thinking);
         plan.seed = self.seed.or(plan.seed);
         plan.limits.ttft_s = self.limit_ttft.or(plan.limits.ttft_s);
         plan.limits.decode_tok_s = self.limit_decode.or(plan.limits.decode_tok_s);

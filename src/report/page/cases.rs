@@ -6,7 +6,7 @@ use anyhow::Result;
 use maud::{Markup, html};
 
 use super::excerpt::{self, Excerpt};
-use crate::analysis::comparable_output;
+
 use crate::lists::group_by;
 use crate::model::{Cell, Metric, Record, Row};
 use crate::report::subject::Origin;
@@ -138,7 +138,7 @@ impl<'a> Exhibit<'a> {
             prompt: Excerpt::ends(&excerpt::prompt(&record.request), bytes / 2),
             outputs: self.cells.iter().map(|_| None).collect(),
         });
-        texts.outputs[side] = Some(Excerpt::around(&comparable_output(&record.reply), at.unwrap_or(0), bytes));
+        texts.outputs[side] = Some(Excerpt::around(&record.comparable_output(), at.unwrap_or(0), bytes));
         if if at.is_some() { texts.differ_at_mark() } else { texts.outputs.iter().all(Option::is_some) } {
             self.texts = self.waiting.remove(&record.index);
             self.waiting.clear();

@@ -37,12 +37,14 @@ fn what_was_asked(sent: &RequestsSent) -> String {
         _ => format!("{} of {} requests", number::integer(part), number::integer(sent.count)),
     };
     let temperatures = join(sent.temperatures.iter().map(f64::to_string), " or ");
-    let thinking = if sent.thinking_off > 0 { "asked for thinking to be off" } else { "left thinking to the server" };
+    let is_left = sent.thinking_off + sent.thinking_on == 0;
     let sentences = [
         (sent.greedy, "asked for greedy decoding".to_owned()),
         (sent.count - sent.greedy - sent.default_sampling, format!("sampled at temperature {temperatures}")),
         (sent.default_sampling, "left the sampling to the server".to_owned()),
-        (if sent.thinking_off > 0 { sent.thinking_off } else { sent.count }, thinking.to_owned()),
+        (sent.thinking_off, "asked for thinking to be off".to_owned()),
+        (sent.thinking_on, "asked for thinking".to_owned()),
+        (if is_left { sent.count } else { 0 }, "left thinking to the server".to_owned()),
     ];
     join(sentences.iter().filter(|(part, _)| *part > 0).map(|(part, what)| format!("{} {what}.", share(*part))), " ")
 }

@@ -22,7 +22,7 @@ impl Rounds<'_> {
     pub(super) async fn bring_up(&mut self, arm: usize, round: u32, cache: Option<Arc<TempDir>>) -> Result<()> {
         let live = match &self.runner.arms[arm] {
             Ready::Attached(sender) => {
-                self.live.insert(arm, Live { sender: sender.clone(), server: None });
+                self.live.insert(arm, Live::new(sender.clone(), None));
                 return match self.confirm(arm).await? {
                     Ok(_) => Ok(()),
                     Err(change) => self.sit_out(arm, &change),
@@ -86,7 +86,7 @@ impl Rounds<'_> {
             Server::start(launcher, cache, &self.runner.writer.log(name), &self.runner.resolved).await?;
         let start =
             Start { round, load_s: load_time.as_secs_f64(), memory_mib: server.pid().and_then(host::memory_mib), idle };
-        Ok((Live { sender, server: Some(server) }, start))
+        Ok((Live::new(sender, Some(server)), start))
     }
 
     /// Lets a batch count, if the server that answered it is still the arm's own.
@@ -116,7 +116,7 @@ impl Rounds<'_> {
 
     /// Whether the arm is known to be what it was. A started server is one process throughout, and is not asked.
     async fn confirm(&mut self, arm: usize) -> Result<Result<bool, Changed>> {
-        let Some(Live { sender, server: None }) = self.live.get(&arm) else { return Ok(Ok(true)) };
+        let Some(Live { sender, server: None, .. }) = self.live.get(&arm) else { return Ok(Ok(true)) };
         let Runner { resolved, manifest, .. } = &mut *self.runner;
         let known = &mut manifest.arms[arm].serving.facts;
         let known_before = known.len();

@@ -17,6 +17,7 @@ use crate::model::{Marker, Plan, Scores, Unit};
 use crate::plan::Block;
 use crate::store::Run;
 use crate::verdict::gate;
+use crate::workload::Case;
 
 /// Dropping it stops every server.
 pub struct Rounds<'a> {
@@ -33,6 +34,18 @@ pub struct Rounds<'a> {
 struct Live {
     sender: Sender,
     server: Option<Server>,
+    /// Its server has been asked whether it takes tools.
+    tried_tools: bool,
+}
+
+impl Live {
+    fn new(sender: Sender, server: Option<Server>) -> Self {
+        Self { sender, server, tried_tools: false }
+    }
+
+    fn takes_tools_of(&self, case: &Case) -> bool {
+        self.sender.no_tools.is_none() || !case.has_tools()
+    }
 }
 
 impl<'a> Rounds<'a> {

@@ -181,6 +181,7 @@ impl Server {
         let (dialect, model) = (launcher.dialect.as_deref(), launch.model.as_deref());
         let silence = Duration::from_secs_f64(resolved.plan.timeout);
         let client = Client::connect(endpoint, &resolved.presets, dialect, model, silence).await?;
+        let client = client.with_thinking(resolved.plan.thinking);
         check_loaded_model(launcher, &client).await?;
         let no_tools = self.procedure.no_tools.clone();
         let mut sender = Sender { client, extra: launcher.extra.clone(), shares_markers: false, no_tools };

@@ -93,6 +93,8 @@ pub struct Output<'a> {
 /// A fragment of a tool call.
 pub struct CallPart {
     pub index: Option<u32>,
+    /// Empty where the fragment has none.
+    pub id: String,
     pub name: String,
     pub arguments: String,
 }
@@ -109,6 +111,8 @@ pub struct Asked<'a> {
     pub forces_length: bool,
     pub temperature: Option<f64>,
     pub is_greedy: bool,
+    /// It asked for reasoning.
+    pub thinks: bool,
 }
 
 impl Request {
@@ -133,6 +137,19 @@ impl Asked<'_> {
             content => content.as_str().map(str::to_owned),
         }
     }
+}
+
+/// For each switch of reasoning that a body sets, whether it is on.
+pub fn thinking_switches(body: &Value) -> impl Iterator<Item = bool> {
+    const SWITCHES: [&str; 5] = [
+        "/reasoning_effort",
+        "/enable_thinking",
+        "/think",
+        "/chat_template_kwargs/enable_thinking",
+        "/chat_template_kwargs/thinking",
+    ];
+    let set = SWITCHES.iter().filter_map(|switch| body.pointer(switch)).filter(|value| !value.is_null());
+    set.map(|value| value != false && value != "none")
 }
 
 /// A count, if the number can be one. The bound keeps sums over a run from overflowing.

@@ -7,7 +7,7 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
-use super::{Asked, CallPart, Delta, Event, Outline, Output, whole};
+use super::{Asked, CallPart, Delta, Event, Outline, Output, thinking_switches, whole};
 use crate::model::Usage;
 
 pub const CAP_FIELDS: [&str; 2] = ["max_tokens", "max_completion_tokens"];
@@ -39,6 +39,7 @@ pub fn settings(body: &Value) -> Asked<'_> {
         forces_length: body["ignore_eos"] == true,
         temperature,
         is_greedy: temperature.is_some_and(|temperature| temperature <= 0.0) || body["top_k"] == 1,
+        thinks: thinking_switches(body).any(|on| on),
         ..Asked::default()
     }
 }
@@ -98,6 +99,7 @@ enum Content {
 #[derive(Deserialize)]
 struct Call {
     index: Option<u32>,
+    id: Option<Value>,
     function: Option<Function>,
 }
 
@@ -158,7 +160,7 @@ impl<'a> Choice<'a> {
         if text.is_empty() && reasoning.is_empty() {
             text = self.text.unwrap_or_default();
         }
-        let legacy = delta.function_call.map(|function| Call { index: Some(0), function: Some(function) });
+        let legacy = delta.function_call.map(|function| Call { index: Some(0), id: None, function: Some(function) });
         let calls = delta.tool_calls.into_iter().flatten().chain(legacy).filter_map(Call::into_part).collect();
         let finish_reason = self.finish_reason.filter(|reason| !["", "null"].contains(&&**reason));
         Output { index: self.index.unwrap_or(0), text, reasoning, calls, finish_reason }
@@ -172,7 +174,8 @@ impl Call {
             Some(Value::String(text)) => text,
             other => other.map(|value| value.to_string()).unwrap_or_default(),
         };
-        Some(CallPart { index: self.index, name: function.name.unwrap_or_default(), arguments })
+        let id = self.id.filter(|id| id != "").map(|id| id.to_string()).unwrap_or_default();
+        Some(CallPart { index: self.index, id, name: function.name.unwrap_or_default(), arguments })
     }
 }
 

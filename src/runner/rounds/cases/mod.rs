@@ -8,10 +8,11 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::{Live, Rounds};
-use crate::model::{Batch, Outcome, Plan, Prompt, Record, Reply};
+use crate::model::{Batch, Failure, Outcome, Plan, Prompt, Record, Reply};
 use crate::runner::batch::{self, Pace, Pending, Queue};
 use crate::runner::marker::{self, Slot};
 use crate::runner::recording::Recording;
+use crate::runner::request::takes_no_tools;
 use crate::runner::server::Server;
 use crate::runner::{Runner, fit, seed};
 use crate::workload::{Case, Padding};
@@ -92,8 +93,8 @@ impl Rounds<'_> {
         let save = |mut record: Record| {
             let Runner { resolved, writer, .. } = &mut **runner.borrow_mut();
             // Among different requests it stays a failure, or the others would pass for the whole.
-            if let Some(message) = batch::refused_as_too_long(&record).filter(|_| !case.has_members()) {
-                record.reply.outcome = Outcome::Skipped { reason: format!("too long for the context: {message}") };
+            if let Some(reason) = reason_to_skip(&record).filter(|_| !case.has_members()) {
+                record.reply.outcome = Outcome::Skipped { reason };
             }
             recording.save(record, &resolved.redactor, writer)
         };
@@ -108,6 +109,14 @@ impl Rounds<'_> {
             self.progress.warn_once([warning]);
         }
         self.close_batch(arm, recording).await
+    }
+}
+
+/// Why the server cannot take a case at all, if its refusal says so.
+fn reason_to_skip(record: &Record) -> Option<String> {
+    match &record.reply.outcome {
+        Outcome::Failed { kind: Failure::ToolsUnsupported, message, .. } => Some(takes_no_tools(message)),
+        _ => batch::refused_as_too_long(record).map(|message| format!("too long for the context: {message}")),
     }
 }
 

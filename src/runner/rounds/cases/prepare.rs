@@ -17,6 +17,7 @@ impl Rounds<'_> {
         let steps = block.steps.iter().flat_map(|(arm, unit)| unit.clone().map(move |position| (arm, position)));
         for (arm, position) in steps {
             let case = self.runner.resolved.cases[position].clone();
+            self.learn_if_tools_are_taken(*arm, &case).await;
             for part in case.parts() {
                 for recorder in baseline.filter(|baseline| baseline != arm).into_iter().chain([*arm]) {
                     changed |= self.record_replies(recorder, part).await;
@@ -32,6 +33,21 @@ impl Rounds<'_> {
         if changed { self.save() } else { Ok(()) }
     }
 
+    /// A lone prompt is skipped once its tools are refused. But a mix or a trace is sent whole or not at all, and a
+    /// prompt that must be prepared would fail sooner, so for those the server is asked beforehand.
+    async fn learn_if_tools_are_taken(&mut self, arm: usize, case: &Case) {
+        let is_prepared = case.needs_sizing() || case.unanswered_turn(&self.runner.manifest).is_some();
+        if let Some(live) = self.live.get_mut(&arm)
+            && !live.tried_tools
+            && live.sender.no_tools.is_none()
+            && (case.has_members() || is_prepared)
+            && case.parts().iter().any(Case::has_tools)
+        {
+            live.tried_tools = true;
+            live.sender.try_tools().await;
+        }
+    }
+
     /// Why an arm cannot be given this prompt yet.
     pub(super) fn lack(&self, arm: usize, case: &Case) -> Option<String> {
         if let Some(turn) = case.unanswered_turn(&self.runner.manifest) {
@@ -42,7 +58,7 @@ impl Rounds<'_> {
 
     /// Asks the arm, untimed, for each reply that the case follows and that no arm has given yet.
     async fn record_replies(&mut self, arm: usize, case: &Case) -> bool {
-        let Some(live) = self.live.get(&arm) else { return false };
+        let Some(live) = self.live.get(&arm).filter(|live| live.takes_tools_of(case)) else { return false };
         let Runner { resolved, manifest, .. } = &mut *self.runner;
         let mut recorded = false;
         while let Some(turn) = case.unanswered_turn(manifest) {
@@ -68,13 +84,16 @@ impl Rounds<'_> {
         let lacks = self.lack(arm, case).is_some();
         let Runner { resolved, manifest, .. } = &mut *self.runner;
         let model = fit::model_key(&resolved.plan.arms[arm]);
-        let holds = |live: &Live| fit::exceeds_by_name(case, context(&resolved.plan, arm, live)).is_none();
+        let holds = |live: &Live| {
+            live.takes_tools_of(case) && fit::exceeds_by_name(case, context(&resolved.plan, arm, live)).is_none()
+        };
         if lacks || fit::padding(manifest, model, case).is_some() || !self.live.get(&arm).is_some_and(holds) {
             return Ok(false);
         }
         self.progress.doing(format!("sizing {}", case.info.id));
         let peers = self.live.iter().filter(|(peer, _)| fit::model_key(&resolved.plan.arms[**peer]) == model);
-        let senders: Vec<&Sender> = peers.map(|(_, live)| &live.sender).collect();
+        let senders: Vec<&Sender> =
+            peers.filter(|(_, live)| live.takes_tools_of(case)).map(|(_, live)| &live.sender).collect();
         match self.sizer.size(&case.with_replies(manifest), model, manifest.seed, &senders).await {
             Ok(None) => Ok(false),
             Ok(Some(bytes)) => {
