@@ -34,14 +34,21 @@ impl Agreement {
             let mut texts = [&*ours.text, &*theirs.text];
             // A stored run had other markers, and still had the same work to do.
             if let (Some(mut our_work), Some(mut their_work)) = (ours.work, theirs.work) {
-                if definitions.compares_reasoning() && our_work.reasoned != their_work.reasoned {
+                let only_reasoned = |work: &Work, other: &Work| work.reasoned && work.unanswered && !other.reasoned;
+                if definitions.compares_reasoning()
+                    && (only_reasoned(&our_work, &their_work) || only_reasoned(&their_work, &our_work))
+                {
                     // Where the template opens the reasoning and the cap ends it, only a server's parser marks it.
                     let trimmed = texts.map(str::trim);
                     if begin_alike(trimmed) {
                         (our_work.reasoned, their_work.reasoned, texts) = (true, true, trimmed);
                     }
                 }
-                self.work.add([(&our_work, texts[0]), (&their_work, texts[1])], different_weights);
+                let sides = [(&our_work, texts[0]), (&their_work, texts[1])];
+                self.work.add(sides, different_weights);
+                if definitions.compares_reasoning() && !different_weights {
+                    self.work.add_markers(sides);
+                }
             }
             if theirs.prompt_sha256 != ours.prompt_sha256 {
                 continue;

@@ -9,7 +9,7 @@ use super::output::Parts;
 use super::stats::{self, Estimate};
 use super::token_gaps::TokenGaps;
 use super::{Pair, rounds};
-use crate::model::{Cell, Flag, Metric, Ratios, Record};
+use crate::model::{Cell, Flag, Metric, Ratios, Record, Warning};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Definitions {
@@ -66,6 +66,16 @@ impl Definitions {
 
     pub(super) fn comparable_output(self, record: &Record) -> String {
         if self.compares_reasoning() { record.comparable_output() } else { super::comparable_output(&record.reply) }
+    }
+}
+
+/// Before the third definitions, a server's error was part of the warning's own sentence.
+pub(super) fn quote_in_place(warning: &mut Warning) {
+    if let Some(error) = warning.quote.take() {
+        warning.words = match warning.words.ends_with("includes.") {
+            true => format!("{} The first: {error}.", warning.words),
+            false => format!("failed: {error}."),
+        };
     }
 }
 

@@ -103,7 +103,8 @@ impl<'a> Parts<'a> {
 
     /// `split` holds the reasoning, and the end of the text.
     fn new(text: &'a str, split: Option<(&'a str, &'a str)>) -> Self {
-        let (inline_reasoning, answer) = split.map_or(("", text), |(before, after)| (before.trim(), after.trim_start()));
+        let (inline_reasoning, answer) =
+            split.map_or(("", text), |(before, after)| (before.trim(), after.trim_start()));
         Self { inline_reasoning, answer, answer_start: text.len() - answer.len() }
     }
 }

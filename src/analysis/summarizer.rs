@@ -221,6 +221,9 @@ impl<'a> Summarizer<'a> {
         }
         summary.comparisons = comparisons;
         summary.warnings = warnings::about(&summary, &self.conditions, &self.gaps);
+        if self.definitions < Definitions::Third {
+            summary.warnings.iter_mut().for_each(definitions::quote_in_place);
+        }
         if self.definitions.inspects() {
             summary.warnings.extend(handicaps::warnings(&summary, &summary.setups));
             self.inspector.finish(&mut summary, scores);

@@ -19,6 +19,7 @@ pub(super) struct Work {
     shown_tokens: Option<u64>,
     bytes: u64,
     pub reasoned: bool,
+    pub unanswered: bool,
     empty: bool,
     miscounted: bool,
     hidden_reasoning: bool,
@@ -54,6 +55,7 @@ impl Work {
             shown_tokens: counted.then_some(stream.shown_tokens),
             bytes: stream.bytes(),
             reasoned,
+            unanswered: flags.contains(&Flag::NoAnswer),
             empty: flags.contains(&Flag::EmptyReply),
             miscounted: flags.contains(&Flag::MiscountedTokens),
             hidden_reasoning: flags.contains(&Flag::HiddenReasoning),
@@ -81,6 +83,7 @@ pub(super) struct WorkTally {
     counted_differently: u32,
     hidden_reasoning: u32,
     unequal_prompts: u32,
+    unequal_markers: u32,
 }
 
 impl WorkTally {
@@ -113,6 +116,12 @@ impl WorkTally {
         }
     }
 
+    /// Notes a reply that says the same on both arms, while only one spent tokens on the markers around its reasoning.
+    pub fn add_markers(&mut self, [(ours, our_text), (theirs, their_text)]: [Side; 2]) {
+        let counts_part = ours.tokens.zip(theirs.tokens).is_some_and(|(a, b)| a.abs_diff(b) > (a.min(b) / 50).max(1));
+        self.unequal_markers += u32::from(our_text == their_text && ours.bytes != theirs.bytes && counts_part);
+    }
+
     pub fn is_empty(&self) -> bool {
         self.requests == 0
     }
@@ -137,6 +146,7 @@ impl WorkTally {
             (Flag::EstimateAgainstCount, self.one_estimated),
             (Flag::HiddenReasoning, common(self.hidden_reasoning)),
             (Flag::UnequalPrompts, common(self.unequal_prompts)),
+            (Flag::UnequalMarkers, common(self.unequal_markers)),
             (Flag::UnequalWork, unequal_replies || common(self.unequal_prompts)),
         ])
         .collect()

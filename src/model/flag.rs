@@ -36,6 +36,7 @@ pub enum Flag {
     NoAnswer,
     NoFinishReason,
     MarkerEchoed,
+    UnequalMarkers,
 }
 
 impl Flag {
@@ -64,7 +65,7 @@ impl Flag {
             Self::Buffered => "a reply came in one burst",
             Self::Short => "a reply was too short for a rate",
             Self::Cached | Self::MaybeCached => "the prompt may have been cached",
-            Self::UnequalWork => "unequal work",
+            Self::UnequalWork | Self::UnequalMarkers => "unequal work",
             Self::Looped => "a reply looped, which flatters drafting",
             _ => return None,
         })
@@ -79,7 +80,7 @@ impl Flag {
             Self::TruncatedPrompt | Self::Thinking => true,
             Self::EstimateAgainstCount => matches!(phase, Decoding | WholeBatch),
             Self::UnequalPrompts => matches!(phase, FirstToken | WholeReply | WholeBatch),
-            Self::UnequalWork => matches!(phase, WholeReply | WholeBatch),
+            Self::UnequalWork | Self::UnequalMarkers => matches!(phase, WholeReply | WholeBatch),
             Self::Buffered => matches!(phase, Decoding | FirstToken),
             Self::UntimedToolCall | Self::Short => phase == Decoding,
             Self::HiddenReasoning | Self::Cached | Self::MaybeCached => phase == FirstToken,
@@ -121,6 +122,10 @@ impl Flag {
             Self::UnequalWork => (
                 "unequal_work",
                 "The arms' prompts or replies differ in length by over 10%: no end-to-end or total ratio.",
+            ),
+            Self::UnequalMarkers => (
+                "unequal_markers",
+                "Only one arm spent tokens on the markers around its reasoning: no end-to-end or total ratio.",
             ),
             Self::NoDrafts => ("no_drafts", "Drafting was asked for, and the server drafted nothing."),
             Self::Derived => {

@@ -69,6 +69,7 @@ pub(crate) fn unframed(text: &str) -> std::ops::Range<usize> {
         None => text.strip_prefix("<|START_RESPONSE|>").unwrap_or(text),
     };
     let start = text.len() - answer.len();
-    let ending = ["<|return|>", "<|end|>", "<|END_RESPONSE|>"].into_iter().find(|end| start > 0 && answer.ends_with(end));
+    let ending =
+        ["<|return|>", "<|end|>", "<|END_RESPONSE|>"].into_iter().find(|end| start > 0 && answer.ends_with(end));
     start..text.len() - ending.map_or(0, str::len)
 }

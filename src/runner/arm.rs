@@ -307,7 +307,7 @@ pub(super) fn room(resolved: &Resolved) -> (u64, u32) {
 fn needs(resolved: &Resolved) -> BTreeSet<Need> {
     let cases = || resolved.cases.iter();
     let is_warm = cases().any(|case| case.info.cache != Cache::Cold);
-    
+
     let needs = [
         (Need::Cold, !is_warm),
         (Need::Warm, is_warm),

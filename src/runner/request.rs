@@ -78,7 +78,8 @@ impl Sender {
 
     /// Asks the server, with a short prompt, whether it takes tools at all.
     pub async fn try_tools(&mut self) {
-        let function = json!({"name": "now", "description": "The time.", "parameters": {"type": "object", "properties": {}}});
+        let function =
+            json!({"name": "now", "description": "The time.", "parameters": {"type": "object", "properties": {}}});
         let prompt = Prompt {
             messages: vec![json!({"role": "user", "content": "Hello."})],
             tools: vec![json!({"type": "function", "function": function})],

@@ -9,7 +9,6 @@ use crate::preset::RequestFields;
 /// In a preset's field, stands for a value that no earlier request had.
 const RANDOM: &str = "{random}";
 
-
 #[derive(Debug, Clone, Copy)]
 pub struct BodyOptions<'a> {
     pub max_tokens: u32,
@@ -21,7 +20,13 @@ pub struct BodyOptions<'a> {
     pub extra: &'a Map<String, Value>,
 }
 
-pub fn build(fields: &RequestFields, protocol: &dyn Protocol, model: &str, prompt: &Prompt, options: &BodyOptions) -> Value {
+pub fn build(
+    fields: &RequestFields,
+    protocol: &dyn Protocol,
+    model: &str,
+    prompt: &Prompt,
+    options: &BodyOptions,
+) -> Value {
     let caps = protocol.cap_fields();
     let cap_field = if protocol.is_templated() { &fields.cap_field } else { caps[0] };
     // Some servers refuse two caps in one request.

@@ -73,7 +73,8 @@ mod tests {
     fn two_calls_are_told_apart_however_they_are_numbered() {
         for [first, second] in [[Some(0), Some(1)], [Some(0), Some(0)], [None, None]] {
             for [a, b] in [["a", "b"], ["", ""]] {
-                let parts = [(first, a, "f", "{1"), (first, "", "", "}"), (second, b, "f", "{2"), (second, "", "", "}")];
+                let parts =
+                    [(first, a, "f", "{1"), (first, "", "", "}"), (second, b, "f", "{2"), (second, "", "", "}")];
                 assert_eq!(joined(&parts), ["f{1}", "f{2}"], "{parts:?}");
             }
         }

@@ -9,10 +9,10 @@ use serde_json::{Map, Value, json};
 
 use super::Endpoint;
 use super::body::{self, BodyOptions};
-use super::protocol::{Protocol, whole};
 use super::http::{self, Exchange};
 use super::identify::{self, Listing};
 use super::pages::{PATIENCE, Page, Pages};
+use super::protocol::{Protocol, whole};
 use super::reply::ReplyReader;
 use super::stream::Stream;
 use crate::model::{DraftCounts, Fact, Outcome, Prompt, Reply, ServerIdentity, Thinking, nanoseconds};

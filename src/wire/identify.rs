@@ -4,9 +4,9 @@ use anyhow::Result;
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::protocol::whole;
 use super::fault::{self, Fault};
 use super::pages::Pages;
+use super::protocol::whole;
 use super::{Endpoint, http};
 use crate::lists::first_few;
 use crate::model::{Fact, Failure, ServerIdentity};

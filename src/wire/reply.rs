@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use super::calls::Calls;
 use super::fault::{self, Fault};
-use super::protocol::{ Delta, Event, Output, Protocol, whole};
+use super::protocol::{Delta, Event, Output, Protocol, whole};
 use super::sse;
 use crate::model::{DraftCounts, Failure, Outcome, Read, Reply, ServerFigures, ToolCall, Usage};
 use crate::preset::ReplyPointers;
@@ -57,7 +57,14 @@ impl ReplyReader {
     pub fn new(protocol: &'static dyn Protocol, cap: Option<u64>) -> Self {
         let generous = cap.map_or(u64::MAX, |cap| cap.saturating_mul(16).saturating_add(4096));
         let events = Events { cap, output_event_limit: generous.min(OUTPUT_EVENT_LIMIT), ..Events::default() };
-        Self { protocol, decoder: sse::Decoder::default(), stream_bytes: 0, last_push_ns: 0, opening: Vec::new(), events }
+        Self {
+            protocol,
+            decoder: sse::Decoder::default(),
+            stream_bytes: 0,
+            last_push_ns: 0,
+            opening: Vec::new(),
+            events,
+        }
     }
 
     /// Takes bytes that arrived `at_ns` after the send. Pieces with one time are one network read.
@@ -112,7 +119,9 @@ impl ReplyReader {
         sanitize: impl Fn(Fault) -> Fault,
     ) -> Reply {
         // A last line with no line end counts if it is a whole chunk.
-        let _ = self.decoder.offer(b"\n", |offer| offer.is_open && self.events.take(self.protocol, self.last_push_ns, &offer));
+        let _ = self
+            .decoder
+            .offer(b"\n", |offer| offer.is_open && self.events.take(self.protocol, self.last_push_ns, &offer));
         let implied = self.events.implied_finish_reason();
         let Events { mut reply, finish_reason, failure, any, closing, .. } = self.events;
         let complete = finish_reason.or(implied).map(|finish_reason| Outcome::Complete { finish_reason });
@@ -135,7 +144,12 @@ impl ReplyReader {
 
 impl Events {
     /// Returns whether the event was read. One that is still open is left alone unless it is a whole chunk already.
-    fn take(&mut self, protocol: &dyn Protocol, at_ns: u64, sse::Offer { event, is_open, is_named }: &sse::Offer) -> bool {
+    fn take(
+        &mut self,
+        protocol: &dyn Protocol,
+        at_ns: u64,
+        sse::Offer { event, is_open, is_named }: &sse::Offer,
+    ) -> bool {
         let data = event.data.trim_ascii();
         if self.done || self.failure.is_some() {
             return true;

@@ -2,7 +2,7 @@
 
 use super::fixture::*;
 use crate::analysis::Definitions;
-use crate::model::{Flag, Record};
+use crate::model::{Flag, Metric, Record};
 
 const THOUGHT: &str = "The town has two piers.";
 
@@ -34,7 +34,8 @@ fn a_field_and_all_markers_give_the_same_reasoning_and_answer() {
 
 #[test]
 fn a_marker_that_is_only_quoted_is_part_of_the_answer() {
-    for answer in ["Mistral ends it with `[/THINK]`.", "Yes.<|end|>", "analysis of the tide", "Write <channel|> there."] {
+    for answer in ["Mistral ends it with `[/THINK]`.", "Yes.<|end|>", "analysis of the tide", "Write <channel|> there."]
+    {
         let said = says(answer).said();
         assert_eq!((&*said.reasoning, &*said.answer), ("", answer));
     }
@@ -43,7 +44,8 @@ fn a_marker_that_is_only_quoted_is_part_of_the_answer() {
 
 #[test]
 fn the_first_visible_output_comes_after_the_markers() {
-    let pieces = ["<|channel|>analysis<|message|>", THOUGHT, "<|end|><|start|>assistant<|channel|>final<|message|>", "Yes"];
+    let pieces =
+        ["<|channel|>analysis<|message|>", THOUGHT, "<|end|><|start|>assistant<|channel|>final<|message|>", "Yes"];
     let reads = (1..).zip(pieces).map(|(at, piece)| text(100 * at, piece)).collect();
     assert_near(cell([reply(reads, 16)]).figures.first_visible_s, 0.4);
 }
@@ -56,6 +58,18 @@ fn arms_are_compared_on_their_reasoning_too() {
         derive(&run, definitions, [thinks("a", "Sound."), thinks("b", "Junk.")]).comparisons[0].rows[0].identical
     };
     assert_eq!([Definitions::Second, Definitions::Third].map(identical), [Some(true), Some(false)]);
+}
+
+#[test]
+fn tokens_that_only_one_arm_spends_on_markers_are_not_its_slowness() {
+    let row = |tokens_of_the_parsed| {
+        let parsed = reply([thoughts(100, 10, 50), vec![text(600, "Yes")]].concat(), tokens_of_the_parsed);
+        let inline = [vec![text(100, "[THINK]")], prose(110, 10, 50), vec![text(610, "[/THINK]"), text(620, "Yes")]];
+        let records = [parsed, reply(inline.concat(), 53).at("b", "x", 1)];
+        summarize(&manifest(&["a", "b"], &["x"], 1), records).comparisons.remove(0).rows.remove(0)
+    };
+    assert_eq!((row(51).flags, row(51).ratios[Metric::E2e]), (vec![Flag::UnequalMarkers], None));
+    assert!(row(53).flags.is_empty() && row(53).ratios[Metric::E2e].is_some());
 }
 
 #[test]

@@ -67,7 +67,9 @@ pub enum Event<'a> {
     /// The stream's own last word.
     End,
     /// It may be a part of an event, or a keep-alive. `may_hold_output`: it cannot be passed over.
-    Unreadable { may_hold_output: bool },
+    Unreadable {
+        may_hold_output: bool,
+    },
 }
 
 /// What one event adds to a reply.
