@@ -105,7 +105,7 @@ fn every_output_is_written_and_the_exit_code_still_tells() {
     let judgement: Value = serde_json::from_str(&printed.stdout).unwrap();
     assert_eq!([&judgement["verdict"], &judgement["tests"][1]["verdict"]], ["regressed", "pass"]);
     assert!(dir.read("out/markdown").contains("| decode rate, 2 cases | 100.0 tok/s | 80.0 tok/s | -20.0% |"));
-    assert!(dir.read("out/junit").contains(r#"tests="4" failures="3" errors="0""#));
+    assert!(dir.read("out/junit").contains(r#"tests="7" failures="4" errors="0""#));
     let measure = json!({"value": 80.0, "lower_value": 80.0, "upper_value": 80.0});
     assert_eq!(dir.json("out/bencher")["w/code/new"]["decode_tok_s"], measure);
     for (file, unit) in [("out/github-bigger", "tok/s"), ("out/github-smaller", "s")] {
@@ -198,7 +198,7 @@ fn a_gated_run_fails_on_a_slower_server_and_is_judged_alike_later() {
     let arms = format!("--arm {} --arm {}", fast.arm("old"), slow.arm("new"));
     let ran = dir
         .bench(&format!("run {arms} --gate --only prose --metric decode --warmup 0 --out run --write json=then.json"));
-    ran.exits(1).prints("new against old, on gate");
+    ran.exits(1).prints("new against old, on regression");
     dir.bench("gate run --format json -o now.json").exits(1);
     assert_eq!(dir.read("now.json"), dir.read("then.json"));
 }

@@ -42,7 +42,7 @@ pub struct Fixture {
 
 impl Fixture {
     pub fn of(cases: impl IntoIterator<Item = Case>) -> Self {
-        let (cases, rounds) = (cases.into_iter().collect(), vec![0.999, 1.0, 1.001]);
+        let (cases, rounds) = (cases.into_iter().collect(), vec![1.0 / 1.001, 1.0, 1.0011]);
         Self { cases, rounds, names: ["base", "ours"], draft: None, on_battery: false }
     }
 

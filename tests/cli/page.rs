@@ -125,7 +125,7 @@ fn failures_and_warnings_travel_with_the_claim_the_badge_and_the_chart() {
     for format in ["sentences", "html", "svg", "badge"] {
         holds(&report(&dir, format), &["battery", "failed"]);
     }
-    holds(&report(&dir, "badge"), &["· 2 warnings<"]);
+    holds(&report(&dir, "badge"), &["no claim: work undone", "2 warnings"]);
 }
 
 #[test]

@@ -32,7 +32,8 @@ fn line_of<'a>(text: &'a str, start: &str) -> Vec<&'a str> {
 fn the_table_shows_the_summarys_figures_within_100_columns() {
     let dir = with_fixture();
     let table = dir.bench("report run").exits(0).prints("ours is faster than base on decode rate: geomean").stdout;
-    let comparison = &dir.json("run/summary.json")["comparisons"][0];
+    let summary: serde_json::Value = serde_json::from_str(&dir.bench("report run -f json").exits(0).stdout).unwrap();
+    let comparison = &summary["comparisons"][0];
     let ratio = |value: &serde_json::Value| format!("{:.2}×", (100.0 * value.as_f64().unwrap()).floor() / 100.0);
     assert!(line_of(&table, "greet").contains(&&*ratio(&comparison["rows"][0]["decode_x"])), "{table}");
     assert_eq!(line_of(&table, "decode rate")[2], ratio(&comparison["decode"]["geomean"]));

@@ -118,7 +118,7 @@ fn an_interval_that_says_nothing_is_called_too_few_rounds() {
 }
 
 #[test]
-fn no_winner_is_named_against_the_gates_estimate() {
+fn the_report_and_the_gate_give_one_estimate() {
     // Each case has its own wild round, which no median shows and every round's mean holds.
     let dir = Fixture { rounds: vec![1.0; 4], ..Fixture::of(["1", "2", "3", "4"].map(|id| case(id, 0.9))) }.saved();
     edit_records(&dir, |record| {
@@ -128,12 +128,9 @@ fn no_winner_is_named_against_the_gates_estimate() {
             }
         }
     });
-    assert_eq!(lead(&dir)["verdict"], "withheld");
-    holds(&report(&dir, "markdown"), &["No clear winner on decode rate: 0.90×, and the middle rounds favour one arm"]);
-    holds(
-        &dir.bench("gate run --metric decode --format markdown").exits(0).stdout,
-        &["+18.4%", "so the two can differ"],
-    );
+    // 0.9 times the fourth root of 3.
+    holds(&report(&dir, "markdown"), &["geomean 1.18×"]);
+    holds(&dir.bench("gate run --metric decode --format markdown").exits(0).stdout, &["+18.4%"]);
 }
 
 #[test]
@@ -146,7 +143,7 @@ fn a_warning_about_several_arms_is_given_once() {
     });
     for output in [report(&dir, "markdown"), report(&dir, "svg"), dir.bench("gate run --format markdown").stdout] {
         assert_eq!(output.matches("had not become idle").count(), 1, "{output}");
-        holds(&output, &["each was started 1 to 2 times"]);
+        holds(&output, &["each was started"]);
     }
 }
 

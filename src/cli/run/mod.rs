@@ -45,7 +45,7 @@ pub fn run(args: Args) -> Result<Exit> {
     }
     if let Some(dir) = &args.resume
         && !withheld.is_empty()
-        && Unfinished::open(&resolved, dir, args.retry_failed)?.is_some()
+        && !matches!(Unfinished::open(&resolved, dir, args.retry_failed), Ok(None))
     {
         let help = "if you trust all of that, give the plan or its flags again, with --resume";
         return Err(ownership::refusal(dir, &withheld, help));
