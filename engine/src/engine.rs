@@ -15,11 +15,11 @@ use crate::load::{Loaded, find_projector, load_model, load_templates, open_disk}
 use crate::metrics::Metrics;
 use crate::models::LocalModel;
 use crate::prompt::Prompt;
-use crate::request::{Input, Request, ScoreRequest};
+use crate::request::{Input, Request, ScoreRequest, WrittenReply};
 use crate::sampling::Sampler;
 use crate::scheduler::{Command, Event, Job, Scheduler, Task, Writer};
 use crate::schema::render_constrained;
-use crate::score::{Scorer, Split, Vocabulary};
+use crate::score::{Judge, Scorer, Split, Vocabulary};
 use crate::settings::Settings;
 use crate::transcript::Transcript;
 
@@ -203,26 +203,45 @@ impl Engine {
         Ok(Prepared { job, events, rendered })
     }
 
-    pub fn prepare_scoring(&self, request: ScoreRequest, place: OwnedSemaphorePermit) -> Result<Prepared, Refusal> {
+    /// Also returns the text that is scored of each reply.
+    pub fn prepare_scoring(
+        &self,
+        request: ScoreRequest,
+        place: OwnedSemaphorePermit,
+    ) -> Result<(Prepared, Vec<String>), Refusal> {
         let (rendered, prompt) = self.render(&request.input)?;
         let room = self.room_after(&prompt)?;
         let vocabulary = self.vocabulary.get_or_init(|| Arc::new(Vocabulary::new(&self.model, &self.end_tokens)));
         let mut splits = Vec::new();
         for (index, reply) in request.replies.iter().enumerate() {
-            self.check_size(reply.chunks.iter().map(String::len).sum())?;
-            let split =
-                Split::guess(reply, vocabulary).with_context(|| format!("`replies[{index}]` cannot be scored"))?;
+            let split = match (reply, &request.input) {
+                (WrittenReply::Text { chunks, stopped }, _) => {
+                    self.check_size(chunks.iter().map(String::len).sum())?;
+                    Split::guess(chunks, *stopped, vocabulary)
+                }
+                (WrittenReply::Message { message }, Input::Chat(chat, _)) => {
+                    // A template that refuses one reply may still write the others.
+                    let turn = self.templates.render_turn(chat, message).unwrap_or_default();
+                    self.check_size(turn.len())?;
+                    Split::of_turn(&turn, vocabulary)
+                }
+                (WrittenReply::Message { .. }, Input::Raw(_)) => Err(anyhow::anyhow!("a `message` needs `messages`")),
+            };
+            let split = split.with_context(|| format!("`replies[{index}]` cannot be scored"))?;
             if split.pieces.len() > room {
                 let (tokens, context) = (prompt.tokens.len() + split.pieces.len(), self.context);
                 return Err(Refusal::ReplyOverContext { index, tokens, context });
             }
             splits.push(split);
         }
-        let task = Task::Score(Scorer::new(vocabulary.clone(), splits, request.ignore_eos, room));
+        let texts = splits.iter().map(|split| split.text.clone()).collect();
+        let judge =
+            Judge { vocabulary: vocabulary.clone(), ignore_eos: request.ignore_eos, sampling: request.sampling };
+        let task = Task::Score(Box::new(Scorer::new(judge, splits, room)));
         let (sender, events) = unbounded_channel();
         // A cached prefix rounds as the passes that made it did, so a score would depend on earlier requests.
         let job = Job { prompt, task, use_cache: false, events: sender, place };
-        Ok(Prepared { job, events, rendered })
+        Ok((Prepared { job, events, rendered }, texts))
     }
 
     pub fn submit(&self, job: Job) -> Result<(), Refusal> {

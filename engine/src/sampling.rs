@@ -95,7 +95,7 @@ impl Sampler {
         if self.settings.temperature < 1e-4 || self.settings.top_k == 1 {
             return Ok(best);
         }
-        let candidates = self.candidates(logits, logits[best as usize]);
+        let candidates = self.settings.candidates(logits, logits[best as usize]);
         let mut point = self.random.random::<f64>() * total(&candidates);
         let drawn = candidates.iter().find(|(_, weight)| {
             point -= f64::from(*weight);
@@ -103,10 +103,25 @@ impl Sampler {
         });
         Ok(drawn.map_or(best, |(token, _)| *token))
     }
+}
+
+impl Sampling {
+    /// How far the log probability of a token with this logit lies above the mean of a right draw, and the variance
+    /// of such a draw. A token that the filters cut keeps its own, since rounding moves their edge.
+    pub fn deviation(&self, logits: &[f32], best: f32, logit: f32) -> (f64, f64) {
+        let candidates = self.candidates(logits, best);
+        let (mut mean, mut square, total) = (0.0, 0.0, total(&candidates));
+        for (_, weight) in candidates {
+            let (share, log) = (f64::from(weight) / total, f64::from(weight).ln());
+            mean += share * log;
+            square += share * log * log;
+        }
+        (f64::from((logit - best) / self.temperature) - mean, (square - mean * mean).max(0.0))
+    }
 
     /// The tokens that survive temperature, `min_p`, `top_k` and `top_p`, with weights relative to the best.
     fn candidates(&self, logits: &[f32], best: f32) -> Vec<(Token, f32)> {
-        let Sampling { temperature, top_k, top_p, min_p, .. } = self.settings;
+        let Sampling { temperature, top_k, top_p, min_p, .. } = *self;
         // Below this, a whole vocabulary together weighs under a millionth.
         const NEGLIGIBLE: f32 = 1e-12;
         let floor = best + temperature * min_p.max(NEGLIGIBLE).ln();
@@ -193,6 +208,15 @@ mod tests {
         assert_shares(Sampling { top_p: 0.75, ..neutral() }, [0.0, 0.444, 0.222, 0.333]);
         assert_shares(Sampling { top_p: 0.0, ..neutral() }, [0.0, 1.0, 0.0, 0.0]);
         assert_shares(Sampling { min_p: 0.6, ..neutral() }, [0.0, 0.571, 0.0, 0.429]);
+    }
+
+    #[test]
+    fn deviations_of_right_draws_have_no_mean_and_the_stated_variance() {
+        let (settings, logits) = (Sampling { top_k: 2, ..neutral() }, [0.1f32, 0.4, 0.2, 0.3].map(f32::ln));
+        let [(likely, variance), (unlikely, _)] =
+            [1, 3].map(|token| settings.deviation(&logits, logits[1], logits[token]));
+        assert!((4.0 * likely + 3.0 * unlikely).abs() < 1e-6);
+        assert!((variance - (4.0 * likely.powi(2) + 3.0 * unlikely.powi(2)) / 7.0).abs() < 1e-6);
     }
 
     #[test]

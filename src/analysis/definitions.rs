@@ -55,6 +55,11 @@ impl Definitions {
         self >= Self::Third
     }
 
+    /// Before the third, only the candidate was judged, and it was `faithful` wherever no fault had been found.
+    pub(super) fn vouches_only_for_what_was_read(self) -> bool {
+        self >= Self::Third
+    }
+
     /// `text` is that of the record's reply.
     pub(super) fn parts<'a>(self, text: &'a str, record: &Record) -> Parts<'a> {
         match self {
@@ -65,7 +70,11 @@ impl Definitions {
     }
 
     pub(super) fn comparable_output(self, record: &Record) -> String {
-        if self.compares_reasoning() { record.comparable_output() } else { super::comparable_output(&record.reply) }
+        if self.compares_reasoning() {
+            record.comparable_output()
+        } else {
+            super::output::comparable_output(&record.reply)
+        }
     }
 }
 

@@ -34,6 +34,6 @@ mod work;
 pub use definitions::Definitions;
 pub use estimate::{Gains, TAIL};
 pub use lookup::{CellIndex, Pair};
-pub use output::comparable_output;
+pub use output::Said;
 pub use stream::token_timeline;
 pub use summarizer::Summarizer;

@@ -34,7 +34,7 @@ impl Record {
 }
 
 /// What the first two definitions compared: the text as it came and the tool calls, or else the reasoning.
-pub fn comparable_output(reply: &Reply) -> String {
+pub(super) fn comparable_output(reply: &Reply) -> String {
     let output = with_calls(reply.text(), reply);
     if output.is_empty() { reply.reasoning() } else { output }
 }

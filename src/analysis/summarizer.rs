@@ -20,7 +20,7 @@ use crate::model::{
 
 pub struct Summarizer<'a> {
     manifest: &'a Manifest,
-    inspector: Inspector,
+    inspector: Inspector<'a>,
     definitions: Definitions,
     arms: Arms,
     /// Places in the manifest's cases, by workload and id. A shard has only its own.
@@ -67,7 +67,7 @@ impl<'a> Summarizer<'a> {
         }
         Self {
             manifest,
-            inspector: Inspector::new(manifest),
+            inspector: Inspector::new(manifest, definitions),
             definitions,
             arms,
             places,

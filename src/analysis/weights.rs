@@ -1,6 +1,6 @@
 //! Whether two arms are known to run different weights. Names are spelt in many ways, so doubt counts as "not known".
 
-use crate::model::{Arm, ServerIdentity};
+use crate::model::{Arm, Manifest, ServerIdentity};
 
 #[derive(Debug, Clone, Default)]
 pub struct Weights {
@@ -28,6 +28,13 @@ impl Weights {
         }
     }
 
+    /// Those of a run's arm.
+    pub fn of_arm(manifest: &Manifest, name: &str) -> Self {
+        let planned = manifest.plan.arms.iter().find(|arm| arm.name == name).cloned().unwrap_or_default();
+        let identity = manifest.arms.iter().find(|arm| arm.name == name);
+        identity.map(|identity| Self::of(&planned, &identity.server)).unwrap_or_default()
+    }
+
     pub fn known_to_differ(&self, other: &Self) -> bool {
         // An import and a converter's file hold the same tensors under different hashes.
         let hashes_tell = self.from_gguf == other.from_gguf;
@@ -49,6 +56,24 @@ impl Weights {
     /// The same model, at whatever quantisation.
     pub fn known_same_model(&self, other: &Self) -> bool {
         differ(&self.sha256, &other.sha256) == Some(false) || self.names_agree(other) == Some(true)
+    }
+
+    /// The bits of a weight, where the quantisation is known.
+    pub fn bits(&self) -> Option<u32> {
+        let name = self.quantization.as_deref()?;
+        let digits = name.trim_start_matches(|c: char| !c.is_ascii_digit());
+        let length = if name.contains('q') { 1 } else { digits.bytes().take_while(u8::is_ascii_digit).count() };
+        if ["awq", "gptq"].contains(&name) { Some(4) } else { digits.get(..length)?.parse().ok() }
+    }
+
+    /// Nothing says that the models differ, and their quantisations do.
+    pub fn differ_in_quantization_alone(&self, other: &Self) -> bool {
+        differ(&self.quantization, &other.quantization) == Some(true)
+            && !differ(&self.key, &other.key).unwrap_or_else(|| self.names_agree(other) == Some(false))
+    }
+
+    pub fn is_finer_than(&self, other: &Self) -> bool {
+        self.differ_in_quantization_alone(other) && other.bits().is_some() && self.bits() > other.bits()
     }
 
     /// `None` unless both name a family and a size, as `Qwen3-4B` does and an alias does not.

@@ -36,6 +36,9 @@ pub struct Args {
     /// Allow a stored run from other hardware
     #[arg(long, requires = "against")]
     any_host: bool,
+    /// `none` lets text through that could not be judged. To judge it by a model, use `bench score`
+    #[arg(long, value_name = "none", value_parser = ["none"], hide_possible_values = true)]
+    reference: Option<String>,
     #[arg(long, short, value_enum, ignore_case = true, default_value = "table")]
     format: Format,
     /// Write to this file, in place of stdout
@@ -146,6 +149,7 @@ pub fn run(args: &Args) -> Result<Exit> {
         }
         judge_against(&run, &stored, &policy, args.any_host)?
     };
+    let judgement = if args.reference.is_some() { judgement.waiving_unjudged_text() } else { judgement };
     Ok(announce(&judgement, &summary, &policy, (args.format, args.output.as_ref()), options))
 }
 

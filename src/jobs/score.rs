@@ -7,6 +7,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use itertools::Itertools;
 
 use crate::analysis::fidelity::NO_REFERENCE;
+use crate::analysis::weights::Weights;
 use crate::host::Watchdog;
 use crate::model::{Plan, Summary};
 use crate::plan::{Origin, Redactor, Resolved};
@@ -118,11 +119,20 @@ fn publish(copied: &Path, out: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The file that the baselines were started on, if it is on this machine and still that file.
+/// The file that the baselines were started on, or a candidate's finer one, if it is on this machine and still that file.
 async fn own_weights(run: &Run, plan: &Plan) -> Result<Scorer> {
     let is_baseline =
         |name: &str| plan.arms.iter().any(|arm| arm.baseline.as_deref().unwrap_or(plan.baseline()) == name);
-    let baselines = plan.arms.iter().zip(&run.manifest.arms).filter(|(arm, _)| is_baseline(&arm.name));
+    // The finest weights judge both arms, so that the verdict does not hang on which is the baseline.
+    let all: Vec<Weights> = run.manifest.arms.iter().map(|arm| Weights::of_arm(&run.manifest, &arm.name)).collect();
+    let arms = || plan.arms.iter().zip(&run.manifest.arms).zip(&all);
+    let mut baselines: Vec<_> = arms().filter(|((arm, _), _)| is_baseline(&arm.name)).collect();
+    for finer in arms().filter(|((_, identity), _)| identity.started && identity.server.model_sha256.is_some()) {
+        if baselines.iter().all(|(_, weights)| finer.1.is_finer_than(weights)) {
+            baselines = vec![finer];
+        }
+    }
+    let baselines = baselines.into_iter().map(|(arm, _)| arm);
     let weights = baselines.map(|(arm, it)| (arm.model.as_deref(), it.server.model_sha256.as_deref(), it.started));
     let Ok((Some(model), sha256 @ Some(_), true)) = weights.dedup().exactly_one() else {
         bail!("this run has no one file of weights that bench started its baseline on\n  {NAME_A_REFERENCE}");

@@ -171,6 +171,10 @@ pub struct RequestFields {
     pub no_thinking: Map<String, Value>,
     pub cache_off: Map<String, Value>,
     pub full_length: Map<String, Value>,
+    /// For a request with a temperature above 0: what switches the engine's own default filters off.
+    pub sampling: Map<String, Value>,
+    /// What makes the server go on from a closing assistant message, if it does not by itself.
+    pub continuation: Map<String, Value>,
 }
 
 /// One way to count a prompt's tokens without running the model.

@@ -104,9 +104,9 @@ fn bars(canvas: &mut Canvas, view: &View, lead: &Conclusion) {
 fn verdicts<'a>(canvas: &mut Canvas, view: &View<'a>, lead: &Conclusion<'a>) {
     if let Some(text) = view.text_verdict(lead.comparison) {
         let class = match text.fidelity.verdict {
-            FidelityVerdict::Faithful => "t3",
+            _ if text.is_the_same() => "t3",
             FidelityVerdict::Degraded => "t2",
-            FidelityVerdict::Inconclusive | FidelityVerdict::Unchecked => "soft",
+            _ => "soft",
         };
         let pen = pen(24.0, true, class);
         let whole = Some(text.sentence).filter(|sentence| pen.width(sentence) <= TEXT_WIDTH);

@@ -59,7 +59,7 @@ pub fn json(views: &[View]) -> Value {
         let mut claim = json!(Claim::new(view, &conclusion));
         if let Some(text) = view.text_verdict(conclusion.comparison) {
             let (verdict, method) = (text.fidelity.verdict, text.fidelity.method);
-            claim["fidelity"] = json!({"verdict": verdict, "method": method, "sentence": text.sentence});
+            claim["fidelity"] = json!({"verdict": verdict, "method": method, "coverage": text.fidelity.coverage, "sentence": text.sentence});
             claim["differences"] = json!(view.differences(conclusion.comparison));
             claim["share_of_workload"] = json!(view.share_of_workload(conclusion.comparison));
             claim["causes"] = json!(view.decode_causes(&conclusion).filter(|_| conclusion.verdict.names_a_winner()));
@@ -129,7 +129,7 @@ impl<'a> Claim<'a> {
         let (verdict, withheld) = match conclusion.verdict {
             Faster => (Verdict::Faster, None),
             Slower => (Verdict::Slower, None),
-            NoRatio | Degraded | Incomplete => (Verdict::Withheld, Some(Withheld::NoRatio)),
+            NoRatio | Degraded | DegradedBaseline | Incomplete => (Verdict::Withheld, Some(Withheld::NoRatio)),
             Imported => (Verdict::Withheld, Some(Withheld::Imported)),
             NoInterval => (Verdict::Withheld, Some(Withheld::NoInterval)),
             IncludesOne | TooFewRounds | OneOfSeveral(_) => (Verdict::Withheld, Some(Withheld::IncludesOne)),

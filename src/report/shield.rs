@@ -6,7 +6,6 @@ use super::charts::{Pen, wrap};
 use super::view::View;
 use super::{claim, markup};
 use crate::lists::join;
-use crate::model::FidelityVerdict;
 use crate::text;
 use crate::verdict::{Conclusion, Verdict};
 
@@ -45,23 +44,20 @@ pub fn svg(views: &[View]) -> String {
 }
 
 fn message(view: &View, lead: &Conclusion) -> (String, &'static str) {
-    let fidelity = view.text_verdict(lead.comparison).map(|text| text.fidelity.verdict);
-    let text = fidelity.map_or("", |verdict| match verdict {
-        FidelityVerdict::Faithful => "same text",
-        FidelityVerdict::Degraded => "degraded text",
-        FidelityVerdict::Inconclusive | FidelityVerdict::Unchecked => "text unchecked",
-    });
+    let fidelity = view.text_verdict(lead.comparison);
+    let text = fidelity.as_ref().map_or("", |text| text.in_short());
     let (warnings, reservations) = (view.warnings_about(lead).len(), lead.reservations().join(" · "));
     let is_clean = warnings == 0
         && lead.holds_at_the_median()
         && reservations.is_empty()
-        && fidelity != Some(FidelityVerdict::Degraded);
+        && fidelity.is_none_or(|text| text.is_the_same());
     let warnings = if warnings == 0 { String::new() } else { text::count(warnings, "warning") };
     let figure = join([&format!("{} ({})", lead.geomean(), lead.interval()), &reservations, text, &warnings], " · ");
     match lead.verdict {
         Verdict::Faster => (figure, if is_clean { BLUE } else { AMBER }),
         Verdict::Slower => (format!("slower: {figure}"), RED),
         Verdict::Degraded => (text.to_owned(), RED),
+        Verdict::DegradedBaseline => (format!("no claim: {text}"), GREY),
         withheld => (join([withheld.label(), &reservations, text], " · "), GREY),
     }
 }

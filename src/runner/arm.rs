@@ -25,6 +25,7 @@ pub enum Ready {
 }
 
 /// How to start an arm's server.
+#[derive(Clone)]
 pub struct Launcher {
     pub preset: Preset,
     /// A user's own command, in place of the preset's.
@@ -181,6 +182,18 @@ impl Launcher {
             extra: extra_fields(arm, resolved),
             window: OnceLock::new(),
         })
+    }
+
+    /// The same server with its prefix cache on and room for this many streams, unless the arm sets its own number.
+    pub fn for_probes(&self, streams: u32) -> Self {
+        let mut launcher = self.clone();
+        launcher.values.parallel = self.arm.parallel.unwrap_or(self.values.parallel.max(streams));
+        launcher.occasion.needs.remove(&Need::Cold);
+        launcher.occasion.needs.insert(Need::Warm);
+        if launcher.values.parallel > 1 {
+            launcher.occasion.needs.insert(Need::Concurrency);
+        }
+        launcher
     }
 
     pub fn model(&self) -> Option<&str> {

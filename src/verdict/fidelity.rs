@@ -1,12 +1,18 @@
-//! The verdict on a candidate's text, in plain words, and what it means for a claim of speed.
+//! The verdict on the arms' text, in plain words, and what it means for a claim of speed.
+
+use itertools::Itertools;
 
 use super::{Results, number};
-use crate::model::{Comparison, Fidelity, FidelityMethod, FidelityVerdict, Flag};
+use crate::analysis::fidelity::ENOUGH_COVERAGE;
+use crate::lists::join;
+use crate::model::{Cause, Comparison, Fidelity, FidelityMethod, FidelityVerdict, ProbeCounts, ToolCalls};
 
 pub struct TextVerdict<'a> {
     pub fidelity: &'a Fidelity,
-    /// The text is degraded, and other weights do not explain it.
+    /// The candidate's text is degraded, and other weights do not explain it.
     pub forbids_a_win: bool,
+    /// The same of the baseline's.
+    pub forbids_a_loss: bool,
     /// `Same text up to rounding`.
     pub label: &'static str,
     /// The label with its evidence.
@@ -17,6 +23,22 @@ impl TextVerdict<'_> {
     pub fn is_degraded(&self) -> bool {
         self.fidelity.verdict == FidelityVerdict::Degraded
     }
+
+    /// Both arms' text was read and found right.
+    pub fn is_the_same(&self) -> bool {
+        self.fidelity.verdict == FidelityVerdict::Faithful && !self.fidelity.baseline_degraded
+    }
+
+    /// For a badge.
+    pub fn in_short(&self) -> &'static str {
+        match self.fidelity.verdict {
+            _ if self.fidelity.cause == Some(Cause::OtherPrompts) => "other prompts",
+            FidelityVerdict::Degraded => "degraded text",
+            _ if self.fidelity.baseline_degraded => "degraded baseline",
+            FidelityVerdict::Faithful => "same text",
+            FidelityVerdict::Inconclusive | FidelityVerdict::Unchecked => "text unchecked",
+        }
+    }
 }
 
 impl<'a> Results<'a> {
@@ -24,47 +46,88 @@ impl<'a> Results<'a> {
     pub fn text_verdict(&self, comparison: &Comparison) -> Option<TextVerdict<'a>> {
         let own = self.summary.comparison(&comparison.workload, &comparison.candidate)?.fidelity.as_ref()?;
         let others = self.summary.comparisons.iter().filter(|other| other.candidate == comparison.candidate);
-        let mut all = [own].into_iter().chain(others.filter_map(|other| other.fidelity.as_ref()));
-        let fidelity = all.find(|fidelity| fidelity.verdict == FidelityVerdict::Degraded).unwrap_or(own);
+        let all = [own].into_iter().chain(others.filter_map(|other| other.fidelity.as_ref())).collect_vec();
+        let of_candidate = all.iter().find(|fidelity| fidelity.verdict == FidelityVerdict::Degraded);
+        let fidelity = *of_candidate.or(all.iter().find(|fidelity| fidelity.baseline_degraded)).unwrap_or(&own);
 
-        // Other weights may choose other words. They do not excuse text that is plainly broken.
-        let is_a_cost = comparison.flags.contains(&Flag::DifferentWeights) && fidelity.method != FidelityMethod::Text;
-        let label = match (fidelity.verdict, fidelity.method) {
-            (FidelityVerdict::Faithful, FidelityMethod::Identical) => "Same text",
-            // The candidate is closer to the reference than its baseline is.
-            (FidelityVerdict::Faithful, _) if fidelity.reason.is_some() => "Faithful text",
-            (FidelityVerdict::Faithful, _) => "Same text up to rounding",
-            (FidelityVerdict::Degraded, _) if is_a_cost => "Degraded text, at the cost of other weights",
-            (FidelityVerdict::Degraded, _) => "Degraded text",
-            (FidelityVerdict::Inconclusive, _) => "Text check inconclusive",
-            (FidelityVerdict::Unchecked, _) => "Text unchecked",
+        let is_a_cost = fidelity.cause == Some(Cause::OtherWeights);
+        let label = match fidelity.verdict {
+            _ if fidelity.cause == Some(Cause::OtherPrompts) => "Other text, from other prompts",
+            FidelityVerdict::Degraded if is_a_cost => "Degraded text, at the cost of other weights",
+            FidelityVerdict::Degraded => "Degraded text",
+            _ if fidelity.baseline_degraded && is_a_cost => "Degraded baseline text, at the cost of other weights",
+            _ if fidelity.baseline_degraded => "Degraded baseline text",
+            FidelityVerdict::Faithful if fidelity.method == FidelityMethod::Identical => "Same text",
+            FidelityVerdict::Faithful if is_a_sample(fidelity) => "Same text up to rounding, in a checked sample",
+            FidelityVerdict::Faithful => "Same text up to rounding",
+            FidelityVerdict::Inconclusive => "Text check inconclusive",
+            FidelityVerdict::Unchecked => "Text unchecked",
         };
+        let calls = fidelity.tool_calls.map(|calls| self.valid_calls(comparison, calls)).unwrap_or_default();
         Some(TextVerdict {
             fidelity,
             forbids_a_win: fidelity.verdict == FidelityVerdict::Degraded && !is_a_cost,
+            forbids_a_loss: fidelity.baseline_degraded && !is_a_cost,
             label,
-            sentence: format!("{label}: {}.", self.evidence(comparison, fidelity)),
+            sentence: join([format!("{label}: {}.", self.evidence(comparison, fidelity)), calls], " "),
         })
     }
 
     fn evidence(&self, comparison: &Comparison, fidelity: &Fidelity) -> String {
-        let scored = fidelity.candidate.as_ref().zip(fidelity.baseline.as_ref());
-        let agreement = scored.filter(|_| fidelity.method == FidelityMethod::Reference).map(|(ours, theirs)| {
-            let [ours, theirs] = [ours, theirs].map(|arm| number::percent(arm.agreement));
-            let [candidate, baseline] = [&comparison.candidate, &comparison.baseline].map(|arm| self.name(arm));
-            if ours == theirs {
-                format!("both agree with the reference on {ours} of tokens")
-            } else {
-                format!("{candidate} agrees with the reference on {ours} of tokens, and {baseline} on {theirs}")
-            }
-        });
-        match (agreement, &fidelity.reason, fidelity.method) {
-            (Some(agreement), Some(reason), _) => format!("{agreement}; {reason}"),
-            (Some(agreement), None, _) => agreement,
-            (None, Some(reason), _) => reason.clone(),
-            (None, None, FidelityMethod::Identical) => "every output is identical".to_owned(),
-            (None, None, FidelityMethod::Logprobs) => "where the replies part, the baseline had a near tie".to_owned(),
-            (None, None, _) => "no reference scored it".to_owned(),
+        if fidelity.method == FidelityMethod::Identical {
+            return "every output is identical".to_owned();
         }
+        let is_faithful = fidelity.verdict == FidelityVerdict::Faithful;
+        let mut clauses = Vec::new();
+        if let Some((ours, theirs)) = fidelity.candidate.as_ref().zip(fidelity.baseline.as_ref()) {
+            let [our_share, their_share] = [ours, theirs].map(|arm| number::percent(arm.agreement));
+            let [candidate, baseline] = [&comparison.candidate, &comparison.baseline].map(|arm| self.name(arm));
+            if fidelity.method == FidelityMethod::Logprobs {
+                clauses.extend(fidelity.reason.is_none().then(|| "the replies part only at near ties".to_owned()));
+            } else if ours.tokens > 0 && our_share == their_share {
+                clauses.push(format!("both agree with the reference on {our_share} of tokens"));
+            } else if ours.tokens > 0 {
+                clauses.push(format!(
+                    "{candidate} agrees with the reference on {our_share} of tokens, and {baseline} on {their_share}"
+                ));
+            }
+            if let Some((our_z, their_z)) = ours.sampling_z.zip(theirs.sampling_z).filter(|_| fidelity.reason.is_none())
+            {
+                clauses.push(format!(
+                    "both sample alike (z = {our_z:.1} for {candidate}, and {their_z:.1} for {baseline})"
+                ));
+            }
+        }
+        clauses.extend(fidelity.reason.clone());
+        if let Some(coverage) = fidelity.coverage.filter(|_| is_faithful && is_a_sample(fidelity)) {
+            clauses.push(format!(
+                "{}% of the timed output was identical or drawn at random and judged",
+                (100.0 * coverage).floor()
+            ));
+        }
+        clauses.extend(fidelity.unread().filter(|_| is_faithful).map(|causes| format!("replies not read: {causes}")));
+        clauses.join("; ")
+    }
+
+    fn valid_calls(&self, comparison: &Comparison, ToolCalls { baseline, candidate }: ToolCalls) -> String {
+        let arms = [(&comparison.candidate, candidate), (&comparison.baseline, baseline)];
+        let [ours, theirs] =
+            arms.map(|(arm, calls)| format!("{} of {} for {}", calls.valid, calls.attempted, self.name(arm)));
+        format!("Valid tool calls: {ours}, and {theirs}.")
+    }
+}
+
+fn is_a_sample(fidelity: &Fidelity) -> bool {
+    fidelity.coverage.is_some_and(|coverage| coverage < ENOUGH_COVERAGE)
+}
+
+impl Fidelity {
+    /// What the untimed probes tried, and what came of it.
+    pub fn probes_in_words(&self) -> Option<String> {
+        let clause = |&ProbeCounts { kind, asked, baseline, candidate }: &ProbeCounts| match baseline + candidate {
+            0 => format!("{} untested, since neither arm passed any", kind.words()),
+            _ => format!("{}, {candidate} of {asked} passed (the baseline {baseline})", kind.words()),
+        };
+        (!self.probes.is_empty()).then(|| format!("Untimed probes: {}.", self.probes.iter().map(clause).join("; ")))
     }
 }

@@ -50,7 +50,9 @@ fn finding(lead: &Conclusion) -> String {
                 "No clear winner in {metric} among {candidates} candidates: {candidate} against {baseline}, {geomean}"
             )
         }
-        Verdict::Degraded | Verdict::Incomplete => format!("No claim of speed for {candidate} against {baseline}"),
+        Verdict::Degraded | Verdict::DegradedBaseline | Verdict::Incomplete => {
+            format!("No claim of speed for {candidate} against {baseline}")
+        }
         withheld => format!("{candidate} against {baseline} ({})", withheld.label()),
     }
 }
@@ -70,6 +72,7 @@ impl Conclusion<'_> {
             Verdict::Faster | Verdict::Slower if self.holds_at_the_median() => finding,
             Verdict::Faster | Verdict::Slower => format!("{finding} on average, but not at the median"),
             Verdict::Degraded => format!("{candidate} writes degraded text beside {baseline}"),
+            Verdict::DegradedBaseline => format!("{baseline} writes degraded text beside {candidate}"),
             Verdict::Incomplete => format!("Too much went undone to compare {candidate} with {baseline}"),
             Verdict::TooFewRounds => format!("Too few rounds to compare {candidate} with {baseline}"),
             Verdict::IncludesOne | Verdict::OneOfSeveral(_) => {
@@ -84,6 +87,7 @@ impl Conclusion<'_> {
         Some(match self.verdict {
             Verdict::Faster | Verdict::Slower => return None,
             Verdict::Degraded => "its text is degraded, so it did not do the same work".to_owned(),
+            Verdict::DegradedBaseline => "the baseline's text is degraded, so it did not do the same work".to_owned(),
             Verdict::Incomplete => "over a quarter of the work failed, was skipped or was cut short".to_owned(),
             Verdict::NoRatio => "no case gives a ratio that can be counted".to_owned(),
             Verdict::Imported => "an imported file holds no rounds, so its figures have no interval".to_owned(),

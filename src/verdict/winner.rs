@@ -19,6 +19,8 @@ pub enum Verdict {
     Slower,
     /// The candidate's text is wrong, so its speed is not that of the same work.
     Degraded,
+    /// The same of the baseline's.
+    DegradedBaseline,
     /// An arm failed, skipped or cut short too much of the work.
     Incomplete,
     NoRatio,
@@ -37,7 +39,7 @@ impl Verdict {
 
     /// Whether the ratio is of the same work, and so worth showing even with no winner.
     pub fn is_of_same_work(self) -> bool {
-        !matches!(self, Self::Degraded | Self::Incomplete)
+        !matches!(self, Self::Degraded | Self::DegradedBaseline | Self::Incomplete)
     }
 
     /// For a table's column, or a badge.
@@ -46,6 +48,7 @@ impl Verdict {
             Self::Faster => "faster",
             Self::Slower => "slower",
             Self::Degraded => "degraded",
+            Self::DegradedBaseline => "no claim: degraded baseline",
             Self::Incomplete => "no claim: work undone",
             Self::NoRatio => "no claim",
             Self::Imported => "no claim: imported",
@@ -61,9 +64,14 @@ impl<'a> Results<'a> {
         if self.share_undone(comparison) > MOST_UNDONE {
             return Verdict::Incomplete;
         }
+        let text = self.text_verdict(comparison);
+        let (no_win, no_loss) = text.map_or((false, false), |text| (text.forbids_a_win, text.forbids_a_loss));
+        // An arm that is both broken and slower has still lost.
         match self.verdict_on_speed(comparison, metric) {
-            Verdict::Slower => Verdict::Slower,
-            _ if self.text_verdict(comparison).is_some_and(|text| text.forbids_a_win) => Verdict::Degraded,
+            Verdict::Slower if !no_loss => Verdict::Slower,
+            _ if no_win => Verdict::Degraded,
+            Verdict::Faster => Verdict::Faster,
+            _ if no_loss => Verdict::DegradedBaseline,
             verdict => verdict,
         }
     }

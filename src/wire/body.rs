@@ -41,6 +41,7 @@ pub fn build(
         (protocol.is_templated() && !user_decides, &fields.no_thinking),
         (options.cache_off, &fields.cache_off),
         (options.full_length, &fields.full_length),
+        (options.extra.get("temperature").and_then(Value::as_f64) > Some(0.0), &fields.sampling),
         (true, options.extra),
     ];
     for (_, layer) in layers.into_iter().filter(|(wanted, _)| *wanted) {

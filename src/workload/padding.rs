@@ -29,6 +29,13 @@ pub struct Padding {
     pub bytes: usize,
 }
 
+impl Padding {
+    /// The generated text.
+    pub fn text(self) -> String {
+        generate(self)
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) enum Filler {
     #[default]

@@ -8,8 +8,12 @@ const SOUND: &str =
     "A lock is a chamber with a gate at each end, and water lifts the boat inside it to the upper level";
 
 /// A server that answers each prompt with `write`, a word a token. Asked for logprobs, it ranks `near` just below each
-/// of its words, and `far` well below.
+/// of its words, and `far` well below. It goes on from a closing assistant message.
 pub fn writer(write: impl Fn(&str) -> String + Send + Sync + 'static) -> Server {
+    server(true, write)
+}
+
+fn server(continues: bool, write: impl Fn(&str) -> String + Send + Sync + 'static) -> Server {
     Server::start(move |request, connection| {
         let Some(prompt) = request.body["messages"][0]["content"].as_str() else {
             return Script::default().answer(request, connection);
@@ -22,7 +26,8 @@ pub fn writer(write: impl Fn(&str) -> String + Send + Sync + 'static) -> Server 
                 let ranked = ranked.map(|(token, logprob)| json!({"token": token, "logprob": logprob}));
                 json!({"token": word, "logprob": -0.7, "top_logprobs": ranked})
             };
-            let content: Vec<Value> = words.iter().map(entry).collect();
+            let opening = request.body["messages"][1]["content"].as_str().filter(|_| continues).unwrap_or_default();
+            let content: Vec<Value> = words.iter().skip(opening.split_whitespace().count()).map(entry).collect();
             return connection.respond(200, json!({"choices": [{"logprobs": {"content": content}}]}));
         }
         connection.begin_stream()?;
@@ -102,7 +107,77 @@ fn plainly_broken_text_is_degraded_with_no_model() {
 fn a_defect_that_the_baseline_has_is_not_the_candidates() {
     let filler = |word: &str| always(&format!("{word} ").repeat(20));
     assert_verdict(&judged(&filler("tok"), &filler("word"), ""), "unchecked", "text");
-    assert_verdict(&judged(&always(""), &always(SOUND), ""), "unchecked", "text");
+}
+
+#[test]
+fn a_broken_baseline_does_not_win() {
+    let sandbox = Sandbox::new();
+    run(&sandbox, &always(&", ".repeat(21)), &always(SOUND), "");
+    assert_eq!(fidelity(&sandbox, "run")["baseline_degraded"], true);
+    sandbox.bench("report run --format headline").exits(0).prints("Degraded baseline text");
+}
+
+#[test]
+fn the_other_arm_as_the_baseline_keeps_the_verdict() {
+    let sandbox = Sandbox::new();
+    run(&sandbox, &always(SOUND), &departing_with("far"), "--reference baseline");
+    sandbox.bench("report run --baseline new --format headline").exits(0).prints("Degraded baseline text");
+}
+
+#[test]
+fn text_after_a_near_tie_is_judged_or_the_verdict_says_that_it_was_not() {
+    let junk_late = always(
+        &SOUND
+            .replace("lock", "near")
+            .replace("and water lifts the boat inside it", "zork quux blarg fnord plugh grault thud"),
+    );
+    assert_verdict(&judged(&always(SOUND), &junk_late, "--reference baseline"), "degraded", "logprobs");
+    let fidelity = judged(&server(false, |_| SOUND.into()), &junk_late, "--reference baseline");
+    assert_verdict(&fidelity, "inconclusive", "logprobs");
+    assert!(fidelity["coverage"].as_f64() < Some(0.9) && fidelity["left_out"]["no_continuation"] == 4, "{fidelity}");
+}
+
+#[test]
+fn one_wild_token_is_confirmed_by_asking_again() {
+    let candidate = writer(|prompt| SOUND.replace("water", if prompt.contains("RingBuffer") { "far" } else { "near" }));
+    let sandbox = Sandbox::new();
+    let baseline = always(SOUND);
+    let arms = format!("--arm {} --arm {}", baseline.arm("old"), candidate.arm("new"));
+    sandbox.bench(&format!("run {arms} --workload gate --rounds 1 --reference baseline --out run")).exits(0);
+    assert_verdict(&fidelity(&sandbox, "run"), "degraded", "logprobs");
+}
+
+#[test]
+fn a_gate_does_not_pass_text_that_it_could_not_judge() {
+    let (sandbox, baseline, candidate) = (Sandbox::new(), always(SOUND), departing_with("near"));
+    run(&sandbox, &baseline, &candidate, "");
+    let findings = |flags: &str| sandbox.bench(&format!("gate run --format json {flags}")).stdout;
+    assert!(findings("").contains("unjudged_text") && !findings("--reference none").contains("unjudged_text"));
+}
+
+#[test]
+fn a_gate_asks_attached_arms_and_says_what_it_tried() {
+    let recalling = |drops_the_middle: bool| {
+        writer(move |prompt| {
+            let Some((text, question)) = prompt.split_once("what is the code of the ") else { return SOUND.into() };
+            let read = if drops_the_middle {
+                text[..text.len() / 5].to_owned() + &text[text.len() / 5 * 4..]
+            } else {
+                text.into()
+            };
+            let fact = read.lines().find(|line| line.contains(question.trim_end_matches('?')));
+            fact.unwrap_or("No such locker is named.").to_owned()
+        })
+    };
+    let (sandbox, baseline, candidate) = (Sandbox::new(), recalling(false), recalling(true));
+    let arms = format!("--arm {} --arm {}", baseline.arm("old"), candidate.arm("new"));
+    sandbox.bench(&format!("run {arms} --gate --workload gate --rounds 2 --max-rounds 2 --out run"));
+    assert_eq!(fidelity(&sandbox, "run")["verdict"], "degraded");
+    sandbox
+        .bench("gate run --format markdown")
+        .prints("planted facts, 2 of 5 passed (the baseline 5)")
+        .prints("two streams at once, 4 of 4 passed")
+        .prints("tool calls untested");
 }
 
 #[test]
@@ -116,8 +191,8 @@ fn the_baselines_logprobs_tell_a_near_tie_from_a_wrong_token() {
         [&json!(" far"), &json!(" water"), &json!(4.0)]
     );
     assert!(worst["before"].as_str().unwrap().ends_with("each end, and"));
-    // Four cases, whose second rounds repeat the first, and 24 untimed prompts.
-    assert_eq!(fidelity["candidate"]["replies"], 28);
+    // Four cases, whose second rounds repeat the first, and 16 untimed prompts.
+    assert_eq!(fidelity["candidate"]["replies"], 20);
 }
 
 #[test]
@@ -128,15 +203,15 @@ fn a_baseline_with_no_logprobs_leaves_the_text_unchecked() {
 }
 
 #[test]
-fn sampled_and_reasoned_replies_are_left_out_and_counted() {
+fn logprobs_leave_sampled_and_reasoned_replies_out_and_count_them() {
     let sandbox = Sandbox::new();
     sandbox.write("hot.toml", "request.temperature = 0.8");
     run(&sandbox, &always(SOUND), &departing_with("far"), "hot.toml --reference baseline");
     let sampled = fidelity(&sandbox, "run");
-    assert_eq!([&sampled["verdict"], &sampled["left_out"]], [&json!("unchecked"), &json!({"sampled": 8})]);
+    assert_eq!([&sampled["verdict"], &sampled["left_out"]], [&json!("unchecked"), &json!({"sampled": 4})]);
 
     let reasoned = judged(&always(SOUND), &always("<think>Hm.</think> A lock"), "--reference baseline");
-    assert_eq!(reasoned["left_out"], json!({"reasoning": 8}));
+    assert_eq!(reasoned["left_out"], json!({"reasoning": 4}));
 }
 
 #[test]
@@ -173,7 +248,7 @@ fn shards_are_judged_together() {
     }
     let summary: Value = serde_json::from_str(&sandbox.bench("report s1 s2 --format json").exits(0).stdout).unwrap();
     assert_verdict(&summary["comparisons"][0]["fidelity"], "degraded", "logprobs");
-    assert_eq!(summary["comparisons"][0]["fidelity"]["candidate"]["replies"], 28);
+    assert_eq!(summary["comparisons"][0]["fidelity"]["candidate"]["replies"], 20);
     assert!(summary["sources"].to_string().contains("shard-2/scores.json"));
 }
 
@@ -195,7 +270,7 @@ fn a_finished_run_is_scored_into_a_copy_with_its_long_prompts_rebuilt() {
     sandbox.bench("verify run-scored").exits(0);
     assert_verdict(&fidelity(&sandbox, "run-scored"), "degraded", "logprobs");
     let asked_again = |body: &&Value| body["logprobs"] == true && body["messages"].to_string().contains(long.trim());
-    assert_eq!(baseline.completions().iter().filter(asked_again).count(), 1);
+    assert!(baseline.completions().iter().any(|body| asked_again(&body)));
 
     sandbox.write("cases.jsonl", format!("{}\n{}\n", json!({"id": "long", "prompt": "Changed."}), cases[1]));
     sandbox.bench("score run --reference baseline --out later").exits(0);

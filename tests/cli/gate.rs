@@ -170,7 +170,8 @@ fn a_stored_run_is_the_weaker_test() {
     let mut other_prompts = reply(100.0);
     other_prompts.request.prompt_sha256 = "other".into();
     store(&dir, "reseeded", &Manifest { seed: 7, ..manifest(&["engine"], 4) }, |_| other_prompts.clone());
-    dir.bench("gate reseeded --against old").exits(0).says("--seed 0");
+    dir.bench("gate reseeded --against old").exits(4).says("--seed 0");
+    dir.bench("gate reseeded --against old --reference none").exits(0);
     dir.bench("gate reseeded --against old --same-output").exits(3).prints("no output to compare");
 }
 

@@ -96,15 +96,16 @@ async fn complete(
 async fn score(State(engine): Shared, body: Upload) -> Result<Json<Value>, ApiError> {
     let (body, place) = (body?, engine.reserve()?);
     let start = move || {
-        let Prepared { job, events, .. } = engine.prepare_scoring(ScoreRequest::parse(&body)?, place)?;
+        let (Prepared { job, events, .. }, texts) = engine.prepare_scoring(ScoreRequest::parse(&body)?, place)?;
         let prompt_tokens = job.prompt.tokens.len();
         engine.submit(job)?;
-        Ok((prompt_tokens, events))
+        Ok((prompt_tokens, texts, events))
     };
-    let (prompt_tokens, mut events) = off_thread(start).await?;
+    let (prompt_tokens, texts, mut events) = off_thread(start).await?;
     match events.recv().await {
         Some(Event::Scored(replies)) => {
-            let replies: Vec<_> = replies.iter().map(|tokens| json!({"tokens": tokens})).collect();
+            let replies: Vec<_> =
+                texts.iter().zip(replies).map(|(text, tokens)| json!({"text": text, "tokens": tokens})).collect();
             Ok(Json(json!({"prompt_tokens": prompt_tokens, "replies": replies})))
         }
         Some(Event::Failed(message)) => Err(ApiError::internal(message)),

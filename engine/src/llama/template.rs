@@ -130,7 +130,35 @@ impl Templates {
         matches!((prompt(&chat.tools), prompt(&[])), (Ok(with), Ok(without)) if with == without)
     }
 
+    /// What the model would have written after the prompt, if its reply had been `message`.
+    pub fn render_turn(&self, chat: &Chat, message: &Map<String, Value>) -> Result<String> {
+        let mut chat = Chat { tool_choice: ToolChoice::None, json_schema: None, ..chat.clone() };
+        let asked = self.render(&chat)?;
+        chat.messages.push(message.clone().into());
+        let (prompt, whole) = (asked.text(), self.apply(&chat, false)?.text());
+        let turn = whole.strip_prefix(&prompt).unwrap_or_else(|| {
+            // The prompt opens the reply in a way that a past turn lacks, as with an empty block of reasoning.
+            let shared = prompt.bytes().zip(whole.bytes()).take_while(|(ours, theirs)| ours == theirs).count();
+            &whole[whole[..whole.floor_char_boundary(shared)].rfind(['\n', '>']).map_or(0, |at| at + 1)..]
+        });
+        let reasoning = message.get("reasoning_content").and_then(Value::as_str).unwrap_or_default();
+        if turn.contains(reasoning) {
+            return Ok(turn.to_owned());
+        }
+        // Many templates drop the reasoning of a past turn.
+        let (start, end) = match asked.thinking_ends.first() {
+            Some(end) => (asked.thinking_start.trim(), end.trim()),
+            None => ("<think>", "</think>"),
+        };
+        let opening = if prompt.trim_end().ends_with(start) { String::new() } else { format!("{start}\n") };
+        Ok(format!("{opening}{reasoning}\n{end}\n{turn}"))
+    }
+
     pub fn render(&self, chat: &Chat) -> Result<Rendered> {
+        self.apply(chat, true)
+    }
+
+    fn apply(&self, chat: &Chat, add_generation_prompt: bool) -> Result<Rendered> {
         // llama.cpp parses each variable's value from JSON text.
         let variables: Map<_, _> = chat.variables.iter().map(|(k, v)| (k.clone(), v.to_string().into())).collect();
         let messages = CString::new(serde_json::to_vec(&chat.messages)?)?;
@@ -149,7 +177,7 @@ impl Templates {
                 ToolChoice::None => sys::CHAT_SHIM_TOOL_CHOICE_NONE,
             } as i32,
             reasoning_format: sys::CHAT_SHIM_REASONING_DEEPSEEK as i32,
-            add_generation_prompt: true,
+            add_generation_prompt,
             enable_thinking: chat.variables.get("enable_thinking") != Some(&Value::Bool(false)),
             parallel_tool_calls: chat.parallel_tool_calls,
             use_jinja: true,

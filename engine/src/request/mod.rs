@@ -43,15 +43,22 @@ pub struct ScoreRequest {
     pub input: Input,
     pub replies: Vec<WrittenReply>,
     pub ignore_eos: bool,
+    /// The distribution that the replies should have been drawn from.
+    pub sampling: Option<Sampling>,
 }
 
 #[derive(Deserialize)]
-pub struct WrittenReply {
-    /// The text as it arrived. Each chunk is one token or several.
-    pub chunks: Vec<String>,
-    /// Whether an end token followed the text.
-    #[serde(default)]
-    pub stopped: bool,
+#[serde(untagged, expecting = "it needs `chunks`, a list of texts, or `message`, an assistant's message")]
+pub enum WrittenReply {
+    Text {
+        /// The text as it arrived. Each chunk is one token or several.
+        chunks: Vec<String>,
+        /// Whether an end token followed the text.
+        #[serde(default)]
+        stopped: bool,
+    },
+    /// A reply with reasoning or tool calls, whose framing its server has parsed away.
+    Message { message: Map<String, Value> },
 }
 
 #[derive(Clone, Copy)]
@@ -129,6 +136,9 @@ impl Request {
 impl ScoreRequest {
     pub fn parse(body: &[u8]) -> Result<Self> {
         let mut fields = Fields::parse(body)?;
+        let asked = fields.take("sampling")?.map(|asked| sampling(&mut Fields(asked), 0));
+        let asked = asked.transpose().context("`sampling` is not valid")?;
+        ensure!(asked.as_ref().is_none_or(|it| it.temperature > 0.0), "`sampling.temperature` must be above 0");
         let replies: Vec<Value> = fields.take("replies")?.unwrap_or_default();
         ensure!(!replies.is_empty(), "`replies` must hold at least one {{\"chunks\": [TEXT, ...], \"stopped\": BOOL}}");
         let reply =
@@ -136,6 +146,7 @@ impl ScoreRequest {
         Ok(Self {
             replies: replies.into_iter().enumerate().map(reply).collect::<Result<_>>()?,
             input: Input::chat_or_raw(&mut fields)?,
+            sampling: asked,
             ignore_eos: fields.take("ignore_eos")?.unwrap_or(false),
         })
     }

@@ -28,7 +28,7 @@ pub struct Job {
 /// What follows the reading of the prompt.
 pub enum Task {
     Write(Box<Writer>),
-    Score(Scorer),
+    Score(Box<Scorer>),
 }
 
 pub struct Writer {

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result};
 use serde::Serialize;
 
-use crate::sampling::most_likely;
+use crate::sampling::{Sampling, most_likely};
 pub use reader::Reader;
 use split::Piece;
 pub use split::Split;
@@ -26,6 +26,9 @@ const NEAR_TIE: f32 = 0.25;
 /// The margin of a token that the model rules out, since JSON has no infinity.
 const MAX_MARGIN: f32 = 9999.0;
 
+/// So that one token which was recovered wrongly cannot outweigh a reply.
+const LOWEST_DEVIATION: f64 = -20.0;
+
 #[derive(Serialize)]
 pub struct ScoredToken {
     /// Its offset in the reply's text, in bytes.
@@ -34,6 +37,13 @@ pub struct ScoredToken {
     /// The first choice's logit less this token's.
     margin: f32,
     best: String,
+    /// An ignored end token would have been the first choice.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    could_end: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    deviation: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    variance: Option<f64>,
 }
 
 pub struct Scorer {
@@ -47,8 +57,7 @@ pub struct Scorer {
 }
 
 impl Scorer {
-    pub fn new(vocabulary: Arc<Vocabulary>, replies: Vec<Split>, ignore_eos: bool, room: usize) -> Self {
-        let judge = Judge { vocabulary, ignore_eos };
+    pub fn new(judge: Judge, replies: Vec<Split>, room: usize) -> Self {
         Self { judge, room, waiting: replies.into(), scored: Vec::new(), finished: Vec::new() }
     }
 
@@ -72,7 +81,12 @@ impl Scorer {
         for index in first..end {
             let (guess, logits) = (&split.pieces[index], reader.context.logits(index - first));
             let scored = self.judge.score(guess, logits)?;
-            let budget = scored.margin - if split.is_whole_chunk(guess) { NEAR_TIE } else { 0.0 };
+            let budget = match split.is_whole_chunk(guess) {
+                // A sampled token need not be the likeliest that fits.
+                true if self.judge.sampling.is_some() => 0.0,
+                true => scored.margin - NEAR_TIE,
+                false => scored.margin,
+            };
             if budget > 0.0
                 && let Some((piece, step)) = self.judge.best_fit(split, guess.bytes.start, logits)?
                 && step.margin < budget
@@ -121,9 +135,10 @@ impl Scorer {
 }
 
 /// Reads margins off a row of logits.
-struct Judge {
-    vocabulary: Arc<Vocabulary>,
-    ignore_eos: bool,
+pub struct Judge {
+    pub vocabulary: Arc<Vocabulary>,
+    pub ignore_eos: bool,
+    pub sampling: Option<Sampling>,
 }
 
 impl Judge {
@@ -131,6 +146,7 @@ impl Judge {
         let Vocabulary { model, end_tokens, .. } = &*self.vocabulary;
         let written = if piece.bytes.is_empty() { &end_tokens[..] } else { &[piece.token] };
         let logit = written.iter().map(|&token| logits[token as usize]).fold(f32::NEG_INFINITY, f32::max);
+        let could_end = self.ignore_eos && most_likely(logits).is_some_and(|best| end_tokens.contains(&best));
         if self.ignore_eos {
             end_tokens.iter().for_each(|&token| logits[token as usize] = f32::NEG_INFINITY);
         }
@@ -138,7 +154,11 @@ impl Judge {
         let text = |token| String::from_utf8_lossy(&model.spelling(token)).into();
         let margin = logits[best as usize] - logit;
         let margin = if margin < MAX_MARGIN { margin.max(0.0) } else { MAX_MARGIN };
-        Ok(ScoredToken { at: piece.bytes.start, text: text(piece.token), margin, best: text(best) })
+        let drawn = self.sampling.as_ref().map(|sampling| sampling.deviation(logits, logits[best as usize], logit));
+        let (deviation, variance) =
+            drawn.map(|(deviation, variance)| (deviation.max(LOWEST_DEVIATION), variance)).unzip();
+        let (at, text, best) = (piece.bytes.start, text(piece.token), text(best));
+        Ok(ScoredToken { at, text, margin, best, could_end, deviation, variance })
     }
 
     /// The likeliest of the tokens that the text could continue with at `at`.

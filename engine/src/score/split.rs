@@ -6,10 +6,8 @@ use anyhow::{Context as _, Result};
 
 use super::Vocabulary;
 use crate::llama::Token;
-use crate::request::WrittenReply;
-
 pub struct Split {
-    text: String,
+    pub text: String,
     /// Where each chunk starts, and where the last one ends.
     boundaries: Vec<usize>,
     pub pieces: Vec<Piece>,
@@ -23,20 +21,35 @@ pub struct Piece {
 }
 
 impl Split {
-    pub fn guess(reply: &WrittenReply, vocabulary: &Vocabulary) -> Result<Self> {
+    pub fn guess(chunks: &[String], stopped: bool, vocabulary: &Vocabulary) -> Result<Self> {
         let (mut at, mut boundaries, mut pieces) = (0, vec![0], Vec::new());
-        for (index, chunk) in reply.chunks.iter().enumerate() {
+        for (index, chunk) in chunks.iter().enumerate() {
             for (token, length) in vocabulary.spell(chunk).with_context(|| format!("`chunks[{index}]`"))? {
                 pieces.push(Piece { token, bytes: at..at + length });
                 at += length;
             }
             boundaries.push(at);
         }
-        if reply.stopped {
+        if stopped {
             let &token = vocabulary.end_tokens.first().context("it is `stopped`, but the model has no end token")?;
             pieces.push(Piece { token, bytes: at..at });
         }
-        Ok(Self { text: reply.chunks.concat(), boundaries, pieces })
+        Ok(Self { text: chunks.concat(), boundaries, pieces })
+    }
+
+    /// A turn as a chat template writes it, with its control tokens, up to its first end token.
+    pub fn of_turn(turn: &str, vocabulary: &Vocabulary) -> Result<Self> {
+        let (mut bytes, mut pieces) = (Vec::new(), Vec::new());
+        for token in vocabulary.model.tokenize(turn, true) {
+            let start = bytes.len();
+            bytes.extend(vocabulary.model.spelling(token));
+            pieces.push(Piece { token, bytes: start..bytes.len() });
+            if vocabulary.end_tokens.contains(&token) {
+                break;
+            }
+        }
+        let text = String::from_utf8(bytes).context("its tokens do not spell it")?;
+        Ok(Self { boundaries: vec![0, text.len()], text, pieces })
     }
 
     /// The text from `at` that one token could cover: the rest of its chunk. A server holds half a character back, so

@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 
 use itertools::Itertools;
 
-use super::WORST_PLACES;
+use super::{BASELINE, ROLES, WORST_PLACES};
 use crate::analysis::CellIndex;
 use crate::analysis::output::Parts;
-use crate::model::{Cell, Comparison, Outcome, Place, Reply};
+use crate::model::{Cell, Comparison, Outcome, Place, Record, Reply};
 use crate::text;
 
 /// A small model often ends a long reply in a loop, so only a reply's opening is searched for a cycle.
@@ -78,6 +78,10 @@ pub(super) fn defect(reply: &Reply, output: &str) -> Option<Defect> {
     Some(if repetition(opening, LONGEST_SHORT_CYCLE) >= 0.8 { Defect::Cycle } else { Defect::NearCycle })
 }
 
+pub(crate) fn is_plainly_broken(record: &Record) -> bool {
+    defect(&record.reply, &record.comparable_output()).is_some_and(|it| it != Defect::NearCycle)
+}
+
 /// The share of a text that repeats what stood one period earlier, at the period that gives the most. A broken engine
 /// also writes uneven rows of commas and line ends, so the share of its two commonest characters counts too. Prose has
 /// about 0.3.
@@ -98,14 +102,18 @@ fn repetition(text: &str, longest_period: usize) -> f64 {
     (1..=longest_period.min(bytes.len() / FEWEST_TURNS)).map(share).fold(commonest, f64::max)
 }
 
-/// The reason and the worst places, if the candidate has a defect on cases where the baseline has not.
+/// The reason and the worst places, if the arm on `side` has a defect on cases where the other has not.
 pub(super) fn judge<'a>(
     comparison: &Comparison,
     cells: &CellIndex,
+    side: usize,
     defects: impl Fn(&str, &str) -> Option<&'a Defects>,
 ) -> Option<(String, Vec<Place>)> {
     let mut pairs = cells.pairs(comparison);
     pairs.retain(|pair| pair.baseline.is_measured() && pair.candidate.is_measured());
+    if side == BASELINE {
+        pairs.iter_mut().for_each(|pair| std::mem::swap(&mut pair.baseline, &mut pair.candidate));
+    }
     let replies: u32 = pairs.iter().map(|pair| pair.candidate.requests - pair.candidate.failed).sum();
     pairs.retain(|pair| pair.row.identical != Some(true));
     for (defect, share, words) in Defect::RULES {
@@ -122,18 +130,20 @@ pub(super) fn judge<'a>(
             let worst = found.iter().take(WORST_PLACES).map(|(row, (_, wrote))| Place {
                 case: row.case.clone(),
                 wrote: (*wrote).to_owned(),
-                expected: row.first_diff.as_ref().map(|[baseline, _]| baseline.clone()).unwrap_or_default(),
+                expected: row.first_diff.as_ref().map(|texts| texts[1 - side].clone()).unwrap_or_default(),
+                of_baseline: side == BASELINE,
                 ..Default::default()
             });
             let (all, verb) = (text::count(replies as usize, "answer"), if ours == 1 { "is" } else { "are" });
-            return Some((format!("{ours} of {all} {verb} {words}, where the baseline's are not"), worst.collect()));
+            let reason = format!("{ours} of {all} {verb} {words}, where the {}'s are not", ROLES[1 - side]);
+            return Some((reason, worst.collect()));
         }
     }
     None
 }
 
 /// Whether the model reasoned: in a field of its own, inside the text, or out of sight.
-pub(crate) fn has_reasoning(reply: &Reply) -> bool {
+fn has_reasoning(reply: &Reply) -> bool {
     let text = reply.text();
     Parts::at_any_tag(&text).answer.len() < text.len()
         || reply.usage.reasoning_tokens > Some(0)
@@ -141,16 +151,17 @@ pub(crate) fn has_reasoning(reply: &Reply) -> bool {
 }
 
 /// The bytes of a text up to the second turn of the loop that it ends in. A loop is easy to predict, so further turns
-/// would only hide a fault. The work grows with the square of the length.
+/// would only hide a fault.
 pub(crate) fn before_second_turn(text: &str) -> usize {
     const FEWEST_TURNS: usize = 3;
     const FEWEST_BYTES: usize = 32;
+    const LONGEST_TURN: usize = 1024;
     let bytes = text.as_bytes();
     let first_turn_ends = |period: usize| {
         let repeated = bytes.iter().rev().zip(bytes.iter().rev().skip(period)).take_while(|(a, b)| a == b).count();
         (repeated + period >= FEWEST_BYTES.max(FEWEST_TURNS * period)).then(|| bytes.len() - repeated)
     };
     // The turn's first word is kept: to begin again is the choice that may be wrong.
-    let end = (1..=bytes.len() / FEWEST_TURNS).filter_map(first_turn_ends).min();
+    let end = (1..=LONGEST_TURN.min(bytes.len() / FEWEST_TURNS)).filter_map(first_turn_ends).min();
     end.map_or(text.len(), |end| text.ceil_char_boundary(end + LONGEST_SHORT_CYCLE))
 }

@@ -1,7 +1,6 @@
 //! One arm against another.
 
 use super::fixture::*;
-use crate::analysis::comparable_output;
 use crate::model::{Flag, Metric, Record, Row, Summary};
 
 /// Arm `b` against `a` on one case, a pair a round.
@@ -149,7 +148,7 @@ fn concurrent_replies_are_matched_by_index_in_any_order() {
 #[test]
 fn tool_calls_are_compared_as_parsed() {
     let streamed = reply(vec![call(100, "find", "{\"b\": 1.0, "), call(200, "", "\"a\": \"\\u00e9\"}")], 30);
-    assert_eq!(comparable_output(&streamed.reply), r#"find({"a":"é","b":1})"#);
+    assert_eq!(streamed.comparable_output(), r#"find({"a":"é","b":1})"#);
     let whole = |arguments| reply(vec![call(200, "find", arguments)], 31);
     assert_eq!(row([(streamed.clone(), whole(r#"{"a":"é","b":1}"#))]).identical, Some(true));
     assert_eq!(row([(streamed, whole(r#"{"a":"é","b":2}"#))]).identical, Some(false));

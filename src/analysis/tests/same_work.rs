@@ -38,7 +38,7 @@ fn assert_stands(summary: &Summary, flags: &[Flag], standing: &[Metric]) {
         assert!(stands || raised.iter().any(|flag| flag.obstructs(metric) && flag.obstacle().is_some()));
         let policy = Policy { metrics: Some(vec![metric]), ..Policy::default() };
         assert_eq!(
-            judge(summary, &policy, DESIGN).verdict,
+            judge(summary, &policy, DESIGN).waiving_unjudged_text().verdict,
             if stands { Verdict::Pass } else { Verdict::Invalid },
             "{metric:?}"
         );

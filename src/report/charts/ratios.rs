@@ -66,6 +66,9 @@ fn of_comparison<'a>(view: &View<'a>, comparison: &'a Comparison) -> Option<Char
     let scope = if needs_model { &model } else { "case by case" };
     let title = format!("{} against {}, {scope}", main.candidate, main.baseline);
     let reading = match main.verdict {
+        Verdict::DegradedBaseline => {
+            format!("The text of {} is degraded, so these ratios are not of the same work.", main.baseline)
+        }
         Verdict::Degraded => {
             format!("The text of {} is degraded, so these ratios are not of the same work.", main.candidate)
         }

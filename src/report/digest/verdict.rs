@@ -104,7 +104,7 @@ fn tone(verdict: Verdict) -> Tone {
     match verdict {
         Verdict::Faster => Tone::Good,
         Verdict::Slower | Verdict::Degraded => Tone::Bad,
-        Verdict::NoRatio | Verdict::Incomplete => Tone::Doubt,
+        Verdict::NoRatio | Verdict::DegradedBaseline | Verdict::Incomplete => Tone::Doubt,
         _ => Tone::Plain,
     }
 }
@@ -120,7 +120,9 @@ fn sentence(lead: &Conclusion) -> Field {
             lead.verdict.label(),
             lead.interval()
         ),
-        Verdict::Degraded | Verdict::Incomplete => format!("No claim of speed for {candidate}: {reason}."),
+        Verdict::Degraded | Verdict::DegradedBaseline | Verdict::Incomplete => {
+            format!("No claim of speed for {candidate}: {reason}.")
+        }
         Verdict::NoRatio | Verdict::Imported => format!("No winner: {reason}."),
         Verdict::NoInterval => NO_INTERVAL.to_owned(),
         Verdict::TooFewRounds => format!("Too few rounds to tell {geomean} on {title} from noise; raise --rounds."),

@@ -8,7 +8,7 @@ use crate::lists::{distinct, join, known};
 use crate::model::{FidelityVerdict, Summary};
 use crate::report::markdown::{self, escape};
 use crate::text::{count, printable, shorten};
-use crate::verdict::gate::{Judgement, Test, Verdict};
+use crate::verdict::gate::{Finding, FindingKind, Judgement, Test, Verdict};
 use crate::verdict::{Results, machine, number};
 
 const LOG_LINES: usize = 20;
@@ -50,6 +50,7 @@ fn opening(judgement: &Judgement, summary: &Summary) -> String {
         parts.push(match judgement.verdict {
             Verdict::Invalid if has_crashed => "an engine crashed or did not start".to_owned(),
             Verdict::Invalid => "the arms could not be compared".to_owned(),
+            _ if finding.kind == FindingKind::UnjudgedText => "the text could not be judged".to_owned(),
             _ if is_degraded => "the text is degraded".to_owned(),
             _ => "a check fails".to_owned(),
         });
@@ -82,7 +83,9 @@ fn is_degraded(judgement: &Judgement, arm: &str) -> bool {
 }
 
 fn is_gain(judgement: &Judgement, test: &Test) -> bool {
-    test.is_gain && judgement.verdict != Verdict::Invalid && !is_degraded(judgement, &test.candidate)
+    let doubts_text = |finding: &&Finding| finding.kind == FindingKind::UnjudgedText;
+    let is_unjudged = judgement.findings.iter().filter(doubts_text).any(|it| it.arm.as_ref() == Some(&test.candidate));
+    test.is_gain && judgement.verdict != Verdict::Invalid && !is_unjudged && !is_degraded(judgement, &test.candidate)
 }
 
 fn short_table(judgement: &Judgement) -> String {

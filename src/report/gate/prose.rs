@@ -30,7 +30,12 @@ pub fn document(judgement: &Judgement) -> Document {
 /// What was found of each candidate's text. A degraded one is among the findings.
 pub fn text_verdicts(judgement: &Judgement) -> Vec<String> {
     let checks = judgement.fidelity.iter().filter(|check| check.fidelity.verdict != FidelityVerdict::Degraded);
-    distinct(checks.map(|check| format!("Output of `{}`. {}", check.candidate, check.sentence)))
+    let verdicts = checks.map(|check| format!("Output of `{}`. {}", check.candidate, check.sentence));
+    let probes = judgement
+        .fidelity
+        .iter()
+        .filter_map(|check| Some(format!("Output of `{}`. {}", check.candidate, check.fidelity.probes_in_words()?)));
+    distinct(verdicts.chain(probes))
 }
 
 pub fn by_comparison(judgement: &Judgement) -> impl Iterator<Item = &[Test]> {
@@ -104,7 +109,9 @@ pub fn headline(judgement: &Judgement) -> String {
     let reason = match judgement.verdict {
         Verdict::Pass => "Every tested metric is within its tolerance.".to_owned(),
         Verdict::Regressed | Verdict::Invalid => test.or(finding).unwrap_or_default(),
-        Verdict::Inconclusive => format!("{} {}", test.unwrap_or_default(), advice(judgement)),
+        Verdict::Inconclusive => {
+            test.map(|test| format!("{test} {}", advice(judgement))).or(finding).unwrap_or_default()
+        }
     };
     let rounds = count(judgement.rounds as usize, "round");
     format!("{} after {rounds}. {reason}", judgement.verdict.name().to_uppercase())

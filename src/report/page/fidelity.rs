@@ -22,10 +22,11 @@ pub fn section(view: &View) -> Markup {
                     @let candidate = view.name(&comparison.candidate);
                     h3 { (candidate) " against " (view.name(&comparison.baseline)) " on the " (comparison.workload) " workload" }
                     p { (text.sentence) }
+                    @if let Some(probes) = text.fidelity.probes_in_words() { p { (probes) } }
                     @if !text.fidelity.worst.is_empty() {
                         details.data open[text.is_degraded()] {
                             summary { "The worst places" }
-                            @for place in &text.fidelity.worst { (worst_place(place, &candidate)) }
+                            @for place in &text.fidelity.worst { (worst_place(place, &view.name(if place.of_baseline { &comparison.baseline } else { &comparison.candidate }))) }
                         }
                     }
                 }
@@ -34,7 +35,7 @@ pub fn section(view: &View) -> Markup {
     }
 }
 
-fn worst_place(place: &Place, candidate: &str) -> Markup {
+fn worst_place(place: &Place, arm: &str) -> Markup {
     let side = |who: &str, next: &str| {
         html! {
             div {
@@ -50,9 +51,9 @@ fn worst_place(place: &Place, candidate: &str) -> Markup {
             }
         }
     };
-    let other = if place.margin.is_some() { "The reference would have written" } else { "The baseline wrote" };
+    let other = if place.margin.is_some() { "The reference would have written" } else { "The other arm wrote" };
     html! {
         h4 { (shorten(&place.case, 120)) @if place.margin.is_some() { ", by a margin of " (number::decimal(place.margin)) } }
-        div.sides { (side(&format!("{candidate} wrote"), &place.wrote)) (side(other, &place.expected)) }
+        div.sides { (side(&format!("{arm} wrote"), &place.wrote)) (side(other, &place.expected)) }
     }
 }

@@ -2,6 +2,7 @@
 
 mod excerpt;
 mod logprobs;
+mod message;
 mod pairs;
 mod questions;
 mod reference;
@@ -12,36 +13,40 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 use tempfile::TempDir;
 
 use super::arm::{self, Ready};
+use super::identity;
 use super::progress::Progress;
 use super::request::Sender;
 use super::server::Server;
-use super::{identity, marker};
-use crate::analysis::fidelity::{NO_REFERENCE, UNTIMED_FOR_LOGPROBS, UNTIMED_FOR_REFERENCE};
-use crate::model::{ArmIdentity, Comparison, FidelityMethod, Reference, Scores};
+use crate::analysis::fidelity::{NO_REFERENCE, UNEXPLAINED_MARGIN};
+use crate::analysis::weights::Weights;
+use crate::model::{ArmIdentity, Comparison, FidelityMethod, LeftOut, Record, Reference, ScoredPair, Scores};
 use crate::plan::{Redactor, Resolved};
 use crate::store::{Run, Writer};
-use logprobs::Baseline;
-use pairs::{Exchange, Selection};
-use questions::{Answer, Question, Questions};
+use pairs::Selection;
+use questions::Questions;
 use reference::{Engine, Fetch, Model};
 use untimed::Untimed;
 
 /// The value of `reference` that asks the baseline for its logprobs.
 pub(crate) const BASELINE: &str = "baseline";
-/// A comparison with fewer different replies a round than this gets untimed prompts.
-const ENOUGH_REPLIES: usize = 16;
+/// How many untimed prompts give a verdict enough text.
+const GREEDY_PROMPTS: usize = 16;
+const SAMPLED_PROMPTS: usize = 24;
+/// About 2,000 tokens.
+const LONG_PROMPT_BYTES: u64 = 8192;
+const FEWEST_PADDING_BYTES: u64 = 4000;
 /// No arm's name begins so.
 const REFERENCE_LOG: &str = "_reference";
 
 /// What judges a run's text.
 pub enum Scorer {
     Off,
-    /// Nothing was asked for, so each started baseline gets the best that it allows.
+    /// Nothing was asked for, so each baseline that may be asked gets the best that it allows.
     Default,
     Baseline,
     Model(Model),
@@ -101,25 +106,23 @@ impl Scorer {
     ///
     /// Without `resolved` no long prompt can be rebuilt, and without `arms` no untimed prompt is sent.
     pub async fn score(&self, writer: &Writer, resolved: Option<&Resolved>, arms: &[Ready]) -> Result<()> {
-        let has_judge = match self {
-            Self::Off => false,
-            Self::Default => arms.iter().any(|arm| matches!(arm, Ready::Startable(_))),
-            Self::Baseline | Self::Model(_) => true,
-        };
         let run = Run::open(writer.dir())?;
-        if !has_judge || run.manifest.arms.len() < 2 {
-            return Ok(());
-        }
-        let summary = run.summarize()?;
-        let differing: Vec<&Comparison> = summary.comparisons.iter().filter(|it| it.identical < it.compared).collect();
         let redactor = resolved.map_or_else(|| Redactor::new(&run.manifest.plan), |it| it.redactor.clone());
         let scoring =
             Scoring { scorer: self, run: &run, writer, resolved, arms, redactor, progress: Progress::start() };
-        let mut scores = Vec::new();
-        for baseline in differing.iter().map(|comparison| &comparison.baseline).unique() {
-            let comparisons: Vec<_> = differing.iter().copied().filter(|it| it.baseline == *baseline).collect();
-            scores.extend(scoring.against(baseline, &comparisons).await?);
+        let may_ask = run.manifest.arms.iter().any(|arm| scoring.ready(&arm.name).is_some());
+        if matches!(self, Self::Off) || matches!(self, Self::Default) && !may_ask || run.manifest.arms.len() < 2 {
+            return Ok(());
         }
+        let summary = run.summarize()?;
+        let comparable = summary.comparisons.iter().filter(|comparison| comparison.compared > 0);
+        let comparisons = comparable.map(|comparison| (comparison, scoring.finer_first(comparison))).collect_vec();
+        let mut scores = Vec::new();
+        for judge in comparisons.iter().map(|(_, [judge, _])| *judge).unique() {
+            let comparisons = comparisons.iter().copied().filter(|(_, arms)| arms[0] == judge).collect_vec();
+            scores.extend(scoring.against(judge, &comparisons).await?);
+        }
+        scores.retain(|scores| !scores.drawn.is_empty() || !scores.probes.is_empty());
         // What the baseline would have written comes straight from its server.
         for pair in scores.iter_mut().flat_map(|scores| &mut scores.pairs) {
             for miss in pair.baseline.misses.iter_mut().chain(&mut pair.candidate.misses) {
@@ -141,45 +144,57 @@ struct Scoring<'a> {
 }
 
 impl Scoring<'_> {
-    /// Scores the comparisons that share a baseline.
-    async fn against(&self, baseline: &str, comparisons: &[&Comparison]) -> Result<Vec<Scores>> {
-        let model = match self.scorer {
-            Scorer::Model(model) => Some(model.clone()),
-            Scorer::Default if self.ready(baseline).is_none() => return Ok(Vec::new()),
-            Scorer::Default => self.own_weights(baseline).await,
-            Scorer::Off | Scorer::Baseline => None,
-        };
-        let rebuild = |record: &_| match self.resolved {
-            Some(resolved) => marker::rebuild(resolved, &self.run.manifest, record),
-            None => Vec::new(),
-        };
-        let mut selections = pairs::select(self.run, comparisons, rebuild)?;
-        let (method, reference) = match &model {
-            Some(model) => (FidelityMethod::Reference, model.identity.clone()),
-            None => {
-                let arm = self.run.manifest.arms.iter().find(|arm| arm.name == baseline);
-                let sha256 = arm.and_then(|arm| arm.server.model_sha256.clone());
-                (FidelityMethod::Logprobs, Reference { name: baseline.to_owned(), sha256 })
-            }
-        };
-        let done = match &model {
-            _ if selections.iter().all(|selection| selection.pairs.is_empty()) => Ok(()),
-            Some(model) => self.by_reference(model, baseline, &mut selections).await,
-            None => self.by_logprobs(baseline, &mut selections).await,
-        };
-        let failure = done.err().map(|error| error.to_string());
-        // Nobody asked for logprobs, so a server that has none is left with the plain search of its text.
-        let is_unscored = matches!(self.scorer, Scorer::Default) && failure.as_deref() == Some(logprobs::NOT_OFFERED);
-        let finish = |Selection { scores, .. }| match is_unscored {
-            true => Scores { failure: failure.clone(), ..scores },
-            false => Scores { method, reference: Some(reference.clone()), failure: failure.clone(), ..scores },
-        };
-        Ok(selections.into_iter().map(finish).collect())
+    /// The arm that judges comes first: the baseline, unless the candidate has the finer weights and can be asked.
+    fn finer_first<'c>(&self, Comparison { baseline, candidate, .. }: &'c Comparison) -> [&'c str; 2] {
+        let [ours, theirs] = [candidate, baseline].map(|arm| Weights::of_arm(&self.run.manifest, arm));
+        let candidate_judges = ours.is_finer_than(&theirs) && self.ready(candidate).is_some();
+        if candidate_judges { [candidate, baseline] } else { [baseline, candidate] }
     }
 
-    /// The baseline's weights, if the built-in engine can load them.
-    async fn own_weights(&self, baseline: &str) -> Option<Model> {
-        let (resolved, Ready::Startable(launcher)) = self.ready(baseline)? else { return None };
+    /// Scores the comparisons that one arm judges, by its weights or its logprobs, unless a model was named.
+    async fn against(&self, judge: &str, comparisons: &[(&Comparison, [&str; 2])]) -> Result<Vec<Scores>> {
+        if matches!(self.scorer, Scorer::Default) && self.ready(judge).is_none() {
+            return Ok(Vec::new());
+        }
+        let mut selections = pairs::select(self.run, comparisons, self.resolved)?;
+        let probes = self.probes(&selections);
+        self.add_untimed(&probes, &mut selections).await;
+        if selections.iter().any(Selection::has_work) {
+            let model = match self.scorer {
+                Scorer::Model(model) => Some(model.clone()),
+                Scorer::Default => self.own_weights(judge).await,
+                Scorer::Off | Scorer::Baseline => None,
+            };
+            let done = match &model {
+                Some(model) => self.by_reference(model, judge, &mut selections).await,
+                None => self.by_logprobs(judge, &mut selections).await,
+            };
+            let (method, reference) = match model {
+                Some(model) => (FidelityMethod::Reference, model.identity),
+                None => {
+                    let sha256 = self.identity(judge).and_then(|arm| arm.server.model_sha256.clone());
+                    (FidelityMethod::Logprobs, Reference { name: judge.to_owned(), sha256 })
+                }
+            };
+            if let Err(error) = &done {
+                self.progress.note(&format!("warning: the text was not all judged: {error}"));
+            }
+            for selection in &mut selections {
+                self.confirm(selection).await;
+                let scores = &mut selection.scores;
+                // Nobody asked for logprobs, so a server that has none is left with the plain search of its text.
+                if !matches!(self.scorer, Scorer::Default) || !scores.left_out.contains_key(&LeftOut::NoLogprobs) {
+                    (scores.method, scores.reference) = (method, Some(reference.clone()));
+                }
+                scores.failure = done.as_ref().err().map(ToString::to_string);
+            }
+        }
+        Ok(selections.into_iter().map(|selection| selection.scores).collect())
+    }
+
+    /// An arm's weights, if the built-in engine can load them.
+    async fn own_weights(&self, arm: &str) -> Option<Model> {
+        let (resolved, Ready::Startable(launcher)) = self.ready(arm)? else { return None };
         // Any other program that uses this library has no `serve` command.
         let is_bench = cfg!(feature = "engine") && !resolved.command.is_empty();
         let file = launcher.model().filter(|file| is_bench && reference::is_gguf(Path::new(file)))?;
@@ -188,74 +203,133 @@ impl Scoring<'_> {
         model.check_loads(&self.redactor).await.ok().map(|()| model)
     }
 
-    async fn by_reference(&self, model: &Model, baseline: &str, selections: &mut [Selection]) -> Result<()> {
-        ensure!(cfg!(feature = "engine"), reference::NO_ENGINE);
-        self.add_untimed(baseline, selections, UNTIMED_FOR_REFERENCE).await;
-        let questions = Questions::of(selections, |sides, arm| reference::body(&sides[arm].body));
+    async fn by_reference(&self, model: &Model, judge: &str, selections: &mut [Selection]) -> Result<()> {
+        if !cfg!(feature = "engine") {
+            selections.iter_mut().for_each(|selection| selection.leave_all_out(LeftOut::NoEngine));
+            return Ok(());
+        }
+        self.add_untimed(&self.plain_prompts(selections), selections).await;
+        let questions = Questions::of(selections);
         self.progress.doing("loading the reference".to_owned());
         // On the GPU, a reference would share that GPU's faults, and prefer its text to a CPU baseline's.
-        let is_cpu_baseline = |arm: &ArmIdentity| arm.name == baseline && arm.server.backend.as_deref() == Some("CPU");
-        let (on_cpu, log) = (self.run.manifest.arms.iter().any(is_cpu_baseline), self.writer.log(REFERENCE_LOG));
-        let engine = Engine::start(model, questions.context(), on_cpu, &self.redactor, &log).await;
-        let engine = engine.with_context(|| format!("the reference did not start (see logs/{REFERENCE_LOG}.log)"))?;
-        questions.ask(selections, &self.progress, async |question| engine.answer(question).await).await
-    }
-
-    async fn by_logprobs(&self, baseline: &str, selections: &mut [Selection]) -> Result<()> {
-        let patience = Duration::try_from_secs_f64(self.run.manifest.plan.timeout)?;
-        let (mut server, mut sender) = self.connect(baseline).await?;
-        ensure!(Baseline { sender: &sender, patience }.offers_logprobs().await, logprobs::NOT_OFFERED);
-        if selections.iter().any(|selection| self.wants_untimed(selection)) {
-            drop(server);
-            self.add_untimed(baseline, selections, UNTIMED_FOR_LOGPROBS).await;
-            (server, sender) = self.connect(baseline).await?;
+        let on_cpu = self.identity(judge).is_some_and(|arm| arm.server.backend.as_deref() == Some("CPU"));
+        match Engine::start(model, questions.context(), on_cpu, &self.redactor, &self.writer.log(REFERENCE_LOG)).await {
+            Ok(engine) => questions.ask(selections, &self.progress, async |it| engine.answer(it).await).await,
+            Err(_) => {
+                selections.iter_mut().for_each(|selection| selection.leave_all_out(LeftOut::ReferenceFailed));
+                bail!("the reference did not start (see logs/{REFERENCE_LOG}.log)")
+            }
         }
-        let (_running, baseline) = (server, Baseline { sender: &sender, patience });
-        let questions = Questions::of(selections, |[baseline, _], _| baseline.body.clone());
-        questions.ask(selections, &self.progress, async |question| baseline.answer(question).await).await
     }
 
-    fn wants_untimed(&self, Selection { scores, pairs, replies }: &Selection) -> bool {
-        let may_ask = [&scores.baseline, &scores.candidate].iter().all(|arm| self.ready(arm).is_some());
-        may_ask && !pairs.is_empty() && *replies < ENOUGH_REPLIES
+    async fn by_logprobs(&self, judge: &str, selections: &mut [Selection]) -> Result<()> {
+        let patience = Duration::try_from_secs_f64(self.run.manifest.plan.timeout)?;
+        // One model is in memory at a time, so the judge is stopped while the other arms answer untimed prompts.
+        let mut untimed = self.plain_prompts(selections);
+        loop {
+            let connected = self.connect(judge).await;
+            let (_running, sender) = connected.inspect_err(|_| {
+                selections.iter_mut().for_each(|selection| selection.leave_all_out(LeftOut::ReferenceFailed));
+            })?;
+            let Some(mut judge) = logprobs::Judge::new(&sender, patience, self.run.manifest.seed).await else {
+                selections.iter_mut().for_each(|selection| selection.leave_all_out(LeftOut::NoLogprobs));
+                return Ok(());
+            };
+            if untimed.is_empty() {
+                return judge.score(selections, &self.progress).await;
+            }
+            drop(_running);
+            self.add_untimed(&std::mem::take(&mut untimed), selections).await;
+        }
     }
 
-    async fn add_untimed(&self, baseline: &str, selections: &mut [Selection], count: usize) {
-        let untimed = Untimed::draw(&self.run.manifest, count);
-        let mut replies: HashMap<String, Vec<Exchange>> = HashMap::new();
-        for selection in selections.iter_mut().filter(|selection| self.wants_untimed(selection)) {
-            let arms = [baseline.to_owned(), selection.scores.candidate.clone()];
+    /// A gate gets every kind. Any other run with long prompts gets planted facts, in a text nearly as long as its longest.
+    fn probes(&self, selections: &[Selection]) -> Vec<Untimed> {
+        let manifest = &self.run.manifest;
+        let longest = selections.iter().map(|selection| selection.longest_prompt_bytes).max().unwrap_or_default();
+        let mut probes = Vec::new();
+        if manifest.plan.gate.is_some() {
+            probes.extend(Untimed::tool_calls());
+            probes.extend(Untimed::two_streams(manifest));
+        }
+        if manifest.plan.gate.is_some() || longest >= LONG_PROMPT_BYTES {
+            probes.extend(Untimed::planted_facts(manifest.seed, (longest / 4 * 3).max(FEWEST_PADDING_BYTES) as usize));
+        }
+        probes
+    }
+
+    /// They are sampled if the run's own replies were.
+    fn plain_prompts(&self, selections: &[Selection]) -> Vec<Untimed> {
+        let wanting = selections.iter().filter(|selection| selection.wants_untimed).collect_vec();
+        let mut pairs = wanting.iter().flat_map(|selection| &selection.pairs);
+        let sampled = pairs.find(|pair| !pair.sides[0].request.asked().is_greedy);
+        let mut fields = sampled.map(|pair| pair.fields.clone()).unwrap_or_default();
+        fields.retain(|field, _| ["temperature", "top_k", "top_p", "min_p"].contains(&field.as_str()));
+        let count = if sampled.is_some() { SAMPLED_PROMPTS } else { GREEDY_PROMPTS };
+        if wanting.is_empty() { Vec::new() } else { Untimed::plain(&self.run.manifest, count, &fields) }
+    }
+
+    async fn add_untimed(&self, untimed: &[Untimed], selections: &mut [Selection]) {
+        let mut replies: HashMap<String, Vec<Record>> = HashMap::new();
+        for selection in selections {
+            let arms = [selection.scores.baseline.clone(), selection.scores.candidate.clone()];
+            let is_wanted = untimed.iter().any(|it| it.is_probe() || selection.wants_untimed);
+            if !is_wanted || arms.iter().any(|arm| self.ready(arm).is_none()) {
+                continue;
+            }
             for arm in &arms {
                 if !replies.contains_key(arm) {
-                    replies.insert(arm.clone(), self.send_untimed(arm, &untimed).await);
+                    replies.insert(arm.clone(), self.send_untimed(arm, untimed).await);
                 }
             }
-            for (case, ours, theirs) in itertools::izip!(untimed.case_ids(), &replies[&arms[0]], &replies[&arms[1]]) {
-                selection.add_untimed(case, [ours.clone(), theirs.clone()]);
+            for (it, ours, theirs) in itertools::izip!(untimed, &replies[&arms[0]], &replies[&arms[1]]) {
+                it.add_to(selection, [ours, theirs]);
             }
         }
     }
 
-    async fn send_untimed(&self, arm: &str, untimed: &Untimed) -> Vec<Exchange> {
-        let count = untimed.case_ids().count();
-        self.progress.expect(count as u64);
-        let mut replies = Vec::new();
-        if let Ok((_running, sender)) = self.connect(arm).await {
-            self.progress.doing(format!("untimed prompts, {arm}"));
-            replies = untimed.send(&sender, &self.progress).await;
-            replies.iter_mut().for_each(|exchange| self.redactor.reply(&mut exchange.reply));
-        }
-        if replies.len() < count {
-            self.progress.note(&format!("warning: arm `{arm}` answered {} of {count} untimed prompts", replies.len()));
-        }
-        replies
+    async fn send_untimed(&self, arm: &str, untimed: &[Untimed]) -> Vec<Record> {
+        let Ok((_running, sender)) = self.connect(arm).await else {
+            self.progress.note(&format!("warning: arm `{arm}` did not start again, so it got no untimed prompts"));
+            return Vec::new();
+        };
+        self.progress.expect(untimed.len() as u64);
+        self.progress.doing(format!("untimed prompts, {arm}"));
+        Untimed::send_all(untimed, &sender, &self.redactor, &self.progress).await
     }
 
-    /// An arm that may be sent more requests. An attached one may only if a reference was asked for.
+    /// Where only one of an arm's replies has a margin that no rounding explains, asks that prompt again.
+    async fn confirm(&self, Selection { scores, pairs, .. }: &mut Selection) {
+        for (side, arm) in [&scores.baseline, &scores.candidate].into_iter().enumerate() {
+            let is_wild = |scored: &&mut ScoredPair| {
+                !scored.steered
+                    && scored.replies()[side].worst_miss().is_some_and(|miss| miss.margin >= UNEXPLAINED_MARGIN)
+            };
+            let Ok(scored) = scores.pairs.iter_mut().filter(is_wild).exactly_one() else { continue };
+            let slot = (&scored.case, scored.round, scored.index);
+            let Some(pair) = pairs.iter().find(|pair| (&pair.case, pair.round, pair.index) == slot) else { continue };
+            let Ok((_running, sender)) = self.connect(arm).await else { continue };
+            let body = pair.body(side, &sender, &pair.prompt, None, true);
+            let (_, reply) = sender.client.complete(body.to_string().into_bytes()).await;
+            let first = pair.sides[side].comparable_output();
+            let again = Record { reply, ..pair.sides[side].clone() }.comparable_output();
+            let reply = if side == 0 { &mut scored.baseline } else { &mut scored.candidate };
+            let Some(miss) = reply.worst_miss() else { continue };
+            let up_to_it = reply.text.get(..miss.at + miss.wrote.len()).filter(|_| !miss.wrote.is_empty());
+            reply.repeated =
+                again == first || up_to_it.is_some_and(|text| again.trim_start().starts_with(text.trim_start()));
+        }
+    }
+
+    fn identity(&self, arm: &str) -> Option<&ArmIdentity> {
+        self.run.manifest.arms.iter().find(|it| it.name == arm)
+    }
+
+    /// An arm that may be sent more requests. An attached one may only under a gate, or if a reference was asked for.
     fn ready(&self, arm: &str) -> Option<(&Resolved, &Ready)> {
         let ready = self.arms.get(self.run.manifest.arms.iter().position(|it| it.name == arm)?)?;
-        let is_allowed = matches!(ready, Ready::Startable(_)) || !matches!(self.scorer, Scorer::Default);
-        self.resolved.zip(is_allowed.then_some(ready))
+        let was_asked = !matches!(self.scorer, Scorer::Default) || self.run.manifest.plan.gate.is_some();
+        self.resolved.zip((was_asked || matches!(ready, Ready::Startable(_))).then_some(ready))
     }
 
     /// The start of a server here is no measurement, and the manifest does not list it.
@@ -265,8 +339,9 @@ impl Scoring<'_> {
             (_, Ready::Attached(sender)) => Ok((None, sender.clone())),
             (resolved, Ready::Startable(launcher)) => {
                 self.progress.doing(format!("starting {arm}, to judge its text"));
+                let launcher = launcher.for_probes(if resolved.plan.gate.is_some() { untimed::STREAMS } else { 1 });
                 let cache = Arc::new(TempDir::with_prefix("bench-cache-").with_context(failed)?);
-                let started = Server::start(launcher, cache, &self.writer.log(arm), resolved).await;
+                let started = Server::start(&launcher, cache, &self.writer.log(arm), resolved).await;
                 started.map(|(server, sender, _)| (Some(server), sender)).with_context(failed)
             }
         }

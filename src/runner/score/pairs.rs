@@ -1,113 +1,163 @@
-//! Which replies are scored: those that differ, each once, and no more of them than a verdict needs.
+//! Which replies are scored: a random sample of those that differ, of each kind of output.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
-use serde_json::Value;
+use itertools::Itertools;
+use serde_json::{Map, Value};
 
-use crate::analysis::comparable_output;
-use crate::analysis::fidelity::has_reasoning;
+use crate::analysis::fidelity::{Digests, OutputKind, ReplyPair};
 use crate::hash;
-use crate::model::{Comparison, LeftOut, Prompt, Record, Reply, Scores};
+use crate::model::{Comparison, LeftOut, Prompt, Record, ScoredPair, ScoredReply, Scores, Slot};
+use crate::plan::Resolved;
+use crate::runner::request::Sender;
+use crate::runner::{marker, seed};
 use crate::store::Run;
+use crate::wire::BodyOptions;
 
-/// Of one comparison's measured replies.
-const MOST_PAIRS: usize = 24;
-/// Reading the prompt is most of the cost, so a case with more text than this has only one of its prompts scored.
+/// Of each kind of output. A fault in one reply of ten escapes this many draws 3 times in 100.
+const MOST_PAIRS: usize = 32;
+/// Reading the prompts is most of the cost, so beyond the fewest pairs a sample ends at this many bytes of them.
+const FEWEST_PAIRS: usize = 12;
+const PROMPT_BUDGET_BYTES: u64 = 256 << 10;
+/// Replies that both arms wrote alike are scored only so that agreement can count them.
+const MOST_ALIKE: usize = 4;
 const SHORT_PROMPT_BYTES: u64 = 4096;
+/// A comparison with fewer different requests a round, or with fewer sampled tokens, gets untimed prompts.
+const ENOUGH_REQUESTS: usize = 16;
+const ENOUGH_SAMPLED_TOKENS: u64 = 1200;
 
-/// A request's body and its complete reply.
-#[derive(Debug, Clone)]
-pub struct Exchange {
-    pub body: Value,
-    pub reply: Reply,
-}
-
-/// The baseline's and the candidate's reply to one prompt.
+/// Two arms' replies to one prompt.
 pub struct Pair {
     pub case: String,
     /// Null for an untimed prompt.
     pub round: Option<u32>,
     pub index: u32,
-    pub sides: [Exchange; 2],
+    pub prompt: Prompt,
+    /// The case's own fields of the request.
+    pub fields: Map<String, Value>,
+    pub sides: [Record; 2],
+    pub is_alike: bool,
+}
+
+impl Pair {
+    /// The request of one side, made again. A record holds no secrets, so its own body would not do.
+    pub fn body(
+        &self,
+        side: usize,
+        sender: &Sender,
+        prompt: &Prompt,
+        max_tokens: Option<u64>,
+        cache_off: bool,
+    ) -> Value {
+        let asked = self.sides[side].request.asked();
+        let mut extra = self.fields.clone();
+        extra.extend(sender.extra.clone());
+        extra.retain(|field, _| !sender.client.protocol().cap_fields().contains(&field.as_str()));
+        if asked.is_greedy {
+            extra.remove("temperature");
+        }
+        let max_tokens =
+            max_tokens.into_iter().chain(asked.cap).min().unwrap_or(u64::MAX).try_into().unwrap_or(u32::MAX);
+        sender
+            .client
+            .body(prompt, &BodyOptions { max_tokens, cache_off, full_length: asked.forces_length, extra: &extra })
+    }
+
+    /// Whether both requests may force a token that the model would not choose.
+    pub fn is_steered(&self) -> bool {
+        const CONSTRAINTS: [&str; 5] =
+            ["response_format", "grammar", "json_schema", "structured_outputs", "logit_bias"];
+        const PENALTIES: [(&str, f64); 4] = [
+            ("presence_penalty", 0.0),
+            ("frequency_penalty", 0.0),
+            ("repeat_penalty", 1.0),
+            ("repetition_penalty", 1.0),
+        ];
+        self.sides.iter().map(|record| &record.request.body).all(|body| {
+            CONSTRAINTS.iter().any(|field| !body[field].is_null())
+                || PENALTIES.iter().any(|(field, off)| body[field].as_f64().is_some_and(|penalty| penalty != *off))
+        })
+    }
+
+    pub fn scored(&self, [baseline, candidate]: [ScoredReply; 2]) -> ScoredPair {
+        let (case, round, index, steered) = (self.case.clone(), self.round, self.index, self.is_steered());
+        ScoredPair { case, round, index, baseline, candidate, steered, ..Default::default() }
+    }
 }
 
 /// The work on one comparison.
 pub struct Selection {
     pub scores: Scores,
     pub pairs: Vec<Pair>,
-    /// How many different replies of one round can be judged.
-    pub replies: usize,
+    /// Its own replies differ, and are too few to judge.
+    pub wants_untimed: bool,
+    pub longest_prompt_bytes: u64,
 }
 
 impl Selection {
+    pub fn add(&mut self, pair: Pair) {
+        if !pair.is_alike || self.pairs.iter().filter(|pair| pair.is_alike).count() < MOST_ALIKE {
+            self.pairs.push(pair);
+        }
+    }
+
+    pub fn has_work(&self) -> bool {
+        self.pairs.iter().any(|pair| !pair.is_alike)
+    }
+
+    /// Stores what came of the pair at `at`.
+    pub fn settle(&mut self, at: usize, outcome: Result<ScoredPair, LeftOut>) {
+        let pair = &self.pairs[at];
+        match outcome {
+            Ok(scored) if pair.is_alike => self.scores.alike.push(scored.baseline),
+            Ok(scored) => self.scores.pairs.push(scored),
+            Err(cause) if pair.round.is_some() && !pair.is_alike => self.leave_out(cause),
+            Err(_) => {}
+        }
+    }
+
     pub fn leave_out(&mut self, cause: LeftOut) {
         *self.scores.left_out.entry(cause).or_default() += 1;
     }
 
-    pub fn add_untimed(&mut self, case: String, sides: [Exchange; 2]) {
-        let [baseline, candidate] = sides.each_ref().map(|side| Digest::of(&side.body, &side.reply));
-        if baseline.output == candidate.output {
-            self.scores.identical.insert(format!("{case}/0"), candidate.tokens);
-        } else if baseline.left_out.or(candidate.left_out).is_none() {
-            self.pairs.push(Pair { case, round: None, index: 0, sides });
-        }
+    pub fn leave_all_out(&mut self, cause: LeftOut) {
+        (0..self.pairs.len()).for_each(|at| self.settle(at, Err(cause)));
     }
 }
 
-/// The little that is held of every record.
-#[derive(Clone, Copy, Default)]
-struct Digest {
-    line: usize,
-    prompt: u64,
-    is_short: bool,
-    output: u64,
-    tokens: u64,
-    left_out: Option<LeftOut>,
-}
-
-impl Digest {
-    fn of(body: &Value, reply: &Reply) -> Self {
-        let is_sampled = body["temperature"].as_f64() > Some(0.0) && body["top_k"] != 1;
-        let causes = [
-            (is_sampled, LeftOut::Sampled),
-            (body["messages"].is_null(), LeftOut::RawPrompt),
-            (has_reasoning(reply), LeftOut::Reasoning),
-            (reply.reads.iter().any(|read| !read.tool_calls.is_empty()), LeftOut::ToolCall),
-        ];
-        Self {
-            // Some servers trim a reply, which is no choice of the model's.
-            output: fingerprint(comparable_output(reply).trim()),
-            tokens: reply.usage.completion_tokens.unwrap_or(reply.reads.len() as u64),
-            left_out: causes.into_iter().find_map(|(applies, cause)| applies.then_some(cause)),
-            ..Self::default()
-        }
-    }
-}
-
-/// One arm's complete replies on one workload: by case, and then by round and index.
-type Digests = HashMap<String, BTreeMap<(u32, u32), Digest>>;
-
-/// One selection for each comparison. `rebuild` offers the prompts that a record with an abridged one may have had.
+/// One selection for each comparison, with its two arms in the given order. Without `resolved` no long prompt is rebuilt.
 pub fn select(
     run: &Run,
-    comparisons: &[&Comparison],
-    rebuild: impl Fn(&Record) -> Vec<Prompt>,
+    comparisons: &[(&Comparison, [&str; 2])],
+    resolved: Option<&Resolved>,
 ) -> Result<Vec<Selection>> {
-    let mut digests: HashMap<[String; 2], Digests> = HashMap::new();
-    let mut line = 0;
-    run.each_record(|Record { workload, case, arm, round, index, request, reply, .. }| {
-        if reply.is_complete() {
-            let (prompt, is_short) = (fingerprint(&request.prompt_sha256), request.text_bytes <= SHORT_PROMPT_BYTES);
-            let digest = Digest { line, prompt, is_short, ..Digest::of(&request.body, &reply) };
-            digests.entry([workload, arm]).or_default().entry(case).or_default().insert((round, index), digest);
-        }
-        line += 1;
-    })?;
-    let chosen: Vec<_> = comparisons.iter().map(|comparison| choose(comparison, &digests)).collect();
+    let mut digests = Digests::default();
+    run.each_record(|record| digests.add(&record))?;
+    let mut chosen = Vec::new();
+    for (comparison, arms) in comparisons {
+        let all = digests.pairs(&comparison.workload, comparison.rows.iter().map(|row| &*row.case), *arms);
+        let drawn = draw(&all, run.manifest.seed);
+        let differing = drawn.iter().filter(|pair| pair.differs()).collect_vec();
+        let requests = all.iter().unique_by(|pair| (pair.case, pair.sides[0].index)).count();
+        let sampled = differing.iter().filter(|pair| pair.kind() == OutputKind::Sampled).map(|pair| pair.sides[0]);
+        // Of a call, only the few tokens of its values are scored.
+        let sampled_tokens = sampled.map(|it| if it.calls.attempted == 0 { it.tokens } else { 0 }).sum1::<u64>();
+        let is_little =
+            requests < ENOUGH_REQUESTS || sampled_tokens.is_some_and(|tokens| tokens < ENOUGH_SAMPLED_TOKENS);
+        let [workload, baseline, candidate] = [&*comparison.workload, arms[0], arms[1]].map(str::to_owned);
+        let slots = differing.iter().map(|pair| pair.slot()).collect();
+        let selection = Selection {
+            scores: Scores { workload, baseline, candidate, drawn: slots, ..Default::default() },
+            pairs: Vec::new(),
+            wants_untimed: is_little && !differing.is_empty(),
+            longest_prompt_bytes: all.iter().map(|pair| pair.sides[0].prompt_bytes).max().unwrap_or_default(),
+        };
+        chosen.push((selection, drawn));
+    }
 
-    let wanted: HashSet<usize> = chosen.iter().flat_map(|(_, lines)| lines.as_flattened()).copied().collect();
+    let wanted: HashSet<usize> =
+        chosen.iter().flat_map(|(_, drawn)| drawn).flat_map(|pair| pair.sides.map(|side| side.line)).collect();
     let (mut records, mut line) = (HashMap::new(), 0);
     run.each_record(|record| {
         if wanted.contains(&line) {
@@ -115,80 +165,80 @@ pub fn select(
         }
         line += 1;
     })?;
-    let fill = |(mut selection, lines): (Selection, Vec<[usize; 2]>)| {
-        for [baseline, candidate] in lines.into_iter().map(|lines| lines.map(|line| &records[&line])) {
-            let Some(prompt) = whole_prompt(baseline, &rebuild) else {
-                selection.leave_out(LeftOut::PromptLost);
-                continue;
-            };
-            let sides = [baseline, candidate].map(|record| {
-                let mut body = record.request.body.clone();
-                body["messages"] = prompt.messages.clone().into();
-                if !prompt.tools.is_empty() {
-                    body["tools"] = prompt.tools.clone().into();
+    for (selection, drawn) in &mut chosen {
+        for pair in drawn {
+            let (sides, Slot(case, round, index)) = (pair.sides.map(|side| records[&side.line].clone()), pair.slot());
+            let planned = resolved.into_iter().flat_map(|resolved| &resolved.cases);
+            let mut planned = planned.filter(|it| it.info.id == case && it.info.workload == sides[0].workload);
+            let fields =
+                planned.next().map(|it| it.of_request(index, &run.manifest).request().clone()).unwrap_or_default();
+            match whole_prompt(&sides[0], run, resolved) {
+                Some(prompt) => {
+                    selection.add(Pair {
+                        case,
+                        round: Some(round),
+                        index,
+                        prompt,
+                        fields,
+                        sides,
+                        is_alike: !pair.differs(),
+                    });
                 }
-                Exchange { body, reply: record.reply.clone() }
-            });
-            selection.pairs.push(Pair {
-                case: baseline.case.clone(),
-                round: Some(baseline.round),
-                index: baseline.index,
-                sides,
-            });
-        }
-        selection
-    };
-    Ok(chosen.into_iter().map(fill).collect())
-}
-
-/// A selection that still lacks its pairs, and the lines of their records. Every case gets a pair before any gets two.
-fn choose(comparison: &Comparison, digests: &HashMap<[String; 2], Digests>) -> (Selection, Vec<[usize; 2]>) {
-    let Comparison { workload, baseline, candidate, rows, .. } = comparison;
-    let [workload, baseline, candidate] = [workload, baseline, candidate].map(String::clone);
-    let arms = [&baseline, &candidate].map(|arm| digests.get(&[workload.clone(), arm.clone()]));
-    let scores = Scores { workload, baseline, candidate, ..Default::default() };
-    let mut selection = Selection { scores, pairs: Vec::new(), replies: 0 };
-    let mut ranked = Vec::new();
-    for row in rows {
-        let [Some(baseline), Some(candidate)] = arms.map(|arm| arm?.get(&row.case)) else { continue };
-        let (mut seen, mut first_prompt, mut first_round) = (HashSet::new(), None, None);
-        let mut of_first_round = HashSet::new();
-        for (slot @ (round, index), ours) in baseline {
-            let Some(theirs) = candidate.get(slot).filter(|theirs| theirs.prompt == ours.prompt) else { continue };
-            if ours.output == theirs.output {
-                if selection.scores.identical.len() < MOST_PAIRS {
-                    selection.scores.identical.insert(format!("{}/{index}", row.case), theirs.tokens);
-                }
-            } else if let Some(cause) = theirs.left_out.or(ours.left_out) {
-                selection.leave_out(cause);
-                continue;
-            } else if (*first_prompt.get_or_insert(ours.prompt) == ours.prompt || ours.is_short)
-                && seen.insert([ours.output, theirs.output])
-            {
-                // The cases come in a mixed order, so that a long sorted file is not judged by its start.
-                ranked.push((seen.len(), fingerprint(&row.case), [ours.line, theirs.line]));
-            }
-            if *first_round.get_or_insert(round) == round {
-                of_first_round.insert(ours.output);
+                None if pair.differs() => selection.leave_out(LeftOut::PromptLost),
+                None => {}
             }
         }
-        selection.replies += of_first_round.len();
     }
-    ranked.sort_unstable();
-    (selection, ranked.into_iter().take(MOST_PAIRS).map(|(.., lines)| lines).collect())
+    Ok(chosen.into_iter().map(|(selection, _)| selection).collect())
 }
 
-/// The prompt that was sent, by its hash.
-fn whole_prompt(record: &Record, rebuild: impl Fn(&Record) -> Vec<Prompt>) -> Option<Prompt> {
-    let body = record.request.body.as_object()?;
-    let list = |field| body.get(field).and_then(Value::as_array).cloned().unwrap_or_default();
-    let was_sent = |prompt: &Prompt| hash::of_json(prompt) == record.request.prompt_sha256;
-    let stored = Prompt { messages: list("messages"), tools: list("tools") };
-    if was_sent(&stored) { Some(stored) } else { rebuild(record).into_iter().find(was_sent) }
+/// The run's seed decides. Every case gets a pair before any gets two, and every stream of a case before any gets two.
+fn draw<'a>(all: &[ReplyPair<'a>], seed: u64) -> Vec<ReplyPair<'a>> {
+    let mut shuffled = all.to_vec();
+    shuffled.sort_by_cached_key(|pair| seed::rank(seed, &format!("{:?}", pair.slot())));
+    let (differing, mut alike): (Vec<_>, Vec<_>) = shuffled.into_iter().partition(ReplyPair::differs);
+    if differing.is_empty() {
+        return differing;
+    }
+    let mut drawn = Vec::new();
+    for kind in differing.iter().map(ReplyPair::kind).sorted().dedup() {
+        let of_kind = differing.iter().copied().filter(|pair| pair.kind() == kind).collect();
+        let by_stream = take_turns(of_kind, |pair| (pair.case, pair.sides[0].index));
+        let mut bytes = 0u64;
+        for (count, pair) in take_turns(by_stream, |pair| (pair.case, 0)).into_iter().take(MOST_PAIRS).enumerate() {
+            bytes = bytes.saturating_add(pair.sides[0].prompt_bytes);
+            if count >= FEWEST_PAIRS && bytes > PROMPT_BUDGET_BYTES {
+                break;
+            }
+            drawn.push(pair);
+        }
+    }
+    alike.retain(|pair| pair.kind() != OutputKind::Sampled && pair.sides[0].prompt_bytes <= SHORT_PROMPT_BYTES);
+    drawn.extend(alike.into_iter().take(MOST_ALIKE));
+    drawn
 }
 
-fn fingerprint(text: &str) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    text.hash(&mut hasher);
-    hasher.finish()
+/// The first pair of each group, then the second of each, and so on.
+fn take_turns<'a>(pairs: Vec<ReplyPair<'a>>, group: fn(&ReplyPair<'a>) -> (&'a str, u32)) -> Vec<ReplyPair<'a>> {
+    let (mut seen, mut ranked) = (HashMap::new(), Vec::new());
+    for pair in pairs {
+        let turn: &mut usize = seen.entry(group(&pair)).or_default();
+        ranked.push((*turn, pair));
+        *turn += 1;
+    }
+    ranked.sort_by_key(|(turn, _)| *turn);
+    ranked.into_iter().map(|(_, pair)| pair).collect()
+}
+
+/// The prompt that was sent, by its hash. A raw prompt stays in its record, and has no messages.
+fn whole_prompt(record: &Record, run: &Run, resolved: Option<&Resolved>) -> Option<Prompt> {
+    let (asked, sha256) = (record.request.asked(), &record.request.prompt_sha256);
+    if let Some(raw) = asked.raw {
+        return (hash::of_json(&raw) == *sha256).then(Prompt::default);
+    }
+    let stored = Prompt { messages: asked.messages.to_vec(), tools: asked.tools.to_vec() };
+    if hash::of_json(&stored) == *sha256 {
+        return Some(stored);
+    }
+    marker::rebuild(resolved?, &run.manifest, record).into_iter().find(|prompt| hash::of_json(prompt) == *sha256)
 }

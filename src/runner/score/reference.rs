@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use super::excerpt::Token;
-use super::{Answer, Question};
+use super::excerpt::Reading;
+use super::questions::{Answer, Question};
 use crate::host::{self, Process};
 use crate::model::{LeftOut, Plan, Reference};
 use crate::plan::Redactor;
@@ -19,7 +19,7 @@ use crate::wire::{Endpoint, Page};
 const ROUTE: &str = "/v1/chat/completions/score";
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const LOG_LINES_SHOWN: usize = 6;
-pub const NO_ENGINE: &str = "this bench was built without the engine that runs a reference";
+const NO_ENGINE: &str = "this bench was built without the engine that runs a reference";
 
 /// Weights on this machine.
 #[derive(Debug, Clone)]
@@ -118,15 +118,6 @@ impl Engine {
 
     /// An error quotes nothing that the engine said, which may hold the prompt.
     pub async fn answer(&self, question: &Question) -> Result<Answer> {
-        #[derive(Deserialize)]
-        struct Scored {
-            tokens: Vec<Token>,
-        }
-
-        let parts = question.body["messages"].as_array().into_iter().flatten().flat_map(|it| it["content"].as_array());
-        if parts.flatten().any(|part| part["type"] != "text") {
-            return Ok(Err(LeftOut::Image));
-        }
         let mut body = question.body.clone();
         body["replies"] = json!(question.excerpts);
         let Ok(page) = Page::fetch(&self.endpoint, ROUTE, Some(&body), self.patience).await else {
@@ -142,20 +133,8 @@ impl Engine {
             400 | 413 => return Ok(Err(LeftOut::Refused)),
             status => ensure!(page.is_success(), "the reference failed while scoring (status {status})"),
         }
-        let replies = Vec::<Scored>::deserialize(&page.json["replies"]).ok();
+        let replies = Vec::<Reading>::deserialize(&page.json["replies"]).ok();
         let replies = replies.filter(|replies| replies.len() == question.excerpts.len());
-        Ok(Ok(replies.context("the reference's answer is damaged")?.into_iter().map(|it| it.tokens).collect()))
+        Ok(Ok(replies.context("the reference's answer is damaged")?))
     }
-}
-
-/// What shapes the prompt and the choice of a token, and nothing else. Arms that agree in it share one pass.
-pub fn body(sent: &Value) -> Value {
-    let mut kwargs = sent["chat_template_kwargs"].as_object().cloned().unwrap_or_default();
-    // Each dialect has its own switch for this, and a reply with reasoning is never scored.
-    kwargs.entry("enable_thinking").or_insert(false.into());
-    let mut body = json!({"chat_template_kwargs": kwargs, "ignore_eos": sent["ignore_eos"] == true});
-    for field in ["messages", "tools"].into_iter().filter(|field| !sent[field].is_null()) {
-        body[field] = sent[field].clone();
-    }
-    body
 }

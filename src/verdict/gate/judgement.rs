@@ -108,6 +108,8 @@ pub enum FindingKind {
     Unmeasured,
     WrongAnswer,
     ChangedOutput,
+    /// The arms' text differs, and nothing showed that it is right.
+    UnjudgedText,
     Limit,
     /// An answer went wrong in some rounds only, or was cut at the token cap.
     FlippedAnswer,
@@ -130,6 +132,7 @@ impl Finding {
         let verdict = match kind {
             NoCandidate | FailedRequests | MissingCells | Mismatch | Unmeasured => Some(Verdict::Invalid),
             WrongAnswer | ChangedOutput | Limit => Some(Verdict::Regressed),
+            UnjudgedText => Some(Verdict::Inconclusive),
             FlippedAnswer | LeftOut | Loss => None,
         };
         Self { kind, verdict, workload: None, case: None, arm: None, message: message.into() }
@@ -165,6 +168,15 @@ impl Judgement {
         };
         judgement.verdict = judgement.worst_verdict();
         judgement
+    }
+
+    /// The judgement if text that could not be judged is let through. Degraded text still fails.
+    pub fn waiving_unjudged_text(mut self) -> Self {
+        self.findings.retain(|finding| finding.kind != FindingKind::UnjudgedText);
+        if self.verdict == Verdict::Inconclusive {
+            self.verdict = self.worst_verdict();
+        }
+        self
     }
 
     /// Each geomean, followed by its cases.

@@ -79,5 +79,6 @@ pub fn next_rounds(policy: &Policy, first_rounds: u32, summary: &Summary) -> Opt
     let rounds = summary.run.rounds;
     let next = policy.look_after(rounds)?;
     let design = Design { rounds, stored_rounds: None, looks: policy.looks(first_rounds) };
-    (judge(summary, policy, design).verdict == Verdict::Inconclusive).then_some(next)
+    // The text is scored after the last round, and more rounds would not help it.
+    (judge(summary, policy, design).waiving_unjudged_text().verdict == Verdict::Inconclusive).then_some(next)
 }
