@@ -19,7 +19,7 @@ mod plan;
 mod preset;
 mod report;
 mod runner;
-mod search;
+mod series;
 mod store;
 mod text;
 mod verdict;

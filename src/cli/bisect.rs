@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::{Exit, emit, gate, note, series, terminal};
-use crate::jobs::bisect;
-use crate::jobs::series::Series;
 use crate::plan::typed_path;
 use crate::report;
+use crate::series::Series;
+use crate::series::bisect;
 
 const AFTER_HELP: &str = "\
 Examples:

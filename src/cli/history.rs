@@ -6,11 +6,11 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::{Exit, emit, gate, note, series, terminal};
-use crate::jobs::history;
-use crate::jobs::series::Series;
 use crate::plan::typed_path;
 use crate::report;
 use crate::report::format::Format;
+use crate::series::Series;
+use crate::series::history;
 
 const AFTER_HELP: &str = "\
 Examples:

@@ -9,13 +9,13 @@ use clap::ArgGroup;
 use super::{Exit, emit, note, stream, terminal, warn_if_changed};
 use crate::analysis::Definitions;
 use crate::formats::series::Selection;
-use crate::jobs::history;
-use crate::jobs::series::Series;
 use crate::plan::typed_path;
 use crate::report::embed::Host;
 use crate::report::format::Format;
 use crate::report::raster::{self, Picture};
 use crate::report::{self, Options, Presentation, Report, Source, Terminal, output};
+use crate::series::Series;
+use crate::series::history;
 use crate::text;
 use crate::verify;
 

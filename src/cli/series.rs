@@ -7,9 +7,9 @@ use super::{Exit, complain, gate, note};
 use crate::commits::{self, DiskFull, Repository, Unbuilt};
 use crate::interrupt::{self, Interrupted};
 use crate::jobs::compare::BrokeOff;
-use crate::jobs::series::{BrokenEnd, Template};
 use crate::model::Arm;
 use crate::plan::{Origin, Redactor};
+use crate::series::{BrokenEnd, Template};
 
 #[derive(Debug, clap::Args)]
 #[group(id = "series_flags")]

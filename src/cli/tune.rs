@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use super::{Exit, emit, gate, note, series, terminal};
-use crate::jobs::series::Series;
-use crate::jobs::tune::{self, Variable};
 use crate::model::Metric;
 use crate::plan::{Resolved, typed_path};
+use crate::series::Series;
+use crate::series::tune::{self, Variable};
 use crate::{commits, report, text};
 
 const AFTER_HELP: &str = "\

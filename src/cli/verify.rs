@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use super::{Exit, emit};
-use crate::jobs::series::Series;
 use crate::plan::typed_path;
 use crate::report;
+use crate::series::Series;
 use crate::verify::{self, Findings};
 
 /// Check a run against its records, a report against its run, or the arithmetic of a published file

@@ -8,7 +8,7 @@ use std::path::{self, Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::input::is_run;
-use crate::jobs::series::{self, Series};
+use crate::series::{self, Series};
 
 /// Refuses a place inside a run, whose hashes cover every file, a series' own files, and any of the report's own inputs.
 pub fn check_place(file: &Path, inputs: &[PathBuf]) -> Result<()> {

@@ -6,10 +6,10 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::{Findings, difference, first_difference};
-use crate::jobs::history;
-use crate::jobs::series::{RUNS, Series};
 use crate::report::format::Format;
 use crate::report::{self, FILE_LIMIT_MIB, Terminal};
+use crate::series::history;
+use crate::series::{RUNS, Series};
 use crate::store::{Run, SUMS};
 use crate::text::{self, count};
 

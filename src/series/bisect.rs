@@ -5,11 +5,11 @@ use std::fs;
 
 use anyhow::{Result, bail};
 
-use super::series::{BrokenEnd, Rounds, Series};
+use super::search::bisect::{self, Lab, Probe, Reading, Slowdown, Symptom, Unresolved};
+use super::search::{change, ratios};
+use super::{BrokenEnd, Rounds, Series};
 use crate::model::{BisectStep, Bisection, Commit, Culprit, FidelityVerdict};
 use crate::report::gate::{headline, sentence};
-use crate::search::bisect::{self, Lab, Probe, Reading, Slowdown, Symptom, Unresolved};
-use crate::search::{change, ratios};
 use crate::text::count;
 use crate::verdict::gate::{Design, Test, Verdict, judge};
 use crate::verdict::number;

@@ -3,7 +3,11 @@
 //! Each step has a fixed name, and a finished one is read and not measured. So a job that is started again takes the
 //! same path up to where it was stopped, and anyone can follow that path with no engine.
 
+pub mod bisect;
 mod evidence;
+pub mod history;
+mod search;
+pub mod tune;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -12,10 +16,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::compare::{self, Measured, Start};
 use crate::analysis::fidelity::NO_REFERENCE;
 use crate::commits::{self, Unbuilt};
 use crate::interrupt::{self, Interrupted};
+use crate::jobs::compare::{self, Measured, Start};
 use crate::model::{Arm, Commit, Plan, Policy};
 use crate::plan::{Origin, Redactor, Resolved};
 use crate::store::folder::{self, Lock};

@@ -6,12 +6,12 @@ use std::str::FromStr;
 use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 
-use super::compare::Measured;
-use super::series::{Rounds, Series, Step};
+use super::search::ratios;
+use super::search::tune::{self, Entry, Heat, Race};
+use super::{Rounds, Series, Step};
+use crate::jobs::compare::Measured;
 use crate::model::{Arm, FidelityVerdict, Metric, MetricRatios, Ranked, Ratio, Tuning};
 use crate::plan::Redactor;
-use crate::search::ratios;
-use crate::search::tune::{self, Entry, Heat, Race};
 use crate::{placeholder, text};
 
 const MOST_SETTINGS: usize = 256;

@@ -4,14 +4,14 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use super::compare::Measured;
-use super::series::{NotMeasured, Rounds, Series};
+use super::search::history::{Sample, Shift, Tracker};
+use super::search::{change, ratios};
+use super::{NotMeasured, Rounds, Series};
+use crate::jobs::compare::Measured;
 use crate::lists::distinct;
 use crate::model::{
     Change, ChangeKind, Commit, FidelityVerdict, History, HistoryPoint, Metric, MetricRatios, Ratio, WarningKind,
 };
-use crate::search::history::{Sample, Shift, Tracker};
-use crate::search::{change, ratios};
 use crate::verdict::{ONE_AT_A_TIME, machine};
 
 pub const JOB: &str = "history";
