@@ -1,14 +1,15 @@
 //! `bench bisect`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
 use super::{Exit, emit, gate, note, series, terminal};
+use crate::model::Commit;
 use crate::plan::typed_path;
 use crate::report;
-use crate::series::Series;
 use crate::series::bisect;
+use crate::series::{Series, Template};
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -40,14 +41,23 @@ pub fn run(args: &Args) -> Result<Exit> {
     let (template, repository) = args.flags.template_for_commits(args.arm.as_deref(), &args.gate_options)?;
     let commits = repository.range(&args.range)?;
     series::conduct(template, |template, _| {
-        // The name holds no time, so that the same command finds the same directory.
-        let (good, bad, settings) =
-            (commits[0].short(), commits[commits.len() - 1].short(), template.settings_sha256()?);
-        let dir = args.out.clone().unwrap_or_else(|| format!("results/bisect-{good}-{bad}-{}", &settings[..6]).into());
-        let mut series = Series::open(&dir, "bisect", template, bisect::ROUNDS_A_BATCH)?;
-        let bisection = bisect::run(&mut series, &commits)?;
+        let dir = args.out.clone().map_or_else(|| default_dir(&commits, &template), Ok)?;
+        let search = |series: &mut Series| bisect::run(series, &commits);
+        let bisection = Series::conduct(&dir, bisect::JOB, template, bisect::ROUNDS_A_BATCH, search)?;
         emit(&terminal().draw(&report::series::bisection(&bisection)), None)?;
-        note(&format!("\nSaved in {}.", series.result_file().display()));
+        note(&format!("\nSaved in {}.", dir.join("bisect.json").display()));
         Ok(if bisection.first_bad.is_some() { Exit::Done } else { Exit::Inconclusive })
     })
+}
+
+/// The name holds no time, so that the same command finds the same directory. One that was begun on an earlier default
+/// workload has another hash in its name.
+fn default_dir(commits: &[Commit], template: &Template) -> Result<PathBuf> {
+    let start = format!("bisect-{}-{}-", commits[0].short(), commits[commits.len() - 1].short());
+    for entry in Path::new("results").read_dir().into_iter().flatten().flatten() {
+        if entry.file_name().to_string_lossy().starts_with(&start) && Series::was_begun_with(&entry.path(), template) {
+            return Ok(entry.path());
+        }
+    }
+    Ok(format!("results/{start}{}", &template.settings_sha256()?[..6]).into())
 }

@@ -6,9 +6,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::{Exit, emit, gate, note, series, terminal};
+use crate::model::Commit;
 use crate::plan::typed_path;
 use crate::report;
-use crate::report::format::Format;
+
 use crate::series::Series;
 use crate::series::history;
 
@@ -50,12 +51,13 @@ pub fn run(args: &Args) -> Result<Exit> {
     let range = repository.range(&args.range)?;
     let tagged = args.tags.then(|| repository.tagged()).transpose()?;
     series::conduct(template, |template, _| {
-        let mut series = Series::open(&args.out, history::JOB, template, history::ROUNDS_A_BATCH)?;
-        let history = history::run(&mut series, &range, |at, commit| match &tagged {
+        let is_wanted = |at: usize, commit: &Commit| match &tagged {
             Some(tagged) => tagged.contains(&commit.hash),
             None => at % args.every == 0,
-        })?;
-        emit(&report::series::history(&history, Format::Table, terminal())?, None)?;
+        };
+        let follow = |series: &mut Series| history::run(series, &range, is_wanted);
+        let history = Series::conduct(&args.out, history::JOB, template, history::ROUNDS_A_BATCH, follow)?;
+        emit(&terminal().draw(&report::series::history(&history)), None)?;
         let place = shlex::try_quote(&args.out.to_string_lossy())?.into_owned();
         note(&format!("\nSaved in {place}. For a chart: bench report {place} -o history.html"));
         Ok(if history.commits[1..].iter().all(|point| point.skipped.is_some()) { Exit::Failed } else { Exit::Done })

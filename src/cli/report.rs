@@ -13,9 +13,11 @@ use crate::plan::typed_path;
 use crate::report::embed::Host;
 use crate::report::format::Format;
 use crate::report::raster::{self, Picture};
+use crate::report::series::SeriesReport;
 use crate::report::{self, Options, Presentation, Report, Source, Terminal, output};
 use crate::series::Series;
-use crate::series::history;
+use crate::store::SUMS;
+use crate::store::series::{self as stored_series, is_series};
 use crate::text;
 use crate::verify;
 
@@ -23,7 +25,7 @@ use crate::verify;
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES, group(ArgGroup::new("file").args(["output", "update"])))]
 pub struct Args {
-    /// Run directories (all the shards of a sharded one), a history, or files in a published format
+    /// Run directories (all the shards of a sharded one), a history, bisection or tuning, or files in a published format
     #[arg(required = true, value_name = "RUN|FILE")]
     inputs: Vec<PathBuf>,
     /// [default: by the extension of -o; markdown with --update; else table]
@@ -101,8 +103,8 @@ pub fn run(mut args: Args) -> Result<Exit> {
     let format = args.format();
     args.check_selection(format)?;
     args.check_ending(format)?;
-    if let Some(dir) = args.inputs.iter().find(|input| Series::is_in(input)) {
-        return show_history(dir, &args, format);
+    if let Some(dir) = args.inputs.iter().find(|input| is_series(input)) {
+        return show_series(dir, &args, format);
     }
     if let Some(file) = args.output.as_ref().or(args.update.as_ref()).filter(|_| args.gallery().is_none()) {
         output::check_place(file, &args.inputs)?;
@@ -127,25 +129,30 @@ pub fn run(mut args: Args) -> Result<Exit> {
     Ok(exit)
 }
 
-fn show_history(dir: &Path, args: &Args, format: Format) -> Result<Exit> {
-    let is_plain = args.update.is_none() && args.presentation() == Presentation::default() && !args.check;
+fn show_series(dir: &Path, args: &Args, format: Format) -> Result<Exit> {
     ensure!(
-        args.inputs.len() == 1 && is_plain,
-        "{} holds a series of runs\n  help: give it alone, with no flags but --format, --private and -o",
+        args.inputs.len() == 1 && args.update.is_none() && args.presentation() == Presentation::default(),
+        "{} holds a series of runs\n  help: give it alone, with no flags but --format, --private, -o and --check",
         dir.display()
     );
-    let mut history = history::replay(dir)?;
-    if args.private {
-        history = history.into_private();
+    let (mut series, mut changes) = (Series::read(dir)?, Vec::new());
+    if dir.join(SUMS).exists() {
+        stored_series::check(dir, &mut changes);
     }
-    match &args.output {
-        Some(file) => {
-            output::check_place(file, &[])?;
-            output::write(file, report::series::history(&history, format, Terminal::default())?.as_bytes())?;
-        }
-        None => emit(&report::series::history(&history, format, terminal())?, None)?,
+    if let Some(change) = changes.first() {
+        note(&format!(
+            "warning: this series is not as it was measured: {change}\n  help: `bench verify` lists every change"
+        ));
     }
-    Ok(Exit::Done)
+    let result = series.replay(Definitions::TODAY)?;
+    let mut report = SeriesReport::new(result, series.sources()?, args.private)?;
+    let Some(file) = &args.output else {
+        report.sources.take_if(|_| format == Format::Table && std::io::stdout().is_terminal());
+        return emit(&report.render(format, terminal())?, None).map(|()| Exit::Done);
+    };
+    output::check_place(file, &[])?;
+    let current = report.render(format, Terminal::default())?;
+    if args.check { check_file(file, &current) } else { output::write(file, current.as_bytes()).map(|()| Exit::Done) }
 }
 
 impl Args {
@@ -231,7 +238,7 @@ impl Order<'_> {
 
     fn save(&self, file: &Path) -> Result<Exit> {
         if self.check {
-            return self.check_file(file, &self.report.render(self.format, &self.options)?);
+            return check_file(file, &self.report.render(self.format, &self.options)?);
         }
         if raster::is_png(file) {
             let svg = self.report.render(self.format, &self.options)?;
@@ -249,21 +256,11 @@ impl Order<'_> {
             output::check_place(&file, inputs)?;
             if !self.check {
                 output::write(&file, svg.as_bytes())?;
-            } else if self.check_file(&file, &svg)? != Exit::Done {
+            } else if check_file(&file, &svg)? != Exit::Done {
                 exit = Exit::Rejected;
             }
         }
         Ok(exit)
-    }
-
-    fn check_file(&self, file: &Path, current: &str) -> Result<Exit> {
-        if !file.exists() {
-            return Ok(stale(file, "it does not exist"));
-        }
-        let saved =
-            if raster::is_png(file) { Picture::read(file)?.source } else { Host::read(file)?.text().to_owned() };
-        let staleness = verify::first_difference(&saved, current, 0);
-        Ok(staleness.map_or(Exit::Done, |difference| stale(file, &difference)))
     }
 
     fn update(&self, file: &Path, marker: &str) -> Result<Exit> {
@@ -282,6 +279,18 @@ impl Order<'_> {
         note(&format!("{} is up to date.", file.display()));
         Ok(Exit::Done)
     }
+}
+
+fn check_file(file: &Path, current: &str) -> Result<Exit> {
+    let staleness = if !file.exists() {
+        Some("it does not exist".to_owned())
+    } else if raster::is_png(file) {
+        let picture = Picture::read(file)?;
+        verify::first_difference(&picture.source, current, 0).or_else(|| picture.difference_from(current))
+    } else {
+        verify::first_difference(Host::read(file)?.text(), current, 0)
+    };
+    Ok(staleness.map_or(Exit::Done, |difference| stale(file, &difference)))
 }
 
 fn stale(file: &Path, difference: &str) -> Exit {

@@ -23,22 +23,25 @@ pub struct Flags {
 
 impl Flags {
     /// The plan's file with the flags on top. Any `arms` replace the file's.
-    pub fn template(&self, arms: Vec<Arm>) -> Result<Template> {
+    pub fn template(&self, arms: Vec<Arm>, default_workload: &str) -> Result<Template> {
         let (mut plan, origin) = self.plan.file.as_deref().map(Origin::read).transpose()?.unwrap_or_default();
         self.plan.apply(arms, &mut plan);
-        if plan.workloads.is_empty() && plan.trace.is_none() {
-            plan.workloads = vec!["gate".to_owned()];
+        let has_default_workload = plan.workloads.is_empty() && plan.trace.is_none();
+        if has_default_workload {
+            plan.workloads = vec![default_workload.to_owned()];
         }
         plan.baseline = None;
         plan.anchor_paths(".".as_ref());
         let policy = plan.gate.take().unwrap_or_default();
         let redactor = Redactor::new(&plan);
-        Ok(Template { plan, origin, policy, command: command_line(), retry_failed: self.retry_failed, redactor })
+        let (command, retry_failed) = (command_line(), self.retry_failed);
+        Ok(Template { plan, origin, policy, command, has_default_workload, retry_failed, redactor })
     }
 
     /// [`Self::template`], for one arm that is to be built at many commits.
     pub fn template_for_commits(&self, arm: Option<&str>, options: &gate::Options) -> Result<(Template, Repository)> {
-        let mut template = self.template(arm.map(str::parse).into_iter().collect::<Result<_>>()?)?;
+        let mut template =
+            self.template(arm.map(str::parse).into_iter().collect::<Result<_>>()?, crate::workload::REGRESSION)?;
         template.policy = options.series_policy(template.policy)?;
         ensure!(
             template.plan.arms.len() == 1,

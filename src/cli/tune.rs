@@ -42,7 +42,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<Exit> {
     let mut settings = tune::settings(&args.arm, &args.variables)?;
-    let mut template = args.flags.template(settings.iter().map(|it| it.arm.clone()).collect())?;
+    let mut template = args.flags.template(settings.iter().map(|it| it.arm.clone()).collect(), "gate")?;
     template.policy.metrics = Some(vec![args.metric]);
     template.policy.max_rounds = args.max_rounds.or(template.plan.rounds).unwrap_or(template.policy.max_rounds);
     series::conduct(template, |mut template, redactor| {
@@ -58,14 +58,14 @@ pub fn run(args: &Args) -> Result<Exit> {
             "only an engine that bench starts has a peak memory\n  help: choose another --metric"
         );
 
-        let mut series = Series::open(&args.out, "tune", template, 0)?;
-        let tuning = tune::run(&mut series, &settings, args.metric, redactor)?;
+        let tuning =
+            Series::conduct(&args.out, tune::JOB, template, 0, |series| tune::run(series, &settings, redactor))?;
         emit(&terminal().draw(&report::series::tuning(&tuning)), None)?;
         if let Some(arm) = &tuning.arm {
             // On a line of its own, which nothing folds, so that it can be pasted.
             emit(&format!("\n--arm {}\n", shlex::try_quote(&text::printable(arm))?), None)?;
         }
-        note(&format!("\nSaved in {}.", series.result_file().display()));
+        note(&format!("\nSaved in {}.", args.out.join("tune.json").display()));
         Ok(if tuning.best.is_some() { Exit::Done } else { Exit::Failed })
     })
 }

@@ -7,6 +7,14 @@ use serde::{Serialize, Serializer};
 
 use super::{Commit, FidelityVerdict, Metric, Tolerance};
 
+#[derive(Debug, Clone, Serialize)]
+#[serde(untagged)]
+pub enum SeriesResult {
+    Bisection(Bisection),
+    History(History),
+    Tuning(Tuning),
+}
+
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct Bisection {
     /// The full hash of the oldest culprit.
@@ -75,6 +83,10 @@ pub struct HistoryPoint {
     pub fails: Option<String>,
     /// Why it has no figures.
     pub skipped: Option<String>,
+    /// Why only part of it could be compared, as a sentence. The gate calls such a pair invalid.
+    pub incomplete: Option<String>,
+    /// It refused, read in part or cut off a case that the first commit did whole.
+    pub leaves_work_undone: bool,
     pub rounds: u32,
     pub runs: Vec<String>,
 }
@@ -84,6 +96,9 @@ pub struct Change {
     pub kind: ChangeKind,
     /// Null unless it is a step or creep.
     pub metric: Option<Metric>,
+    pub workload: Option<String>,
+    /// Null for the geomean of all cases.
+    pub case: Option<String>,
     /// Where it came, or where creep passed the tolerance.
     pub commit: String,
     /// The last measured commit before it began.
@@ -134,6 +149,8 @@ pub struct Ranked {
     /// Those of the race.
     pub rounds: usize,
     pub rejected: Option<String>,
+    /// It could not win, because this setting is clearly faster end to end.
+    pub finishes_later_than: Option<BTreeMap<String, String>>,
 }
 
 /// Written as `decode_x`, `low` and `high`, then `ttft_x`, `ttft_low`, `ttft_high` and so on.

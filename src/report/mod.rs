@@ -36,5 +36,5 @@ pub use input::{FILE_LIMIT_MIB, run_dir};
 pub(crate) use input::{Source, open};
 pub(crate) use presentation::Presentation;
 pub(crate) use rendering::{Report, after_run};
-pub(crate) use stamp::{Stamp, VERSION};
+pub(crate) use stamp::{Stamp, UnknownStamp, VERSION};
 pub(crate) use terminal::Terminal;

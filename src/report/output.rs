@@ -8,14 +8,14 @@ use std::path::{self, Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::input::is_run;
-use crate::series::{self, Series};
+use crate::store::series;
 
 /// Refuses a place inside a run, whose hashes cover every file, a series' own files, and any of the report's own inputs.
 pub fn check_place(file: &Path, inputs: &[PathBuf]) -> Result<()> {
     let (place, real) = (file.display(), resolve(file)?);
     ensure!(!real.is_dir() && !file.to_string_lossy().ends_with('/'), "{place} is a directory\n  help: name a file");
     real.ancestors().skip(1).filter(|dir| is_run(dir)).try_for_each(|run| check_outside(file, run))?;
-    for series in real.ancestors().skip(1).filter(|dir| Series::is_in(dir)) {
+    for series in real.ancestors().skip(1).filter(|dir| series::is_series(dir)) {
         ensure!(
             !series::FILES.iter().any(|name| real.starts_with(series.join(name))),
             "{place} belongs to the series in {}\n  help: write the report to another file",

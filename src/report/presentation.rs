@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 
 use super::subject::Subject;
-use crate::model::Summary;
+use crate::model::{ArmSummary, Summary};
 use crate::text;
 
 /// The engine of a server that no preset recognises.
@@ -35,6 +35,26 @@ impl Presentation {
             let names = subject.summary.arms.iter().map(|arm| self.names.get(&arm.name).unwrap_or(&arm.name));
             let twice = names.duplicates().find(|name| self.names.values().contains(name));
             ensure!(twice.is_none(), "two arms would be called `{}`\n  help: give each its own --name", twice.unwrap());
+            self.check_none_is_anothers(&subject.summary)?;
+        }
+        Ok(())
+    }
+
+    /// An arm that bore another's id or engine would take that arm's results, in a report that verifies.
+    fn check_none_is_anothers(&self, summary: &Summary) -> Result<()> {
+        let letters = |name: &str| name.chars().filter(|c| c.is_alphanumeric()).collect::<String>().to_lowercase();
+        for arm in &summary.arms {
+            let Some(name) = self.names.get(&arm.name) else { continue };
+            let is = |known: &str| letters(known) == letters(name);
+            let takes_from = |other: &&ArmSummary| {
+                is(&other.name) && !is(&arm.name) || is(&other.engine) && !is(&arm.engine) && !is(&arm.name)
+            };
+            if let Some(other) = summary.arms.iter().find(takes_from) {
+                let (arm, other) = (&arm.name, &other.name);
+                bail!(
+                    "arm `{arm}` cannot be called `{name}`, which names arm `{other}`\n  help: choose another --name"
+                );
+            }
         }
         Ok(())
     }

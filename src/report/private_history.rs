@@ -10,13 +10,14 @@ impl History {
     pub fn into_private(mut self) -> Self {
         for point in &mut self.commits {
             for change in &mut self.changes {
-                if let Some(failure) = &point.fails {
+                for failure in point.fails.iter().chain(&point.incomplete) {
                     change.sentence = change.sentence.replace(failure, FAILS);
                 }
                 change.sentence = change.sentence.replace(&point.commit.title(), point.commit.short());
             }
             point.commit.subject.clear();
             point.fails = point.fails.as_ref().map(|_| FAILS.to_owned());
+            point.incomplete = point.incomplete.as_ref().map(|_| FAILS.to_owned());
             point.skipped = point.skipped.as_ref().map(|_| SKIPPED.to_owned());
         }
         self

@@ -8,6 +8,7 @@ use resvg::usvg;
 
 const SOURCE_KEYWORD: &str = "bench:source";
 const SOURCE_LIMIT_BYTES: usize = 16 << 20;
+const FILE_LIMIT_BYTES: u64 = 512 << 20;
 const FONT: &str = "Noto Sans";
 /// Processors round the edges of letters a little differently.
 const SAME_SHADE: u8 = 8;
@@ -29,31 +30,71 @@ pub fn png(svg: &str) -> Result<Vec<u8>> {
 pub struct Picture {
     pub source: String,
     size: (u32, u32),
-    rgba: Vec<u8>,
+    /// Null if its pixels have another layout than bench's.
+    rgba: Option<Vec<u8>>,
+    /// Its first part that bench would not have written.
+    foreign_part: Option<String>,
 }
 
 impl Picture {
     pub fn read(file: &Path) -> Result<Self> {
         let read = || {
-            let mut reader = png::Decoder::new(std::fs::File::open(file)?).read_info()?;
+            let size =
+                file.metadata().ok().filter(|found| found.is_file()).context("it is not an ordinary file")?.len();
+            ensure!(size <= FILE_LIMIT_BYTES, "it is larger than any that bench writes");
+            let bytes = std::fs::read(file)?;
+            let mut reader = png::Decoder::new(&bytes[..]).read_info()?;
             let mut chunk = (reader.info().utf8_text.iter().find(|chunk| chunk.keyword == SOURCE_KEYWORD).cloned())
                 .context("it does not hold its source; bench did not write it, or another program saved it again")?;
             chunk.decompress_text_with_limit(SOURCE_LIMIT_BYTES)?;
             ensure!(reader.output_buffer_size() <= 16 * SOURCE_LIMIT_BYTES, "it is larger than any that bench writes");
             let mut rgba = vec![0; reader.output_buffer_size()];
             let frame = reader.next_frame(&mut rgba)?;
-            anyhow::Ok(Self { source: chunk.get_text()?, size: (frame.width, frame.height), rgba })
+            let is_ours = (frame.color_type, frame.bit_depth) == (png::ColorType::Rgba, png::BitDepth::Eight);
+            let (size, foreign_part) = ((frame.width, frame.height), foreign_part(&bytes));
+            anyhow::Ok(Self { source: chunk.get_text()?, size, rgba: is_ours.then_some(rgba), foreign_part })
         };
         read().with_context(|| format!("cannot check {}", file.display()))
     }
 
-    pub fn shows_its_source(&self) -> bool {
-        draw(&self.source).is_ok_and(|drawn| {
-            let rgba = rgba(&drawn);
-            (drawn.width(), drawn.height(), rgba.len()) == (self.size.0, self.size.1, self.rgba.len())
-                && rgba.iter().zip(&self.rgba).all(|(a, b)| a.abs_diff(*b) <= SAME_SHADE)
-        })
+    /// Why a viewer might show something other than this drawing.
+    pub fn difference_from(&self, svg: &str) -> Option<String> {
+        if let Some(part) = &self.foreign_part {
+            return Some(format!(
+                "it holds {part}, which bench does not write, and which may change what a viewer shows"
+            ));
+        }
+        let is_alike = |(drawn, ours): (Pixmap, &Vec<u8>)| {
+            (drawn.width(), drawn.height()) == self.size
+                && rgba(&drawn).iter().zip(ours).all(|(a, b)| a.abs_diff(*b) <= SAME_SHADE)
+        };
+        let is_alike = draw(svg).ok().zip(self.rgba.as_ref()).is_some_and(is_alike);
+        (!is_alike).then(|| "its pixels are not those of the drawing that it holds".to_owned())
     }
+}
+
+/// bench writes a header, the source, the pixels and an end. Other chunks can add frames, turn the picture or recolour
+/// it, and the decoder passes over those that it does not know.
+fn foreign_part(file: &[u8]) -> Option<String> {
+    const SIGNATURE_BYTES: usize = 8;
+    const CHECKSUM_BYTES: usize = 4;
+    let (mut rest, mut previous) = (file.get(SIGNATURE_BYTES..).unwrap_or_default(), None);
+    while previous != Some(b"IEND") {
+        let chunk = rest.split_first_chunk::<4>().and_then(|(length, rest)| {
+            let (kind, rest) = rest.split_first_chunk::<4>()?;
+            Some((kind, rest.get(u32::from_be_bytes(*length) as usize + CHECKSUM_BYTES..)?))
+        });
+        let Some((kind, after)) = chunk else { return Some("a broken chunk".to_owned()) };
+        match (previous, kind) {
+            (None, b"IHDR")
+            | (Some(b"IHDR"), b"iTXt")
+            | (Some(b"iTXt"), b"IDAT")
+            | (Some(b"IDAT"), b"IDAT" | b"IEND") => {}
+            _ => return Some(format!("a chunk `{}`", kind.escape_ascii())),
+        }
+        (rest, previous) = (after, Some(kind));
+    }
+    (!rest.is_empty()).then(|| "bytes after its end".to_owned())
 }
 
 /// In the light theme, and with no font of the machine's, so that every machine draws the same.
@@ -63,6 +104,8 @@ fn draw(svg: &str) -> Result<Pixmap> {
         options.fontdb_mut().load_font_data(font.to_vec());
     }
     options.fontdb_mut().set_sans_serif_family(FONT);
+    // No drawing of ours names a file, so none is opened.
+    options.image_href_resolver.resolve_string = Box::new(|_, _| None);
     let tree = usvg::Tree::from_str(svg, &options)?;
     let size = tree.size().to_int_size();
     ensure!(size.width().max(size.height()) <= 8192, "the drawing is too large for a PNG\n  help: write it as SVG");

@@ -29,31 +29,39 @@ pub struct Stamp {
     pub sources: String,
 }
 
+/// A stamp that this version cannot read.
+#[derive(Debug, thiserror::Error)]
+#[error("its stamp names no {what} that this bench knows; if a newer one wrote it, upgrade")]
+pub struct UnknownStamp {
+    pub version: String,
+    what: &'static str,
+}
+
 impl Stamp {
     pub const OPENING: &str = "bench:stamp ";
 
-    /// The stamp on a report's last line, which no quoted prompt can reach. The error names what is wrong with it.
-    pub fn of_text(report: &str) -> Option<Result<Self, String>> {
+    /// The stamp on a report's last line, which no quoted prompt can reach.
+    pub fn of_text(report: &str) -> Option<Result<Self, UnknownStamp>> {
         let (_, rest) = report.trim_end().lines().last()?.rsplit_once(Self::OPENING)?;
         Some(Self::parse(rest.split(" -->").next()?))
     }
 
-    pub fn of_json(report: &Value) -> Option<Result<Self, String>> {
+    pub fn of_json(report: &Value) -> Option<Result<Self, UnknownStamp>> {
         let stamp = report.get("stamp").or(report.pointer("/provenance/stamp"))?;
         Some(Self::parse(stamp.as_str().and_then(|stamp| stamp.strip_prefix(Self::OPENING)).unwrap_or_default()))
     }
 
-    fn parse(text: &str) -> Result<Self, String> {
+    fn parse(text: &str) -> Result<Self, UnknownStamp> {
         let words: Vec<&str> = text.split_whitespace().collect();
         let values = |key: &'static str| words.iter().filter_map(move |word| word.strip_prefix(key)?.strip_prefix('='));
         let value = |key| values(key).next();
         let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let names = values("name").filter_map(|pair| pair.split_once('='));
-        let unknown =
-            |what| format!("its stamp names no {what} that this bench knows; if a newer one wrote it, upgrade");
+        let version = words.first().copied().unwrap_or_default();
+        let unknown = |what| UnknownStamp { version: version.to_owned(), what };
         let named = |it: &&Definitions| value("definitions") == Some(&(**it as u32).to_string());
         Ok(Self {
-            version: words.first().copied().unwrap_or_default().to_owned(),
+            version: version.to_owned(),
             format: words
                 .get(1)
                 .and_then(|name| Format::from_str(name, false).ok())
@@ -71,6 +79,18 @@ impl Stamp {
             private: words.contains(&"private"),
             sources: value("sources").unwrap_or_default().to_owned(),
         })
+    }
+
+    /// The flags of `bench report` that give such a report.
+    pub fn flags(&self) -> Vec<String> {
+        let Presentation { baseline, names, title, is_narrow, card_url } = &self.presentation;
+        let mut flags = vec!["--format".to_owned(), self.format.to_string()];
+        let values = [("baseline", baseline), ("title", title), ("card-url", card_url), ("chart", &self.chart)];
+        flags.extend(values.iter().filter_map(|(flag, value)| Some(format!("--{flag}={}", value.as_ref()?))));
+        flags.extend(names.iter().map(|(arm, name)| format!("--name={arm}={name}")));
+        let switches = [("--narrow", *is_narrow), ("--private", self.private)];
+        flags.extend(switches.into_iter().filter(|&(_, is_on)| is_on).map(|(flag, _)| flag.to_owned()));
+        flags
     }
 
     pub fn comment(&self) -> String {

@@ -73,6 +73,13 @@ impl<'a> Subject<'a> {
         summary.arms.iter_mut().for_each(|arm| hide(&mut arm.identity.errors));
         summary.cells.iter_mut().for_each(|cell| hide(&mut cell.errors));
         summary.warnings.iter_mut().for_each(|warning| warning.quote = None);
+        // The first release hid less, and only `bench verify` derives its files again.
+        if summary.derivation_sha256 == Definitions::First.sha256() {
+            for reason in summary.cells.iter_mut().flat_map(|cell| &mut cell.skipped) {
+                reason.truncate(reason.find(": ").unwrap_or(reason.len()));
+            }
+            return;
+        }
         // No list of the names that secrets go by is complete, so no argument is shown at all.
         summary.arms.iter_mut().for_each(|arm| arm.identity.command.clear());
         summary.cells.iter_mut().flat_map(|cell| &mut cell.skipped).for_each(|reason| *reason = PRIVATE.to_owned());

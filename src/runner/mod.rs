@@ -2,6 +2,7 @@
 
 mod arm;
 mod batch;
+mod engine_change;
 mod fit;
 mod generate;
 mod identity;
@@ -26,6 +27,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 pub use arm::check_launches;
 pub(crate) use arm::preview;
+pub use engine_change::{change_between, engine_change};
 pub use resume::Unfinished;
 
 use crate::host;

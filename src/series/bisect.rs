@@ -1,25 +1,36 @@
 //! Finding the commit at which an engine first fails the gate.
 
-use std::collections::BTreeSet;
-use std::fs;
-
 use anyhow::{Result, bail};
+use std::collections::BTreeSet;
 
+use super::evidence::Scope;
 use super::search::bisect::{self, Lab, Probe, Reading, Slowdown, Symptom, Unresolved};
 use super::search::{change, ratios};
 use super::{BrokenEnd, Rounds, Series};
-use crate::model::{BisectStep, Bisection, Commit, Culprit, FidelityVerdict};
+use crate::analysis::Definitions;
+use crate::analysis::stats::Estimate;
+use crate::jobs::compare::Measured;
+use crate::model::{BisectStep, Bisection, Commit, Culprit, FidelityVerdict, Policy};
 use crate::report::gate::{headline, sentence};
+use crate::store::Run;
 use crate::text::count;
-use crate::verdict::gate::{Design, Test, Verdict, judge};
-use crate::verdict::number;
+use crate::verdict::gate::{Judgement, Test, Verdict};
+use crate::verdict::{is_clear_loss, number};
 
+pub const JOB: &str = "bisect";
 pub const ROUNDS_A_BATCH: u32 = 4;
+pub const CONFIRM: &str = "confirm";
 
 /// `commits` run from the good one to the bad one.
 pub fn run(series: &mut Series, commits: &[Commit]) -> Result<Bisection> {
-    // The result of another range must not be taken for this one's.
-    _ = fs::remove_file(series.result_file());
+    series.record.commits = commits.to_vec();
+    series.begin()?;
+    follow(series)
+}
+
+/// Searches the record's commits.
+pub(super) fn follow(series: &mut Series) -> Result<Bisection> {
+    let commits = &series.record.commits.clone();
     let (last, batches) = (commits.len() - 1, series.batches());
     let mut lab = Engines { series, commits, steps: Vec::new(), gains: Vec::new(), skipped: BTreeSet::new() };
     let outcome = bisect::search(&mut lab, last, batches)?;
@@ -68,7 +79,22 @@ fn explain(unresolved: &Unresolved, commits: &[Commit]) -> String {
     }
 }
 
-const CONFIRM: &str = "confirm";
+/// Whether the runs of one commit against another show it to fail a check, or to be clearly worse in one of the
+/// gate's tests.
+pub fn shows_a_loss(runs: Vec<Run>, policy: &Policy, definitions: Definitions) -> Result<bool> {
+    let mut batches = Vec::new();
+    for run in runs.into_iter().filter(|run| run.manifest.arms.len() == 2) {
+        batches.push(Measured { summary: run.derive(definitions)?, run, was_complete: true });
+    }
+    let is_loss = |test: &Test| {
+        let scope = Scope { workload: Some(&test.workload), case: test.case.as_deref() };
+        let gains = batches.iter().flat_map(|batch| batch.gains(batch.candidate(), test.metric, scope).into_values());
+        Estimate::of(&gains.collect::<Vec<_>>()).is_some_and(is_clear_loss)
+    };
+    Ok(batches
+        .iter()
+        .any(|batch| batch.failed_check(policy).is_some() || batch.judgement(policy).all_tests().any(is_loss)))
+}
 
 struct Engines<'a> {
     series: &'a mut Series,
@@ -111,14 +137,14 @@ impl Lab for Engines<'_> {
             }
         };
         let policy = &self.series.record.policy;
-        let judgement = judge(&measured.summary, policy, Design::of(&measured.run));
-        let regressed = judgement.all_tests().filter(|test| test.verdict == Some(Verdict::Regressed));
-        let slowdowns = regressed.filter_map(|test| Some((test, slowdown(test)?)));
-        // The steadiest sign is the cheapest to follow: the one with the narrowest bounds for its size.
-        let clearest = slowdowns.max_by(|a, b| certain_loss(a.0).total_cmp(&certain_loss(b.0)));
-        let symptom = match measured.failed_check(policy) {
+        let judgement = measured.judgement(policy);
+        // A case that only the good end lacks makes the gate invalid, and hides no regression on the others.
+        let of_speed = Judgement { verdict: Verdict::Regressed, ..judgement.clone() };
+        let symptom = match failure(&measured, policy) {
             Some(sentence) => Some(Symptom { sentence, slowdown: None }),
-            None => clearest.map(|(test, slowdown)| Symptom { sentence: sentence(test), slowdown: Some(slowdown) }),
+            None => of_speed
+                .deciding_test()
+                .map(|test| Symptom { sentence: sentence(test), slowdown: Some(slowdown(test)) }),
         };
         let result = symptom.as_ref().map_or_else(|| headline(&judgement), |symptom| symptom.sentence.clone());
         self.add_to_step(judgement.rounds, result);
@@ -138,39 +164,43 @@ impl Lab for Engines<'_> {
             Err(reason) => return Ok(self.skip(probe.candidate, &reason)),
         };
         let Some(Slowdown { workload, case, metric, .. }) = &symptom.slowdown else {
-            let failure = measured.failed_check(&self.series.record.policy);
+            let failure = failure(&measured, &self.series.record.policy);
             let (verdict, text) = measured.text(measured.candidate());
             let is_clear = failure.is_some() || verdict != FidelityVerdict::Inconclusive;
             let reading = Reading::Fails(is_clear.then_some(failure.is_some()));
             self.add_to_step(rounds, failure.unwrap_or(text));
             return Ok(reading);
         };
-        let gains = measured.gains(measured.candidate(), *metric, |cell| {
-            cell.workload == *workload && case.as_ref().is_none_or(|case| cell.case == *case)
-        });
+        let scope = Scope { workload: Some(workload), case: case.as_deref() };
+        let gains = measured.gains(measured.candidate(), *metric, scope);
         let title = metric.definition().title;
         self.gains.extend(gains.values());
         let so_far = ratios(&[(*metric, self.gains.clone())].into());
         let Some(x) = so_far.x(*metric).filter(|_| !gains.is_empty()) else {
-            return Ok(self.skip(probe.candidate, &format!("it has no {title} that can be compared")));
+            let reason = measured.candidates_work_undone().unwrap_or(format!("it has no {title} that can be compared"));
+            return Ok(self.skip(probe.candidate, &reason));
         };
         let bounds = so_far.bounds(*metric).map(|bounds| {
             let [a, b] = bounds.map(|x| change(*metric, x.ln()));
             format!(" ({})", number::change_bounds(a.min(b), a.max(b)))
         });
         let change = number::change(*metric, change(*metric, x.ln()));
-        self.add_to_step(rounds, format!("The {title} changed by {change}{}.", bounds.unwrap_or_default()));
+        let place = if case.is_some() { scope.phrase() } else { String::new() };
+        let mut result = format!("The {title}{place} changed by {change}{}.", bounds.unwrap_or_default());
+        let changed_with = measured.changed_with(scope);
+        if probe.is_confirmation && !changed_with.is_empty() {
+            result += &format!(" With it, {}.", changed_with.join("; "));
+        }
+        self.add_to_step(rounds, result);
         Ok(Reading::Gains(gains.into_values().collect()))
     }
 }
 
-fn slowdown(test: &Test) -> Option<Slowdown> {
-    let gain = -test.change?.ln_1p().abs();
-    Some(Slowdown { workload: test.workload.clone(), case: test.case.clone(), metric: test.metric, gain })
+/// What makes a commit bad with no need of statistics.
+fn failure(measured: &Measured, policy: &Policy) -> Option<String> {
+    measured.failed_check(policy).or_else(|| measured.candidates_work_undone())
 }
 
-/// The nearer bound of a regression, as a share of its estimate.
-fn certain_loss(test: &Test) -> f64 {
-    let size = |change: Option<f64>| change.map_or(0.0, |change| change.ln_1p().abs());
-    size(test.low).min(size(test.high)) / size(test.change)
+fn slowdown(test: &Test) -> Slowdown {
+    Slowdown { workload: test.workload.clone(), case: test.case.clone(), metric: test.metric, gain: test.gain() }
 }

@@ -1,17 +1,54 @@
-//! What a search asks of one finished run.
+//! What a search asks of one finished run. The gate's judgement answers wherever it can.
 
 use std::collections::BTreeMap;
 
-use crate::analysis::{Gains, Pair};
+use super::second_release;
+use crate::analysis::{Definitions, Gains, Pair};
 use crate::jobs::compare::Measured;
-use crate::model::{Cell, FidelityVerdict, Metric, Policy, WarningKind};
+use crate::model::{Cell, FidelityVerdict, Flag, Metric, Policy, WarningKind};
+use crate::text::count;
 use crate::verdict::Results;
-use crate::verdict::gate::{Design, FindingKind, Verdict, judge};
+use crate::verdict::gate::{Design, FindingKind, Judgement, Verdict, judge};
+
+/// The flags by which one cell shows that it left work undone. A reply that is cut off shows only beside another.
+const WORK_UNDONE: [Flag; 2] = [Flag::TruncatedPrompt, Flag::EmptyReply];
+
+pub(super) fn shows_work_undone(cell: &Cell) -> bool {
+    cell.skipped.is_some() || WORK_UNDONE.iter().any(|flag| cell.flags.contains(flag))
+}
+
+/// The cases that a figure is taken over.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Scope<'a> {
+    /// `None` for every workload.
+    pub workload: Option<&'a str>,
+    /// `None` for the geomean of all cases.
+    pub case: Option<&'a str>,
+}
+
+impl Scope<'_> {
+    fn covers(self, cell: &Cell) -> bool {
+        self.workload.is_none_or(|workload| cell.workload == workload) && self.case.is_none_or(|case| cell.case == case)
+    }
+
+    /// `` on `gate/read` ``, or nothing.
+    pub fn phrase(self) -> String {
+        match (self.workload, self.case) {
+            (Some(workload), Some(case)) => format!(" on `{workload}/{case}`"),
+            (Some(name), None) | (None, Some(name)) => format!(" on `{name}`"),
+            (None, None) => String::new(),
+        }
+    }
+}
 
 impl Measured {
     /// The arm after the baseline.
-    pub(crate) fn candidate(&self) -> &str {
+    pub(super) fn candidate(&self) -> &str {
         &self.run.manifest.arms[1].name
+    }
+
+    pub(super) fn judgement(&self, policy: &Policy) -> Judgement {
+        judge(&self.summary, policy, Design::of(&self.run))
     }
 
     /// Why an arm's figures cannot be used, if they cannot.
@@ -33,13 +70,69 @@ impl Measured {
         Some(of_server.or_else(of_request).cloned().unwrap_or("it answered nothing".to_owned()))
     }
 
-    /// An arm's gain over the baseline in each round, on the cases that `counts` picks by the baseline's cell.
-    pub(crate) fn gains(&self, arm: &str, metric: Metric, counts: impl Fn(&Cell) -> bool) -> BTreeMap<u32, f64> {
-        let summary = &self.summary;
+    fn pairs(&self, arm: &str, scope: Scope) -> Vec<Pair<'_>> {
+        let (summary, index) = (&self.summary, self.summary.index());
         let comparisons = summary.comparisons.iter().filter(|comparison| comparison.candidate == arm);
-        let pairs: Vec<Pair> =
-            comparisons.flat_map(|it| summary.pairs(it)).filter(|pair| counts(pair.baseline)).collect();
-        Gains::of(&pairs, metric).by_round
+        comparisons.flat_map(|it| index.pairs(it)).filter(|pair| scope.covers(pair.baseline)).collect()
+    }
+
+    /// An arm's gain over the baseline in each round. As in the gate, an arm that loses a figure on a quarter of the
+    /// cases gets none from the rest.
+    pub(super) fn gains(&self, arm: &str, metric: Metric, scope: Scope) -> BTreeMap<u32, f64> {
+        let pairs = self.pairs(arm, scope);
+        if self.summary.derivation_sha256 == Definitions::Second.sha256() {
+            return second_release::gains(&pairs, metric, self.summary.run.rounds);
+        }
+        let counted = pairs.iter().filter(|pair| pair.row.ratios[metric].is_some()).count();
+        let is_lost = |pair: &&Pair| {
+            pair.row.ratios[metric].is_none()
+                && !pair.row.flags.contains(&Flag::Looped)
+                && pair.baseline.level(metric).is_some()
+                && !pair.baseline.flags.contains(&Flag::TruncatedPrompt)
+        };
+        let lost = pairs.iter().filter(is_lost).count();
+        if 4 * lost >= lost + counted { BTreeMap::new() } else { Gains::of(&pairs, metric).by_round }
+    }
+
+    /// What else moved on these cases of the candidate's, as clauses.
+    pub(super) fn changed_with(&self, scope: Scope) -> Vec<String> {
+        let comparison = scope.workload.and_then(|workload| self.summary.comparison(workload, self.candidate()));
+        let Some(comparison) = comparison else { return Vec::new() };
+        Results::new(&self.summary).what_moved(comparison, &self.pairs(self.candidate(), scope))
+    }
+
+    /// The work that `arm` left undone and `other` did, as a sentence: the cases that it refused, read in part or cut
+    /// off. Between two candidates, which have no rows in common, a reply that is cut off is not seen.
+    pub(super) fn work_undone(&self, arm: &str, other: &str) -> Option<String> {
+        let (summary, index) = (&self.summary, self.summary.index());
+        let mut pairs = [arm, other].map(|name| self.pairs(name, Scope::default())).concat();
+        pairs.retain(|pair| pair.row.flags.contains(&Flag::CutOff) && [arm, other].contains(&&*pair.baseline.arm));
+        let (mut all, mut undone) = (0, Vec::new());
+        for ours in summary.cells.iter().filter(|cell| cell.arm == arm) {
+            let theirs = index.get(&ours.workload, &ours.case, other).filter(|cell| cell.skipped.is_none());
+            let Some(theirs) = theirs else { continue };
+            let is_ours_alone = |flag: &Flag| ours.flags.contains(flag) && !theirs.flags.contains(flag);
+            let is_cut_off = ours.figures.output_tokens < theirs.figures.output_tokens
+                && pairs.iter().any(|pair| (&pair.baseline.workload, &pair.row.case) == (&ours.workload, &ours.case));
+            let flag = WORK_UNDONE.into_iter().find(is_ours_alone);
+            let flag = flag.or(is_cut_off.then_some(Flag::CutOff));
+            let refusal = ours.skipped.as_ref().map(|reason| format!("it was skipped ({})", first_line(reason)));
+            undone.extend(refusal.or(flag.and_then(Flag::obstacle).map(str::to_owned)).map(|why| (ours, why)));
+            all += 1;
+        }
+        let (first, why) = undone.first()?;
+        Some(format!(
+            "`{arm}` did not do the same work as `{other}` on {} of {}. On `{}/{}`, {why}.",
+            undone.len(),
+            count(all, "case"),
+            first.workload,
+            first.case
+        ))
+    }
+
+    /// [`Self::work_undone`], of the candidate against the baseline.
+    pub(super) fn candidates_work_undone(&self) -> Option<String> {
+        self.work_undone(self.candidate(), &self.run.manifest.arms[0].name)
     }
 
     /// The least favourable verdict on an arm's text, with its sentence.
@@ -54,16 +147,20 @@ impl Measured {
     }
 
     /// The first of the gate's checks that the candidate fails: of its text, its answers or a limit.
-    pub(crate) fn failed_check(&self, policy: &Policy) -> Option<String> {
+    pub(super) fn failed_check(&self, policy: &Policy) -> Option<String> {
         let of_baseline = || self.summary.cells.iter().filter(|cell| cell.arm != self.candidate());
         let figures = |metric: Metric| of_baseline().filter_map(move |cell| metric.of(&cell.figures));
         // A limit that the baseline breaks too is nothing that the candidate brought.
         let baseline_keeps_limits = policy.floor.iter().all(|(&metric, &floor)| figures(metric).all(|it| it >= floor))
             && policy.ceiling.iter().all(|(&metric, &ceiling)| figures(metric).all(|it| it <= ceiling));
-        let mut findings = judge(&self.summary, policy, Design::of(&self.run)).findings;
+        let mut findings = self.judgement(policy).findings;
         findings.retain(|it| {
             it.verdict == Some(Verdict::Regressed) && (it.kind != FindingKind::Limit || baseline_keeps_limits)
         });
         findings.into_iter().next().map(|finding| finding.message)
     }
+}
+
+fn first_line(text: &str) -> &str {
+    text.lines().next().unwrap_or_default()
 }

@@ -1,115 +1,167 @@
 //! Measuring commits against the first of them, and finding where the engine changed.
 
-use std::path::Path;
+use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 
-use super::search::history::{Sample, Shift, Tracker};
+use super::evidence::Scope;
+use super::search::history::{Observed, Sample, Shift, Subject, Tracker};
 use super::search::{change, ratios};
 use super::{NotMeasured, Rounds, Series};
 use crate::jobs::compare::Measured;
 use crate::lists::distinct;
 use crate::model::{
-    Change, ChangeKind, Commit, FidelityVerdict, History, HistoryPoint, Metric, MetricRatios, Ratio, WarningKind,
+    Change, ChangeKind, Commit, FidelityVerdict, History, HistoryPoint, Metric, MetricRatios, Ratio, Tolerance,
+    WarningKind,
 };
-use crate::verdict::{ONE_AT_A_TIME, machine};
+use crate::verdict::gate::{Judgement, Verdict};
+use crate::verdict::{machine, number};
 
 pub const JOB: &str = "history";
 pub const ROUNDS_A_BATCH: u32 = 6;
 
 /// Measures the commits of `range` that are wanted, and keeps those of an earlier call. The ends are always wanted.
 pub fn run(series: &mut Series, range: &[Commit], is_wanted: impl Fn(usize, &Commit) -> bool) -> Result<History> {
-    let known = std::mem::take(&mut series.record.commits);
+    let known = &series.record.commits;
     if let Some(first) = known.first() {
         ensure!(
-            *first == range[0],
+            first.hash == range[0].hash,
             "{} measures every commit against {}\n  help: start the range there, or choose another --out",
             series.dir.display(),
             first.title()
         );
     }
     let is_kept = |&(at, commit): &(usize, &Commit)| {
-        at == 0 || at + 1 == range.len() || is_wanted(at, commit) || known.contains(commit)
+        at == 0 || at + 1 == range.len() || is_wanted(at, commit) || known.iter().any(|it| it.hash == commit.hash)
     };
     series.record.commits = range.iter().enumerate().filter(is_kept).map(|(_, commit)| commit.clone()).collect();
-    series.save_record()?;
-    follow(series, |series, history| series.save_result(history))
+    series.begin()?;
+    follow(series)
 }
 
-/// The history that a directory's finished runs give. Nothing is built or measured.
-pub fn replay(dir: &Path) -> Result<History> {
-    let mut series = Series::read(dir)?;
-    let (place, job) = (dir.display(), &series.record.job);
-    ensure!(
-        job == JOB,
-        "{place} belongs to `bench {job}`\n  help: run that command again, or name a run in {place}/runs"
-    );
-    ensure!(!series.record.commits.is_empty(), "{place} holds no commit yet\n  help: run `bench history` again");
-    follow(&mut series, |_, _| Ok(()))
-}
-
-fn follow(series: &mut Series, save: impl Fn(&Series, &History) -> Result<()>) -> Result<History> {
+/// Takes the record's commits in order. A series that is only read stops at the first that was not measured.
+pub(super) fn follow(series: &mut Series) -> Result<History> {
     let commits = series.record.commits.clone();
-    let mut tracker = Tracker::new(&series.record.policy, series.batches());
+    let mut tracker = Tracker::new(series.batches());
     let first = HistoryPoint { commit: commits[0].clone(), fidelity: FidelityVerdict::Faithful, ..Default::default() };
     let mut log = Log {
         history: History {
             arm: series.record.arm.clone(),
-            tolerances: series.record.policy.tested(&ONE_AT_A_TIME).collect(),
+            tolerances: series.record.policy.tested(&[]).collect(),
             commits: vec![first],
             pending: commits.len() - 1,
             ..History::default()
         },
         warned: Vec::new(),
     };
-    save(series, &log.history)?;
+    series.save_result(&log.history)?;
     for at in 1..commits.len() {
         match measure(series, &mut tracker, &commits, at) {
-            Ok((point, shifts, first_run)) => log.add(point, &shifts, first_run.as_ref()),
+            Ok(visit) => log.add(visit),
             Err(error) if error.is::<NotMeasured>() => break,
             Err(error) => return Err(error),
         }
-        save(series, &log.history)?;
+        series.save_result(&log.history)?;
     }
     Ok(log.history)
 }
 
-/// One commit, with the changes that it shows and its first run.
-fn measure(
-    series: &mut Series,
-    tracker: &mut Tracker,
-    commits: &[Commit],
-    at: usize,
-) -> Result<(HistoryPoint, Vec<Shift>, Option<Measured>)> {
-    let (mut point, mut first_run) = (HistoryPoint { commit: commits[at].clone(), ..Default::default() }, None);
+/// What one commit's batches showed.
+#[derive(Default)]
+struct Visit {
+    point: HistoryPoint,
+    shifts: Vec<Shift>,
+    /// The metrics that the gate tests on its workloads.
+    tolerances: BTreeMap<Metric, Tolerance>,
+    first_run: Option<Measured>,
+}
+
+fn measure(series: &mut Series, tracker: &mut Tracker, commits: &[Commit], at: usize) -> Result<Visit> {
+    let mut visit = Visit::default();
+    visit.point.commit = commits[at].clone();
     let (rounds, runs_before) = (series.record.rounds, series.runs.len());
+    // Today's rules may want more batches than an earlier release measured. Its history is shown from what it has.
+    let is_of_earlier_rules = series.record.definitions()? < series.definitions;
     let batch = |batch: u32| {
-        let checks_text = batch == 1 || point.fidelity == FidelityVerdict::Inconclusive;
+        let checks_text = batch == 1 || visit.point.fidelity == FidelityVerdict::Inconclusive;
         let pair = [&commits[0], &commits[at]];
-        let measured = match series.compare_commits(&batch.to_string(), pair, Rounds::Exactly(rounds), checks_text)? {
-            Ok(measured) => measured,
-            Err(reason) => {
-                point.skipped = Some(reason);
-                return Ok(None);
+        match series.compare_commits(&batch.to_string(), pair, Rounds::Exactly(rounds), checks_text) {
+            Ok(Ok(measured)) => Ok(Some(visit.add_batch(series, measured, checks_text))),
+            Ok(Err(reason)) => {
+                visit.point.skipped = Some(reason);
+                Ok(None)
             }
-        };
-        point.rounds += rounds;
-        if checks_text {
-            point.fidelity = measured.text(measured.candidate()).0;
-            point.fails = point.fails.take().or(measured.failed_check(&series.record.policy));
+            Err(error) if error.is::<NotMeasured>() && batch > 1 && is_of_earlier_rules => Ok(Some(Sample::default())),
+            Err(error) => Err(error),
         }
-        let gains = |metric| (metric, measured.gains(measured.candidate(), metric, |_| true).into_values().collect());
-        let sample =
-            Sample { gains: Metric::ALL.map(gains).into(), is_degraded: point.fidelity == FidelityVerdict::Degraded };
-        first_run.get_or_insert(measured);
-        Ok(Some(sample))
     };
     let (sample, shifts) = tracker.add(at, batch)?.unwrap_or_default();
-    Ok((
-        HistoryPoint { ratios: ratios(&sample.gains), runs: series.runs[runs_before..].to_vec(), ..point },
-        shifts,
-        first_run,
-    ))
+    visit.shifts = shifts;
+    visit.point.runs = series.runs[runs_before..].to_vec();
+    visit.point.ratios = ratios(&sample.gains);
+    if !series.follows_the_gate() && visit.point.rounds < 3 {
+        visit.point.ratios.0.values_mut().for_each(|ratio| ratio.bounds = None);
+    }
+    Ok(visit)
+}
+
+impl Visit {
+    fn add_batch(&mut self, series: &Series, measured: Measured, checks_text: bool) -> Sample {
+        let (point, policy) = (&mut self.point, &series.record.policy);
+        point.rounds += series.record.rounds;
+        if checks_text {
+            point.fidelity = measured.text(measured.candidate()).0;
+            point.fails = point.fails.take().or(measured.failed_check(policy));
+        }
+        let mut sample = Sample::default();
+        for metric in Metric::ALL {
+            sample.gains.insert(metric, gains(&measured, metric, Scope::default()));
+        }
+        if series.follows_the_gate() {
+            let judgement = measured.judgement(policy);
+            self.tolerances.extend(judgement.tests.iter().map(|test| (test.metric, test.tolerance)));
+            sample.tested = tested_by(&judgement, &measured);
+            if self.first_run.is_none() {
+                let undone = measured.candidates_work_undone();
+                let invalid = judgement.findings.into_iter().find(|it| it.verdict == Some(Verdict::Invalid));
+                point.leaves_work_undone = undone.is_some();
+                point.incomplete = undone.or(invalid.map(|finding| finding.message));
+            }
+        } else {
+            for (metric, tolerance) in policy.tested(&[]) {
+                let (limit, geomean) = (tolerance.as_loss(metric), sample.gains[&metric].clone());
+                sample
+                    .tested
+                    .insert(Subject { workload: None, metric }, Observed { limit, geomean, ..Default::default() });
+            }
+        }
+        if point.leaves_work_undone && point.fidelity == FidelityVerdict::Faithful {
+            point.fidelity = FidelityVerdict::Unchecked;
+        }
+        sample.is_of_other_work = point.leaves_work_undone || point.fidelity == FidelityVerdict::Degraded;
+        self.first_run.get_or_insert(measured);
+        sample
+    }
+}
+
+fn gains(measured: &Measured, metric: Metric, scope: Scope) -> Vec<f64> {
+    measured.gains(measured.candidate(), metric, scope).into_values().collect()
+}
+
+/// The gains behind each of the gate's tests, and behind each case that counts in it.
+fn tested_by(judgement: &Judgement, measured: &Measured) -> BTreeMap<Subject, Observed> {
+    let mut tested = BTreeMap::new();
+    for test in &judgement.tests {
+        let over = |case| gains(measured, test.metric, Scope { workload: Some(&test.workload), case });
+        let cases = test.cases.iter().filter_map(|of_case| of_case.case.as_deref());
+        let observed = Observed {
+            limit: test.tolerance.as_loss(test.metric),
+            geomean: over(None),
+            cases: cases.map(|case| (case.to_owned(), over(Some(case)))).collect(),
+        };
+        tested.insert(Subject { workload: Some(test.workload.clone()), metric: test.metric }, observed);
+    }
+    tested
 }
 
 struct Log {
@@ -118,16 +170,21 @@ struct Log {
 }
 
 impl Log {
-    fn add(&mut self, point: HistoryPoint, shifts: &[Shift], run: Option<&Measured>) {
-        if let Some(run) = run.filter(|_| point.skipped.is_none()) {
+    fn add(&mut self, Visit { point, shifts, tolerances, first_run }: Visit) {
+        let run = first_run.filter(|_| point.skipped.is_none());
+        if let Some(run) = &run {
             self.add_conditions(&point.commit, run);
         }
+        self.history.tolerances.extend(tolerances);
         let History { commits, changes, pending, .. } = &mut self.history;
         let MetricRatios(of_first) = &mut commits[0].ratios;
         of_first.extend(point.ratios.0.keys().map(|&metric| (metric, Ratio { x: 1.0, bounds: Some([1.0, 1.0]) })));
+        changes.extend(change_of_work(commits, &point));
         changes.extend(change_of_checks(commits, &point));
         commits.push(point);
-        changes.extend(shifts.iter().map(|shift| change_of_speed(commits, shift)));
+        if let Some(run) = &run {
+            changes.extend(shifts.iter().map(|shift| change_of_speed(commits, shift, run)));
+        }
         *pending -= 1;
     }
 
@@ -149,31 +206,59 @@ fn place(before: &Commit, commit: &Commit) -> String {
     format!("between {} and {}", before.short(), commit.title())
 }
 
-fn change_of_speed(points: &[HistoryPoint], shift: &Shift) -> Change {
+/// `run` is the one in which the change was seen.
+fn change_of_speed(points: &[HistoryPoint], shift: &Shift, run: &Measured) -> Change {
     let (since, commit) = (&points[shift.since].commit, &points[shift.at].commit);
-    let (title, change) = (shift.metric.definition().title, change(shift.metric, shift.gain));
+    let Subject { workload, metric } = shift.subject.clone();
+    let (title, change, is_worse) = (metric.definition().title, change(metric, shift.gain), shift.gain < 0.0);
     let verb = match (shift.kind, change < 0.0) {
         (ChangeKind::Creep, true) => "crept down",
         (ChangeKind::Creep, false) => "crept up",
         (_, true) => "fell",
         (_, false) => "rose",
     };
-    let opening = if shift.gain < 0.0 { "Worse" } else { "Better" };
+    let scope = Scope { workload: workload.as_deref(), case: shift.case.as_deref() };
+    let is_all = scope.case.is_none() && run.summary.run.workloads.len() == 1;
+    let mut sentence = format!(
+        "{}: the {title}{} {verb} by {} {}.",
+        if is_worse { "Worse" } else { "Better" },
+        if is_all { String::new() } else { scope.phrase() },
+        number::change(metric, change).trim_start_matches(['+', '-']),
+        place(since, commit)
+    );
+    let changed_with = if is_worse { run.changed_with(scope) } else { Vec::new() };
+    if !changed_with.is_empty() {
+        sentence += &format!(" Since the first commit, {}.", changed_with.join("; "));
+    }
     Change {
         kind: shift.kind,
-        metric: Some(shift.metric),
+        metric: Some(metric),
+        workload,
+        case: shift.case.clone(),
         commit: commit.hash.clone(),
         since: since.hash.clone(),
         change: Some(change),
-        is_worse: shift.gain < 0.0,
-        sentence: format!("{opening}: the {title} {verb} by {:.1}% {}.", 100.0 * change.abs(), place(since, commit)),
+        is_worse,
+        sentence,
     }
+}
+
+/// The engine began to refuse cases or to cut its replies off, or ceased to.
+fn change_of_work(earlier: &[HistoryPoint], point: &HistoryPoint) -> Option<Change> {
+    let before = earlier.iter().rfind(|point| point.skipped.is_none())?;
+    if point.skipped.is_some() || before.leaves_work_undone == point.leaves_work_undone {
+        return None;
+    }
+    let is_worse = point.leaves_work_undone;
+    let what = if is_worse { "Worse: it began to leave work undone" } else { "Better: it does all the work again" };
+    Some(change_of_kind(ChangeKind::Check, [before, point], is_worse, what, point.incomplete.as_ref()))
 }
 
 /// A commit whose text could not be judged neither begins a fault nor ends one.
 fn change_of_checks(earlier: &[HistoryPoint], point: &HistoryPoint) -> Option<Change> {
     let is_judged = |point: &&HistoryPoint| {
-        point.skipped.is_none() && (point.fails.is_some() || point.fidelity != FidelityVerdict::Inconclusive)
+        let is_open = point.fidelity == FidelityVerdict::Inconclusive || point.leaves_work_undone;
+        point.skipped.is_none() && (point.fails.is_some() || !is_open)
     };
     let (before, point) = earlier.iter().rfind(is_judged).zip(Some(point).filter(is_judged))?;
     let is_degraded = |point: &HistoryPoint| point.fidelity == FidelityVerdict::Degraded;
@@ -186,14 +271,26 @@ fn change_of_checks(earlier: &[HistoryPoint], point: &HistoryPoint) -> Option<Ch
     } else {
         return None;
     };
-    let detail = point.fails.as_ref().map(|failure| format!(" {failure}")).unwrap_or_default();
-    Some(Change {
+    Some(change_of_kind(kind, [before, point], is_worse, what, point.fails.as_ref()))
+}
+
+fn change_of_kind(
+    kind: ChangeKind,
+    [before, point]: [&HistoryPoint; 2],
+    is_worse: bool,
+    what: &str,
+    detail: Option<&String>,
+) -> Change {
+    let detail = detail.map(|detail| format!(" {detail}")).unwrap_or_default();
+    Change {
         kind,
         metric: None,
+        workload: None,
+        case: None,
         commit: point.commit.hash.clone(),
         since: before.commit.hash.clone(),
         change: None,
         is_worse,
         sentence: format!("{what} {}.{detail}", place(&before.commit, &point.commit)),
-    })
+    }
 }

@@ -4,9 +4,13 @@
 //! same path up to where it was stopped, and anyone can follow that path with no engine.
 
 pub mod bisect;
+mod engine;
 mod evidence;
 pub mod history;
 mod search;
+mod second_release;
+mod step;
+mod template;
 pub mod tune;
 
 use std::collections::BTreeMap;
@@ -16,53 +20,43 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::analysis::fidelity::NO_REFERENCE;
-use crate::commits::{self, Unbuilt};
-use crate::interrupt::{self, Interrupted};
-use crate::jobs::compare::{self, Measured, Start};
-use crate::model::{Arm, Commit, Plan, Policy};
-use crate::plan::{Origin, Redactor, Resolved};
+pub use step::{BrokenEnd, NotMeasured};
+use step::{Rounds, Step};
+pub use template::Template;
+
+use crate::analysis::Definitions;
+use crate::model::{Commit, Policy, SeriesResult};
+use crate::report::VERSION;
 use crate::store::folder::{self, Lock};
-use crate::store::{MANIFEST, Run, SIGNATURE, SUMS};
-use crate::text::{self, note};
-use crate::{hash, runner};
+use crate::store::series::{self as store, FILES, RECORD, RESULTS, RUNS};
+use crate::store::{MANIFEST, SUMS};
+use crate::{hash, text};
 
-pub const RUNS: &str = "runs";
-/// Steps that were given up. Nothing reads them, and their logs say why.
-const FAILED: &str = "failed";
-const RECORD: &str = "series.json";
-/// All that bench reads or writes in a series.
-pub const FILES: [&str; 8] = [RECORD, "bisect.json", "history.json", "tune.json", SUMS, SIGNATURE, RUNS, FAILED];
 const RECORD_LIMIT_MIB: u64 = 256;
-
-/// What every step's plan is made from.
-#[derive(Clone)]
-pub struct Template {
-    /// It has no gate.
-    pub plan: Plan,
-    pub origin: Origin,
-    pub policy: Policy,
-    pub command: Vec<String>,
-    /// Measure again the steps in which something failed.
-    pub retry_failed: bool,
-    /// A step has only some of the arms, but stores the command line, which has the secrets of all.
-    pub redactor: Redactor,
-}
 
 /// `series.json`: what is needed besides the runs to follow the job's path.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Record {
     /// `bisect`, `history` or `tune`.
     pub job: String,
+    /// Of the bench that wrote the result, and the definitions that it followed. The second release stored neither.
+    pub bench_version: Option<String>,
+    definitions: Option<u32>,
     settings_sha256: String,
     pub arm: String,
     pub policy: Policy,
     /// The rounds of a batch.
     pub rounds: u32,
-    /// Those of a history.
+    /// Those of a history, or the range of a bisection.
     pub commits: Vec<Commit>,
     /// Why a commit has no run, by its hash.
     unbuilt: BTreeMap<String, String>,
+    /// Those of a tuning.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    settings: Vec<tune::Label>,
+    /// The size and time of each file that a tuning's command names, by the hash of its path.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    engine_files: BTreeMap<String, String>,
 }
 
 pub struct Series {
@@ -70,76 +64,59 @@ pub struct Series {
     pub record: Record,
     /// The steps that were taken, as paths from `dir`.
     pub runs: Vec<String>,
+    /// Those by which the runs are read. Only `bench verify` asks for earlier ones.
+    definitions: Definitions,
     /// With the lock on `dir`. Without them, finished steps can only be read.
     writer: Option<(Template, Lock)>,
 }
 
-pub struct Step {
-    pub name: String,
-    /// The first is the baseline.
-    pub arms: Vec<Arm>,
-    pub rounds: Rounds,
-    /// Scoring takes time, so it is left out where only speed is asked for.
-    pub checks_text: bool,
-}
-
-#[derive(Clone, Copy)]
-pub enum Rounds {
-    Exactly(u32),
-    /// As many as the gate needs.
-    Gated,
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("the step {0} has not been measured")]
-pub struct NotMeasured(String);
-
-/// A commit that others are measured against does not work, so the job cannot go on.
-#[derive(Debug, thiserror::Error)]
-#[error("cannot measure {}: {reason}\n  help: mend the arm or the build, or choose a range whose ends work", commit.title())]
-pub struct BrokenEnd {
-    pub commit: Commit,
-    pub reason: String,
-}
-
-impl Template {
-    fn resolve(&self, plan: Plan) -> Result<Resolved> {
-        let mut resolved = Resolved::new(plan, self.origin.clone())?;
-        resolved.command.clone_from(&self.command);
-        resolved.redactor.extend(&self.redactor);
-        runner::check_launches(&resolved).map(|()| resolved)
-    }
-
-    /// Checks the whole plan, and names the work. The repository may move.
-    pub fn settings_sha256(&self) -> Result<String> {
-        let resolved = self.resolve(Plan { repo: None, ..self.plan.clone() })?;
-        Ok(hash::of_json(&(resolved.sha256(), self.policy.as_hashed(), self.plan.seed)))
+impl Record {
+    /// The definitions that the stored result follows.
+    pub fn definitions(&self) -> Result<Definitions> {
+        let Some(number) = self.definitions else { return Ok(Definitions::Second) };
+        let known = Definitions::ALL.iter().copied().find(|&definitions| definitions as u32 == number);
+        known.with_context(|| format!("{RECORD} names definitions that this bench lacks\n  help: upgrade bench"))
     }
 }
 
 impl Series {
-    pub fn is_in(dir: &Path) -> bool {
-        dir.join(RECORD).is_file()
+    /// Begins a job in `dir` or takes it up, and seals the folder however `work` ends. `rounds` are those of a batch,
+    /// unless the plan names its own.
+    pub fn conduct<T>(
+        dir: &Path,
+        job: &str,
+        template: Template,
+        rounds: u32,
+        work: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let mut series = Self::open(dir, job, template.keeping_workload_of(dir), rounds)?;
+        let result = work(&mut series);
+        let sealed = store::seal(dir);
+        result.and_then(|result| sealed.map(|()| result))
     }
 
-    /// Begins a job in `dir`, or takes it up. `rounds` are those of a batch, unless the plan names its own.
-    pub fn open(dir: &Path, job: &str, template: Template, rounds: u32) -> Result<Self> {
+    fn open(dir: &Path, job: &str, template: Template, rounds: u32) -> Result<Self> {
         let (place, settings_sha256) = (dir.display(), template.settings_sha256()?);
         let lock = Lock::create(dir)?;
-        let has_runs = dir.join(RUNS).read_dir().is_ok_and(|mut runs| runs.next().is_some());
+        let has_runs = !store::runs(dir).is_empty();
         // A file of that name may be the user's own.
         let stored = match Self::read(dir) {
             Ok(series) => Some(series.record),
-            Err(error) if has_runs && Self::is_in(dir) => return Err(error),
+            Err(error) if has_runs && store::is_series(dir) => return Err(error),
             Err(_) => folder::check_empty(dir).map(|()| None)?,
         };
         let mut record = match stored {
             Some(record) if has_runs || record.job != job => record,
-            _ => {
-                let (arm, rounds) = (template.plan.arms[0].name.clone(), template.plan.rounds.unwrap_or(rounds));
-                let (settings_sha256, policy) = (settings_sha256.clone(), template.policy.clone());
-                Record { job: job.to_owned(), settings_sha256, arm, policy, rounds, ..Record::default() }
-            }
+            _ => Record {
+                job: job.to_owned(),
+                bench_version: Some(VERSION.to_owned()),
+                definitions: Some(Definitions::TODAY as u32),
+                settings_sha256: settings_sha256.clone(),
+                arm: template.plan.arms[0].name.clone(),
+                policy: template.policy.clone(),
+                rounds: template.plan.rounds.unwrap_or(rounds),
+                ..Record::default()
+            },
         };
         ensure!(record.job == job, "{place} belongs to `bench {}`\n  help: choose another --out", record.job);
         ensure!(
@@ -147,12 +124,21 @@ impl Series {
             "{place} was begun with another arm, build, workload or flags\n  help: give the same ones (each run's \
              {MANIFEST} has its `command`), or choose another --out"
         );
+        record.definitions()?;
         if template.retry_failed {
             record.unbuilt.clear();
         }
+        store::unseal(dir)?;
         folder::remove_drafts(dir, &lock)?;
-        let series = Self { dir: dir.to_owned(), record, runs: Vec::new(), writer: Some((template, lock)) };
+        let writer = Some((template, lock));
+        let series = Self { dir: dir.to_owned(), record, runs: Vec::new(), definitions: Definitions::TODAY, writer };
         series.save_record().map(|()| series)
+    }
+
+    /// Whether `dir` holds a series that was begun with these settings.
+    pub fn was_begun_with(dir: &Path, template: &Template) -> bool {
+        let settings_sha256 = template.clone().keeping_workload_of(dir).settings_sha256().ok();
+        Self::read(dir).is_ok_and(|series| Some(series.record.settings_sha256) == settings_sha256)
     }
 
     pub fn read(dir: &Path) -> Result<Self> {
@@ -161,13 +147,34 @@ impl Series {
         let damaged = || format!("{} is damaged", file.display());
         let record: Record = serde_json::from_str(&text::read_file(&file, RECORD_LIMIT_MIB)?).with_context(damaged)?;
         // Paths are made of these, and must stay inside the folder.
-        let is_hash = |commit: &Commit| commit.hash.bytes().all(|byte| byte.is_ascii_hexdigit());
-        ensure!(FILES.contains(&&*format!("{}.json", record.job)) && record.commits.iter().all(is_hash), damaged());
-        Ok(Self { dir: dir.to_owned(), record, runs: Vec::new(), writer: None })
+        let is_hash =
+            |commit: &Commit| commit.hash.len() >= 8 && commit.hash.bytes().all(|byte| byte.is_ascii_hexdigit());
+        ensure!(RESULTS.contains(&&*format!("{}.json", record.job)) && record.commits.iter().all(is_hash), damaged());
+        Ok(Self { dir: dir.to_owned(), record, runs: Vec::new(), definitions: Definitions::TODAY, writer: None })
     }
 
-    pub fn save_record(&self) -> Result<()> {
-        folder::save_json(&self.dir.join(RECORD), &self.record)
+    /// The result that the finished runs give under some definitions. Nothing is built or measured.
+    pub fn replay(&mut self, definitions: Definitions) -> Result<SeriesResult> {
+        (self.definitions, self.runs) = (definitions, Vec::new());
+        let result = match self.record.job.as_str() {
+            history::JOB if !self.record.commits.is_empty() => history::follow(self).map(SeriesResult::History),
+            bisect::JOB if self.record.commits.len() > 1 => bisect::follow(self).map(SeriesResult::Bisection),
+            tune::JOB => tune::follow(self, &[]).map(SeriesResult::Tuning),
+            _ => bail!("{RECORD} lists no commits\n  help: run `bench {}` again", self.record.job),
+        };
+        result.map_err(|error| match error.is::<NotMeasured>() {
+            true => {
+                error.context(format!("{} has no result by today's rules; its command goes on", self.dir.display()))
+            }
+            false => error,
+        })
+    }
+
+    /// The start of a hash of the commits and of the runs that were read, for a report's stamp.
+    pub fn sources(&self) -> Result<String> {
+        let hashes = self.runs.iter().map(|run| hash::of_file(&self.dir.join(run).join(SUMS)));
+        let hashes: Vec<String> = hashes.collect::<Result<_, _>>()?;
+        Ok(hash::of_json(&(&self.record.commits, hashes))[..12].to_owned())
     }
 
     /// The file that the job's result goes in.
@@ -175,135 +182,38 @@ impl Series {
         self.dir.join(format!("{}.json", self.record.job))
     }
 
-    pub fn save_result(&self, result: &impl Serialize) -> Result<()> {
-        folder::save_json(&self.result_file(), result)
+    /// Removes the result of an earlier call, which must not be taken for this one's, and saves the record.
+    fn begin(&mut self) -> Result<()> {
+        let result = self.result_file();
+        if result.exists() {
+            fs::remove_file(&result).with_context(|| format!("cannot remove {}", result.display()))?;
+        }
+        self.record.bench_version = Some(VERSION.to_owned());
+        self.record.definitions = Some(Definitions::TODAY as u32);
+        self.save_record()
+    }
+
+    fn save_record(&self) -> Result<()> {
+        folder::save_json(&self.dir.join(RECORD), &self.record)
+    }
+
+    /// A series that is only read stays as it is.
+    fn save_result(&self, result: &impl Serialize) -> Result<()> {
+        if self.writer.is_some() { folder::save_json(&self.result_file(), result) } else { Ok(()) }
     }
 
     /// The most batches of one comparison.
-    pub fn batches(&self) -> u32 {
+    fn batches(&self) -> u32 {
         self.record.policy.max_rounds.div_ceil(self.record.rounds.max(1)).max(1)
     }
 
-    /// One commit against another. The inner error says why the candidate could not be measured.
-    pub fn compare_commits(
-        &mut self,
-        name: &str,
-        commits @ [baseline, candidate]: [&Commit; 2],
-        rounds: Rounds,
-        checks_text: bool,
-    ) -> Result<Result<Measured, String>> {
-        if let Some(reason) = self.record.unbuilt.get(&candidate.hash) {
-            return Ok(Err(reason.clone()));
-        }
-        let name = format!("{}-{}-{name}", candidate.short(), baseline.short());
-        let names = commits.map(|commit| format!("{}-{}", self.record.arm, commit.short()));
-        let arm = self.writer.as_ref().map(|(template, _)| template.plan.arms[0].clone()).unwrap_or_default();
-        let arms = commits.iter().zip(&names).map(|(commit, name)| Arm {
-            name: name.clone(),
-            baseline: None,
-            rev: Some(commit.hash.clone()),
-            ..arm.clone()
-        });
-        let measured = match self.take(Step { name: name.clone(), arms: arms.collect(), rounds, checks_text }) {
-            Ok(measured) => measured,
-            Err(error) => {
-                let Unbuilt { commit, reason } = error.downcast()?;
-                ensure!(commit.hash == candidate.hash, BrokenEnd { commit, reason });
-                note(&format!("Skipping {}: {reason}", commit.title()));
-                self.record.unbuilt.insert(commit.hash, reason.clone());
-                return self.save_record().map(|()| Err(reason));
-            }
-        };
-        let is_of_these = measured.run.manifest.arms.iter().map(|arm| arm.commit.as_ref()).eq(commits.map(Some));
-        ensure!(is_of_these, "{RUNS}/{name} is of other commits than {RECORD} lists");
-        if let Some(reason) = measured.trouble(&names[0]) {
-            self.forget_failure(baseline)?;
-            bail!(BrokenEnd { commit: baseline.clone(), reason });
-        }
-        Ok(measured.trouble(&names[1]).map_or(Ok(measured), Err))
+    /// The second definitions followed no single cases, overlooked work that was left undone, and ranked settings by
+    /// one metric alone.
+    fn follows_the_gate(&self) -> bool {
+        self.definitions >= Definitions::Third
     }
 
-    /// Takes back the last step, which this commit failed, so that the same command tries it again.
-    pub fn forget_failure(&mut self, commit: &Commit) -> Result<()> {
-        if self.writer.is_none() {
-            return Ok(());
-        }
-        if self.record.unbuilt.remove(&commit.hash).is_some() {
-            return self.save_record();
-        }
-        self.runs.pop().map_or(Ok(()), |run| self.set_aside(&self.dir.join(run)))
-    }
-
-    /// Reads a step, completes it or measures it.
-    pub fn take(&mut self, step: Step) -> Result<Measured> {
-        interrupt::check()?;
-        let path = format!("{RUNS}/{}", step.name);
-        let measured = match self.finished(&step, &self.dir.join(&path))? {
-            Some(measured) => measured,
-            None => self.measure(step, &self.dir.join(&path))?,
-        };
-        if !self.runs.contains(&path) {
-            self.runs.push(path);
-        }
-        Ok(measured)
-    }
-
-    fn finished(&self, step: &Step, dir: &Path) -> Result<Option<Measured>> {
-        if !dir.join(MANIFEST).exists() {
-            return Ok(None);
-        }
-        let run = Run::open(dir)?;
-        let names = || step.arms.iter().map(|arm| &arm.name);
-        // A retry can change which arms a later step has.
-        if run.manifest.arms.iter().map(|arm| &arm.name).eq(names()) {
-            if run.manifest.ended.is_none() || !dir.join(SUMS).exists() {
-                return Ok(None);
-            }
-            if let Some(change) = run.changes_since_sealed().first() {
-                bail!("a run is not as it was measured: {change}\n  help: remove that run, to measure it again");
-            }
-            let measured = Measured { summary: run.summarize()?, run, was_complete: true };
-            let is_retried = self.writer.as_ref().is_some_and(|(template, _)| template.retry_failed)
-                && !self.runs.iter().any(|taken| dir.ends_with(taken));
-            if !is_retried || names().all(|name| measured.trouble(name).is_none()) {
-                return Ok(Some(measured));
-            }
-        }
-        self.set_aside(dir).map(|()| None)
-    }
-
-    fn measure(&self, step: Step, dir: &Path) -> Result<Measured> {
-        let Some((template, _)) = &self.writer else { bail!(NotMeasured(step.name)) };
-        let mut plan = Plan { arms: step.arms, baseline: None, ..template.plan.clone() };
-        match step.rounds {
-            Rounds::Exactly(rounds) => plan.rounds = Some(rounds),
-            Rounds::Gated => plan.gate = Some(self.record.policy.clone()),
-        }
-        if !step.checks_text {
-            plan.reference = Some(NO_REFERENCE.to_owned());
-        }
-        // With one seed for all steps, a server that keeps running would find each step's prompts in its cache.
-        if let Some(seed) = &mut plan.seed {
-            *seed = u64::from_str_radix(&hash::of_json(&(*seed, &step.name))[..13], 16)?;
-        }
-        note(&format!("Measuring {RUNS}/{}.", step.name));
-        let mut resolved = template.resolve(plan)?;
-        commits::pin(&mut resolved)?;
-        let measured = if dir.join(MANIFEST).exists() {
-            compare::run(resolved, dir, Start::Resume)
-                .with_context(|| format!("cannot complete {} (remove it, to measure it anew)", dir.display()))?
-        } else {
-            compare::run(resolved, dir, Start::New(None))?
-        };
-        ensure!(!measured.was_interrupted(), Interrupted);
-        Ok(measured)
-    }
-
-    fn set_aside(&self, run: &Path) -> Result<()> {
-        let Some(name) = run.file_name().filter(|_| self.writer.is_some()) else { return Ok(()) };
-        let failed = self.dir.join(FAILED);
-        fs::create_dir_all(&failed)?;
-        let place = failed.join(format!("{}-{}", failed.read_dir()?.count() + 1, name.to_string_lossy()));
-        fs::rename(run, place).with_context(|| format!("cannot move {}", run.display()))
+    fn run_dir(&self, step: &str) -> PathBuf {
+        self.dir.join(RUNS).join(step)
     }
 }

@@ -5,15 +5,19 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
+use super::evidence::{self, Scope};
 use super::search::ratios;
-use super::search::tune::{self, Entry, Heat, Race};
-use super::{Rounds, Series, Step};
+use super::search::tune::{self, Entry, Figures, Heat, Race};
+use super::{RECORD_LIMIT_MIB, Rounds, Series, Step, engine};
 use crate::jobs::compare::Measured;
-use crate::model::{Arm, FidelityVerdict, Metric, MetricRatios, Ranked, Ratio, Tuning};
+use crate::model::{Arm, ArmIdentity, FidelityVerdict, Metric, MetricRatios, Ranked, Ratio, Tuning};
 use crate::plan::Redactor;
-use crate::{placeholder, text};
+use crate::verdict::Results;
+use crate::{placeholder, runner, text};
 
+pub const JOB: &str = "tune";
 const MOST_SETTINGS: usize = 256;
 
 /// `NAME=a,b,c`.
@@ -28,6 +32,17 @@ pub struct Setting {
     values: BTreeMap<String, String>,
     flag: String,
     pub arm: Arm,
+}
+
+/// What is stored and shown of a setting. It holds no secret.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Label {
+    /// Its arm's name in the runs.
+    name: String,
+    setting: BTreeMap<String, String>,
+    /// As the value of `--arm`.
+    arm: String,
 }
 
 impl FromStr for Variable {
@@ -74,31 +89,83 @@ pub fn settings(arm: &str, variables: &[Variable]) -> Result<Vec<Setting>> {
     Ok(settings)
 }
 
-pub fn run(series: &mut Series, settings: &[Setting], metric: Metric, redactor: &Redactor) -> Result<Tuning> {
+pub fn run(series: &mut Series, settings: &[Setting], redactor: &Redactor) -> Result<Tuning> {
+    let label = |setting: &Setting| Label {
+        name: setting.arm.name.clone(),
+        setting: setting.values.iter().map(|(name, value)| (name.clone(), redactor.text(value))).collect(),
+        arm: redactor.name(&setting.flag),
+    };
+    let arms: Vec<Arm> = settings.iter().map(|setting| setting.arm.clone()).collect();
+    engine::start_anew_if_changed(series, &arms)?;
+    series.record.settings = settings.iter().map(label).collect();
+    series.begin()?;
+    let tuning = follow(series, &arms);
+    engine::forget_files_that_it_wrote(series, &arms)?;
+    tuning
+}
+
+/// The second release kept the settings in its result alone. Each name ends in the setting's number.
+fn labels_of_result(series: &Series) -> Result<Vec<Label>> {
+    #[derive(Deserialize)]
+    struct Stated {
+        arm: Option<String>,
+        ranking: Vec<Label>,
+    }
+    let file = series.result_file();
+    let Stated { arm, mut ranking } = serde_json::from_str(&text::read_file(&file, RECORD_LIMIT_MIB)?)
+        .with_context(|| format!("{} is damaged", file.display()))?;
+    if let Some(best) = ranking.first_mut() {
+        best.arm = arm.unwrap_or_default();
+    }
+    ranking.sort_by_key(|label| label.name.rsplit('-').next().and_then(|number| number.parse::<usize>().ok()));
+    Ok(ranking)
+}
+
+/// Races the record's settings. A series that is only read needs no `arms`.
+pub(super) fn follow(series: &mut Series, arms: &[Arm]) -> Result<Tuning> {
+    let labels =
+        if series.record.settings.is_empty() { labels_of_result(series)? } else { series.record.settings.clone() };
     let max_rounds = series.record.policy.max_rounds;
-    let (mut requests, mut requests_a_round) = (0, 0);
+    let (metric, _) = series.record.policy.tested(&[]).next().context("the tuning names no metric")?;
+    ensure!((1..=MOST_SETTINGS).contains(&labels.len()), "the tuning's list of settings is damaged");
+
+    let (mut requests, mut requests_a_round, mut engines) = (0, 0, Vec::<ArmIdentity>::new());
     let run_heat = |heat: Heat| {
-        let arms = heat.settings.iter().map(|&at| settings[at].arm.clone()).collect();
+        let arm = |&at: &usize| Arm { name: labels[at].name.clone(), ..arms.get(at).cloned().unwrap_or_default() };
         let (rounds, checks_text) = (Rounds::Exactly(heat.rounds), heat.checks_text);
-        let measured = series.take(Step { name: heat.name, arms, rounds, checks_text })?;
+        let measured = series.take(Step {
+            name: heat.name,
+            arms: heat.settings.iter().map(arm).collect(),
+            rounds,
+            checks_text,
+        })?;
+        for now in measured.run.manifest.arms.iter().filter(|_| series.follows_the_gate()) {
+            let mut earlier = engines.iter().filter(|before| before.name == now.name);
+            if let Some(change) = earlier.find_map(|before| runner::change_between(before, now)) {
+                bail!("{change} during the tuning\n  help: give the same command again, to tune it as it is now");
+            }
+        }
+        engines.extend(measured.run.manifest.arms.iter().cloned());
         requests += measured.summary.cells.iter().map(|cell| u64::from(cell.requests)).sum::<u64>();
         requests_a_round = measured.run.manifest.cases.iter().map(|case| u64::from(case.requests)).sum();
-        Ok(entries(&measured, metric, checks_text))
+        Ok(Judge { measured: &measured, metric, checks_text, follows_the_gate: series.follows_the_gate() }.entries())
     };
-    let race = tune::race(settings.len(), metric, max_rounds, run_heat)?;
+    let mut race = tune::race(labels.len(), metric, max_rounds, run_heat)?;
+    if !series.follows_the_gate() && race.rejected.contains_key(&race.reference) {
+        race.best = None;
+    }
 
-    let values = |at: usize| -> BTreeMap<String, String> {
-        settings[at].values.iter().map(|(name, value)| (name.clone(), redactor.text(value))).collect()
-    };
+    let values = |at: usize| labels[at].setting.clone();
     let ranked = |at: usize| Ranked {
         setting: values(at),
-        name: settings[at].arm.name.clone(),
+        name: labels[at].name.clone(),
         ratios: ratios_of(&race, at),
         is_fresh: race.fresh.as_ref().is_some_and(|fresh| fresh.0 == at),
         rounds: race.rounds(at),
         rejected: race.rejected.get(&at).cloned(),
+        finishes_later_than: race.outpaced.get(&at).map(|&sooner| values(sooner)),
     };
-    let mut ranking: Vec<(usize, Ranked)> = (0..settings.len()).map(|at| (at, ranked(at))).collect();
+    let mut ranking: Vec<(usize, Ranked)> = (0..labels.len()).map(|at| (at, ranked(at))).collect();
     let merit = |(at, ranked): &(usize, Ranked)| match race.best {
         Some(best) if best == *at => f64::INFINITY,
         _ => ranked.ratios.x(metric).unwrap_or(0.0),
@@ -106,44 +173,83 @@ pub fn run(series: &mut Series, settings: &[Setting], metric: Metric, redactor: 
     ranking.sort_by(|a, b| merit(b).total_cmp(&merit(a)));
     let tuning = Tuning {
         best: race.best.map(values),
-        arm: race.best.map(|best| redactor.name(&settings[best].flag)),
+        arm: race.best.map(|best| labels[best].arm.clone()).filter(|arm| !arm.is_empty()),
         metric,
         reference: values(race.reference),
         ranking: ranking.into_iter().map(|(_, ranked)| ranked).collect(),
         requests,
-        full_grid_requests: requests_a_round * settings.len() as u64 * u64::from(max_rounds),
+        full_grid_requests: requests_a_round * labels.len() as u64 * u64::from(max_rounds),
         runs: series.runs.clone(),
     };
     series.save_result(&tuning).map(|()| tuning)
 }
 
-fn entries(measured: &Measured, tuned: Metric, checks_text: bool) -> Vec<Entry> {
-    let manifest = &measured.run.manifest;
-    let baseline = &manifest.arms[0].name;
-    let entry = |arm: &String| {
-        if let Some(trouble) = measured.trouble(arm) {
-            return Err(trouble);
+/// Reads one heat.
+struct Judge<'a> {
+    measured: &'a Measured,
+    metric: Metric,
+    checks_text: bool,
+    follows_the_gate: bool,
+}
+
+impl Judge<'_> {
+    fn entries(&self) -> Vec<Entry> {
+        let arms: Vec<&str> = self.measured.run.manifest.arms.iter().map(|arm| arm.name.as_str()).collect();
+        let sound: Vec<&str> = arms.iter().copied().filter(|arm| self.fault(arm).is_none()).collect();
+        let entry = |arm: &str| match self.fault(arm).or_else(|| self.work_undone(arm, &sound)) {
+            Some(reason) => Err(reason),
+            None => self.figures(arm, arm == arms[0]),
+        };
+        let mut entries = vec![entry(arms[0])];
+        for &arm in &arms[1..] {
+            // Without a baseline, only a setting's own failures can be held against it.
+            let trouble = || self.measured.trouble(arm).filter(|_| self.follows_the_gate);
+            entries.push(if entries[0].is_ok() { entry(arm) } else { trouble().map_or(Ok(Figures::default()), Err) });
         }
-        if let (FidelityVerdict::Degraded, sentence) = measured.text(arm)
-            && checks_text
-        {
-            return Err(sentence);
+        entries.into_iter().map(|entry| entry.map_err(|reason| text::shorten(&reason, 2000))).collect()
+    }
+
+    fn fault(&self, arm: &str) -> Option<String> {
+        let (verdict, sentence) = self.measured.text(arm);
+        self.measured.trouble(arm).or((self.checks_text && verdict == FidelityVerdict::Degraded).then_some(sentence))
+    }
+
+    /// A setting must do all the work that any sound one does, or it could win by leaving out what is slow.
+    fn work_undone(&self, arm: &str, sound: &[&str]) -> Option<String> {
+        if !self.follows_the_gate {
+            return None;
         }
-        let mut entry = BTreeMap::new();
+        let mut cells = self.measured.summary.cells.iter().filter(|cell| cell.arm == arm);
+        let baseline = &self.measured.run.manifest.arms[0].name;
+        // Most candidates need be held against the baseline alone, which spares hundreds of comparisons.
+        let needs_all = arm == baseline || cells.any(evidence::shows_work_undone);
+        let mut others = sound.iter().filter(|&&other| other != arm && (needs_all || other == baseline));
+        others.find_map(|other| self.measured.work_undone(arm, other))
+    }
+
+    fn figures(&self, arm: &str, is_baseline: bool) -> Entry {
+        let (summary, mut figures) = (&self.measured.summary, Figures::default());
         for metric in Metric::ALL {
-            let mut cells = measured.summary.cells.iter().filter(|cell| cell.arm == *arm);
-            if arm != baseline {
-                entry.insert(metric, measured.gains(arm, metric, |_| true));
+            let mut cells = summary.cells.iter().filter(|cell| cell.arm == arm);
+            if !is_baseline {
+                figures.by_metric.insert(metric, self.measured.gains(arm, metric, Scope::default()));
             } else if cells.any(|cell| metric.comparable(&cell.figures, &cell.flags).is_some()) {
-                entry.insert(metric, (1..=manifest.rounds).map(|round| (round, 0.0)).collect());
+                figures.by_metric.insert(metric, (1..=summary.run.rounds).map(|round| (round, 0.0)).collect());
             }
         }
-        if entry.get(&tuned).is_none_or(BTreeMap::is_empty) {
-            return Err(format!("it has no {} that can be compared", tuned.definition().title));
+        let may_try_again = self.follows_the_gate && !is_baseline && summary.run.rounds <= tune::SHORT_HEAT;
+        if figures.by_metric.get(&self.metric).is_none_or(BTreeMap::is_empty) && !may_try_again {
+            return Err(tune::lack_of(self.metric));
         }
-        Ok(entry)
-    };
-    manifest.arms.iter().map(|arm| entry(&arm.name).map_err(|reason| text::shorten(&reason, 2000))).collect()
+        // Whoever asks for the least memory has chosen to pay for it in time.
+        if self.follows_the_gate && self.metric != Metric::Memory {
+            let results = Results::new(summary);
+            let is_under_load = summary.comparisons.iter().any(|it| results.gated(it).contains(&Metric::E2eP95));
+            let finish = if is_under_load { Metric::E2eP95 } else { Metric::E2e };
+            figures.finish = figures.by_metric.get(&finish).cloned().unwrap_or_default();
+        }
+        Ok(figures)
+    }
 }
 
 /// Only fresh rounds have an interval: the race chose which settings to measure further by their figures.

@@ -4,6 +4,7 @@ mod derive;
 pub mod folder;
 pub mod ownership;
 mod run;
+pub mod series;
 mod shards;
 pub(crate) mod sums;
 mod writer;

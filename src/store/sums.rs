@@ -1,4 +1,4 @@
-//! A run's `SHA256SUMS`: writing it, and holding the run's files against it.
+//! `SHA256SUMS`: writing it, and holding a folder's files against it.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -23,8 +23,12 @@ pub(super) fn write(dir: &Path, names: impl IntoIterator<Item = String>) -> Resu
     if dir.join(LOGS).exists() {
         list_files(dir, Path::new(LOGS), &mut names)?;
     }
+    write_list(dir, &names)
+}
+
+pub(super) fn write_list(dir: &Path, names: &BTreeSet<PathBuf>) -> Result<()> {
     replace(&dir.join(SUMS), |file| {
-        for name in &names {
+        for name in names {
             writeln!(file, "{}  {}", hash::of_file(&dir.join(name))?, name.display())?;
         }
         Ok(())
@@ -61,13 +65,36 @@ fn sources_of_summary(dir: &Path) -> Option<Vec<Source>> {
     serde_json::from_reader(BufReader::new(file)).map(|stated: Stated| stated.sources).ok()
 }
 
+/// How one file differs from its line in the list.
+pub(super) fn change_of(dir: &Path, name: &str) -> Option<String> {
+    let sums = read_list(dir).unwrap_or_default();
+    match sums.lines().filter_map(entry).find(|(_, listed)| *listed == Path::new(name)) {
+        Some((stated, name)) => check_file(dir, name, stated, SUMS).err(),
+        None => Some(format!("{name} is not listed in {SUMS}")),
+    }
+}
+
+fn read_list(dir: &Path) -> Result<String, String> {
+    let file = plain_file(dir, Path::new(SUMS))?;
+    text::read_file(&file, SUMS_LIMIT_MIB).map_err(|error| format!("is damaged: {error:#}"))
+}
+
 fn check_files(dir: &Path, must_be_listed: impl Fn(&Path) -> bool, mismatches: &mut Vec<String>) -> usize {
-    let sums = plain_file(dir, Path::new(SUMS))
-        .and_then(|file| text::read_file(&file, SUMS_LIMIT_MIB).map_err(|error| format!("is damaged: {error:#}")));
-    let sums = match sums {
+    let mut expected = BTreeSet::new();
+    if let Err(error) = list_files(dir, Path::new(""), &mut expected) {
+        mismatches.push(format!("{} cannot be listed: {error}", dir.display()));
+    }
+    expected.retain(|name| must_be_listed(name) && name != Path::new(SIGNATURE));
+    expected.extend([MANIFEST, RECORDS, SUMMARY].map(PathBuf::from));
+    check_list(dir, expected, "`bench run --resume`", mismatches)
+}
+
+/// Checks every file that the list names, and that it names all of `expected`. `remedy` seals what was killed.
+pub(super) fn check_list(dir: &Path, expected: BTreeSet<PathBuf>, remedy: &str, mismatches: &mut Vec<String>) -> usize {
+    let sums = match read_list(dir) {
         Ok(sums) => sums,
         Err(why) => {
-            mismatches.push(format!("{SUMS} {why}; if the run was killed, `bench run --resume` completes it"));
+            mismatches.push(format!("{SUMS} {why}; if the run was killed, {remedy} completes it"));
             return 0;
         }
     };
@@ -86,12 +113,6 @@ fn check_files(dir: &Path, must_be_listed: impl Fn(&Path) -> bool, mismatches: &
             },
         }
     }
-    let mut expected = BTreeSet::new();
-    if let Err(error) = list_files(dir, Path::new(""), &mut expected) {
-        mismatches.push(format!("{} cannot be listed: {error}", dir.display()));
-    }
-    expected.retain(|name| must_be_listed(name) && name != Path::new(SIGNATURE));
-    expected.extend([MANIFEST, RECORDS, SUMMARY].map(PathBuf::from));
     for name in expected.difference(&listed) {
         let exists = dir.join(name).symlink_metadata().is_ok();
         let fault = if exists { "is not listed in" } else { "is missing, also from" };

@@ -7,7 +7,7 @@ use crate::model::{Cell, Comparison, Kind};
 /// Arrivals saturate a server when its replies take this share of the time in which they all arrive.
 const SATURATED: f64 = 0.25;
 
-pub const ONE_AT_A_TIME: [Metric; 3] = [Decode, E2e, Ttft];
+const ONE_AT_A_TIME: [Metric; 3] = [Decode, E2e, Ttft];
 
 /// How a workload's figures are best shown. It follows from the workload's kind, and from how the plan varied it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

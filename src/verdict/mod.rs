@@ -25,7 +25,7 @@ use std::collections::{BTreeMap, HashMap};
 pub use caveats::as_sentence;
 pub use conclusion::{Conclusion, Figures, LeftOut};
 pub use conditions::{Answers, Conditions, Count, each_once};
-pub use lead::{Layout, ONE_AT_A_TIME};
+pub use lead::Layout;
 pub use names::{case_title, flag_name, flag_names, listed, load_name, short};
 pub use ranking::Standing;
 pub use winner::{Verdict, is_clear_loss, useful_interval};

@@ -2,18 +2,20 @@
 //! published file against its own arithmetic.
 
 mod audit;
+mod bisection;
+mod data;
 mod difference;
+mod earlier;
 mod report;
 mod run;
 mod series;
 mod signature;
-mod stated;
 
 use std::fmt;
 
 pub use audit::audit;
 pub use difference::first_difference;
-pub use report::report;
+pub use report::{Inputs, report};
 pub use run::run;
 pub(crate) use series::{series, series_report};
 pub(crate) use signature::signature;
@@ -30,7 +32,9 @@ pub struct Findings {
     pub subject: String,
     /// Each names a file or field. One is enough to fail.
     pub mismatches: Vec<String>,
-    /// What holds if there is no mismatch.
+    /// Why it cannot be vouched for, although no mismatch was found.
+    pub unchecked: Option<String>,
+    /// What holds if there is no mismatch, and all could be checked.
     pub confirmed: String,
     /// What was not or cannot be checked, under headings.
     pub remarks: Vec<(String, Vec<String>)>,
@@ -43,6 +47,16 @@ impl Findings {
 
     pub fn hold(&self) -> bool {
         self.mismatches.is_empty()
+    }
+
+    /// Says what the evidence supports today, and how to write the report again.
+    fn cannot_check(&mut self, why: String, today: Vec<String>, command: &[String]) {
+        self.unchecked.get_or_insert(why);
+        if !self.remarks.iter().any(|(_, lines)| *lines == today) {
+            self.remark("what the records support today:", today);
+        }
+        let command = shlex::try_join(command.iter().map(String::as_str)).unwrap_or_else(|_| command.join(" "));
+        self.note(&format!("to write it again: bench report {command}"));
     }
 
     fn note(&mut self, remark: &str) {
@@ -61,9 +75,10 @@ impl fmt::Display for Findings {
             if lines.len() > LISTED { writeln!(out, "{indent}and {} more", lines.len() - LISTED) } else { Ok(()) }
         };
         let subject = printable(&self.subject);
-        match self.mismatches.len() {
-            0 => writeln!(out, "ok: {subject}: {}", printable(&self.confirmed))?,
-            found => writeln!(out, "mismatch: {subject}: {}", count(found, "problem"))?,
+        match (self.mismatches.len(), &self.unchecked) {
+            (0, None) => writeln!(out, "ok: {subject}: {}", printable(&self.confirmed))?,
+            (0, Some(why)) => writeln!(out, "not checked: {subject}: {}", printable(why))?,
+            (found, _) => writeln!(out, "mismatch: {subject}: {}", count(found, "problem"))?,
         }
         list(out, &self.mismatches, "  ")?;
         self.remarks.iter().try_for_each(|(heading, lines)| {

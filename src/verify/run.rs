@@ -5,9 +5,10 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
+use super::earlier::{self, Compared};
 use super::{Findings, difference};
 use crate::analysis::Definitions;
-use crate::model::FORMAT;
+use crate::model::{FORMAT, Summary};
 use crate::report::FILE_LIMIT_MIB;
 use crate::store::{MANIFEST, RECORDS, Run, SUMMARY, SUMS, folder, not_a_run, sums};
 use crate::text::{self, count};
@@ -57,10 +58,14 @@ fn derive_again(dir: &Path, findings: &mut Findings) -> Result<()> {
     }
     let run = Run::open(dir)?;
     let summary = run.derive(definitions.unwrap_or(Definitions::TODAY))?;
-    let mut differences = difference::between(&stated, &serde_json::to_value(&summary)?);
-    // An earlier release is held to the keys that it states.
-    differences.retain(|it| definitions == Some(Definitions::TODAY) || it.stated != "missing");
-    findings.mismatches.extend(differences.iter().map(|it| format!("{SUMMARY}: {}", it.against("the records give"))));
+    let derived = serde_json::to_value(&summary)?;
+    let is_earlier =
+        |&it: &Definitions| it < Definitions::TODAY || earlier::is_release(&run.manifest.bench_version, it);
+    let compared = match definitions.filter(is_earlier) {
+        Some(definitions) => Compared::by_figures(&stated, derived, definitions),
+        None => Compared::exactly(&stated, &derived),
+    };
+    compared.tell(&format!("{SUMMARY}: "), "the records give", findings);
 
     let requests = summary.cells.iter().map(|cell| cell.requests as usize).sum();
     findings.confirmed += &format!(", and the records of {} reproduce {SUMMARY}", count(requests, "request"));
@@ -68,22 +73,29 @@ fn derive_again(dir: &Path, findings: &mut Findings) -> Result<()> {
         findings.note("the run was interrupted, so it holds only part of its plan");
     }
     if findings.hold() && definitions < Some(Definitions::TODAY) {
-        let corrections = corrections(&run, &stated)?;
-        if !corrections.is_empty() {
-            findings.remark("corrected since by today's definitions, which a new report follows:", corrections);
-        }
+        let today = run.summarize()?;
+        earlier::tell_corrections(&stated, serde_json::to_value(&today)?, degraded_texts(&today), findings);
     }
     Ok(())
 }
 
-fn corrections(run: &Run, stated: &Value) -> Result<Vec<String>> {
-    let today = run.summarize()?;
-    let results = Results::new(&today);
-    let degraded = today.comparisons.iter().filter_map(|comparison| {
+fn degraded_texts(summary: &Summary) -> Vec<String> {
+    let results = Results::new(summary);
+    let degraded = summary.comparisons.iter().filter_map(|comparison| {
         let text = results.text_verdict(comparison).filter(|text| text.is_degraded())?;
         Some(format!("{} on {}: {}", comparison.candidate, comparison.workload, text.sentence))
     });
-    let differences = difference::between(stated, &serde_json::to_value(&today)?);
-    let changed = differences.iter().filter(|it| it.field != "derivation_sha256" && it.stated != "missing");
-    Ok(degraded.chain(changed.map(|it| it.against("today's is"))).collect())
+    degraded.collect()
+}
+
+/// The definitions that a run directory was sealed under. No report of it can follow older ones.
+pub(super) fn definitions(dir: &Path) -> Definitions {
+    #[derive(serde::Deserialize)]
+    struct Stated {
+        derivation_sha256: String,
+    }
+    let file = folder::plain_file(dir, Path::new(SUMMARY)).ok();
+    let json = file.and_then(|file| text::read_file(&file, SUMMARY_LIMIT_MIB).ok()).unwrap_or_default();
+    let stated = serde_json::from_str::<Stated>(&json).ok();
+    stated.and_then(|stated| Definitions::named(&stated.derivation_sha256)).unwrap_or(Definitions::TODAY)
 }

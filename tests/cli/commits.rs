@@ -67,6 +67,17 @@ impl Project {
         command.env("BENCH_CACHE_DIR", self.sandbox.path("cache")).stderr(std::process::Stdio::null()).spawn().unwrap()
     }
 
+    /// What `verify` says of a copy of the series with one file edited. It fails, and still does once the hashes fit.
+    fn forge(&self, file: &str, edit: impl FnOnce(&mut Value)) -> Finished {
+        self.sandbox.shell("rm -rf forged; cp -R out forged").exits(0);
+        let mut value = self.sandbox.json(&format!("forged/{file}"));
+        edit(&mut value);
+        self.sandbox.write(&format!("forged/{file}"), value.to_string());
+        self.bench("verify forged").exits(1).prints(&format!("{file} has changed"));
+        crate::verify::make_hashes_fit(&self.sandbox, "forged");
+        self.bench("verify forged").exits(1)
+    }
+
     fn builds(&self) -> usize {
         self.sandbox.read("home/builds").len()
     }
@@ -161,8 +172,10 @@ fn bisect_steps_round_broken_commits_and_survives_being_killed() {
     assert_eq!(found["first_bad"], project.commits[6]);
     assert!(found["skipped"].as_array().unwrap().contains(&json!(project.commits[4])), "{found}");
     assert!(kept.iter().all(|run| project.finished_runs().contains(run)));
-    project.bench("verify out").exits(0);
+    project.bench("verify out").exits(0).prints("they reproduce bisect.json");
+    project.bench("report out").exits(0).prints("First bad commit");
     project.bench(&line.replace("45%", "40%")).exits(2).says("was begun with another");
+    project.forge("bisect.json", |found| found["first_bad"] = json!(project.commits[7])).prints("first_bad is");
 }
 
 #[test]
@@ -214,8 +227,53 @@ fn a_history_grows_is_drawn_and_verifies() {
     assert!(page.contains("class=\"band") && page.contains(&project.commits[4][..8]) && !page.contains("<script"));
     project.bench("verify history.html out").exits(0);
     project.bench(&project.follow("history", "main~1..main")).exits(2).says("start the range there");
-    project.sandbox.write("out/history.json", history.to_string().replace(&slow["decode_x"].to_string(), "0.99"));
-    project.bench("verify out").exits(1).prints("commits[3].decode_x");
+    project.sandbox.write("history.html", page.replace("fell by", "rose by"));
+    project.bench("verify history.html out").exits(1).prints("rose by");
+
+    project.forge("history.json", |it| it["commits"][3]["decode_x"] = json!(0.99)).prints("commits[3].decode_x");
+    project.forge("series.json", |it| it["job"] = json!("bisect")).prints("it holds history.json");
+    project.forge("series.json", |it| it["definitions"] = Value::Null).prints("older definitions");
+    project.sandbox.write(
+        "out/series.json",
+        project.sandbox.read("out/series.json").replacen(
+            "\"unbuilt\": {",
+            &format!("\"unbuilt\": {{\"{}\": \"its build failed\",", project.commits[3]),
+            1,
+        ),
+    );
+    project.bench("report out").exits(0).says("is not as it was measured").prints("the decode rate fell by");
+    project.bench(&line).exits(2).says("series.json has changed");
+}
+
+#[test]
+fn a_commit_that_cuts_its_replies_off_or_refuses_a_case_is_found() {
+    for broken in ["--tokens 4", "--context 200"] {
+        let project = Project::new(&[FAST, FAST, &format!("{FAST} {broken}"), FAST]);
+        let follow = |job: &str, range: &str| {
+            let line = project.follow(job, range).replace("--only=prose", "--workload gate --only=prose,read");
+            project.bench(&line.replace("--out out", &format!("--max-rounds 4 --out {job}"))).exits(0)
+        };
+        follow("history", "main~3..main").prints("began to leave work undone").prints("does all the work again");
+        let history = project.sandbox.json("history/history.json");
+        assert_eq!(history["changes"][0]["commit"], project.commits[2]);
+        assert_ne!(history["commits"][2]["fidelity"], "faithful");
+        follow("bisect", "main~3..main~1").prints("did not do the same work");
+        assert_eq!(project.sandbox.json("bisect/bisect.json")["first_bad"], project.commits[2]);
+    }
+}
+
+#[test]
+fn a_series_keeps_the_workload_that_it_began_with() {
+    let project = Project::new(&[FAST, FAST, FAST]);
+    let line = |range: &str| format!("{} --max-rounds 4", project.follow("history", range));
+    project.bench(&format!("{} --workload gate", line("main~2..main~1"))).exits(0);
+    project.bench(&line("main~2..main")).exits(0);
+    for (run, _) in project.finished_runs() {
+        assert_eq!(
+            project.sandbox.json(&format!("out/runs/{run}/manifest.json"))["plan"]["workloads"],
+            json!(["gate"])
+        );
+    }
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::Sandbox;
+use crate::support::{Finished, Sandbox};
 
 #[test]
 fn the_fastest_sound_setting_wins_and_is_measured_again() {
@@ -21,7 +21,49 @@ fn the_fastest_sound_setting_wins_and_is_measured_again() {
 
     let again = sandbox.bench(&line).exits(0);
     assert!(again.stdout == printed.stdout && !again.stderr.contains("Measuring"));
-    sandbox.bench("verify out").exits(0);
+    sandbox.bench("verify out").exits(0).prints("they reproduce tune.json");
+    sandbox.write("out/tune.json", sandbox.read("out/tune.json").replacen("0.015", "0.08", 1));
+    crate::verify::make_hashes_fit(&sandbox, "out");
+    sandbox.bench("verify out").exits(1).prints("best.step is");
+}
+
+const BRIEF: &str = "--max-tokens 8 --warmup 0 --rest 0 --max-rounds 2 --out out";
+
+fn tune_flags(sandbox: &Sandbox, values: &str, only: &str) -> Finished {
+    let arm = format!("e=command,command={} --port {{port}} {{flags}}", Sandbox::scripted_server().display());
+    sandbox.bench(&format!("tune --arm '{arm}' --vary 'flags={values}' --only {only} {BRIEF}")).exits(0)
+}
+
+#[test]
+fn a_setting_that_refuses_a_case_does_not_win_even_as_the_reference() {
+    let sandbox = Sandbox::new();
+    let values = "--step 0.01 --context 200,--step 0.03,--step 0.005 --context 200";
+    tune_flags(&sandbox, values, "prose,read").prints("did not do the same work").prints("it was skipped");
+    assert_eq!(sandbox.json("out/tune.json")["best"], json!({"flags": "--step 0.03"}));
+}
+
+#[test]
+fn a_setting_that_decodes_faster_and_finishes_later_does_not_win() {
+    let sandbox = Sandbox::new();
+    tune_flags(&sandbox, "--step 0.03,--step 0.01 --ttft 0.8", "prose").prints("finishes its replies later than");
+    assert_eq!(sandbox.json("out/tune.json")["best"], json!({"flags": "--step 0.03"}));
+}
+
+#[test]
+fn an_engine_that_has_changed_is_tuned_anew() {
+    let sandbox = Sandbox::new();
+    let tune = |fast: &str| {
+        let server = Sandbox::scripted_server();
+        let script =
+            format!("case $2 in {fast}) s=0.01;; *) s=0.06;; esac\nexec {} --port $1 --step $s\n", server.display());
+        sandbox.write("engine.sh", script);
+        sandbox.bench(&format!(
+            "tune --arm 'e=command,command=sh engine.sh {{port}} {{k}}' --vary k=x,y --only prose {BRIEF}"
+        ))
+    };
+    tune("x").exits(0).prints("Best: k=x");
+    tune("y").exits(0).says("Tuning anew").prints("Best: k=y");
+    sandbox.bench("verify out").exits(0).prints("failed/ holds");
 }
 
 #[test]

@@ -39,13 +39,26 @@ fn a_run_of_format_1_always_opens_and_verifies_wherever_it_is_moved() {
     dir.bench("report run").exits(0).prints("greet");
 }
 
-/// Published reports are checked with later releases too, so only a corrected result may change their bytes.
 #[test]
-fn reports_of_the_first_release_still_verify() {
+fn the_figures_of_the_first_release_still_verify_and_its_words_are_not_vouched_for() {
     let dir = with_fixture();
     dir.copy("tests/fixtures/reports-v1", "reports");
-    let verified = dir.shell("bench verify run reports/*").exits(0).stdout;
-    assert_eq!(verified.matches("follows from the run").count(), 6);
+    let verified = dir.bench("verify run reports/report.csv reports/tasks.json").exits(0).stdout;
+    assert_eq!(verified.matches("follows from the run").count(), 2);
+    for file in ["claims.json", "report.html", "report.md", "report.svg"] {
+        follow_the_advice(&dir, &format!("reports/{file}"), "run");
+    }
+}
+
+/// A report whose words cannot be checked exits 2, and names a command after which it verifies.
+pub fn follow_the_advice(dir: &Sandbox, file: &str, run: &str) {
+    let line = format!("verify {file} {run}");
+    let said = dir.bench(&line).exits(2).prints(&format!("not checked: {file}")).prints("support today").stdout;
+    for command in said.lines().filter_map(|line| line.split_once("to write it again: ")).map(|(_, command)| command) {
+        dir.shell(&format!("{command} --check")).exits(1).says("is stale");
+        dir.shell(command).exits(0);
+    }
+    dir.bench(&line).exits(0);
 }
 
 #[test]
@@ -140,7 +153,7 @@ fn a_newer_format_asks_for_an_upgrade_and_other_input_is_explained() {
 
 /// The fixture's lead ratio as `format` writes it, and the same a little better.
 fn result_in(dir: &Sandbox, format: &str) -> [String; 2] {
-    let summary = dir.json("run/summary.json");
+    let summary: Value = serde_json::from_str(&dir.bench("report run --format json").exits(0).stdout).unwrap();
     let (comparison, cell) = (&summary["comparisons"][0], &summary["cells"][1]);
     let (figure, show): (&Value, fn(f64) -> String) = match format {
         "json" | "csv" | "tasks" => (&comparison["rows"][0]["decode_x"], |ratio| ratio.to_string()),
@@ -169,44 +182,84 @@ fn every_report_follows_from_its_run_until_a_result_changes() {
 }
 
 #[test]
-fn another_version_may_word_a_report_otherwise_but_not_change_a_figure_or_a_verdict() {
+fn no_edit_of_a_stamps_version_gets_a_report_past() {
     let dir = with_fixture();
-    let stamp = |version| format!("bench:stamp {version} ");
-    for format in ["table", "markdown", "html", "svg", "badge", "claims", "sentences"] {
-        let ours = dir.bench(&format!("report run --format {format}")).exits(0).stdout;
-        let reworded = ours.replace("95% interval", "95% range").replace("font-size", "font-weight");
-        assert_ne!(reworded, ours, "{format}");
-        dir.write("report", &reworded);
-        dir.bench("verify run report").exits(1);
-
-        let theirs = reworded.replace(&stamp(env!("CARGO_PKG_VERSION")), &stamp("0.9.0"));
-        dir.write("report", &theirs);
-        dir.bench("verify run report").exits(0).prints("its wording and drawings were not compared");
-        dir.bench(&format!("report run --format {format} -o report --check")).exits(0);
-
-        let [result, better] = result_in(&dir, format);
-        for (from, to) in [(&*result, &*better), ("faster", "slower")] {
-            assert!(theirs.contains(from), "{format} lacks {from}");
-            dir.write("report", theirs.replacen(from, to, 1));
-            dir.bench("verify run report").exits(1).prints("mismatch: report");
-            dir.bench(&format!("report run --format {format} -o report --check")).exits(1);
+    let ours = format!("bench:stamp {} ", env!("CARGO_PKG_VERSION"));
+    for format in ["table", "markdown", "html", "svg", "badge", "card", "headline", "claims", "sentences", "tasks"] {
+        let words = if format == "tasks" { "" } else { "--name 'ours=Acme Pro' --baseline base --private" };
+        dir.bench(&format!("report run --format {format} {words} -o report")).exits(0);
+        let report = dir.read("report");
+        for version in ["0.1.1", "banana"] {
+            dir.write("report", report.replace(&ours, &format!("bench:stamp {version} ")));
+            follow_the_advice(&dir, "report", "run");
+            assert_eq!(dir.read("report"), report, "{format}");
         }
     }
+    // Figures that claim to be of the second release are held to its definitions.
+    let second = dir.read("report").replace(&ours, "bench:stamp 0.1.1 ").replace("definitions=3", "definitions=2");
+    dir.write("report", second);
+    dir.bench("verify report run").exits(1).prints("but the run gives");
 }
 
 #[test]
 fn a_stamp_excuses_neither_another_run_nor_older_definitions() {
     let dir = with_fixture();
     let report = dir.bench("report run --format markdown").exits(0).stdout;
-    for (from, to, complaint) in [
-        ("sources=", "sources=0", "other runs"),
-        ("definitions=2", "definitions=1", "older definitions"),
-        ("definitions=2", "definitions=9", "upgrade"),
-        ("bench:stamp", "no stamp", "mismatch"),
+    for (from, to, exit, complaint) in [
+        ("sources=", "sources=0", 1, "other runs"),
+        ("definitions=3", "definitions=2", 1, "definitions=2"),
+        ("definitions=3", "definitions=9", 1, "upgrade"),
+        (concat!(env!("CARGO_PKG_VERSION"), " markdown definitions=3"), "9.0.0 markdown definitions=9", 2, "upgrade"),
+        ("bench:stamp", "no stamp", 2, "it has no stamp"),
     ] {
         dir.write("report.md", report.replace(from, to));
-        dir.bench("verify report.md run").exits(1).prints(complaint);
+        dir.bench("verify report.md run").exits(exit).prints(complaint);
     }
+}
+
+#[test]
+fn an_authors_words_are_named_and_no_arm_takes_anothers_name() {
+    let dir = with_fixture();
+    dir.bench("report run --name ours=Acme --title '9× faster' -o report.md").exits(0);
+    let said = dir.bench("verify report.md run").exits(0).prints("the author chose these words");
+    said.prints("the title: 9× faster").prints("the name of arm `ours`: Acme");
+    for names in ["--name ours=base --name base=ours", "--name 'ours=Base!' --name base=old"] {
+        dir.bench(&format!("report run {names}")).exits(2).says("cannot be called");
+    }
+    dir.write("report.md", dir.read("report.md").replace("name=ours=Acme", "name=ours=base name=base=ours"));
+    dir.bench("verify report.md run").exits(1).prints("cannot be called");
+}
+
+#[test]
+fn a_picture_holds_nothing_but_its_drawing_and_its_pixels() {
+    let dir = with_fixture();
+    dir.bench("report run --format badge -o badge.png").exits(0);
+    let original = fs::read(dir.path("badge.png")).unwrap();
+    let mut reader = png::Decoder::new(&original[..]).read_info().unwrap();
+    let mut pixels = vec![0; reader.output_buffer_size()];
+    reader.next_frame(&mut pixels).unwrap();
+    let encode = |chunk: Option<([u8; 4], &[u8])>, pixels: &[u8]| {
+        let mut file = Vec::new();
+        let mut writer = png::Encoder::with_info(&mut file, reader.info().clone()).unwrap().write_header().unwrap();
+        if let Some((kind, content)) = chunk {
+            writer.write_chunk(png::chunk::ChunkType(kind), content).unwrap();
+        }
+        writer.write_image_data(pixels).and_then(|()| writer.finish()).unwrap();
+        file
+    };
+    let inverted: Vec<u8> = pixels.iter().map(|byte| !byte).collect();
+    for (file, complaint) in [
+        (encode(Some((*b"gAMA", &[0, 0, 0, 1])), &pixels), "a chunk `gAMA`"),
+        (encode(Some((*b"eXIf", b"MM\0*")), &pixels), "a chunk `eXIf`"),
+        ([&original[..], &original].concat(), "bytes after its end"),
+        (encode(None, &inverted), "its pixels are not"),
+    ] {
+        dir.write("badge.png", file);
+        dir.bench("verify badge.png run").exits(1).prints(complaint);
+        dir.bench("report run --format badge -o badge.png --check").exits(1).says(complaint);
+    }
+    dir.write("badge.png", encode(None, &pixels));
+    dir.bench("verify badge.png run").exits(0);
 }
 
 #[test]

@@ -4,17 +4,88 @@ mod page;
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 use super::format::Format;
-use super::{Terminal, markdown};
+use super::{Presentation, Stamp, Terminal, VERSION, markdown};
+use crate::analysis::Definitions;
 use crate::document::{Block, Document, Field, MISSING, Table, Tone};
 use crate::lists::{first_few, join};
-use crate::model::{Bisection, FidelityVerdict, History, HistoryPoint, Metric, MetricRatios, Ranked, Tuning};
+use crate::model::{
+    Bisection, FidelityVerdict, History, HistoryPoint, Metric, MetricRatios, Ranked, SeriesResult, Tuning,
+};
 use crate::text::{count, json, shorten};
 use crate::verdict::number;
 
 const SUBJECT_CHARS: usize = 40;
+const INCOMPLETE: &str = "Compared only in part";
+
+/// A series' result, ready to be written in any of its formats.
+pub struct SeriesReport {
+    result: SeriesResult,
+    /// For the stamp: the hash of what the result was derived from. A table that is only looked at needs none.
+    pub sources: Option<String>,
+    is_private: bool,
+}
+
+impl SeriesReport {
+    pub fn new(result: SeriesResult, sources: String, is_private: bool) -> Result<Self> {
+        let result = match result {
+            SeriesResult::History(history) if is_private => SeriesResult::History(history.into_private()),
+            result => {
+                ensure!(!is_private, "only a history has a private report\n  help: leave out --private");
+                result
+            }
+        };
+        Ok(Self { result, sources: Some(sources), is_private })
+    }
+
+    pub fn render(&self, format: Format, terminal: Terminal) -> Result<String> {
+        let body = match (format, &self.result) {
+            (Format::Json, result) => return Ok(json(result)),
+            (Format::Table, result) => terminal.draw(&document(result)),
+            (Format::Markdown, result) => markdown::draw(&document(result)),
+            (Format::Html, SeriesResult::History(history)) => page::render(history),
+            _ => bail!(
+                "this series has no --format {format}\n  help: choose table, markdown or json; a history has html too"
+            ),
+        };
+        let Some(sources) = self.sources.clone() else { return Ok(body) };
+        let stamp = Stamp {
+            version: VERSION.to_owned(),
+            format,
+            definitions: Definitions::TODAY,
+            presentation: Presentation::default(),
+            chart: None,
+            width: terminal.stated_width().filter(|_| format == Format::Table),
+            private: self.is_private,
+            sources,
+        };
+        Ok(stamp.put_on(body))
+    }
+}
+
+fn document(result: &SeriesResult) -> Document {
+    match result {
+        SeriesResult::Bisection(result) => bisection(result),
+        SeriesResult::History(result) => history(result),
+        SeriesResult::Tuning(result) => tuning(result),
+    }
+}
+
+/// What a series found, in a few sentences.
+pub fn findings(result: &SeriesResult) -> Vec<String> {
+    let mut sentences = Vec::new();
+    for block in document(result).blocks {
+        if let Block::Verdict(verdict) = block {
+            sentences.push(verdict.text);
+        }
+    }
+    if let SeriesResult::History(history) = result {
+        sentences.extend(history.changes.iter().map(|change| change.sentence.clone()));
+    }
+    sentences
+}
 
 pub fn bisection(bisection: &Bisection) -> Document {
     let mut document = Document::default();
@@ -49,22 +120,17 @@ pub fn bisection(bisection: &Bisection) -> Document {
     document
 }
 
-pub fn history(history: &History, format: Format, terminal: Terminal) -> Result<String> {
+pub fn history(history: &History) -> Document {
     let mut document = Document::default();
     document.push(Block::Title(history_title(history)));
     document.push(Block::Text(history_conditions(history)));
     document.table(commits_table(history));
     document.section("Skipped", skipped_commits(history));
+    document.section(INCOMPLETE, incomplete_commits(history));
     document.section("Warnings", history.warnings.clone());
     document.section("Changes", history.changes.iter().map(|change| change.sentence.clone()).collect());
     document.push(Block::Verdict(history_verdict(history)));
-    Ok(match format {
-        Format::Table => terminal.draw(&document),
-        Format::Markdown => markdown::draw(&document),
-        Format::Json => json(history),
-        Format::Html => page::render(history),
-        _ => bail!("a history has no --format {format}\n  help: choose table, markdown, html or json"),
-    })
+    document
 }
 
 fn history_title(history: &History) -> String {
@@ -80,7 +146,10 @@ fn history_conditions(history: &History) -> String {
 }
 
 fn history_verdict(history: &History) -> Field {
-    let measured = count(history.commits[1..].iter().filter(|point| point.skipped.is_none()).count(), "commit");
+    let measured = || history.commits[1..].iter().filter(|point| point.skipped.is_none());
+    // That nothing changed can be said only of the commits that were compared in full.
+    let counted = measured().filter(|point| point.incomplete.is_none() || !history.changes.is_empty()).count();
+    let (measured, uncounted) = (count(counted, "commit"), history.commits.len() - 1 - counted);
     let worse = history.changes.iter().filter(|change| change.is_worse).count();
     let (tone, found) = match (worse, history.changes.len() - worse) {
         (0, 0) => (Tone::Plain, "No change was found".to_owned()),
@@ -88,10 +157,14 @@ fn history_verdict(history: &History) -> Field {
         (_, 0) => (Tone::Bad, format!("{} for the worse", count(worse, "change"))),
         (_, better) => (Tone::Bad, format!("{} for the worse and {better} for the better", count(worse, "change"))),
     };
-    match history.pending {
-        0 => tone.on(format!("{found} in {measured}")),
-        pending => Tone::Doubt.on(format!("{found} in {measured}, with {pending} still to measure")),
+    let mut verdict = tone.on(format!("{found} in {measured}"));
+    if history.pending > 0 {
+        verdict = Tone::Doubt.on(format!("{}, with {} still to measure", verdict.text, history.pending));
     }
+    if uncounted > 0 && history.changes.is_empty() {
+        verdict = Tone::Doubt.on(format!("{}; {uncounted} more could not be compared", verdict.text));
+    }
+    verdict
 }
 
 fn commits_table(history: &History) -> Table<'_, HistoryPoint> {
@@ -101,6 +174,7 @@ fn commits_table(history: &History) -> Table<'_, HistoryPoint> {
         _ if point.rounds == 0 => "baseline".into(),
         FidelityVerdict::Degraded => Tone::Bad.on("degraded"),
         _ if point.fails.is_some() => Tone::Bad.on("fails a check"),
+        _ if point.leaves_work_undone => Tone::Bad.on("work undone"),
         FidelityVerdict::Faithful => "faithful".into(),
         FidelityVerdict::Inconclusive => Tone::Doubt.on("inconclusive"),
         FidelityVerdict::Unchecked => Tone::Doubt.on("unchecked"),
@@ -123,6 +197,12 @@ fn skipped_commits(history: &History) -> Vec<String> {
     history.commits.iter().filter_map(line).collect()
 }
 
+fn incomplete_commits(history: &History) -> Vec<String> {
+    let line =
+        |point: &HistoryPoint| Some(format!("{}: {}", point.commit.title(), first_line(point.incomplete.as_ref()?)));
+    history.commits.iter().filter_map(line).collect()
+}
+
 pub fn tuning(tuning: &Tuning) -> Document {
     let mut document = Document::default();
     let (title, reference) = (tuning.metric.definition().title, setting(&tuning.reference));
@@ -139,6 +219,12 @@ pub fn tuning(tuning: &Tuning) -> Document {
     let reason =
         |it: &&Ranked| format!("{}: {}", setting(&it.setting), first_line(it.rejected.as_deref().unwrap_or_default()));
     document.section("Rejected", rejected.iter().map(reason).collect());
+    let best_x = ranked.first().and_then(|best| best.ratios.x(tuning.metric));
+    let demotion = |it: &&Ranked| {
+        let sooner = it.finishes_later_than.as_ref().filter(|_| it.ratios.x(tuning.metric) > best_x)?;
+        Some(format!("{}: it finishes its replies later than {}.", setting(&it.setting), setting(sooner)))
+    };
+    document.section(&format!("Passed over, despite a better {title}"), ranked.iter().filter_map(demotion).collect());
     document.push(Block::Text(format!(
         "It took {} timed requests, where a full grid takes {}. A setting with few rounds has only a rough figure.",
         number::integer(tuning.requests),
@@ -158,7 +244,16 @@ pub fn tuning(tuning: &Tuning) -> Document {
             with_interval(&fresh.ratios, tuning.metric)
         )
     });
-    document.push(Block::Verdict(Tone::Good.on(format!("Best: {}.{}", setting(best), fresh.unwrap_or_default()))));
+    let mut verdict = Tone::Good.on(format!("Best: {}.{}", setting(best), fresh.unwrap_or_default()));
+    if rejected.iter().any(|it| it.setting == tuning.reference) {
+        let doubt =
+            format!("The reference, {reference}, failed after its first rounds, so no fresh rounds confirm this.");
+        verdict = Tone::Doubt.on(format!("{} {doubt}", verdict.text));
+    }
+    if let Some(best) = ranked.first().filter(|it| it.ratios.bounds(Metric::E2e).is_some_and(|[_, high]| high < 1.0)) {
+        verdict.text += &format!(" It finishes its replies later: {}.", with_interval(&best.ratios, Metric::E2e));
+    }
+    document.push(Block::Verdict(verdict));
     document
 }
 

@@ -2,7 +2,10 @@
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::{commits_table, history_conditions, history_title, history_verdict, metric_title, skipped_commits};
+use super::{
+    INCOMPLETE, commits_table, history_conditions, history_title, history_verdict, incomplete_commits, metric_title,
+    skipped_commits,
+};
 use crate::model::{ChangeKind, FidelityVerdict, History, Metric};
 use crate::report::charts::plot::Canvas;
 use crate::report::charts::plot::band::{Band, Mark, Stop};
@@ -44,7 +47,7 @@ pub fn render(history: &History) -> String {
                             }
                             (chart(history, metric, WIDE, "wide"))
                             (chart(history, metric, NARROW, "narrow"))
-                            ul.notes { li { "A number marks a change from the list above. A diamond is a commit with degraded text, and a cross on the axis one that was skipped." } }
+                            ul.notes { li { "A number marks a change from the list above. A diamond is a commit with degraded text or work left undone, and a cross on the axis one that was skipped." } }
                         }
                     }
                 }
@@ -58,6 +61,7 @@ pub fn render(history: &History) -> String {
                     } }
                 }
                 (list("Skipped", &skipped_commits(history)))
+                (list(INCOMPLETE, &incomplete_commits(history)))
                 (list("Warnings", &history.warnings))
             } }
         }
@@ -75,7 +79,7 @@ fn chart(history: &History, metric: Metric, width: f64, class: &str) -> Markup {
         label: point.commit.short().to_owned(),
         value: point.ratios.x(metric),
         bounds: point.ratios.bounds(metric),
-        is_flagged: point.fidelity == FidelityVerdict::Degraded,
+        is_flagged: point.fidelity == FidelityVerdict::Degraded || point.leaves_work_undone,
     });
     let position = |hash: &str| history.commits.iter().position(|point| point.commit.hash == hash);
     let mut marks = Vec::new();

@@ -7,7 +7,7 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::bisect::{self, Lab, Probe, Reading, Slowdown, Symptom};
-use super::history::{Sample, Shift, Tracker};
+use super::history::{Observed, Sample, Shift, Subject, Tracker};
 use super::{differs, estimate, tune};
 use crate::analysis::stats;
 use crate::model::{ChangeKind, Metric, Policy};
@@ -109,14 +109,29 @@ fn bisect_finds_the_earlier_of_two_steps_although_it_is_the_smaller() {
     assert_eq!(bisect(&mut Machine::new(), two_steps).0, Some(10));
 }
 
-/// The changes, and the mean number of rounds a commit. Only the decode rate moves.
-fn history(machine: &mut Machine, commits: usize, level: impl Fn(usize) -> f64) -> (Vec<Shift>, f64) {
-    let (mut tracker, mut shifts, mut rounds) = (Tracker::new(&Policy::default(), 4), Vec::new(), 0.0);
+const CASES: usize = 4;
+
+/// The changes, and the mean number of rounds a commit. `level` is that of a commit's decode rate on a case, and no
+/// other metric moves. The cases' noise is independent, and leaves their geomean with the usual noise.
+fn history(machine: &mut Machine, commits: usize, level: impl Fn(usize, usize) -> f64) -> (Vec<Shift>, f64) {
+    let (mut tracker, mut shifts, mut rounds) = (Tracker::new(4), Vec::new(), 0.0);
     for commit in 1..=commits {
         let measure = |_| {
             rounds += 6.0;
-            let gains = [(Metric::Decode, machine.gains(level(commit), 6)), (Metric::Ttft, machine.gains(0.0, 6))];
-            Ok(Some(Sample { gains: gains.into(), is_degraded: false }))
+            let mut sample = Sample::default();
+            for (metric, tolerance) in Policy::default().tested(&[Metric::Decode, Metric::Ttft, Metric::E2e]) {
+                let mut observed =
+                    Observed { limit: tolerance.as_loss(metric), geomean: vec![0.0; 6], ..Observed::default() };
+                for case in 0..CASES {
+                    let level = if metric == Metric::Decode { level(commit, case) } else { 0.0 };
+                    let noise = machine.gains(0.0, 6);
+                    let gains: Vec<f64> = noise.iter().map(|noise| level + (CASES as f64).sqrt() * noise).collect();
+                    observed.geomean.iter_mut().zip(&gains).for_each(|(mean, gain)| *mean += gain / CASES as f64);
+                    observed.cases.insert(case.to_string(), gains);
+                }
+                sample.tested.insert(Subject { workload: None, metric }, observed);
+            }
+            Ok(Some(sample))
         };
         shifts.extend(tracker.add(commit, measure).unwrap().unwrap().1);
     }
@@ -127,8 +142,8 @@ fn history(machine: &mut Machine, commits: usize, level: impl Fn(usize) -> f64) 
 fn history_reports_creep_by_the_time_it_totals_seven_percent() {
     let (mut machine, mut reported, mut as_creep) = (Machine::new(), 0, 0);
     for _ in 0..TRIALS {
-        let (shifts, _) = history(&mut machine, 7, |commit| commit as f64 * 0.99f64.ln());
-        let shift = shifts.iter().find(|shift| shift.metric == Metric::Decode && shift.gain < 0.0);
+        let (shifts, _) = history(&mut machine, 7, |commit, _| commit as f64 * 0.99f64.ln());
+        let shift = shifts.iter().find(|shift| shift.subject.metric == Metric::Decode && shift.gain < 0.0);
         reported += usize::from(shift.is_some());
         as_creep += usize::from(shift.is_some_and(|shift| shift.kind == ChangeKind::Creep));
     }
@@ -140,17 +155,31 @@ fn history_reports_creep_by_the_time_it_totals_seven_percent() {
 fn history_lays_a_step_on_its_commit() {
     let (mut machine, mut right) = (Machine::new(), 0);
     for _ in 0..TRIALS {
-        let (shifts, _) = history(&mut machine, 20, |commit| step(10, 0.9, commit));
-        right += usize::from(matches!(shifts[..], [Shift { kind: ChangeKind::Step, at: 10, since: 9, .. }]));
+        let (shifts, _) = history(&mut machine, 20, |commit, _| step(10, 0.9, commit));
+        right +=
+            usize::from(matches!(shifts[..], [Shift { kind: ChangeKind::Step, case: None, at: 10, since: 9, .. }]));
     }
     println!("history, a 10% step among 20: that step and nothing else in {right} of {TRIALS}");
     assert!(100 * right >= 90 * TRIALS);
 }
 
 #[test]
+fn history_lays_a_step_on_one_case_on_that_case_and_its_commit() {
+    let (mut machine, mut right, mut as_creep) = (Machine::new(), 0, 0);
+    for _ in 0..TRIALS {
+        let (shifts, _) = history(&mut machine, 20, |commit, case| if case == 2 { step(10, 0.8, commit) } else { 0.0 });
+        let is_the_step = |it: &Shift| (it.kind, it.case.as_deref(), it.at) == (ChangeKind::Step, Some("2"), 10);
+        right += usize::from(shifts.len() == 1 && is_the_step(&shifts[0]));
+        as_creep += usize::from(shifts.iter().any(|shift| shift.kind == ChangeKind::Creep));
+    }
+    println!("history, a 20% step on one case: that step and nothing else in {right} of {TRIALS}, creep in {as_creep}");
+    assert!(100 * right >= 90 * TRIALS && 100 * as_creep <= 2 * TRIALS);
+}
+
+#[test]
 fn a_flat_history_rarely_has_a_change() {
     let mut machine = Machine::new();
-    let histories: Vec<_> = (0..TRIALS).map(|_| history(&mut machine, 100, |_| 0.0)).collect();
+    let histories: Vec<_> = (0..TRIALS).map(|_| history(&mut machine, 100, |_, _| 0.0)).collect();
     let changed = histories.iter().filter(|(shifts, _)| !shifts.is_empty()).count();
     let rounds = histories.iter().map(|(_, rounds)| rounds).sum::<f64>() / TRIALS as f64;
     println!("history, 100 flat commits: a false change in {changed} of {TRIALS}; {rounds:.1} rounds a commit");
@@ -159,17 +188,28 @@ fn a_flat_history_rarely_has_a_change() {
 
 /// The race, and the rounds of all its arms together. A setting with no level is rejected.
 fn race(machine: &mut Machine, levels: &[Option<f64>]) -> (tune::Race, u32) {
+    race_with_delays(machine, levels, |_| 0.0)
+}
+
+/// A setting's end-to-end time follows its decode rate, but for its `delay` and for noise of its own.
+fn race_with_delays(machine: &mut Machine, levels: &[Option<f64>], delay: fn(usize) -> f64) -> (tune::Race, u32) {
     let mut cost = 0;
     let run = |heat: tune::Heat| {
         cost += heat.rounds * heat.settings.len() as u32;
         let mut figures = |&setting: &usize| {
-            levels[setting].map(|level| (0..heat.rounds).map(|_| level + machine.noise()).collect::<Vec<_>>())
+            let level = levels[setting]?;
+            let round = |_| {
+                let decode = level + machine.noise();
+                [decode, decode - delay(setting) + machine.noise() / 2.0]
+            };
+            Some((0..heat.rounds).map(round).collect::<Vec<_>>())
         };
         let figures: Vec<_> = heat.settings.iter().map(&mut figures).collect();
-        let entry = |own: &Option<Vec<f64>>| {
-            let (own, baseline) = own.as_ref().zip(figures[0].as_ref()).ok_or("it does not start")?;
-            let gains = (1..).zip(own.iter().zip(baseline).map(|(own, baseline)| own - baseline));
-            Ok(BTreeMap::from([(Metric::Decode, gains.collect())]))
+        let entry = |own: &Option<Vec<[f64; 2]>>| {
+            let own = own.as_ref().ok_or("it does not start")?;
+            let pairs = || own.iter().zip(figures[0].iter().flatten());
+            let gains = |at: usize| (1..).zip(pairs().map(|(own, baseline)| own[at] - baseline[at])).collect();
+            Ok(tune::Figures { by_metric: BTreeMap::from([(Metric::Decode, gains(0))]), finish: gains(1) })
         };
         Ok(figures.iter().map(entry).collect())
     };
@@ -197,6 +237,62 @@ fn tune_comes_within_two_percent_for_two_fifths_of_a_grid() {
         );
         assert!(100 * near >= 95 * TRIALS && most <= 0.4 && bias.abs() < 0.003);
     }
+}
+
+#[test]
+fn tune_crowns_no_setting_that_finishes_later() {
+    let (mut machine, mut right) = (Machine::new(), 0);
+    for _ in 0..TRIALS {
+        // The last decodes fastest, and finishes sooner than the reference but a fifth later than the second.
+        let levels = [Some(0.0), Some(0.4), Some(0.2), Some(0.6)];
+        let (race, _) = race_with_delays(&mut machine, &levels, |setting| if setting == 3 { 0.4 } else { 0.0 });
+        right += usize::from(race.best == Some(1));
+    }
+    println!("tune, a setting that decodes fastest and finishes a fifth later: passed over in {right} of {TRIALS}");
+    assert!(100 * right >= 97 * TRIALS);
+    let (race, _) = race_with_delays(&mut machine, &[Some(0.5), Some(0.0)], |setting| (1 - setting) as f64);
+    assert_eq!((race.best, race.outpaced.get(&0)), (Some(1), Some(&1)));
+}
+
+#[test]
+fn tune_rejects_in_one_heat_all_that_fail_in_it() {
+    let levels: Vec<Option<f64>> = (0..10).map(|setting| (setting >= 8).then_some(f64::from(setting))).collect();
+    let (found, cost) = race(&mut Machine::new(), &levels);
+    assert_eq!((found.reference, found.best, found.rejected.len()), (8, Some(9), 8));
+    assert!(cost < 3 * 2 * 10, "{cost} rounds are more than three heats of all ten");
+}
+
+#[test]
+fn tune_keeps_its_ranking_if_the_reference_fails_in_the_fresh_rounds() {
+    let run = |heat: tune::Heat| {
+        let entry = |&setting: &usize| {
+            if setting == 0 && heat.name.starts_with("fresh") {
+                return Err("it crashed".to_owned());
+            }
+            let gains = (1..=heat.rounds).map(|round| (round, [0.0, 1.0, 0.5][setting] + f64::from(round % 2) / 1e3));
+            Ok(tune::Figures { by_metric: BTreeMap::from([(Metric::Decode, gains.collect())]), ..Default::default() })
+        };
+        Ok(heat.settings.iter().map(entry).collect())
+    };
+    let race = tune::race(3, Metric::Decode, 2, run).unwrap();
+    assert!(race.best == Some(1) && race.fresh.is_none() && race.rejected.keys().eq(&[0]));
+    assert!(race.gain(2, Metric::Decode).is_some_and(|gain| (gain - 0.5).abs() < 0.01));
+}
+
+#[test]
+fn tune_gives_a_setting_with_no_figures_one_more_heat() {
+    let run = |heat: tune::Heat| {
+        let entry = |&setting: &usize| {
+            let is_lacking = setting == 2 || setting == 1 && heat.name == "heat-1";
+            let gain = setting as f64 - heat.settings[0] as f64;
+            let gains =
+                (1..=heat.rounds).filter(|_| !is_lacking).map(|round| (round, gain + f64::from(round % 2) / 1e3));
+            Ok(tune::Figures { by_metric: BTreeMap::from([(Metric::Decode, gains.collect())]), ..Default::default() })
+        };
+        Ok(heat.settings.iter().map(entry).collect())
+    };
+    let race = tune::race(3, Metric::Decode, 24, run).unwrap();
+    assert!(race.best == Some(1) && race.rejected.keys().eq(&[2]));
 }
 
 #[test]

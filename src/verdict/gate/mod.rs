@@ -12,6 +12,7 @@ mod trial;
 
 pub use judgement::{Finding, FindingKind, Judgement, Test, Verdict};
 pub use stored::judge_against;
+pub use trial::LARGE;
 
 use super::Results;
 use crate::model::{Policy, Summary};

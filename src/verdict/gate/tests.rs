@@ -19,7 +19,8 @@ fn run(rounds: u32, candidate: impl Fn(&str, u32) -> Record) -> Summary {
 
 fn judged(summary: &Summary, policy: &str) -> Judgement {
     let policy: Policy = toml::from_str(policy).unwrap();
-    judge(summary, &policy, Design { rounds: summary.run.rounds, stored_rounds: None, looks: 1 }).waiving_unjudged_text()
+    judge(summary, &policy, Design { rounds: summary.run.rounds, stored_rounds: None, looks: 1 })
+        .waiving_unjudged_text()
 }
 
 fn verdict(summary: &Summary) -> Verdict {

@@ -18,7 +18,7 @@ const FALSE_PASSES: f64 = 0.05;
 /// A change counts as detectable if it is missed no more often than this.
 const MISSES: f64 = 0.2;
 /// A single case fails the run only beyond this many tolerances.
-const LARGE: f64 = 2.0;
+pub const LARGE: f64 = 2.0;
 /// Two rounds can agree by chance, which would look like certainty.
 const FEWEST_ROUNDS: u32 = 3;
 
