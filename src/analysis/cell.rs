@@ -24,6 +24,8 @@ pub(super) struct Round {
     pub token_gaps_s: Option<(f64, f64)>,
     /// Empty unless the definitions take the percentiles of all rounds together.
     pub token_gaps: TokenGaps,
+    /// Why it gives only its counts of tokens and its answers.
+    pub withheld: Option<Flag>,
 }
 
 /// `rounds` are in order. The cell's times and rates wait for the other arms' rounds.
@@ -31,8 +33,12 @@ pub(super) fn fold(case: &CaseInfo, arm: &str, rounds: &[Round], drafting: Draft
     let requests = || rounds.iter().flat_map(|round| &round.requests);
     let drafted = requests().filter_map(Observed::measured).any(|reply| reply.draft.drafted > Some(0));
     let drafting = Drafting { expected: drafting.expected || drafted, ..drafting };
-    let drafts: Vec<Drafts> =
-        rounds.iter().map(|it| Drafts::of_batch(&it.requests, it.batch.draft, drafting)).collect();
+    let drafts_of = |round: &Round| match round.withheld {
+        Some(_) => Drafts::default(),
+        None => Drafts::of_batch(&round.requests, round.batch.draft, drafting),
+    };
+    let drafts: Vec<Drafts> = rounds.iter().map(drafts_of).collect();
+    let timed: Vec<&Round> = rounds.iter().filter(|round| round.withheld.is_none()).collect();
     let folded: Vec<RoundFigures> = rounds.iter().zip(&drafts).map(|(round, &it)| round.fold(it, drafting)).collect();
 
     let drafts: Drafts = drafts.into_iter().sum();
@@ -57,7 +63,7 @@ pub(super) fn fold(case: &CaseInfo, arm: &str, rounds: &[Round], drafting: Draft
         skipped: None,
         figures,
         correct: all_correct(requests().filter_map(Observed::measured)),
-        load: load(rounds, limits),
+        load: load(&timed, limits),
         flags: flag::distinct(of_rounds.chain(drafts.flags(drafting))),
         rounds: folded,
         cut_short: requests().filter_map(Observed::measured).any(|reply| reply.cut_short),
@@ -79,7 +85,7 @@ impl Round {
             figures,
             correct: all_correct(replies.iter().copied()),
             finish_reason: self.requests.first().and_then(Observed::measured).map(|it| it.finish_reason.clone()),
-            flags: flag::distinct(of_replies.chain(drafts.flags(drafting)).chain(behind)),
+            flags: flag::distinct(of_replies.chain(drafts.flags(drafting)).chain(behind).chain(self.withheld)),
             unpaired: Vec::new(),
         }
     }
@@ -92,10 +98,16 @@ impl Round {
         let (token_gap_p50_s, token_gap_p95_s) = self.token_gaps_s.unzip();
         // The energy of a failed request cannot be taken out of the batch's.
         let energy_j = host.energy_j.filter(|_| replies.len() == self.requests.len());
-        Figures {
+        let counts = Figures {
             prompt_tokens: median_count(replies, |reply| Some(reply.prompt_tokens)),
             output_tokens: median_count(replies, |reply| Some(reply.output_tokens)),
             cached_tokens: median_count(replies, |reply| reply.cached_tokens),
+            ..Figures::default()
+        };
+        if self.withheld.is_some() {
+            return counts;
+        }
+        Figures {
             ttft_s: median(|reply| reply.ttft_s),
             first_visible_s: median(|reply| reply.first_visible_s),
             e2e_s: median(e2e_s),
@@ -110,7 +122,7 @@ impl Round {
             peak_memory_mib: host.memory_peak_mib().and_then(stats::positive),
             peak_resident_mib: host.resident_peak_mib.and_then(stats::positive),
             energy_j_per_token: stats::quotient(energy_j, tokens),
-            ..Figures::default()
+            ..counts
         }
     }
 
@@ -160,7 +172,7 @@ fn across_rounds(rounds: &[RoundFigures]) -> Figures {
     }
 }
 
-fn load(rounds: &[Round], limits: Limits) -> LoadFigures {
+fn load(rounds: &[&Round], limits: Limits) -> LoadFigures {
     let requests: Vec<&Observed> = rounds.iter().flat_map(|round| &round.requests).collect();
     let prompts = || requests.iter().filter_map(|request| Some(request.measured()?.prompt_tokens));
     let first_output = values(&requests, |request| request.since_due(|reply| reply.ttft_s));
@@ -175,7 +187,7 @@ fn load(rounds: &[Round], limits: Limits) -> LoadFigures {
         first_visible_p50_s: stats::nearest_rank(&first_visible, 50),
         first_visible_p95_s: stats::nearest_rank(&first_visible, 95),
         decode_tok_s_p50: stats::nearest_rank(&decode, 50),
-        concurrency_reached: rounds.iter().map(Round::concurrency_reached).max(),
+        concurrency_reached: rounds.iter().map(|round| round.concurrency_reached()).max(),
         engine_running_peak: stats::max(&sampled(|batch| batch.running_peak)),
         engine_waiting_peak: stats::max(&sampled(|batch| batch.waiting_peak)),
         gpu_used_peak_mib: stats::max(&sampled(|batch| batch.host.gpu_used_peak_mib)),

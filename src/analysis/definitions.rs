@@ -60,6 +60,11 @@ impl Definitions {
         self >= Self::Third
     }
 
+    /// Before the third, the first output was always taken for the first token.
+    pub(super) fn doubts_first_output(self) -> bool {
+        self >= Self::Third
+    }
+
     /// `text` is that of the record's reply.
     pub(super) fn parts<'a>(self, text: &'a str, record: &Record) -> Parts<'a> {
         match self {

@@ -36,12 +36,23 @@ fn of_arm(summary: &Summary, arm: &ArmSummary, setups: &BTreeMap<String, Setup>)
     let mut predicates = Vec::new();
 
     let pairs = summary.comparisons.iter().map(|comparison| [&comparison.baseline, &comparison.candidate]);
-    let mut rivals = pairs.filter(|pair| pair.contains(&&arm.name)).flatten();
-    if let Some(rival) = rivals.find(|&rival| !setups[rival].may_run_on_the_cpu())
-        && let (Some(gpu), Some(_)) = (&setups[rival].backend, &setup.backend)
-        && setup.may_run_on_the_cpu()
-    {
+    let mut rivals = pairs.filter(|pair| pair.contains(&&arm.name)).flatten().filter_map(|name| summary.arm(name));
+    let serving = &arm.identity.serving;
+    let is_on_the_cpu = serving.gpu_share == Some(0.0) || setup.backend.is_some() && setup.may_run_on_the_cpu();
+    let gpu_of = |rival: &ArmSummary| match &setups[&rival.name] {
+        setup if !setup.may_run_on_the_cpu() => setup.backend.clone(),
+        _ => (rival.identity.serving.gpu_share > Some(0.0)).then(|| "a GPU".to_owned()),
+    };
+    if is_on_the_cpu && let Some((rival, gpu)) = rivals.find_map(|rival| Some((&rival.name, gpu_of(rival)?))) {
         predicates.push(format!("ran on the CPU, and `{rival}` on {gpu}, so the ratio also compares their hardware"));
+    }
+    if let Some(share) = serving.share_off_the_gpu() {
+        let percent = 100.0 * share;
+        predicates.push(format!("had {percent:.0}% of its model on the CPU and the rest on a GPU, which slows it"));
+    }
+    if serving.unloads {
+        predicates
+            .push("does not list its model as loaded after a request, so its times may include loading".to_owned());
     }
     if !setup.unused_vector_instructions.is_empty() && setup.may_run_on_the_cpu() {
         predicates.push(format!(

@@ -29,6 +29,7 @@ mod token_gaps;
 pub mod tests;
 mod warnings;
 pub mod weights;
+mod withheld;
 mod work;
 
 pub use definitions::Definitions;
@@ -37,3 +38,4 @@ pub use lookup::{CellIndex, Pair};
 pub use output::Said;
 pub use stream::token_timeline;
 pub use summarizer::Summarizer;
+pub use withheld::is_drafted_from_memory;

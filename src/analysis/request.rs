@@ -107,13 +107,19 @@ impl Measured {
         if reading.checks_counts() {
             flags.extend(reading.miscounts(finish_reason));
         }
+        if setting.definitions.doubts_first_output() && !flags.contains(&Flag::MiscountedTokens) {
+            flags.extend(reading.doubts_about_first_output());
+        }
         let any = |causes: &[Flag]| causes.iter().any(|cause| flags.contains(cause));
         let (buffered, short, miscounted) = (Flag::Buffered, Flag::Short, Flag::MiscountedTokens);
 
         let prompt_tokens = counted_prompt(record)
             .unwrap_or_else(|| estimate_tokens(request.text_bytes.saturating_add(request.tool_bytes)));
-        let ttft_s = stream.first_output_ns().map(seconds);
-        let whole_prefill = reading.is_cold() && !any(&[Flag::Cached, buffered, miscounted, Flag::HiddenReasoning]);
+        let may_be_filler = any(&[Flag::EarlyOutput]);
+        let ttft_s = if may_be_filler { None } else { stream.first_output_ns().map(seconds) };
+        let first_visible_ns = if may_be_filler { None } else { first_visible_ns(reply, parts.answer_start) };
+        let whole_prefill =
+            reading.is_cold() && !any(&[Flag::Cached, buffered, miscounted, Flag::HiddenReasoning, Flag::HeldOutput]);
         let intervals = stream.tokens.saturating_sub(1) as f64;
         let check = setting.case.expect.as_ref().map(|expect| reading.check(expect));
         let measured = Self {
@@ -122,10 +128,10 @@ impl Measured {
             output_tokens: stream.tokens,
             cached_tokens: reply.usage.cached_tokens,
             ttft_s,
-            first_visible_s: first_visible_ns(reply, parts.answer_start).map(seconds),
+            first_visible_s: first_visible_ns.map(seconds),
             e2e_ns: reply.finish_ns.unwrap_or(reply.end_ns),
             prefill_tok_s: stats::quotient(Some(prompt_tokens as f64), ttft_s).filter(|_| whole_prefill),
-            decode_tok_s: stream.decode_rate().filter(|_| !any(&[buffered, short, miscounted])),
+            decode_tok_s: stream.decode_rate().filter(|_| !any(&[buffered, short, miscounted, Flag::EarlyOutput])),
             engine_decode_tok_s: stats::quotient(Some(intervals), reply.server.decode_s)
                 .filter(|_| !any(&[short, miscounted])),
             engine_prefill_s: reply.server.prefill_s.and_then(stats::positive),
@@ -137,7 +143,7 @@ impl Measured {
         };
         if reading.checks_counts() {
             details.work = Some(Work::of(record, setting.case, &stream, &measured.flags, measured.reasoned));
-            details.token_gaps = TokenGaps::of(&stream, measured.has(Flag::Buffered));
+            details.token_gaps = TokenGaps::of(&stream, measured.has(Flag::Buffered) || may_be_filler);
         }
         (measured, details)
     }
@@ -193,6 +199,15 @@ impl Reading<'_> {
             (Flag::ToolsIgnored, !truncated && whole_prompt.is_some_and(|it| leaves_no_room_for_tools(it, request))),
             (Flag::Thinking, request.thinking_off && self.reasoned()),
             (Flag::Looped, ends_in_a_cycle(&ending)),
+        ])
+    }
+
+    fn doubts_about_first_output(&self) -> impl Iterator<Item = Flag> {
+        let Self { record, setting: Setting { case, .. }, stream, .. } = self;
+        let is_alone = case.concurrency <= 1 && case.rate.is_none() && record.due_ns == record.sent_ns;
+        flag::raised([
+            (Flag::EarlyOutput, is_alone && stream.may_open_with_filler()),
+            (Flag::HeldOutput, !stream.decodes_before_its_first_output() && stream.holds_back_its_first_tokens()),
         ])
     }
 

@@ -11,7 +11,9 @@ impl Metric {
     pub fn comparable(self, figures: &Figures, flags: &[Flag]) -> Option<f64> {
         let forbids = |flag: &Flag| match flag {
             Flag::TruncatedPrompt => true,
-            Flag::Buffered | Flag::Cached | Flag::MaybeCached => self.definition().phase == Phase::FirstToken,
+            Flag::Buffered | Flag::Cached | Flag::MaybeCached | Flag::HeldOutput => {
+                self.definition().phase == Phase::FirstToken
+            }
             _ => false,
         };
         if flags.iter().any(forbids) {

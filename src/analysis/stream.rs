@@ -142,6 +142,34 @@ impl Stream {
             || !self.calls_tools && self.arrivals.first().map_or(0, unsent) > unsent_tokens(true)
     }
 
+    /// A few chunks, then a silence that dwarfs both the wait for them and the gaps that follow, and no count that
+    /// shows them to be tokens. A request that is alone on its server has no reason to stall there.
+    pub fn may_open_with_filler(&self) -> bool {
+        const LEAST_SILENCE_NS: u64 = 100_000_000;
+        let is_accounted_for = self.has_running_counts() || !self.estimated && self.events() == self.shown_tokens;
+        if is_accounted_for || self.calls_tools || self.hidden_tokens > 0 || self.is_buffered() {
+            return false;
+        }
+        let Some(last) = self.arrivals.last() else { return false };
+        let opening = self.arrivals.array_windows().take(self.arrivals.len().div_ceil(4));
+        opening.zip(2..).any(|([before, after], reads)| {
+            let silence = after.at_ns - before.at_ns;
+            let usual_gap = (last.at_ns - after.at_ns).checked_div((self.arrivals.len() - reads) as u64).unwrap_or(0);
+            silence >= LEAST_SILENCE_NS && silence / 2 >= before.at_ns && silence / 10 >= usual_gap
+        })
+    }
+
+    /// The first chunk held more tokens than any draft does, and making them took over a tenth of the TTFT.
+    pub fn holds_back_its_first_tokens(&self) -> bool {
+        let (Some(first), Some(last), Some(rate)) = (self.arrivals.first(), self.arrivals.last(), self.decode_rate())
+        else {
+            return false;
+        };
+        let tokens = first.running_count.unwrap_or_else(|| self.tokens_in_first_read(first, last));
+        let held = tokens.saturating_sub(first.events);
+        held > unsent_tokens(true) && held as f64 / rate > 0.1 * seconds(first.at_ns) && !self.is_buffered()
+    }
+
     pub fn is_untimed_tool_call(&self) -> bool {
         self.calls_tools && !self.has_running_counts() && !self.is_buffered()
     }

@@ -12,7 +12,7 @@ use super::fidelity::Inspector;
 use super::request::{Observed, Setting};
 use super::token_gaps::TokenGaps;
 use super::warnings::{self, Conditions, Gaps};
-use super::{CellIndex, Definitions, definitions, flag, handicaps, memory, rounds, stats};
+use super::{CellIndex, Definitions, definitions, flag, handicaps, memory, rounds, stats, withheld};
 use crate::model::{
     Batch, Cache, CaseInfo, Cell, Comparison, Flag, Manifest, Outcome, Record, RequestsSent, Row, RunFacts, Scores,
     Source, Summary,
@@ -34,6 +34,8 @@ pub struct Summarizer<'a> {
     conditions: Conditions,
     gaps: Gaps,
     requests: RequestsSent,
+    /// By arm: how long its server had bench wait.
+    waited_s: BTreeMap<usize, f64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -78,6 +80,7 @@ impl<'a> Summarizer<'a> {
             conditions: Conditions::of(manifest),
             gaps: Gaps::default(),
             requests: RequestsSent::default(),
+            waited_s: BTreeMap::new(),
         }
     }
 
@@ -132,12 +135,15 @@ impl<'a> Summarizer<'a> {
         let token_gaps_s = token_gaps.percentiles_s();
         let token_gaps = if self.definitions.pairs_rounds() { TokenGaps::default() } else { token_gaps };
         self.conditions.add(&batch.host);
+        if let Some(waited_ns) = batch.waited_ns {
+            *self.waited_s.entry(key.arm).or_default() += waited_ns as f64 / 1e9;
+        }
         let rounds = &mut self.cases[key.case].rounds;
         // Most runs with very many cases have one batch an arm, for which doubling would waste half the memory.
         if rounds.is_empty() {
             rounds.reserve_exact(self.manifest.arms.len());
         }
-        rounds.push((key.arm, Round { number: key.round, requests, batch, token_gaps_s, token_gaps }));
+        rounds.push((key.arm, Round { number: key.round, requests, batch, token_gaps_s, token_gaps, withheld: None }));
         self.closed.insert(key);
         self.waiting.insert(key, outputs.into_iter().flatten().collect());
         self.compare_outputs(key);
@@ -220,7 +226,9 @@ impl<'a> Summarizer<'a> {
             compare::complete(comparison, &index, may_draft, self.definitions);
         }
         summary.comparisons = comparisons;
-        summary.warnings = warnings::about(&summary, &self.conditions, &self.gaps);
+        summary.warnings = withheld::warnings(&summary);
+        summary.warnings.extend(warnings::about(&summary, &self.conditions, &self.gaps));
+        summary.warnings.extend(warnings::about_refusals(manifest, &self.waited_s));
         if self.definitions < Definitions::Third {
             summary.warnings.iter_mut().for_each(definitions::quote_in_place);
         }
@@ -255,6 +263,7 @@ impl<'a> Summarizer<'a> {
         let mut by_arm: Vec<Vec<Round>> = self.manifest.arms.iter().map(|_| Vec::new()).collect();
         records.rounds.sort_by_key(|(_, round)| round.number);
         records.rounds.into_iter().for_each(|(arm, round)| by_arm[arm].push(round));
+        by_arm.iter_mut().zip(&self.manifest.arms).for_each(|(rounds, arm)| withheld::mark(rounds, arm));
         let fold = |(arm, rounds): (usize, &Vec<Round>)| Cell {
             skipped: records.skipped.remove(&arm).filter(|_| rounds.is_empty()),
             ..cell::fold(

@@ -167,6 +167,30 @@ fn about_arm(summary: &Summary, arm: &ArmSummary, warnings: &mut Warnings) {
     }
 }
 
+/// What the servers' refusals made bench change. `waited_s` is by the arm's place.
+pub(super) fn about_refusals(manifest: &Manifest, waited_s: &BTreeMap<usize, f64>) -> Vec<Warning> {
+    let mut warnings = Vec::new();
+    for (at, arm) in manifest.arms.iter().enumerate() {
+        let mut add = |predicate| warnings.push(Warning::of_arm(WarningKind::Adjusted, &arm.name, predicate));
+        if let Some(seconds) = waited_s.get(&at) {
+            add(format!(
+                "is rate limited: bench waited {seconds:.1} s as its Retry-After asked, which no time includes."
+            ));
+        }
+        if !arm.serving.refused_fields.is_empty() {
+            let fields = arm.serving.refused_fields.iter().map(|field| format!("`{field}`")).join(", ");
+            add(format!("refused {fields}, which bench adds, so its requests went without."));
+        }
+    }
+    if let Some(lowest) = manifest.lowered_caps.values().min() {
+        let cases = count(manifest.lowered_caps.len(), "case");
+        let message =
+            format!("The token cap of {cases} did not fit a context, so all arms got a lower one, down to {lowest}.");
+        warnings.push(Warning::of_run(WarningKind::Adjusted, message));
+    }
+    warnings
+}
+
 /// A program that is copied out of its build folder still loads the libraries in there, whichever build they are from.
 fn about_shared_libraries(summary: &Summary, warnings: &mut Warnings) {
     for names in distinct(summary.comparisons.iter().map(|it| [&it.baseline, &it.candidate])) {

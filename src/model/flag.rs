@@ -37,6 +37,10 @@ pub enum Flag {
     NoFinishReason,
     MarkerEchoed,
     UnequalMarkers,
+    Remembered,
+    FakeAcceptance,
+    EarlyOutput,
+    HeldOutput,
 }
 
 impl Flag {
@@ -67,6 +71,10 @@ impl Flag {
             Self::Cached | Self::MaybeCached => "the prompt may have been cached",
             Self::UnequalWork | Self::UnequalMarkers => "unequal work",
             Self::Looped => "a reply looped, which flatters drafting",
+            Self::Remembered => "an arm remembers its earlier replies",
+            Self::FakeAcceptance => "an arm fakes its acceptance of drafts",
+            Self::EarlyOutput => "the first output may be filler",
+            Self::HeldOutput => "the first output held many tokens",
             _ => return None,
         })
     }
@@ -77,13 +85,13 @@ impl Flag {
         let phase = metric.definition().phase;
         match self {
             Self::EmptyReply | Self::CutOff | Self::OneArmReasoned | Self::MiscountedTokens => true,
-            Self::TruncatedPrompt | Self::Thinking => true,
+            Self::TruncatedPrompt | Self::Thinking | Self::Remembered | Self::FakeAcceptance => true,
             Self::EstimateAgainstCount => matches!(phase, Decoding | WholeBatch),
             Self::UnequalPrompts => matches!(phase, FirstToken | WholeReply | WholeBatch),
             Self::UnequalWork | Self::UnequalMarkers => matches!(phase, WholeReply | WholeBatch),
-            Self::Buffered => matches!(phase, Decoding | FirstToken),
+            Self::Buffered | Self::EarlyOutput => matches!(phase, Decoding | FirstToken),
             Self::UntimedToolCall | Self::Short => phase == Decoding,
-            Self::HiddenReasoning | Self::Cached | Self::MaybeCached => phase == FirstToken,
+            Self::HiddenReasoning | Self::HeldOutput | Self::Cached | Self::MaybeCached => phase == FirstToken,
             _ => false,
         }
     }
@@ -159,6 +167,19 @@ impl Flag {
             Self::NoFinishReason => {
                 ("no_finish_reason", "The server ended a reply with its usage, and did not say why.")
             }
+            Self::Remembered => {
+                ("remembered", "The arm is faster on a task that it has had before, so only first sight gives figures.")
+            }
+            Self::FakeAcceptance => {
+                ("fake_acceptance", "The arm accepts drafts unchecked, so its speed is made up: no times or rates.")
+            }
+            Self::EarlyOutput => {
+                ("early_output", "The first output came long before the rest, and may be filler: no TTFT or rates.")
+            }
+            Self::HeldOutput => (
+                "held_output",
+                "The first chunk held many tokens, which the TTFT includes: no prefill rate or TTFT ratio.",
+            ),
             Self::MarkerEchoed => {
                 ("marker_echoed", "A reply repeats the marker that kept its prompt cold, so bench changed the answer.")
             }

@@ -35,6 +35,9 @@ pub struct Manifest {
     pub cases: Vec<CaseInfo>,
     /// Bytes of padding, by model label and then by `workload/case`, so that a resumed run sends the same text.
     pub padding: BTreeMap<String, BTreeMap<String, usize>>,
+    /// By `workload/case`: the token cap that all arms get, where the case's own does not fit the context of one.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub lowered_caps: BTreeMap<String, u32>,
     /// RFC 3339, UTC.
     pub started: String,
     pub resumed: Vec<String>,

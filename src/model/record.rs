@@ -59,6 +59,18 @@ pub struct Reply {
     pub end_ns: u64,
     pub usage: Usage,
     pub server: ServerFigures,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub filler: Option<Filler>,
+    /// The wait that a refusal asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry_after_ns: Option<u64>,
+}
+
+/// Output that came before the model's first token, and is not among the reads.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Filler {
+    pub at_ns: u64,
+    pub events: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -186,6 +198,12 @@ pub struct Batch {
     /// The longest that the client's own event loop ran late.
     pub client_lag_ns: u64,
     pub host: HostSample,
+    /// How long bench waited because the server asked it to. The batch's clock stood still meanwhile.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waited_ns: Option<u64>,
+    /// The same server had had one of its tasks before in this run, or it holds a task twice.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_repeat: bool,
 }
 
 /// The machine during a batch. Memory is in MiB.

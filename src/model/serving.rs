@@ -1,6 +1,6 @@
 //! How an arm's server was found to run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -24,6 +24,37 @@ pub struct Serving {
     pub variables: BTreeMap<String, String>,
     /// The hash of the projector that bench found for the arm's model.
     pub projector_sha256: Option<String>,
+    /// Fields of bench's own that the server refused, and that requests went without.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub refused_fields: BTreeSet<String>,
+    /// It is faster on a task that it has had before, as with a pool of drafts or a cache of replies.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub remembers: bool,
+    /// The name of a switch by which it accepts drafts unchecked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fake_acceptance: Option<String>,
+    /// The least share of its model that it said was on a GPU.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu_share: Option<f64>,
+    /// It said that its model was not in memory, straight after a request.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub unloads: bool,
+}
+
+impl Serving {
+    /// The share of its model on the CPU, if the rest was on a GPU.
+    pub fn share_off_the_gpu(&self) -> Option<f64> {
+        self.gpu_share.filter(|&share| 0.0 < share && share < 0.995).map(|share| 1.0 - share)
+    }
+
+    /// Adds what another shard found out about the same arm.
+    pub fn add_findings(&mut self, other: &Self) {
+        self.refused_fields.extend(other.refused_fields.iter().cloned());
+        self.remembers |= other.remembers;
+        self.fake_acceptance = self.fake_acceptance.take().or(other.fake_acceptance.clone());
+        self.gpu_share = self.gpu_share.into_iter().chain(other.gpu_share).reduce(f64::min);
+        self.unloads |= other.unloads;
+    }
 }
 
 /// How a started engine says that it runs. What it does not say is null.

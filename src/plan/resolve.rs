@@ -55,6 +55,16 @@ impl Arm {
         matches!(self.target(), Target::Url(_))
     }
 
+    /// An attached arm's server, and all that chooses a model there: the path, and fields such as `draft_model`.
+    fn served_at(&self) -> Option<(String, Vec<String>)> {
+        let Target::Url(url) = self.target() else { return None };
+        let endpoint = Endpoint::parse(url, None).ok()?;
+        let fields = self.request.iter().filter(|(field, _)| field.contains("model") || field.contains("lora"));
+        let mut model = vec![endpoint.path("/"), self.model.clone().unwrap_or_default()];
+        model.extend(fields.map(|(field, value)| format!("{field}={value}")));
+        Some((endpoint.origin(), model))
+    }
+
     /// The route that its prompts are sent to.
     pub fn route(&self) -> Route {
         match (self.route, self.target()) {
@@ -99,8 +109,16 @@ impl Resolved {
         self.redactor.plan(&self.plan).sha256(&self.workloads)
     }
 
+    /// Whether another arm asks this one's server for another model. Many servers hold only one at a time.
+    pub fn may_be_evicted(&self, arm: &Arm) -> bool {
+        let Some((origin, model)) = arm.served_at() else { return false };
+        self.plan.arms.iter().filter_map(Arm::served_at).any(|theirs| theirs.0 == origin && theirs.1 != model)
+    }
+
     pub fn schedule(&self, shard: Option<Shard>) -> Result<Schedule> {
-        let case_by_case = self.plan.resident || self.plan.arms.iter().all(Arm::is_attached);
+        let arms = &self.plan.arms;
+        let case_by_case = (self.plan.resident || arms.iter().all(Arm::is_attached))
+            && !arms.iter().any(|arm| self.may_be_evicted(arm));
         let schedule = Schedule::new(self.plan.arms.len(), &self.case_infos(), shard, case_by_case);
         ensure!(!schedule.units.is_empty(), "this shard would hold no case\n  help: use fewer shards");
         Ok(schedule)

@@ -6,6 +6,7 @@ mod part;
 mod pointers;
 mod probe;
 mod reading;
+mod switches;
 mod template;
 #[cfg(test)]
 mod tests;
@@ -22,6 +23,7 @@ pub(crate) use part::{Need, Occasion, Procedure};
 pub use pointers::ReplyPointers;
 pub use probe::{Probe, Selector};
 pub(crate) use reading::{Evidence, Origin, Pattern, SetupReadings};
+pub(crate) use switches::fake_acceptance;
 pub use template::{expand, expand_generate};
 
 use crate::host;
@@ -125,6 +127,10 @@ pub(crate) struct Quirks {
     pub decode_time_counts_first_token: bool,
     /// Fields of a reply, besides `model`, that must stay the same throughout a run.
     pub constant_fields: Vec<String>,
+    /// The same for headers, in which a proxy names the model that answered.
+    pub constant_headers: Vec<String>,
+    /// Its drafts draw on no earlier request, so that need not be tried.
+    pub drafts_within_a_request: bool,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -143,6 +149,9 @@ pub struct Models {
     pub default: Option<String>,
     /// The server loads models that it does not list, and refuses a wrong name itself.
     pub unlisted: bool,
+    /// Finds something while the model is in memory, or else finds `loaded_is`.
+    pub loaded: Option<Probe>,
+    pub loaded_is: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -159,6 +168,11 @@ pub struct IdentityProbes {
     pub context_tokens: Option<Probe>,
     pub slots: Option<Probe>,
     pub reports_drafts: bool,
+    /// The size of the loaded model, and of the part of it that is on a GPU.
+    pub model_bytes: Option<Probe>,
+    pub gpu_bytes: Option<Probe>,
+    /// Where it lists its settings.
+    pub settings: Vec<Probe>,
 }
 
 /// Fields of the request body, by when they are sent.

@@ -18,6 +18,8 @@ pub(crate) struct SetupReadings {
     pub kv_type: Vec<Reading>,
     pub drafting: Vec<Reading>,
     pub config_file: Vec<Reading>,
+    /// Finds anything if the engine drafts from the replies to earlier requests.
+    pub remembers: Vec<Reading>,
     /// Here every reading counts.
     pub caveats: Vec<Reading>,
 }
@@ -105,8 +107,8 @@ impl Pattern {
 
 impl SetupReadings {
     pub fn origins(&self) -> Vec<&Origin> {
-        let Self { backend, vector_instructions, threads, kv_type, drafting, config_file, caveats } = self;
-        let all = [backend, vector_instructions, threads, kv_type, drafting, config_file, caveats];
+        let Self { backend, vector_instructions, threads, kv_type, drafting, config_file, remembers, caveats } = self;
+        let all = [backend, vector_instructions, threads, kv_type, drafting, config_file, remembers, caveats];
         lists::distinct(all.into_iter().flatten().map(|reading| &reading.from))
     }
 }

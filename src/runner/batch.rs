@@ -9,6 +9,7 @@ use anyhow::Result;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, sleep_until};
 
+use super::request::Sender;
 use crate::host::Sampler;
 use crate::model::{Batch, Failure, Outcome, Record, nanoseconds};
 use crate::wire::{Client, Exchange};
@@ -86,27 +87,56 @@ impl Pace {
     }
 }
 
+/// How a batch ended.
+#[derive(PartialEq, Eq)]
+pub enum Ran {
+    Through,
+    /// The server refused a field that requests will now go without. Nothing was saved, so the batch can start again.
+    WithRefusedField,
+}
+
+/// The record that closes a batch, and what was asked of bench on the way.
+#[derive(Default)]
+struct Sent {
+    last: Option<Record>,
+    has_refused_field: bool,
+    waited: Duration,
+    /// The end of a wait that was asked for under load.
+    quiet_until: Option<Instant>,
+}
+
 /// Hands each record to `save` as its request ends. The last one carries what was seen of the whole batch.
 pub async fn run(
-    client: &Client,
+    sender: &Sender,
     requests: Queue<impl FnMut(u32, Option<u32>) -> Pending>,
     pace: &Pace,
     (sampler, engine): (&Sampler, Option<u32>),
     mut save: impl FnMut(Record) -> Result<()>,
-) -> Result<()> {
+) -> Result<Ran> {
+    let client = &sender.client;
     let before = client.draft_counters().await;
     let (peaks, lag) = (Cell::new((None, None)), Cell::new(Duration::ZERO));
     // One request queues behind nothing, and is better left undisturbed.
     let has_queue = requests.len() > 1;
     let ahead = Exchange::open_ahead(client.endpoint(), pace.at_the_start().min(requests.len())).await;
     sampler.begin(engine);
-    let last = tokio::select! {
+    let mut sent = tokio::select! {
         biased;
-        last = send(client, ahead.into(), requests, pace, &mut save) => last?,
-        () = watch_gauges(client, &peaks), if has_queue => None,
-        () = watch_lag(&lag) => None,
+        sent = send(sender, ahead.into(), requests, pace, &mut save) => sent?,
+        () = watch_gauges(client, &peaks), if has_queue => Sent::default(),
+        () = watch_lag(&lag) => Sent::default(),
     };
-    let host = sampler.end();
+    let mut host = sampler.end();
+    if sent.has_refused_field {
+        return Ok(Ran::WithRefusedField);
+    }
+    if !sent.waited.is_zero() {
+        host.energy_j = None;
+    }
+    if let Some(until) = sent.quiet_until {
+        sent.waited += until.saturating_duration_since(Instant::now());
+        sleep_until(until.into()).await;
+    }
     let counters = match before {
         Some(before) => client.draft_counters().await.map(|after| after.since(&before)),
         None => None,
@@ -118,20 +148,29 @@ pub async fn run(
         waiting_peak,
         client_lag_ns: nanoseconds(lag.get()),
         host,
+        waited_ns: (!sent.waited.is_zero()).then(|| nanoseconds(sent.waited)),
+        is_repeat: false,
     };
-    last.map_or(Ok(()), |last| save(Record { batch: Some(batch), ..last }))
+    if let Some(last) = sent.last {
+        save(Record { batch: Some(batch), ..last })?;
+    }
+    Ok(Ran::Through)
 }
 
 /// Saves all records but the last, which it returns.
+///
+/// Requests that leave one at a time wait when the server asks, while the batch's clock stands still. Under load that
+/// would measure a lighter load than was asked for, so there a refusal is a failure, and the wait comes afterwards.
 async fn send(
-    client: &Client,
+    Sender { client, extra, .. }: &Sender,
     mut ahead: VecDeque<Exchange>,
     mut queue: Queue<impl FnMut(u32, Option<u32>) -> Pending>,
     pace: &Pace,
     save: &mut impl FnMut(Record) -> Result<()>,
-) -> Result<Option<Record>> {
+) -> Result<Sent> {
+    let (mut sent, mut has_saved) = (Sent::default(), false);
     let (mut in_flight, mut bytes_in_flight) = (JoinSet::new(), 0);
-    let (started_ms, start) = (jiff::Timestamp::now().as_millisecond(), Instant::now());
+    let (started_ms, mut start) = (jiff::Timestamp::now().as_millisecond(), Instant::now());
     while queue.len() + in_flight.len() > 0 {
         if queue.ready.is_empty() && !queue.unbuilt.is_empty() {
             // Whatever has arrived is read first.
@@ -159,19 +198,35 @@ async fn send(
                 }
             }
             Some(ended) = in_flight.join_next() => {
-                let Ended { record, body_bytes, lower_cap } = ended?;
+                let Ended { mut record, body_bytes, lower_cap } = ended?;
                 bytes_in_flight -= body_bytes;
+                if client.negotiate(&record.reply.outcome, extra).await && !has_saved {
+                    return Ok(Sent { has_refused_field: true, ..sent });
+                }
+                client.explain(&mut record.reply.outcome);
+                if let Some(wait) = client.asked_wait(&record.reply) {
+                    let now = Instant::now();
+                    if matches!(pace, Pace::Closed(1)) {
+                        sleep(wait).await;
+                        queue.ready.push_front((queue.build)(record.index, None));
+                        let refused_at = start + Duration::from_nanos(record.sent_ns);
+                        (start, sent.waited) = (start + refused_at.elapsed(), sent.waited + wait);
+                        continue;
+                    }
+                    sent.quiet_until = sent.quiet_until.max(Some(now + wait));
+                }
                 if lower_cap.is_some() && refused_as_too_long(&record).is_some() {
                     queue.ready.push_front((queue.build)(record.index, lower_cap));
                 } else if queue.len() + in_flight.len() == 0 {
-                    return Ok(Some(record));
+                    return Ok(Sent { last: Some(record), ..sent });
                 } else {
                     save(record)?;
+                    has_saved = true;
                 }
             }
         }
     }
-    Ok(None)
+    Ok(sent)
 }
 
 async fn exchange(

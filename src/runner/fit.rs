@@ -94,6 +94,27 @@ async fn first_that_counts<'a>(senders: &[&'a Sender], prompt: &Prompt) -> Optio
     None
 }
 
+/// A lower cap for a case, if the one that it has does not fit one of the arms' `contexts`. A context that cannot hold
+/// the case at all sets no cap, because its arm skips the case.
+pub async fn lower_cap(
+    case: &Case,
+    cap: u32,
+    prompt: impl FnOnce() -> Prompt,
+    client: &Client,
+    contexts: &[u64],
+) -> Option<u32> {
+    /// Another arm's template, or another round's marker, may take a few more tokens.
+    const MARGIN: u64 = 32;
+    let (estimate, least) = (case.estimated_prompt_tokens(), case.reply_room());
+    if least >= cap.into() || contexts.iter().all(|&context| estimate + u64::from(cap) <= context) {
+        return None;
+    }
+    let prompt_tokens = client.count_tokens(&prompt()).await.unwrap_or(estimate);
+    let rooms = contexts.iter().map(|context| context.saturating_sub(prompt_tokens));
+    let room = rooms.filter(|room| (least..cap.into()).contains(room)).min()?;
+    Some(room.saturating_sub(MARGIN).max(least) as u32)
+}
+
 /// Why a context cannot hold a case, judging by its nominal length alone.
 pub fn exceeds_by_name(case: &Case, context: Option<u64>) -> Option<String> {
     too_long(case.info.context?, case, context?)

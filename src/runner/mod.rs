@@ -9,6 +9,7 @@ mod identity;
 mod ledger;
 mod marker;
 mod progress;
+mod recall;
 mod recording;
 mod request;
 mod residence;

@@ -91,9 +91,20 @@ impl Sender {
 
     /// A request that is not measured: a readiness check, a warm-up or a sizing probe.
     pub async fn ask(&self, prompt: &Prompt, max_tokens: u32) -> Result<Reply, Refused> {
+        let mut reply = self.client.complete_patiently(&self.untimed_body(prompt, max_tokens)).await;
+        if self.client.negotiate(&reply.outcome, &self.extra).await {
+            reply = self.client.complete_patiently(&self.untimed_body(prompt, max_tokens)).await;
+        }
+        self.accepted(reply)
+    }
+
+    pub fn untimed_body(&self, prompt: &Prompt, max_tokens: u32) -> Value {
         let max_tokens = max_tokens.max(self.client.preset().quirks.smallest_cap);
-        let options = BodyOptions { max_tokens, cache_off: true, full_length: false, extra: &self.extra };
-        let (_, reply) = self.client.complete(self.client.body(prompt, &options).to_string().into_bytes()).await;
+        self.client.body(prompt, &BodyOptions { max_tokens, cache_off: true, full_length: false, extra: &self.extra })
+    }
+
+    pub fn accepted(&self, mut reply: Reply) -> Result<Reply, Refused> {
+        self.client.explain(&mut reply.outcome);
         match reply.outcome {
             Outcome::Failed { message, http_status, kind } => Err(Refused { message, kind, http_status }),
             _ => Ok(reply),

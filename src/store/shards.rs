@@ -46,7 +46,9 @@ pub(super) fn join(mut parts: Vec<Part>) -> Result<Run> {
             arm.starts.extend_from_slice(&theirs.starts);
             arm.generated.extend_from_slice(&theirs.generated);
             arm.errors.extend_from_slice(&theirs.errors);
+            arm.serving.add_findings(&theirs.serving);
         }
+        manifest.lowered_caps.extend(other.lowered_caps.clone());
     }
     Ok(Run { manifest, parts })
 }

@@ -39,9 +39,15 @@ impl Results<'_> {
         let weights = our_weights
             .zip(their_weights)
             .filter(|(a, b)| a != b && comparison.flags.contains(&Flag::DifferentWeights));
+        let split = |arm: &String| {
+            let share = self.arm(arm)?.identity.serving.share_off_the_gpu()?;
+            Some(format!("{} had {:.0}% of its model on the CPU", self.name(arm), 100.0 * share))
+        };
         let all = [
             of_drafting,
             differing(&|setup| setup.backend.clone()).map(|(a, b)| format!("{a} against {b}")),
+            split(arms[0]),
+            split(arms[1]),
             weights.map(|(a, b)| format!("{a} weights against {b}")),
             differing(&|setup| setup.threads.map(|threads| count(threads as usize, "thread")))
                 .map(|(a, b)| format!("{a} against {b}")),

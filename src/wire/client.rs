@@ -1,20 +1,23 @@
 //! One server, spoken to in its dialect.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use hyper::HeaderMap;
 use serde_json::{Map, Value, json};
 
-use super::Endpoint;
 use super::body::{self, BodyOptions};
 use super::http::{self, Exchange};
 use super::identify::{self, Listing};
 use super::pages::{PATIENCE, Page, Pages};
 use super::protocol::{Protocol, whole};
+use super::refusals::Refusals;
 use super::reply::ReplyReader;
 use super::stream::Stream;
+use super::{Endpoint, head};
 use crate::model::{DraftCounts, Fact, Outcome, Prompt, Reply, ServerIdentity, Thinking, nanoseconds};
 use crate::preset::{Preset, Presets, Probe, RequestFields, Tokenize};
 use crate::text;
@@ -40,6 +43,7 @@ struct Server {
     lists_model: bool,
     /// What replies have said of who answered, since [`Client::facts`] last asked.
     answered_by: Mutex<BTreeSet<Fact>>,
+    refusals: Refusals,
 }
 
 /// A reading of a server's draft counters.
@@ -77,8 +81,8 @@ pub async fn is_ready(endpoint: &Endpoint, preset: &Preset) -> bool {
 }
 
 impl Client {
-    /// Finds the server's dialect, unless `preset` names it, and its model. It sends completions, two of one token, only
-    /// to learn whether a model that is not listed is served.
+    /// Finds the server's dialect, unless `preset` names it, and its model. It sends completions, of one token, only to
+    /// learn whether a model that is not listed is served.
     pub async fn connect(
         endpoint: Endpoint,
         presets: &Presets,
@@ -88,6 +92,7 @@ impl Client {
     ) -> Result<Self> {
         let silence = silence.min(LONGEST_SILENCE);
         let mut pages = Pages::new(&endpoint, "", silence.min(PATIENCE));
+        pages.fetch_patiently(identify::MODELS).await;
         let listing = Listing::fetch(&mut pages, &endpoint, model.is_some()).await?;
         let preset = match preset {
             Some(name) => presets.get(name)?,
@@ -106,10 +111,17 @@ impl Client {
         }
         let (fingerprint, answered_by, lists_model) =
             (OnceLock::new(), Mutex::default(), listing.covers(&identity.model));
-        let server = Server { endpoint: endpoint.clone(), preset, silence, fingerprint, lists_model, answered_by };
+        let (endpoint_copy, refusals) = (endpoint.clone(), Refusals::default());
+        let server =
+            Server { endpoint: endpoint_copy, preset, silence, fingerprint, lists_model, answered_by, refusals };
         let client = Self { server: Arc::new(server), identity: Arc::new(identity), fields: Arc::new(fields) };
         if known.is_none() && !client.serves_unlisted_model().await {
             return Err(at_server(listing.lacks(&client.identity.model)).into());
+        }
+        if let Some(fault) = listing.forbidden
+            && let Outcome::Failed { http_status: Some(401 | 403), .. } = client.greet(&client.identity.model).await
+        {
+            return Err(fault.into());
         }
         Ok(client)
     }
@@ -135,15 +147,15 @@ impl Client {
         if preset.answers_to_any_name() || preset.models.default.is_some() {
             return false;
         }
-        let ask = async |model: &str| {
-            let prompt = Prompt { messages: vec![json!({"role": "user", "content": "Hello."})], tools: Vec::new() };
-            let max_tokens = preset.quirks.smallest_cap.max(1);
-            let options = BodyOptions { max_tokens, cache_off: false, full_length: false, extra: &Map::new() };
-            let body = body::build(&self.fields, self.protocol(), model, &prompt, &options);
-            self.complete(body.to_string().into_bytes()).await.1.outcome
-        };
-        matches!(ask("bench-no-such-model").await, Outcome::Failed { http_status: Some(_), .. })
-            && matches!(ask(&self.identity.model).await, Outcome::Complete { .. })
+        matches!(self.greet("bench-no-such-model").await, Outcome::Failed { http_status: Some(_), .. })
+            && matches!(self.greet(&self.identity.model).await, Outcome::Complete { .. })
+    }
+
+    async fn greet(&self, model: &str) -> Outcome {
+        let prompt = Prompt { messages: vec![json!({"role": "user", "content": "Hello."})], tools: Vec::new() };
+        let max_tokens = self.preset().quirks.smallest_cap.max(1);
+        let options = BodyOptions { max_tokens, cache_off: false, full_length: false, extra: &Map::new() };
+        self.complete_patiently(&body::build(&self.fields, self.protocol(), model, &prompt, &options)).await.outcome
     }
 
     /// What the server now says that it is, and what its replies have said since the last call. `None` if it cannot
@@ -151,6 +163,9 @@ impl Client {
     pub(crate) async fn facts(&self) -> Option<Vec<Fact>> {
         let mut pages = self.pages();
         let listing = Listing::fetch(&mut pages, self.endpoint(), true).await.ok()?;
+        if self.server.lists_model && listing.forbidden.is_some() {
+            return None;
+        }
         let mut now = identify::probed(&mut pages, self.preset()).await;
         if self.server.lists_model {
             now.model = listing.in_place_of(&self.identity.model);
@@ -198,7 +213,20 @@ impl Client {
     }
 
     pub fn body(&self, prompt: &Prompt, options: &BodyOptions) -> Value {
-        body::build(&self.fields, self.protocol(), &self.identity.model, prompt, options)
+        let extra = &self.extra_without(self.fields_left_out(), options);
+        body::build(&self.fields, self.protocol(), &self.identity.model, prompt, &BodyOptions { extra, ..*options })
+    }
+
+    pub(super) fn fields(&self) -> &RequestFields {
+        &self.fields
+    }
+
+    pub(super) fn refusals(&self) -> &Refusals {
+        &self.server.refusals
+    }
+
+    pub(super) fn silence(&self) -> Duration {
+        self.server.silence
     }
 
     pub fn asks_no_thinking(&self, body: &Value) -> bool {
@@ -218,7 +246,7 @@ impl Client {
     pub(crate) async fn complete_on(&self, mut ahead: Option<Exchange>, body: Vec<u8>) -> (Instant, Reply) {
         let (endpoint, outline) = (self.endpoint(), self.protocol().outline(&body));
         let mut reader = ReplyReader::new(self.protocol(), outline.cap);
-        let mut sent = Instant::now();
+        let (mut sent, mut head) = (Instant::now(), None);
         let opened = async {
             let request = http::request(endpoint, self.protocol().path(), Some(body))?;
             match ahead.take_if(|exchange| exchange.is_open()) {
@@ -229,7 +257,8 @@ impl Client {
         let broke = match opened.await {
             Ok((request, exchange)) => {
                 sent = Instant::now();
-                Stream { exchange, reader: &mut reader, sent, silence: self.server.silence }.run(request).await.err()
+                let silence = self.server.silence;
+                Stream { exchange, reader: &mut reader, sent, silence, head: &mut head }.run(request).await.err()
             }
             Err(error) => Some(http::unreachable("connect to", endpoint, &error)),
         };
@@ -237,9 +266,10 @@ impl Client {
         if let Some(fingerprint) = reader.closing_text("system_fingerprint") {
             self.server.fingerprint.get_or_init(|| fingerprint.to_owned());
         }
+        let (status, headers) = head.unwrap_or_default();
         // A case may ask for a model of its own.
         if outline.model.is_some_and(|asked| asked == self.identity.model) {
-            self.note_who_answered(&reader);
+            self.note_who_answered(&reader, broke.is_none().then_some(&headers));
         }
         let broke = broke.map(|fault| endpoint.sanitize(fault).into());
         let mut reply = reader.finish_with(end_ns, broke, &self.preset().reply, |fault| endpoint.sanitize(fault));
@@ -247,11 +277,20 @@ impl Client {
             let tokens = reply.usage.completion_tokens.filter(|&tokens| tokens > 1).map(|tokens| tokens as f64);
             reply.server.decode_s = reply.server.decode_s.zip(tokens).map(|(all, n)| all * (n - 1.0) / n);
         }
+        reply.retry_after_ns = head::retry_after(status, &headers).map(nanoseconds);
+        if reply.is_complete() {
+            self.server.refusals.waits_in_a_row.store(0, Ordering::Relaxed);
+        }
         (sent, reply)
     }
 
-    fn note_who_answered(&self, reader: &ReplyReader) {
+    fn note_who_answered(&self, reader: &ReplyReader, headers: Option<&HeaderMap>) {
         let mut answered_by = self.server.answered_by.lock().unwrap_or_else(PoisonError::into_inner);
+        for (name, value) in headers.into_iter().flatten() {
+            if self.preset().quirks.constant_headers.iter().any(|constant| name == constant.as_str()) {
+                answered_by.insert((format!("header {name}"), self.shown(&String::from_utf8_lossy(value.as_bytes()))));
+            }
+        }
         for field in self.preset().quirks.constant_fields.iter().map(String::as_str).chain(["model"]) {
             if let Some(value) = reader.closing_text(field) {
                 answered_by.insert((format!("{field}, as replies name it"), self.shown(value)));
@@ -315,7 +354,7 @@ impl Client {
         (gauges != (None, None)).then_some(gauges)
     }
 
-    fn pages(&self) -> Pages<'_> {
+    pub(super) fn pages(&self) -> Pages<'_> {
         Pages::new(self.endpoint(), &self.identity.model, self.server.silence.min(PATIENCE))
     }
 }

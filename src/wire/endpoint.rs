@@ -175,7 +175,7 @@ impl Endpoint {
     }
 
     /// The path and query for a route. Those under `/v1` belong to the API's base, the others lie beside it.
-    pub(super) fn path(&self, route: &str) -> String {
+    pub fn path(&self, route: &str) -> String {
         let api = self.api.path().trim_end_matches('/');
         let path = match route.strip_prefix("/v1/") {
             Some(rest) => format!("{api}/{rest}"),

@@ -24,6 +24,10 @@ const OVERFLOW: [&str; 14] = [
     "exceeds the maximum allowed length",
 ];
 
+/// Some servers speak only of the cap, when that is what does not fit.
+const CAP_NAMES: [&str; 4] = ["max_tokens", "max_completion_tokens", "max_new_tokens", "max_output_tokens"];
+const TOO_LARGE: [&str; 6] = ["too large", "must be <=", "less than or equal", "at most", "maximum allowed", "exceed"];
+
 /// How the built-in engine, Ollama, llama-server, vLLM and OpenRouter say that they take no tools.
 const NO_TOOLS: [&str; 5] = [
     "tools_unsupported",
@@ -114,10 +118,13 @@ pub fn refusal(status: u16, body: &[u8]) -> Fault {
     let fault = Fault { http_status: Some(status), ..Fault::new(Failure::Http, cause) };
     // A rate limit, or a crash for want of memory, may speak of the context too.
     let may_be_overflow = matches!(status, 400 | 404 | 413 | 422) || (status == 500 && says(body, &["exceed"]));
+    let is_of_the_cap = says(body, &CAP_NAMES) && says(body, &TOO_LARGE);
     match status {
         400 | 404 | 422 | 500 if says(body, &NO_TOOLS) => Fault { kind: Failure::ToolsUnsupported, ..fault },
-        _ if may_be_overflow && says(body, &OVERFLOW) => Fault { kind: Failure::ContextOverflow, ..fault }
-            .advising("give the server a larger context, or choose shorter cases"),
+        _ if may_be_overflow && (says(body, &OVERFLOW) || is_of_the_cap) => {
+            Fault { kind: Failure::ContextOverflow, ..fault }
+                .advising("give the server a larger context, or choose shorter cases")
+        }
         400 if says(body, &["'temperature'"]) => fault.mended_by(
             "this model cannot be greedy while it reasons; turn that off with request.reasoning_effort=none, \
              or let it sample",
@@ -137,8 +144,9 @@ pub fn refusal(status: u16, body: &[u8]) -> Fault {
             "check the URL's path and the model's name; the server must offer /v1/chat/completions, \
              or /v1/completions for a URL that ends so",
         ),
-        429 => fault
-            .advising("the server is rate limiting, and bench never retries; lower --concurrency, or raise the quota"),
+        429 => fault.advising(
+            "the server is rate limiting; raise the quota, or ask less of it with --concurrency, --rate or --only",
+        ),
         503 => fault.advising("the server is loading or overloaded; wait until it is ready, or lower --concurrency"),
         _ => fault,
     }

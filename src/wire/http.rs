@@ -1,6 +1,6 @@
 //! One HTTP/1.1 exchange on a connection of its own.
 //!
-//! There is no pool, so nothing caps concurrency, nothing is retried, and no request can race a server that is closing
+//! There is no pool, so nothing caps concurrency, nothing is resent unseen, and no request can race a server that is closing
 //! an idle connection. hyper is driven from the caller's task, over a socket that notes when each read returned.
 
 use std::future::poll_fn;

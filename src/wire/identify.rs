@@ -16,7 +16,11 @@ use crate::text;
 pub const MODELS: &str = "/v1/models";
 
 /// The entries of a server's list of models.
-pub struct Listing(Vec<Value>);
+pub struct Listing {
+    entries: Vec<Value>,
+    /// The list is closed to these credentials, which may still be good for completions.
+    pub forbidden: Option<Fault>,
+}
 
 impl Listing {
     /// A server with no such route lists none, which is fine if the user `named` one.
@@ -24,10 +28,11 @@ impl Listing {
         let page = pages.page(MODELS).await.as_ref();
         let page = page.map_err(|error| endpoint.sanitize(http::unreachable("reach", endpoint, error)))?;
         if page.is_success() {
-            return Ok(Self(page.json["data"].as_array().or(page.json.as_array()).cloned().unwrap_or_default()));
+            let entries = page.json["data"].as_array().or(page.json.as_array()).cloned().unwrap_or_default();
+            return Ok(Self { entries, forbidden: None });
         }
         let fault = match page.status {
-            200..300 | 404 | 405 | 501 if named => return Ok(Self(Vec::new())),
+            200..300 | 404 | 405 | 501 if named => return Ok(Self { entries: Vec::new(), forbidden: None }),
             404 => Fault::new(Failure::Http, "HTTP 404").mended_by(
                 "check the URL's port and path; if the server lists no models, name one",
                 "model",
@@ -35,11 +40,20 @@ impl Listing {
             ),
             status => endpoint.sanitize(fault::refusal(status, page.text.as_bytes())),
         };
-        Err(fault.map_cause(|cause| format!("{}/models answered {cause}", endpoint.display_url())))
+        let fault = fault.map_cause(|cause| format!("{}/models answered {cause}", endpoint.display_url()));
+        match page.status {
+            401 | 403 if named => Ok(Self { entries: Vec::new(), forbidden: Some(fault) }),
+            403 => Err(fault.mended_by(
+                "check the API key; if only the list is forbidden, name the model",
+                "model",
+                "NAME",
+            )),
+            _ => Err(fault),
+        }
     }
 
     fn ids(&self) -> Vec<&str> {
-        self.0.iter().filter_map(|entry| entry["id"].as_str()).collect()
+        self.entries.iter().filter_map(|entry| entry["id"].as_str()).collect()
     }
 
     /// Whether it lists the model by name, by a pattern such as `team/*`, or as the base of `base:adapter`.
@@ -55,7 +69,7 @@ impl Listing {
 
     /// What the model's entry tells beyond its name. llama-server's `meta` holds the size of the weights.
     pub fn facts(&self, model: &str) -> Vec<Fact> {
-        let entry = self.0.iter().find(|entry| entry["id"] == model);
+        let entry = self.entries.iter().find(|entry| entry["id"] == model);
         let fields = [("/owned_by", "owner"), ("/root", "source"), ("/meta/size", "size")];
         let fact = |(pointer, what)| {
             let value = entry?.pointer(pointer).filter(|value| !value.is_null())?;
@@ -187,7 +201,8 @@ pub async fn probed(pages: &mut Pages<'_>, preset: &Preset) -> ServerIdentity {
         engine: preset.engine.clone(),
         version: pages.text(probes.version.as_ref()).await.as_deref().map(without_name),
         backend: pages.text(probes.backend.as_ref()).await,
-        weights: pages.text(probes.weights.as_ref()).await.as_deref().map(weights_name),
+        // llama-server's router has no model of its own.
+        weights: pages.text(probes.weights.as_ref()).await.filter(|path| path != "none").as_deref().map(weights_name),
         model: String::new(),
         model_sha256: pages.text(probes.model_sha256.as_ref()).await,
         quantization: pages.text(probes.quantization.as_ref()).await.filter(|name| name != "unknown"),

@@ -1,16 +1,20 @@
 //! One streaming client for every arm: HTTP, the SSE decoder and the servers' dialects.
 
+mod account;
 mod body;
 mod calls;
 mod client;
 mod endpoint;
 mod fault;
+mod filler;
+mod head;
 mod headers;
 mod http;
 mod identify;
 mod pages;
 mod prometheus;
 pub mod protocol;
+mod refusals;
 mod reply;
 pub mod sse;
 mod stream;

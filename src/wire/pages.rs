@@ -38,6 +38,10 @@ impl Page {
             .with_context(|| format!("no answer to {route} in {} s", patience.as_secs_f64()))?
     }
 
+    pub fn retry_after(&self) -> Option<Duration> {
+        super::head::retry_after(self.status, &self.headers)
+    }
+
     /// LM Studio answers an unknown route with status 200 and an error.
     pub fn is_success(&self) -> bool {
         (200..300).contains(&self.status) && self.json["error"].is_null()
@@ -82,6 +86,17 @@ impl<'a> Pages<'a> {
         Self { endpoint, patience, model: model.to_owned(), fetched: HashMap::new() }
     }
 
+    /// Fetches a route ahead of its readers, and once more after a wait that the server asks for.
+    pub async fn fetch_patiently(&mut self, route: &str) {
+        const LONGEST_WAIT: Duration = Duration::from_secs(60);
+        if let Some(wait) = self.page(route).await.as_ref().ok().and_then(Page::retry_after)
+            && wait <= LONGEST_WAIT
+        {
+            tokio::time::sleep(wait).await;
+            self.fetched.remove(route);
+        }
+    }
+
     pub async fn page(&mut self, route: &str) -> &Result<Page> {
         if !self.fetched.contains_key(route) {
             self.fetched.insert(route.to_owned(), Page::fetch(self.endpoint, route, None, self.patience).await);
@@ -89,7 +104,7 @@ impl<'a> Pages<'a> {
         &self.fetched[route]
     }
 
-    async fn value(&mut self, probe: Option<&Probe>) -> Option<Value> {
+    pub async fn value(&mut self, probe: Option<&Probe>) -> Option<Value> {
         let (probe, model) = (probe?, self.model.clone());
         self.page(&probe.route).await.as_ref().ok()?.select(&probe.selector, &model)
     }

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use super::calls::Calls;
 use super::fault::{self, Fault};
 use super::protocol::{Delta, Event, Output, Protocol, whole};
-use super::sse;
+use super::{filler, sse};
 use crate::model::{DraftCounts, Failure, Outcome, Read, Reply, ServerFigures, ToolCall, Usage};
 use crate::preset::ReplyPointers;
 
@@ -48,6 +48,10 @@ struct Events {
     output_event_limit: u64,
     output_bytes: usize,
     calls: Calls,
+    /// The id and model of the latest output, how many outputs in a row have had them, and the reads before those.
+    source: [String; 2],
+    outputs_of_source: u64,
+    reads_before_source: usize,
     /// The top-level fields of the events that close the stream, where servers put their own figures.
     closing: Map<String, Value>,
 }
@@ -123,6 +127,7 @@ impl ReplyReader {
             .decoder
             .offer(b"\n", |offer| offer.is_open && self.events.take(self.protocol, self.last_push_ns, &offer));
         let implied = self.events.implied_finish_reason();
+        let foreign_reads = self.events.foreign_reads();
         let Events { mut reply, finish_reason, failure, any, closing, .. } = self.events;
         let complete = finish_reason.or(implied).map(|finish_reason| Outcome::Complete { finish_reason });
         let failed = |fault| Outcome::from(sanitize(fault));
@@ -135,6 +140,7 @@ impl ReplyReader {
             reply.usage.completion_tokens = None;
         }
         reply.usage.prompt_tokens.take_if(|tokens| *tokens == 0);
+        filler::remove(&mut reply, foreign_reads);
         if !counts_are_running(&reply.reads) {
             reply.reads.iter_mut().for_each(|read| read.tokens = None);
         }
@@ -179,6 +185,13 @@ impl Events {
             self.output(Read { at_ns, tokens: counted.or(delta.running_count), ..Read::default() }, output);
         }
         let has_output = self.output_events > events_before;
+        if has_output {
+            if self.source != delta.source {
+                self.source = delta.source.map(str::to_owned);
+                (self.outputs_of_source, self.reads_before_source) = (0, self.reply.reads.len() - 1);
+            }
+            self.outputs_of_source += 1;
+        }
         if has_output || counted.is_some() {
             self.has_closing_counts = counted.is_some()
                 && (!has_output || (events_before > 0 && self.reply.usage.completion_tokens.is_none()));
@@ -190,6 +203,12 @@ impl Events {
             let fields: Map<String, Value> = serde_json::from_str(text).unwrap_or_default();
             self.closing.extend(fields.into_iter().filter(|(_, value)| !value.is_null()));
         }
+    }
+
+    /// The reads before the reply's own id and model. Some servers give every chunk a new id, or only the first any.
+    fn foreign_reads(&self) -> usize {
+        let is_steady = self.outputs_of_source > 1 && self.source.iter().any(|name| !name.is_empty());
+        if is_steady { self.reads_before_source } else { 0 }
     }
 
     /// `read` holds the event's time and its running count.

@@ -4,8 +4,8 @@ use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use http_body_util::Full;
-use hyper::Request;
 use hyper::body::{Bytes, Incoming};
+use hyper::{HeaderMap, Request};
 use tokio::time::sleep;
 
 use super::fault::{self, Fault};
@@ -24,6 +24,8 @@ pub struct Stream<'a> {
     pub sent: Instant,
     /// The longest that the server may send nothing.
     pub silence: Duration,
+    /// Gets the answer's status and headers.
+    pub head: &'a mut Option<(u16, HeaderMap)>,
 }
 
 impl Stream<'_> {
@@ -32,8 +34,12 @@ impl Stream<'_> {
         let response = within(self.silence, self.exchange.send(request)).await;
         let response = response.ok_or_else(|| timed_out("nothing", self.silence))?;
         let (head, mut body) = response.map_err(|error| broken("before it answered", error))?.into_parts();
+        let (_, headers) = self.head.insert((head.status.as_u16(), head.headers));
         if head.status.is_success() {
-            return self.read(&mut body).await;
+            return match super::head::stand_in(headers) {
+                Some(fault) => Err(fault),
+                None => self.read(&mut body).await,
+            };
         }
         let said = within(self.silence.min(PATIENCE), self.exchange.rest(&mut body, ERROR_BODY_LIMIT)).await;
         Err(fault::refusal(head.status.as_u16(), &said.unwrap_or_default()))

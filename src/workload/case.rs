@@ -9,8 +9,8 @@ use super::padding::{Filler, Padding};
 use super::task::Task;
 use crate::model::{CaseInfo, Manifest, Measure, Prompt};
 
-/// The least room for a reply whose cap nobody stated.
-const UNSTATED_REPLY: u32 = 64;
+/// No cap is lowered below this.
+const LEAST_REPLY: u32 = 64;
 
 /// A case that can build its prompt. Cheap to clone: the text is shared, and padding is made on demand.
 #[derive(Debug, Clone)]
@@ -113,9 +113,24 @@ impl Case {
         self.sweep.traced
     }
 
-    /// The cap to try when a server has no room for `refused`. Only bench's own default gives way.
+    /// The cap to try when a server has no room for `refused`.
     pub(crate) fn lower_cap(&self, refused: u32) -> Option<u32> {
-        (!self.task.cap_stated && refused > UNSTATED_REPLY).then_some((refused / 2).max(UNSTATED_REPLY))
+        (self.cap_gives_way() && refused > LEAST_REPLY).then_some((refused / 2).max(LEAST_REPLY))
+    }
+
+    /// Most caps only bound a reply. But that of a reply which is to reach it, or of a sweep's case, is the work.
+    fn cap_gives_way(&self) -> bool {
+        !self.task.cap_stated || !self.info.full_length && !self.needs_sizing()
+    }
+
+    /// The cap that its requests get in this run.
+    pub(crate) fn cap(&self, manifest: &Manifest) -> u32 {
+        manifest.lowered_caps.get(&self.key()).copied().unwrap_or(self.info.max_tokens)
+    }
+
+    /// `workload/case`.
+    pub(crate) fn key(&self) -> String {
+        format!("{}/{}", self.info.workload, self.info.id)
     }
 
     /// Whether it takes padding, whose size [`super::sizing`] must find.
@@ -146,10 +161,9 @@ impl Case {
         (sized + sized * 3 / 100).max(unpadded) + own.saturating_sub(unpadded)
     }
 
-    /// The tokens that a context must leave for the reply. A default cap says nothing of the reply's length, so it
-    /// does not keep a case from running.
+    /// The tokens that a context must leave for the reply. A cap that can be lowered keeps no case from running.
     pub fn reply_room(&self) -> u64 {
-        if self.task.cap_stated { self.info.max_tokens } else { self.info.max_tokens.min(UNSTATED_REPLY) }.into()
+        if self.cap_gives_way() { self.info.max_tokens.min(LEAST_REPLY) } else { self.info.max_tokens }.into()
     }
 
     /// Extra fields for the request's body.

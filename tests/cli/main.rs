@@ -36,6 +36,7 @@ mod same_work;
 mod secrets;
 mod servers;
 mod started;
+mod state;
 mod story;
 mod strangers;
 mod streams;

@@ -95,15 +95,15 @@ fn raw_prompts_are_never_sent_as_chat() {
 }
 
 #[test]
-fn only_the_default_cap_gives_way_to_a_small_context() {
+fn a_cap_that_a_server_refuses_is_halved_once_for_the_whole_run() {
     let server = Server::start(|request, connection| match request.body["max_tokens"].as_u64() {
         Some(300..) => connection.respond(400, json!({"error": {"message": "the maximum context length is 320"}})),
         _ => quick().answer(request, connection),
     });
     let sandbox = Sandbox::new();
     sandbox.write("two.csv", "prompt,max_tokens\nName a river.,\nName a hill.,1000\n");
-    let line = format!("run --arm {} --workload two.csv --rounds 1 --warmup 0 --out run", server.arm("a"));
-    sandbox.bench(&line).exits(0).says("no room for the default token cap");
+    let line = format!("run --arm {} --workload two.csv --rounds 2 --warmup 0 --out run", server.arm("a"));
+    sandbox.bench(&line).exits(0).prints("all arms got a lower one");
     let caps: Value = server.completions().iter().map(|body| body["max_tokens"].clone()).collect();
-    assert_eq!((caps, cells(&sandbox, "requests")), (json!([1024, 512, 256, 1000]), json!([1, 0])));
+    assert_eq!((caps, cells(&sandbox, "requests")), (json!([1024, 512, 256, 1000, 500, 250, 256, 250]), json!([2, 2])));
 }

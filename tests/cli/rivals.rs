@@ -79,7 +79,7 @@ I spec: adding speculative implementation 'draft-mtp'";
     let setup = setup_after(log, "llama.cpp,model=m.gguf");
     assert_eq!([&setup["backend"], &setup["drafting"]], ["Metal", "ngram-mod, draft-mtp"]);
     assert_eq!(setup["config_file"], "/etc/llama.cpp/config.ini");
-    assert!(setup["caveats"][0].as_str().unwrap().starts_with("drafts with ngram-mod from a pool"), "{setup}");
+
     // What it does not say is not held against it.
     assert_eq!((&setup["vector_instructions"], &setup["unused_vector_instructions"]), (&Value::Null, &json!([])));
 }
@@ -91,7 +91,6 @@ fn defaults_that_differ_are_recorded() {
         ("", "splash,model=m,args=--kv-format bf16", "kv_type", "bf16"),
         ("", "magnitude,model=m.gguf", "kv_type", "k8v4"),
         ("", "omlx,model=m", "caveats", "holds its first token"),
-        ("", "sglang,model=m,draft=lookup", "caveats", "a pool that all requests share"),
         ("", "ollama,model=m,draft=none", "caveats", "may draft although"),
         ("WARN model architecture does not currently support parallel requests", "ollama,model=m", "caveats", "one"),
         ("engine defaults to --kv-cache-turboquant k8v4.", "rapid-mlx,model=m", "caveats", "(k8v4)"),

@@ -90,15 +90,16 @@ fn a_server_that_dies_shows_its_log_and_the_other_arms_go_on() {
 }
 
 #[test]
-fn a_stranger_on_the_port_is_refused_and_left_alone() {
+fn a_stranger_on_the_port_is_left_alone_and_another_port_is_tried() {
     let sandbox = with_prompts();
-    sandbox.write("idle.sh", "echo $1; exec sleep 60");
+    let serve = format!("exec {} --port $1", Sandbox::scripted_server().display());
+    sandbox.write("idle.sh", format!("test -e tried && {serve}\ntouch tried; echo $1; exec sleep 60"));
     let line = "run --arm 'a=command,command=sh idle.sh {port}' --workload two.jsonl --rest 0 --out run";
     std::thread::scope(|scope| {
         let run = scope.spawn(|| sandbox.bench(line));
         wait_until(|| !ports(&sandbox, "a").is_empty());
         let stranger = Script { port: ports(&sandbox, "a")[0], ..Default::default() }.start();
-        run.join().unwrap().exits(3).says("a process that bench did not start");
+        run.join().unwrap().exits(0);
         assert!(stranger.completions().is_empty() && listens(stranger.port));
     });
 }

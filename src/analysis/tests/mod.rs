@@ -4,6 +4,7 @@ mod arms;
 mod cells;
 mod comparisons;
 mod counts;
+mod first_output;
 pub mod fixture;
 mod properties;
 mod reasoning;

@@ -124,7 +124,7 @@ pub(super) fn exit_without_a_gate(measured: &Measured) -> Exit {
     if measured.has_failed_requests() || measured.has_failed_engines() {
         Exit::Failed
     } else if measured.is_empty() {
-        note("error: nothing was measured: every case was skipped, or every reply was empty");
+        note("error: nothing was measured: every case was skipped, or every reply was empty or had its times withheld");
         Exit::Failed
     } else {
         Exit::Done

@@ -11,6 +11,7 @@ use crate::host;
 use crate::model::{Record, Start};
 use crate::runner::arm::{Launcher, Ready};
 use crate::runner::identity::Changed;
+use crate::runner::recall::History;
 use crate::runner::recording::{BatchName, Recording};
 use crate::runner::server::Server;
 use crate::runner::{Runner, identity, rest, seed};
@@ -36,6 +37,7 @@ impl Rounds<'_> {
         };
         match observed {
             Ok(live) => {
+                self.histories[arm] = History::default();
                 self.live.insert(arm, live);
                 self.save()
             }
@@ -58,7 +60,7 @@ impl Rounds<'_> {
         identity.starts.push(start);
         identity.serving.variables = server.shown_variables(redactor);
         identity.serving.partial_draft_counts = client.preset().quirks.partial_draft_counts;
-        identity.serving.setup = server.setup(launcher, client, redactor).await;
+        server.describe(&mut identity.serving, launcher, client, redactor).await;
         if let Some(mib) = server.pid().and_then(host::mapped_weights_mib) {
             let most = identity.mapped_weights_mib.get_or_insert_default();
             *most = most.max(mib);
@@ -156,17 +158,18 @@ impl Rounds<'_> {
         self.save()
     }
 
-    pub(super) async fn warm_up(&mut self, arm: usize, round: u32) -> Result<()> {
+    /// Returns whether the server answered.
+    pub(super) async fn warm_up(&mut self, arm: usize, round: u32, times: u32) -> bool {
         let Runner { resolved, manifest, .. } = &mut *self.runner;
-        let Some(live) = self.live.get_mut(&arm).filter(|_| resolved.plan.warmup > 0) else { return Ok(()) };
+        let Some(live) = self.live.get_mut(&arm).filter(|_| times > 0) else { return false };
         let name = &resolved.plan.arms[arm].name;
         self.progress.doing(format!("round {round}, warming up {name}"));
-        for case in (0..resolved.plan.warmup).flat_map(|_| workload::warmups()) {
+        for case in (0..times).flat_map(|_| workload::warmups()) {
             let prompt = case.prompt(&seed::unique_marker(), Padding { seed: seed::random(), bytes: 0 });
             if let Err(error) = live.sender.ask(&prompt, case.info.max_tokens).await {
                 self.progress
                     .warn_once([resolved.redactor.text(&format!("arm `{name}`: a warm-up failed: {error:#}"))]);
-                break;
+                return false;
             }
         }
         // Some servers know their context only once a request has loaded the model.
@@ -174,6 +177,6 @@ impl Rounds<'_> {
             live.sender.client.refresh_identity().await;
             manifest.arms[arm].server.context_tokens = live.sender.client.identity().context_tokens;
         }
-        Ok(())
+        true
     }
 }

@@ -2,6 +2,7 @@
 
 mod arms;
 mod cases;
+mod state;
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -9,6 +10,7 @@ use anyhow::Result;
 
 use super::fit::Sizer;
 use super::progress::Progress;
+use super::recall::{History, Trials};
 use super::request::Sender;
 use super::server::Server;
 use super::{Runner, generate};
@@ -26,6 +28,9 @@ pub struct Rounds<'a> {
     live: BTreeMap<usize, Live>,
     /// Arms that could not start, and are not tried again.
     given_up: HashSet<usize>,
+    /// These two have one for each arm.
+    histories: Vec<History>,
+    trials: Vec<Trials>,
     sizer: Sizer,
     sampler: Sampler,
     progress: Progress,
@@ -51,7 +56,17 @@ impl Live {
 impl<'a> Rounds<'a> {
     pub fn new(runner: &'a mut Runner) -> Self {
         let (live, given_up, sizer) = Default::default();
-        Self { runner, live, given_up, sizer, sampler: Sampler::start(), progress: Progress::start() }
+        let (histories, trials) = runner.arms.iter().map(|_| (History::default(), Trials::default())).unzip();
+        Self {
+            runner,
+            live,
+            given_up,
+            histories,
+            trials,
+            sizer,
+            sampler: Sampler::start(),
+            progress: Progress::start(),
+        }
     }
 
     /// An error here is the run directory's. An arm's trouble is recorded, and the others go on.
@@ -133,15 +148,27 @@ impl<'a> Rounds<'a> {
         }
         self.size(&block).await?;
         for &arm in &block.arms {
-            self.warm_up(arm, block.round).await?;
+            // A model that another arm has evicted must load again, and that is never to be timed.
+            let least = u32::from(self.runner.resolved.may_be_evicted(&self.plan().arms[arm]));
+            self.warm_up(arm, block.round, self.plan().warmup.max(least)).await;
+            self.note_state(arm).await?;
         }
         for step @ (arm, unit) in &block.steps {
             let attempt = self.runner.ledger.attempt(block.round, unit);
+            self.ready_for(*arm, unit, block.round).await?;
             for position in unit.clone() {
                 let case = self.runner.resolved.cases[position].clone();
                 self.run_case(*arm, &case, block.round, attempt).await?;
             }
             self.progress.advance(self.work(std::slice::from_ref(step)));
+        }
+        for &arm in &block.arms {
+            self.note_state(arm).await?;
+            self.try_memory(arm).await?;
+        }
+        // Once a block, because the manifest lists every case.
+        if !self.runner.manifest.lowered_caps.is_empty() {
+            self.save()?;
         }
         if !self.runner.schedule.case_by_case {
             self.live.clear();

@@ -5,6 +5,7 @@ mod setup;
 mod start_log;
 
 use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::Arc;
@@ -49,6 +50,10 @@ pub struct Server {
 #[error("{0}")]
 struct LoadFailed(String);
 
+#[derive(Debug, thiserror::Error)]
+#[error("port {0} is held by a process that bench did not start, so it is not measured")]
+struct PortTaken(u16);
+
 impl Server {
     /// Returns once it has completed a request, with the time that this took.
     pub async fn start(
@@ -57,20 +62,25 @@ impl Server {
         log: &Path,
         resolved: &Resolved,
     ) -> Result<(Self, Sender, Duration)> {
+        let mut spare_ports = 2;
         // The context is lowered only once, so this ends.
         loop {
-            if let Some(started) = Self::try_start(launcher, Arc::clone(&cache), log, resolved).await? {
+            if let Some(started) =
+                Self::try_start(launcher, Arc::clone(&cache), log, resolved, &mut spare_ports).await?
+            {
                 return Ok(started);
             }
         }
     }
 
-    /// `None` if the context turned out to exceed the model's window, and has been lowered for the next try.
+    /// `None` if the context turned out to exceed the model's window, and has been lowered for the next try; or if
+    /// another program took the port between bench's choice of it and the server's start.
     async fn try_start(
         launcher: &Launcher,
         cache: Arc<TempDir>,
         log: &Path,
         resolved: &Resolved,
+        spare_ports: &mut u32,
     ) -> Result<Option<(Self, Sender, Duration)>> {
         let port = host::free_port().context("cannot find a free port")?;
         let procedure = launcher.procedure(port, cache.path())?;
@@ -107,9 +117,19 @@ impl Server {
             (None, Some(Err(error))) => error,
             (None, None) => anyhow!("it did not answer within {patience} s\n  help: raise `start_timeout` in a plan"),
         };
+        if *spare_ports > 0 && (error.is::<PortTaken>() || server.could_not_bind(port)) {
+            *spare_ports -= 1;
+            return Ok(None);
+        }
         let help = &launcher.preset.startup.help;
         let has_help = error.is::<LoadFailed>() && !help.is_empty();
         Err(server.with_log(if has_help { anyhow!("{error}\n  help: {help}") } else { error }))
+    }
+
+    fn could_not_bind(&self, port: u16) -> bool {
+        let log = self.start_log.to_lowercase();
+        let says_so = ["address already in use", "couldn't bind", "eaddrinuse"].iter().any(|words| log.contains(words));
+        self.death().is_some() && (says_so || TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_err())
     }
 
     /// The root of the processes that hold the model; unknown if the launcher handed over to a daemon.
@@ -158,7 +178,7 @@ impl Server {
     }
 
     /// A health route may answer while the model still loads, so only a real completion counts. Also returns the
-    /// time spent importing the model, which is no part of loading it.
+    /// time spent on what is no part of loading the model: importing it, and finding the fields that the server refuses.
     async fn first_reply(&self, launcher: &Launcher, port: u16, resolved: &Resolved) -> Result<(Sender, Duration)> {
         let (endpoint, launch) = (launcher.endpoint(port, resolved)?, &self.procedure.launch);
         loop {
@@ -170,13 +190,10 @@ impl Server {
             }
             sleep(POLL_INTERVAL).await;
         }
-        ensure!(
-            self.pid().is_none() || self.process.owns_port(port) != Some(false),
-            "port {port} is held by a process that bench did not start, so it is not measured"
-        );
+        ensure!(self.pid().is_none() || self.process.owns_port(port) != Some(false), PortTaken(port));
         let importing = Instant::now();
         launch.set_up().await.map_err(|error| LoadFailed(format!("{error:#}")))?;
-        let import_time = self.pid().map(|_| importing.elapsed()).unwrap_or_default();
+        let mut import_time = self.pid().map(|_| importing.elapsed()).unwrap_or_default();
 
         let (dialect, model) = (launcher.dialect.as_deref(), launch.model.as_deref());
         let silence = Duration::from_secs_f64(resolved.plan.timeout);
@@ -187,7 +204,14 @@ impl Server {
         let mut sender = Sender { client, extra: launcher.extra.clone(), shares_markers: false, no_tools };
         let hello = json!({"role": "user", "content": format!("{} Hello.", seed::unique_marker())});
         let hello = Prompt { messages: vec![hello], tools: Vec::new() };
-        while let Err(refused) = sender.ask(&hello, 2).await {
+        loop {
+            let (_, reply) = sender.client.complete(sender.untimed_body(&hello, 2).to_string().into_bytes()).await;
+            let negotiating = Instant::now();
+            if sender.client.negotiate(&reply.outcome, &sender.extra).await {
+                import_time += negotiating.elapsed();
+                continue;
+            }
+            let Err(refused) = sender.accepted(reply) else { break };
             let cause = format!("its first request failed: {refused}");
             match refused.http_status {
                 Some(503) if self.death().is_none() => sleep(POLL_INTERVAL).await,

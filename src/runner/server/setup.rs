@@ -1,9 +1,9 @@
 //! What a started server says of how it runs, read as its preset describes.
 
 use super::Server;
-use crate::model::Setup;
+use crate::model::{Serving, Setup};
 use crate::plan::Redactor;
-use crate::preset::{Evidence, Origin, SetupReadings};
+use crate::preset::{Evidence, Origin, SetupReadings, fake_acceptance};
 use crate::runner::arm::Launcher;
 use crate::wire::Client;
 use crate::{host, lists, text};
@@ -14,7 +14,7 @@ const VECTOR_INSTRUCTIONS: &str = "SSE3 SSSE3 AVX AVX_VNNI AVX2 F16C FMA AVX512 
 const VALUE_CHARS: usize = 300;
 
 impl Server {
-    pub async fn setup(&self, launcher: &Launcher, client: &Client, redactor: &Redactor) -> Setup {
+    pub async fn describe(&self, serving: &mut Serving, launcher: &Launcher, client: &Client, redactor: &Redactor) {
         let readings = &client.preset().setup;
         let mut evidence = Evidence::default();
         for origin in readings.origins() {
@@ -31,7 +31,24 @@ impl Server {
         }
         let mut setup = read(readings, &evidence, &host::vector_instructions(), redactor);
         setup.caveats.splice(..0, self.procedure.caveats.iter().cloned());
-        setup
+        serving.setup = setup;
+        serving.remembers |= !evidence.read_any(&readings.remembers).is_empty();
+        let settings = [self.commands(), self.variables(launcher), self.start_log.clone()].join("\n");
+        serving.fake_acceptance = fake_acceptance(&settings).or(serving.fake_acceptance.take());
+    }
+
+    /// Its variables, one a line. Of those that it inherits, only the ones that bear its engine's name can be meant for
+    /// a preset's engine.
+    fn variables(&self, launcher: &Launcher) -> String {
+        let mut variables = self.procedure.launch.env.clone();
+        for (name, value) in std::env::vars_os() {
+            let name = name.to_string_lossy().into_owned();
+            let engine = name.split('_').next().unwrap_or_default().to_lowercase();
+            if !launcher.uses_preset_command() || launcher.preset.name.starts_with(&engine) {
+                variables.entry(name).or_insert_with(|| value.to_string_lossy().into_owned());
+            }
+        }
+        lists::join(variables.iter().map(|(name, value)| format!("{name}={value}")), "\n")
     }
 
     /// The launch and the commands that load the model, one a line.

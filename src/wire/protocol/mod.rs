@@ -61,6 +61,7 @@ pub struct Outline {
     pub cap: Option<u64>,
 }
 
+#[allow(clippy::large_enum_variant, reason = "nearly every event is a delta, and a box would cost each an allocation")]
 pub enum Event<'a> {
     Delta(Delta<'a>),
     Error,
@@ -80,6 +81,8 @@ pub struct Delta<'a> {
     pub usage: Option<Usage>,
     /// The tokens so far, where they are counted outside `usage`.
     pub running_count: Option<u64>,
+    /// The id and the model that the event names, as it spells them. Empty where it names none.
+    pub source: [&'a str; 2],
 }
 
 #[derive(Default)]

@@ -63,6 +63,10 @@ struct Chunk<'a> {
     error: Option<IgnoredAny>,
     #[serde(borrow)]
     object: Option<&'a RawValue>,
+    #[serde(borrow)]
+    id: Option<&'a RawValue>,
+    #[serde(borrow)]
+    model: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -148,6 +152,7 @@ impl<'a> Chunk<'a> {
         Delta {
             usage: self.usage.as_ref().or(in_choice).map(Counts::normalised),
             running_count: self.timings.and_then(|timings| whole(timings.predicted_n)),
+            source: [self.id, self.model].map(|name| name.map_or("", RawValue::get)),
             output: choice.map(Choice::into_output),
         }
     }

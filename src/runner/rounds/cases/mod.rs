@@ -3,13 +3,14 @@
 mod prepare;
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::Result;
 
 use super::{Live, Rounds};
-use crate::model::{Batch, Failure, Outcome, Plan, Prompt, Record, Reply};
-use crate::runner::batch::{self, Pace, Pending, Queue};
+use crate::model::{Arm, ArmIdentity, Batch, Failure, Outcome, Plan, Prompt, Record, Reply};
+use crate::runner::batch::{self, Pace, Pending, Queue, Ran};
 use crate::runner::marker::{self, Slot};
 use crate::runner::recording::Recording;
 use crate::runner::request::takes_no_tools;
@@ -29,7 +30,9 @@ impl Rounds<'_> {
             attempt,
             ..Default::default()
         };
-        if let Some(reason) = self.obstacle(arm, case, Slot { round, index: 0, attempt }).await {
+        let slot = Slot { round, index: 0, attempt };
+        self.learn_if_tools_are_taken(arm, case).await;
+        if let Some(reason) = self.obstacle(arm, case, slot).await {
             let reply = Reply { outcome: Outcome::Skipped { reason }, ..Default::default() };
             let batch_started_ms = jiff::Timestamp::now().as_millisecond();
             return self.runner.writer.append(&Record {
@@ -45,7 +48,29 @@ impl Rounds<'_> {
             let cache = live.server.map(|server| Arc::clone(&server.cache));
             self.bring_up(arm, round, cache).await?;
         }
-        self.measure(arm, case, blank).await
+
+        self.fit_caps(arm, case, slot).await;
+        let is_repeat = self.histories[arm].begin(case);
+        while self.measure(arm, case, &blank, is_repeat).await? == Ran::WithRefusedField {}
+        Ok(())
+    }
+
+    /// Lowers, for all arms, each cap that some arm is known to have no room for.
+    async fn fit_caps(&mut self, arm: usize, case: &Case, slot: Slot) {
+        let Some(live) = self.live.get(&arm) else { return };
+        let known = |(at, (planned, identity)): (usize, (&Arm, &ArmIdentity))| match self.live.get(&at) {
+            Some(live) => context(self.plan(), at, live),
+            None => identity.server.context_tokens.or(planned.context.map(|length| length.0)),
+        };
+        let contexts: Vec<u64> =
+            self.plan().arms.iter().zip(&self.runner.manifest.arms).enumerate().filter_map(known).collect();
+        for part in case.parts() {
+            let prompt = || prompt(self.runner, arm, &part.with_replies(&self.runner.manifest), slot);
+            let cap = part.cap(&self.runner.manifest);
+            if let Some(lower) = fit::lower_cap(part, cap, prompt, &live.sender.client, &contexts).await {
+                self.runner.manifest.lowered_caps.insert(part.key(), lower);
+            }
+        }
     }
 
     /// Why a running arm must skip the case. A mix or a trace is sent whole or not at all, so that arms do equal work.
@@ -69,8 +94,8 @@ impl Rounds<'_> {
         None
     }
 
-    async fn measure(&mut self, arm: usize, case: &Case, blank: Record) -> Result<()> {
-        let Some(live) = self.live.get(&arm) else { return Ok(()) };
+    async fn measure(&mut self, arm: usize, case: &Case, blank: &Record, is_repeat: bool) -> Result<Ran> {
+        let Some(live) = self.live.get(&arm) else { return Ok(Ran::Through) };
         let (round, attempt, manifest) = (blank.round, blank.attempt, &self.runner.manifest);
         let arrivals = case.arrivals().map(<[_]>::to_vec).or_else(|| seed::arrivals(manifest.seed, round, &case.info));
         let pace = arrivals.map_or(Pace::Closed(case.info.concurrency as usize), Pace::Open);
@@ -78,20 +103,33 @@ impl Rounds<'_> {
 
         // A large batch builds requests and saves records by turns.
         let runner = RefCell::new(&mut *self.runner);
-        let (mut recording, mut lowered_cap) = (Recording::default(), false);
+        let (mut recording, history) = (Recording::default(), &mut self.histories[arm]);
+        // By the request's index: the cap that it is being tried with, after the server had no room for a higher one.
+        let tried_caps = RefCell::new(HashMap::new());
         let build = |index, cap: Option<u32>| {
             let runner = runner.borrow();
             let mut case = case.of_request(index, &runner.manifest);
             let prompt = prompt(&runner, arm, &case, Slot { round, index, attempt });
-            lowered_cap |= cap.is_some();
-            case.info.max_tokens = cap.unwrap_or(case.info.max_tokens);
+            let mut tried_caps = tried_caps.borrow_mut();
+            tried_caps.extend(cap.map(|cap| (index, cap)));
+            case.info.max_tokens = tried_caps.get(&index).copied().unwrap_or(case.cap(&runner.manifest));
             let (mut body, request) = live.sender.build(&case, &prompt, &runner.resolved.redactor);
             body.shrink_to_fit();
             let lower_cap = case.lower_cap(case.info.max_tokens);
             Pending { body, record: Record { index, request, ..blank.clone() }, lower_cap }
         };
         let save = |mut record: Record| {
-            let Runner { resolved, writer, .. } = &mut **runner.borrow_mut();
+            let Runner { resolved, writer, manifest, .. } = &mut **runner.borrow_mut();
+            if let Some(cap) = tried_caps.borrow_mut().remove(&record.index)
+                && record.reply.is_complete()
+            {
+                let part = case.of_request(record.index, manifest);
+                manifest.lowered_caps.insert(part.key(), cap.min(part.cap(manifest)));
+            }
+            if let Some(batch) = &mut record.batch {
+                batch.is_repeat = is_repeat;
+            }
+            history.add(case, &record);
             // Among different requests it stays a failure, or the others would pass for the whole.
             if let Some(reason) = reason_to_skip(&record).filter(|_| !case.has_members()) {
                 record.reply.outcome = Outcome::Skipped { reason };
@@ -100,15 +138,9 @@ impl Rounds<'_> {
         };
         let engine = live.server.as_ref().and_then(Server::pid);
         let requests = Queue::new(case.info.requests, build);
-        batch::run(&live.sender.client, requests, &pace, (&self.sampler, engine), save).await?;
-
-        if lowered_cap {
-            let help = "help: set --max-tokens, so that all arms have the same";
-            let warning =
-                format!("arm `{}` has no room for the default token cap, so it was lowered\n  {help}", blank.arm);
-            self.progress.warn_once([warning]);
-        }
-        self.close_batch(arm, recording).await
+        let ran = batch::run(&live.sender, requests, &pace, (&self.sampler, engine), save).await?;
+        self.close_batch(arm, recording).await?;
+        Ok(ran)
     }
 }
 

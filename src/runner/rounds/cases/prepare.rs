@@ -35,7 +35,7 @@ impl Rounds<'_> {
 
     /// A lone prompt is skipped once its tools are refused. But a mix or a trace is sent whole or not at all, and a
     /// prompt that must be prepared would fail sooner, so for those the server is asked beforehand.
-    async fn learn_if_tools_are_taken(&mut self, arm: usize, case: &Case) {
+    pub(super) async fn learn_if_tools_are_taken(&mut self, arm: usize, case: &Case) {
         let is_prepared = case.needs_sizing() || case.unanswered_turn(&self.runner.manifest).is_some();
         if let Some(live) = self.live.get_mut(&arm)
             && !live.tried_tools
