@@ -5,6 +5,7 @@
 //! script.
 
 use std::env;
+use std::ffi::OsStr;
 use std::ops::{Deref, DerefMut};
 use std::path::Path;
 
@@ -29,6 +30,17 @@ impl Config {
             }
         }
         Self(upstream::Config::new(source))
+    }
+
+    // `aws-lc-sys` returns the results of these two as a `Config`, so `Deref` cannot supply them.
+    pub fn define(&mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> &mut Self {
+        self.0.define(name, value);
+        self
+    }
+
+    pub fn cflag(&mut self, flag: impl AsRef<OsStr>) -> &mut Self {
+        self.0.cflag(flag);
+        self
     }
 }
 
