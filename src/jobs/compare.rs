@@ -78,6 +78,6 @@ impl Measured {
 
     /// No reply held any output.
     pub fn is_empty(&self) -> bool {
-        self.summary.cells.iter().all(|cell| cell.figures.ttft_s.is_none())
+        self.summary.cells.iter().all(|cell| cell.figures.ttft_s.is_none() && !cell.flags.contains(&Flag::EarlyOutput))
     }
 }
