@@ -12,7 +12,7 @@ use super::search::ratios;
 use super::search::tune::{self, Entry, Figures, Heat, Race};
 use super::{RECORD_LIMIT_MIB, Rounds, Series, Step, engine};
 use crate::jobs::compare::Measured;
-use crate::model::{Arm, ArmIdentity, FidelityVerdict, Metric, MetricRatios, Ranked, Ratio, Tuning};
+use crate::model::{Arm, ArmIdentity, Metric, MetricRatios, Ranked, Ratio, Tuning};
 use crate::plan::Redactor;
 use crate::verdict::Results;
 use crate::{placeholder, runner, text};
@@ -210,8 +210,22 @@ impl Judge<'_> {
     }
 
     fn fault(&self, arm: &str) -> Option<String> {
-        let (verdict, sentence) = self.measured.text(arm);
-        self.measured.trouble(arm).or((self.checks_text && verdict == FidelityVerdict::Degraded).then_some(sentence))
+        self.measured.trouble(arm).or_else(|| if self.checks_text { self.degraded_text(arm) } else { None })
+    }
+
+    /// The reference's own text can be shown to be broken too, and it must not win with that.
+    fn degraded_text(&self, arm: &str) -> Option<String> {
+        let results = Results::new(&self.measured.summary);
+        for comparison in &results.summary.comparisons {
+            let is_baseline = comparison.baseline == arm && self.follows_the_gate;
+            if (is_baseline || comparison.candidate == arm)
+                && let Some(text) = results.text_verdict(comparison)
+                && if is_baseline { text.forbids_a_loss } else { text.is_degraded() }
+            {
+                return Some(text.sentence);
+            }
+        }
+        None
     }
 
     /// A setting must do all the work that any sound one does, or it could win by leaving out what is slow.

@@ -50,6 +50,13 @@ fn a_setting_that_decodes_faster_and_finishes_later_does_not_win() {
 }
 
 #[test]
+fn a_reference_whose_text_is_broken_does_not_win() {
+    let sandbox = Sandbox::new();
+    tune_flags(&sandbox, "--step 0.01 --quirk split,--step 0.03", "prose").prints("Degraded baseline text");
+    assert_eq!(sandbox.json("out/tune.json")["best"], json!({"flags": "--step 0.03"}));
+}
+
+#[test]
 fn an_engine_that_has_changed_is_tuned_anew() {
     let sandbox = Sandbox::new();
     let tune = |fast: &str| {
