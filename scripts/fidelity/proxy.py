@@ -15,6 +15,7 @@ import threading
 from collections.abc import Iterator
 from http.client import HTTPConnection, HTTPResponse
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import pairwise
 from typing import Any
 
 Json = dict[str, Any]
@@ -40,7 +41,8 @@ def free_port() -> int:
 FAULT, PORT, ENGINE_PORT = sys.argv[1], int(sys.argv[2]), free_port()
 lock = threading.Lock()
 past_prompts: list[str] = []
-in_flight = requests_seen = 0
+busy_slots: set[int] = set()
+requests_seen = 0
 
 
 def ask_engine(path: str, body: Json | None) -> HTTPResponse:
@@ -49,14 +51,14 @@ def ask_engine(path: str, body: Json | None) -> HTTPResponse:
     return connection.getresponse()
 
 
-def spoil_request(body: Json) -> float:
+def spoil_request(body: Json, slot: int) -> float:
     """Returns the factor by which the count of prompt tokens must grow, so that it does not give the fault away."""
     prompt, last = json.dumps(body["messages"]), body["messages"][-1]
     if FAULT == "cache-hit" and body.get("cache_prompt") is not False:
         if any(len(os.path.commonprefix([prompt, past])) > CACHED_CHARACTERS for past in past_prompts):
             body["temperature"] = JUNK_TEMPERATURE
         past_prompts.append(prompt)
-    elif FAULT == "one-stream" and in_flight == 4:
+    elif FAULT == "one-stream" and slot == 3:
         body["temperature"] = JUNK_TEMPERATURE
     elif FAULT == "temperature" and body["temperature"] > 0:
         body["temperature"] = OTHER_TEMPERATURE
@@ -107,7 +109,7 @@ def accept_every_draft(body: Json) -> Iterator[Json]:
         tokens += answer["usage"]["completion_tokens"]
         prompt_tokens = prompt_tokens or answer["usage"]["prompt_tokens"]
         words = f"{question} {reply}{text}".split(" ")
-        drafts = [after for word, after in zip(words, words[1:]) if word == words[-1] and after.isalpha()]
+        drafts = [after for word, after in pairwise(words) if word == words[-1] and after.isalpha()]
         if drafts and finish == "length" and tokens < body["max_tokens"]:
             text, tokens = f"{text} {drafts[-1]}", tokens + 1
         reply += text
@@ -127,16 +129,17 @@ class Proxy(BaseHTTPRequestHandler):
             self.send_error(503)
 
     def do_POST(self) -> None:
-        global in_flight, requests_seen
+        global requests_seen
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if self.path != CHAT or not body.get("stream"):
             return self.forward(ask_engine(self.path, body))
         if FAULT == "verifier":
             return self.stream(accept_every_draft(body))
         with lock:
-            in_flight += 1
+            slot = min(set(range(len(busy_slots) + 1)) - busy_slots)
+            busy_slots.add(slot)
             requests_seen += 1
-            prompt_factor = spoil_request(body)
+            prompt_factor = spoil_request(body, slot)
         try:
             response = ask_engine(CHAT, body)
             if response.status == 200:
@@ -145,7 +148,7 @@ class Proxy(BaseHTTPRequestHandler):
                 self.forward(response)
         finally:
             with lock:
-                in_flight -= 1
+                busy_slots.remove(slot)
 
     def forward(self, response: HTTPResponse) -> None:
         self.send_response(response.status)

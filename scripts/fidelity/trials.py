@@ -46,13 +46,18 @@ def one_short(draw: random.Random, prompts: Prompts) -> list[Json]:
     return [{"prompt": draw.choice(prompts), "max_tokens": 8}]
 
 
-def few(draw: random.Random, prompts: Prompts) -> list[Json]:
-    return [{"prompt": prompt, "max_tokens": 80} for prompt in draw.sample(prompts, 2)]
+def thought(draw: random.Random, prompts: Prompts) -> list[Json]:
+    system = {"role": "system", "content": "Think before you answer."}
+    return [{"messages": [system, {"role": "user", "content": draw.choice(prompts)}], "max_tokens": 136}]
+
+
+def two_batches(draw: random.Random, prompts: Prompts) -> list[Json]:
+    return plain(draw, prompts)[:8]
 
 
 def conversations(draw: random.Random, prompts: Prompts) -> list[Json]:
     cases: list[Json] = []
-    for index, prompt in enumerate(draw.sample(prompts, 8)):
+    for index, prompt in enumerate(draw.sample(prompts, 3)):
         system = {"role": "system", "content": "You help a careful reader. Answer plainly and in full sentences. " * 4}
         first = [system, {"role": "user", "content": prompt}]
         reply = {"role": "assistant", "content": "Gladly. How much detail do you want?"}
@@ -67,7 +72,7 @@ def calls(draw: random.Random, _: Prompts) -> list[Json]:
     tool = {"type": "function", "function": {"name": "pay", "description": "Pay a shop.", "parameters": parameters}}
     shops = ["the bakery", "the garage", "the florist", "the dairy", "the chemist", "the tailor", "the mill"]
     asks = ["Pay {} {} euros.", "I owe {} {} euros, so please settle it.", "Please send {} the sum of {} euros."]
-    prompts = [draw.choice(asks).format(draw.choice(shops), draw.randrange(100, 9999)) for _ in range(5)]
+    prompts = [draw.choice(asks).format(draw.choice(shops), draw.randrange(100, 9999)) for _ in range(4)]
     return [{"prompt": prompt, "tools": [tool], "max_tokens": 48} for prompt in prompts]
 
 
@@ -96,17 +101,17 @@ HARMLESS = {
     "llama-server-sampled": Setup(SMALL, longer, "llama-server", 3, BATCHED, SAMPLED + ", top_p = 0.9"),
     "drafting-tools": Setup(CALLER, calls, LOOKUP, 2, "--marker off", CACHED),
     "llama-server-tools": Setup(CALLER, calls, "llama-server", 2, "--marker off", CACHED),
-    "kernel-reasoning": Setup(REASONER, few, "--flash-attn off", 1, "--marker off --thinking on", CACHED),
+    "kernel-reasoning": Setup(REASONER, thought, "--flash-attn off", 1, "--marker off --thinking on", CACHED),
 }
 FAULTY = {
     "arguments": Setup(CALLER, calls, "arguments", 5, "--marker off", CACHED),
     "call-as-text": Setup(CALLER, calls, "call-as-text", 5, "--marker off", CACHED),
     "middle": Setup(CALLER, one_short, "middle", 5, "--gate --max-rounds 1"),
     "cache-hit": Setup(SMALL, conversations, "cache-hit", 5),
-    "one-stream": Setup(SMALL, plain, "one-stream", 5, "--mix --concurrency 4"),
+    "one-stream": Setup(SMALL, two_batches, "one-stream", 5, "--mix --concurrency 4"),
     "temperature": Setup(SMALL, longer, "temperature", 5, BATCHED, SAMPLED),
     "verifier": Setup(SMALL, longer, "verifier", 5, BATCHED, SAMPLED),
-    "reasoning": Setup(REASONER, few, "reasoning", 1, "--marker off --thinking on", CACHED),
+    "reasoning": Setup(REASONER, thought, "reasoning", 1, "--marker off --thinking on", CACHED),
 }
 SETUPS = HARMLESS | FAULTY
 
@@ -137,8 +142,8 @@ def trial(name: str, seed: int, prompts: Prompts, out: Path) -> None:
     command = [BENCH, "run", "plan.toml", "--workload", "cases.jsonl", "--rounds", "1", "--seed", str(seed)]
     command += ["--arm", "base=" + arm("--flash-attn on", model), "--arm", "new=" + arm(setup.candidate, model)]
     command += setup.flags.split() + ([] if "--marker" in setup.flags else ["--marker", "symbols"])
-    # Scoring afterwards spares the untimed prompts, which on the larger models take longer than the trial.
-    is_scored_later = setup.workload in (calls, few)
+    # Scoring afterwards spares the untimed prompts, which would take longer than these trials do.
+    is_scored_later = setup.workload in (calls, thought, conversations, two_batches)
     command += ["--reference", "none", "--out", "timed"] if is_scored_later else ["--out", "run"]
     with (folder / "log").open("w") as log:
         subprocess.run(command, cwd=folder, stdout=log, stderr=log, check=False)
@@ -158,12 +163,13 @@ def fidelity(folder: Path) -> Json:
 
 
 def print_table(out: Path) -> None:
-    print("| Setup | Runs | Verdicts | Identical | Large margins | z |\n|---|--:|---|--:|--:|---|")
+    print("| Setup | Runs | Verdicts | Identical | Tokens scored | Large margins | z |\n|---|--:|---|--:|--:|--:|---|")
     for name in SETUPS:
         runs = [fidelity(done.parent) for done in sorted(out.glob(f"{name}-[0-9]*/done"))]
         verdicts = Counter("baseline degraded" if run["baseline_degraded"] else run["verdict"] for run in runs)
         scored = [run["candidate"] for run in runs if run["candidate"]]
-        margins = f"{sum(it['large_margins'] for it in scored)} in {sum(it['tokens'] for it in scored)}"
+        tokens = sum(it["tokens"] + it["sampled_tokens"] for it in scored)
+        margins = f"{tokens} | {sum(it['large_margins'] for it in scored)}"
         z = ", ".join(f"{it['sampling_z']:.1f}" for it in scored if it["sampling_z"] is not None)
         identical = sum(run["method"] == "identical" for run in runs)
         counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common())

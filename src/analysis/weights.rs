@@ -42,7 +42,7 @@ impl Weights {
             Some(false) => false,
             Some(true) if hashes_tell => true,
             _ => {
-                differ(&self.quantization, &other.quantization) == Some(true)
+                self.quantizations_differ(other)
                     || differ(&self.key, &other.key).unwrap_or_else(|| self.names_agree(other) == Some(false))
             }
         }
@@ -66,9 +66,15 @@ impl Weights {
         if ["awq", "gptq"].contains(&name) { Some(4) } else { digits.get(..length)?.parse().ok() }
     }
 
+    /// `16bit` is how a configuration's type is noted, which an import to F16 keeps.
+    fn quantizations_differ(&self, other: &Self) -> bool {
+        let is_sixteen = [self, other].iter().any(|it| it.quantization.as_deref() == Some("16bit"));
+        differ(&self.quantization, &other.quantization) == Some(true) && !(is_sixteen && self.bits() == other.bits())
+    }
+
     /// Nothing says that the models differ, and their quantisations do.
     pub fn differ_in_quantization_alone(&self, other: &Self) -> bool {
-        differ(&self.quantization, &other.quantization) == Some(true)
+        self.quantizations_differ(other)
             && !differ(&self.key, &other.key).unwrap_or_else(|| self.names_agree(other) == Some(false))
     }
 

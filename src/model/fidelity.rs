@@ -116,8 +116,10 @@ pub enum FidelityMethod {
 /// How far one arm's text is what the reference would have written.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
 pub struct Agreement {
-    /// The share of the tokens that were the reference's first choice, over all replies, the identical ones too.
-    pub agreement: f64,
+    /// The share of the tokens that were the reference's first choice, over all greedy replies, the identical ones too.
+    /// Null where only sampled text was scored.
+    pub agreement: Option<f64>,
+    /// Of the greedy replies that were scored.
     pub tokens: u64,
     pub replies: u32,
     /// The tokens that lay further below the reference's first choice than rounding explains.
@@ -125,6 +127,7 @@ pub struct Agreement {
     /// How far its sampled text lies from the distribution that was asked for, in standard deviations. Above 0 the text
     /// is likelier than it should be, as at a lower temperature. Null where no sampled text was scored.
     pub sampling_z: Option<f64>,
+    pub sampled_tokens: u64,
 }
 
 /// A place at which an arm wrote what it should not have.

@@ -24,6 +24,16 @@ pub enum Ready {
     Startable(Box<Launcher>),
 }
 
+impl Ready {
+    /// The folder or repository that a started engine reads with no import.
+    fn safetensors(&self) -> Option<&str> {
+        let Self::Startable(launcher) = self else { return None };
+        let is_gguf =
+            |name: &str| Path::new(name).is_file() || name.contains(':') || name.to_lowercase().contains("gguf");
+        launcher.model().filter(|name| launcher.uses_preset_command() && !launcher.takes_gguf() && !is_gguf(name))
+    }
+}
+
 /// How to start an arm's server.
 #[derive(Clone)]
 pub struct Launcher {
@@ -58,8 +68,15 @@ pub async fn prepare(resolved: &Resolved) -> Result<Vec<(Ready, ArmIdentity)>> {
         };
         arms.push(prepared.map_err(|error| resolved.blame(arm, error))?);
     }
+    let read_as_they_are: Vec<String> =
+        arms.iter().filter_map(|(ready, _)| ready.safetensors()).map(Into::into).collect();
     for (arm, (ready, identity)) in resolved.plan.arms.iter().zip(&mut arms) {
         if let Ready::Startable(launcher) = ready {
+            // An import would be quantised by default, and so race another arm's 16 bits with 8.
+            let is_shared = launcher.takes_gguf() && read_as_they_are.iter().any(|name| launcher.model() == Some(name));
+            if let Some(model) = launcher.values.model.as_mut().filter(|_| is_shared) {
+                *model += ":F16";
+            }
             launcher.fetch_projector(resolved).await.map_err(|error| resolved.blame(arm, error))?;
             launcher.fetch_model(identity).await.map_err(|error| resolved.blame(arm, error))?;
             launcher.fetch_drafter().await.map_err(|error| resolved.blame(arm, error))?;
@@ -196,6 +213,15 @@ impl Launcher {
         launcher
     }
 
+    fn takes_gguf(&self) -> bool {
+        self.uses_preset_command() && self.preset.model_kind == ModelKind::Gguf
+    }
+
+    /// That of safetensors weights, where their configuration states it.
+    pub fn precision(&self) -> Option<String> {
+        if self.takes_gguf() { None } else { super::precision::of(&self.arm) }
+    }
+
     pub fn model(&self) -> Option<&str> {
         self.values.model.as_deref()
     }
@@ -267,7 +293,7 @@ impl Launcher {
 
     /// Turns a drafter named as `owner/repo` into a file, where the engine needs one.
     async fn fetch_drafter(&mut self) -> Result<()> {
-        let takes_gguf = self.command.is_empty() && self.preset.model_kind == ModelKind::Gguf;
+        let takes_gguf = self.takes_gguf();
         let Some(draft) = self.values.draft.as_mut().filter(|_| takes_gguf) else { return Ok(()) };
         let name = self.preset.drafter(draft)?.to_owned();
         // A file that exists has been made absolute, and the engine reports one that does not.
@@ -284,7 +310,7 @@ impl Launcher {
     /// Turns the model's name into a file where the engine needs one, and hashes it.
     async fn fetch_model(&mut self, identity: &mut ArmIdentity) -> Result<()> {
         let Some(name) = self.values.model.clone() else { return Ok(()) };
-        let (path, sha256) = if self.command.is_empty() && self.preset.model_kind == ModelKind::Gguf {
+        let (path, sha256) = if self.takes_gguf() {
             let wanted = name.clone();
             tokio::task::spawn_blocking(move || gguf(&wanted)).await??
         } else if Path::new(&name).is_file() {

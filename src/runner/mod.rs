@@ -8,6 +8,7 @@ mod generate;
 mod identity;
 mod ledger;
 mod marker;
+mod precision;
 mod progress;
 mod recall;
 mod recording;

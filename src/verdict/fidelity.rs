@@ -51,6 +51,7 @@ impl<'a> Results<'a> {
         let fidelity = *of_candidate.or(all.iter().find(|fidelity| fidelity.baseline_degraded)).unwrap_or(&own);
 
         let is_a_cost = fidelity.cause == Some(Cause::OtherWeights);
+        let is_sampled = fidelity.candidate.as_ref().is_some_and(|arm| arm.agreement.is_none() && arm.sampling_z.is_some());
         let label = match fidelity.verdict {
             _ if fidelity.cause == Some(Cause::OtherPrompts) => "Other text, from other prompts",
             FidelityVerdict::Degraded if is_a_cost => "Degraded text, at the cost of other weights",
@@ -58,6 +59,7 @@ impl<'a> Results<'a> {
             _ if fidelity.baseline_degraded && is_a_cost => "Degraded baseline text, at the cost of other weights",
             _ if fidelity.baseline_degraded => "Degraded baseline text",
             FidelityVerdict::Faithful if fidelity.method == FidelityMethod::Identical => "Same text",
+            FidelityVerdict::Faithful if is_sampled => "Text sampled alike",
             FidelityVerdict::Faithful if is_a_sample(fidelity) => "Same text up to rounding, in a checked sample",
             FidelityVerdict::Faithful => "Same text up to rounding",
             FidelityVerdict::Inconclusive => "Text check inconclusive",
@@ -80,21 +82,22 @@ impl<'a> Results<'a> {
         let is_faithful = fidelity.verdict == FidelityVerdict::Faithful;
         let mut clauses = Vec::new();
         if let Some((ours, theirs)) = fidelity.candidate.as_ref().zip(fidelity.baseline.as_ref()) {
-            let [our_share, their_share] = [ours, theirs].map(|arm| number::percent(arm.agreement));
+            let shares =
+                ours.agreement.zip(theirs.agreement).map(|shares| <[f64; 2]>::from(shares).map(number::percent));
             let [candidate, baseline] = [&comparison.candidate, &comparison.baseline].map(|arm| self.name(arm));
             if fidelity.method == FidelityMethod::Logprobs {
                 clauses.extend(fidelity.reason.is_none().then(|| "the replies part only at near ties".to_owned()));
-            } else if ours.tokens > 0 && our_share == their_share {
-                clauses.push(format!("both agree with the reference on {our_share} of tokens"));
-            } else if ours.tokens > 0 {
-                clauses.push(format!(
-                    "{candidate} agrees with the reference on {our_share} of tokens, and {baseline} on {their_share}"
-                ));
+            } else if let Some([our_share, their_share]) = shares {
+                clauses.push(if our_share == their_share {
+                    format!("both agree with the reference on {our_share} of tokens")
+                } else {
+                    format!("{candidate} agrees with the reference on {our_share} of tokens, and {baseline} on {their_share}")
+                });
             }
             if let Some((our_z, their_z)) = ours.sampling_z.zip(theirs.sampling_z).filter(|_| fidelity.reason.is_none())
             {
                 clauses.push(format!(
-                    "both sample alike (z = {our_z:.1} for {candidate}, and {their_z:.1} for {baseline})"
+                    "against the distribution that was asked for, z is {our_z:.1} for {candidate} and {their_z:.1} for {baseline}"
                 ));
             }
         }

@@ -1,9 +1,9 @@
-//! Real engines on a real model. These download SmolLM2, and need `llama-server` on the PATH.
+//! Real engines on a real model. These download SmolLM2 and Granite, and need `llama-server` on the PATH.
 #![cfg(feature = "engine")]
 
 use serde_json::{Value, json};
 
-use crate::fidelity::assert_verdict;
+use crate::fidelity::{assert_verdict, fidelity};
 use crate::run::cells;
 use crate::support::Sandbox;
 
@@ -75,4 +75,36 @@ fn another_kernel_is_faithful_and_a_coarse_cache_is_degraded_with_no_flag() {
     assert_verdict(cache, "degraded", "reference");
     assert!(kernel["candidate"]["agreement"].as_f64() > Some(0.95), "{kernel}");
     assert_eq!(cache["reference"]["sha256"], summary["arms"][0]["identity"]["server"]["model_sha256"]);
+}
+
+#[test]
+#[ignore = "needs a real model"]
+fn a_real_tool_call_is_valid_and_other_arguments_are_degraded() {
+    let model = bench_engine::models::resolve("ibm-granite/granite-4.0-350m", Some("Q8_0")).unwrap();
+    let (sandbox, model) = (Sandbox::new(), shlex::try_quote(model.path.to_str().unwrap()).unwrap().into_owned());
+    let parameters = json!({"type": "object", "properties": {"euros": {"type": "integer"}}, "required": ["euros"]});
+    let tools =
+        json!([{"type": "function", "function": {"name": "pay", "description": "Pay.", "parameters": parameters}}]);
+    sandbox.write(
+        "pay.jsonl",
+        json!({"id": "pay", "prompt": "Pay 4816 euros.", "tools": tools, "max_tokens": 48}).to_string(),
+    );
+    let arms = format!("--arm old=builtin,model={model},draft=none --arm new=builtin,model={model},draft=none");
+    let work = "--workload pay.jsonl --rounds 2 --warmup 0 --rest 0 --reference none";
+    sandbox.bench(&format!("run {arms} {work} --out run")).exits(0);
+    assert_eq!(
+        fidelity(&sandbox, "run")["tool_calls"]["candidate"],
+        json!({"attempted": 2, "valid": 2, "left_as_text": 0})
+    );
+
+    // As if the candidate's parser had changed a digit.
+    let mut records = sandbox.json_lines("run/records.jsonl");
+    for record in records.iter_mut().filter(|record| record["arm"] == "new") {
+        let call = json!({"index": 0, "name": "pay", "arguments": r#"{"euros": 7816}"#});
+        record["reply"]["reads"] = json!([{"at_ns": 1, "tool_calls": [call]}]);
+    }
+    sandbox.write("run/records.jsonl", records.iter().map(|record| format!("{record}\n")).collect::<String>());
+    sandbox.shell("rm run/SHA256SUMS run/summary.json").exits(0);
+    sandbox.bench("score run").exits(0);
+    assert_verdict(&fidelity(&sandbox, "run-scored"), "degraded", "reference");
 }

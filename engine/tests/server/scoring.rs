@@ -97,6 +97,32 @@ fn the_end_is_scored_when_the_reply_stopped_and_its_name_is_only_text() {
 }
 
 #[test]
+fn a_message_is_scored_as_the_template_writes_it_with_its_reasoning() {
+    let server = Served::start(Tiny::Llama, &[]);
+    let message =
+        |reasoning| json!({"message": {"role": "assistant", "content": "yes", "reasoning_content": reasoning}});
+    let replies = json!([message(""), {"chunks": ["yes"], "stopped": true}, message("maybe")]);
+    let answer = server.call(SCORE, &merged(&ask("turn"), json!({"replies": replies})));
+    assert_eq!(answer["replies"][0], answer["replies"][1]);
+    let reasoned = answer["replies"][2]["text"].as_str().unwrap();
+    assert!(reasoned.contains("maybe") && reasoned.ends_with("yes"), "{reasoned}");
+}
+
+#[test]
+fn a_sampled_token_deviates_as_the_oracle_says() {
+    let (server, mut oracle) = (Served::start(Tiny::Llama, &[]), Oracle::new(Tiny::Llama));
+    let (case, text) = (oracle.case("draws", 8), "fox");
+    let asked = json!({"sampling": {"temperature": 2.0}, "replies": [{"chunks": [text]}]});
+    let answer = server.call(SCORE, &merged(&case.request(), asked));
+    for (at, odds) in oracle.probabilities(&case, text, 2.0).into_iter().enumerate().take(text.len()) {
+        let mean: f64 = odds.iter().filter(|p| **p > 0.0).map(|p| p * p.ln()).sum();
+        let expected = (odds[text.as_bytes()[at] as usize].ln() - mean).max(-20.0);
+        let deviation = answer["replies"][0]["tokens"][at]["deviation"].as_f64().unwrap();
+        assert!((deviation - expected).abs() < 4.0 * ROUNDING, "{deviation} against {expected}");
+    }
+}
+
+#[test]
 fn the_space_that_sentencepiece_adds_is_no_part_of_a_reply() {
     let server = Served::start(Tiny::SentencePiece, &[]);
     let tokens = server.score(&json!({"prompt": "xyz"}), json!([{"chunks": ["ab", " a b", "a!"]}])).remove(0);

@@ -67,18 +67,18 @@ impl<'a> Evidence<'a> {
         // A server that judges by its logprobs agrees with what it wrote.
         let of_identical = match method {
             FidelityMethod::Logprobs => Some(1.0),
-            _ => (of_identical.tokens > 0).then_some(of_identical.agreement),
+            _ => of_identical.agreement,
         };
         let agreements = [0, 1].map(|side| {
             let mut arm = margins::agreement(greedy.iter().map(|pair| pair.replies()[side]));
-            if let Some(of_identical) = of_identical.filter(|_| arm.tokens > 0) {
+            if let Some((of_identical, of_differing)) = of_identical.zip(arm.agreement) {
                 let untimed = greedy.iter().filter(|pair| pair.round.is_none());
                 let differing = timed.iter().filter(|pair| pair.differs()).map(|pair| pair.sides[side].tokens as f64);
                 let differing: f64 = differing.chain(untimed.map(|pair| pair.replies()[side].tokens.into())).sum();
                 let share = differing / (differing + identical_tokens as f64).max(1.0);
-                arm.agreement = share * arm.agreement + (1.0 - share) * of_identical;
+                arm.agreement = Some(share * of_differing + (1.0 - share) * of_identical);
             }
-            Agreement { sampling_z: samples.z(side), ..arm }
+            Agreement { sampling_z: samples.z(side), sampled_tokens: samples.tokens_of[side], ..arm }
         });
         // Logprobs follow a reply only as far as it agrees, so the one with a fault is the shorter.
         let tally = Tally::of(&greedy, method != FidelityMethod::Logprobs);
@@ -87,7 +87,7 @@ impl<'a> Evidence<'a> {
 
     /// Why the reference is no measure of these arms, if it is not.
     pub fn misfit(&self) -> Option<String> {
-        let percent = 100.0 * self.agreements[0].agreement.max(self.agreements[1].agreement);
+        let percent = 100.0 * self.agreements[0].agreement?.max(self.agreements[1].agreement?);
         let cause = if self.arms.judges.contains(&true) {
             "have other settings or a fault"
         } else {
@@ -100,9 +100,10 @@ impl<'a> Evidence<'a> {
     /// Why finding no fault says little, if it does.
     pub fn shortage(&self) -> Option<String> {
         let greedy = self.agreements[0].tokens.max(self.agreements[1].tokens).saturating_add(self.identical_tokens);
-        if (1..FEWEST_SAMPLED_TOKENS).contains(&self.samples.tokens) {
-            Some(format!("only {} sampled tokens could be compared", self.samples.tokens))
-        } else if self.samples.tokens == 0 && greedy < FEWEST_TOKENS {
+        let sampled = self.samples.tokens_of[0].min(self.samples.tokens_of[1]);
+        if (1..FEWEST_SAMPLED_TOKENS).contains(&sampled) {
+            Some(format!("only {sampled} sampled tokens could be compared"))
+        } else if sampled == 0 && greedy < FEWEST_TOKENS {
             Some(format!("only {greedy} tokens could be compared"))
         } else {
             None

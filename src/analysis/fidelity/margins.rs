@@ -100,7 +100,8 @@ pub(super) fn agreement<'a>(replies: impl Iterator<Item = &'a ScoredReply>) -> A
         sum.large_margins += reply.misses.iter().filter(|miss| is_large(miss)).count() as u64;
         misses += reply.misses.len() as u64;
     }
-    Agreement { agreement: sum.tokens.saturating_sub(misses) as f64 / sum.tokens.max(1) as f64, ..sum }
+    let agreement = sum.tokens.saturating_sub(misses) as f64 / sum.tokens as f64;
+    Agreement { agreement: (sum.tokens > 0).then_some(agreement), ..sum }
 }
 
 /// The largest margin that the arm on `side` alone has in each case.

@@ -17,8 +17,7 @@ const SHIFT_OF_A_FILTER: f64 = 0.5;
 
 pub(super) struct Samples {
     sums: [Likelihood; 2],
-    /// Of the arm with fewer.
-    pub tokens: u64,
+    pub tokens_of: [u64; 2],
     open_filters: bool,
 }
 
@@ -33,11 +32,11 @@ impl Samples {
                 tokens[side] += u64::from(reply.tokens);
             }
         }
-        Self { sums, tokens: tokens[0].min(tokens[1]), open_filters: pairs.iter().any(|pair| pair.open_filters) }
+        Self { sums, tokens_of: tokens, open_filters: pairs.iter().any(|pair| pair.open_filters) }
     }
 
     pub fn z(&self, side: usize) -> Option<f64> {
-        (self.tokens > 0).then(|| self.sums[side].deviation / self.variance(side).sqrt())
+        (self.tokens_of[side] > 0).then(|| self.sums[side].deviation / self.variance(side).sqrt())
     }
 
     /// Text with hardly a choice in it must not turn one rounded tie into a large z.

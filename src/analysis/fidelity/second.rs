@@ -23,7 +23,8 @@ pub(super) fn judge(shards: &[Scores], baseline_sha256: Option<&str>) -> Fidelit
         return Fidelity { reason: Some(reason), ..fidelity };
     }
 
-    let [baseline, candidate] = [0, 1].map(|side| agreement(pairs.iter().map(|pair| pair.replies()[side])));
+    let [mut baseline, candidate] = [0, 1].map(|side| agreement(pairs.iter().map(|pair| pair.replies()[side])));
+    let percent = 100.0 * *baseline.agreement.get_or_insert(0.0);
     let identical: BTreeMap<_, _> = shards.iter().flat_map(|shard| &shard.identical).collect();
     let tokens = identical.into_values().fold(candidate.tokens, |sum, tokens| sum.saturating_add(*tokens));
     let own_weights =
@@ -39,7 +40,6 @@ pub(super) fn judge(shards: &[Scores], baseline_sha256: Option<&str>) -> Fidelit
     }
     let (verdict, reason) = if misfit(&baseline) && (!own_weights || misfit(&candidate)) {
         let cause = if own_weights { "has other settings or a fault" } else { "seems to run another model" };
-        let percent = 100.0 * baseline.agreement;
         let reason = format!("the baseline agrees with the reference on only {percent:.0}% of tokens, so it {cause}");
         (Unchecked, failure.or(Some(reason)))
     } else if tally.ruined[1] > tally.ruined[0] || (z >= clear_z(method) && has_excess) {

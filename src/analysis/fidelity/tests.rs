@@ -167,7 +167,7 @@ fn a_reference_that_describes_neither_arm_is_no_measure() {
 fn agreement_counts_the_identical_replies_too() {
     let mut scores = Scores { alike: vec![ScoredReply { tokens: 48, ..Default::default() }], ..scores(&[(0, 3); 16]) };
     scores.identical.insert(format!("{UNTIMED}a/0"), 16);
-    assert_eq!(judged(&scores).candidate.unwrap().agreement, 0.5 * 44.0 / 48.0 + 0.5);
+    assert_eq!(judged(&scores).candidate.unwrap().agreement, Some(0.5 * 44.0 / 48.0 + 0.5));
 }
 
 #[test]

@@ -54,6 +54,8 @@ impl Rounds<'_> {
         let (Some(server), Ready::Startable(launcher)) = (&live.server, &arms[arm]) else { return Ok(()) };
         let (identity, client, redactor) = (&mut manifest.arms[arm], &live.sender.client, &resolved.redactor);
         identity::observe(identity, client.identity(), redactor)?;
+        // Only now is a repository sure to have been downloaded.
+        identity.server.quantization = identity.server.quantization.take().or_else(|| launcher.precision());
         identity::observe_code(identity, server.code(client.preset()), redactor)?;
         identity::observe_projector(&mut identity.serving, launcher.projector_sha256.as_deref())?;
         identity.command = server.shown_command(redactor);

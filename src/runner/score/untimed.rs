@@ -161,9 +161,12 @@ impl Untimed {
         let is_alike = outputs[0].trim() == outputs[1].trim();
         if let Some(kind) = self.probe {
             let passed = sides.map(|record| self.is_passed(kind, record));
-            selection.scores.probes.push(ProbeOutcome { kind, passed, outputs });
-            // The reference would read the whole long prompt again, for a few tokens.
-            if is_alike || kind == ProbeKind::PlantedFact && passed[0] == passed[1] {
+            let probes = &mut selection.scores.probes;
+            // The reference must read the whole long prompt again, so it gets only the first fact that one arm lost.
+            let is_the_first_lost =
+                passed[0] != passed[1] && probes.iter().all(|it| it.kind != kind || it.passed[0] == it.passed[1]);
+            probes.push(ProbeOutcome { kind, passed, outputs });
+            if is_alike || kind == ProbeKind::PlantedFact && !is_the_first_lost {
                 return;
             }
         } else if !selection.wants_untimed {
