@@ -29,6 +29,8 @@ pub struct Resolved {
     pub cases: Vec<Case>,
     /// The command line that asked for this plan, for the manifest. Empty unless the caller sets it.
     pub command: Vec<String>,
+    /// Both arms get a gate's untimed probes. A search over commits sets it for runs that stand in for a gate.
+    pub(crate) sends_probes: bool,
     /// The commit of each arm that has a `rev`, and the folder that it is built in. `commits` fills them in.
     pub(crate) commits: BTreeMap<String, Commit>,
     pub(crate) checkouts: BTreeMap<String, String>,
@@ -83,6 +85,7 @@ impl Resolved {
         let cases::Loaded { workloads, profiles, cases, unselected } = cases::load(&plan, &origin)?;
         Ok(Self {
             redactor: Redactor::of_whole_plan(&plan, presets.user_files(), &cases),
+            sends_probes: plan.gate.is_some(),
             plan,
             origin,
             presets,

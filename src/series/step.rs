@@ -155,6 +155,8 @@ impl Series {
         }
         note(&format!("Measuring {RUNS}/{}.", step.name));
         let mut resolved = template.resolve(plan)?;
+        // A commit that fails the gate on a probe must fail here too.
+        resolved.sends_probes |= step.checks_text && resolved.plan.arms.iter().any(|arm| arm.rev.is_some());
         commits::pin(&mut resolved)?;
         let dir = self.run_dir(&step.name);
         let measured = if dir.join(MANIFEST).exists() {

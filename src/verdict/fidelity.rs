@@ -51,7 +51,8 @@ impl<'a> Results<'a> {
         let fidelity = *of_candidate.or(all.iter().find(|fidelity| fidelity.baseline_degraded)).unwrap_or(&own);
 
         let is_a_cost = fidelity.cause == Some(Cause::OtherWeights);
-        let is_sampled = fidelity.candidate.as_ref().is_some_and(|arm| arm.agreement.is_none() && arm.sampling_z.is_some());
+        let is_sampled =
+            fidelity.candidate.as_ref().is_some_and(|arm| arm.agreement.is_none() && arm.sampling_z.is_some());
         let label = match fidelity.verdict {
             _ if fidelity.cause == Some(Cause::OtherPrompts) => "Other text, from other prompts",
             FidelityVerdict::Degraded if is_a_cost => "Degraded text, at the cost of other weights",

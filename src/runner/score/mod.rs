@@ -248,11 +248,11 @@ impl Scoring<'_> {
         let manifest = &self.run.manifest;
         let longest = selections.iter().map(|selection| selection.longest_prompt_bytes).max().unwrap_or_default();
         let mut probes = Vec::new();
-        if manifest.plan.gate.is_some() {
+        if self.is_gated() {
             probes.extend(Untimed::tool_calls());
             probes.extend(Untimed::two_streams(manifest));
         }
-        if manifest.plan.gate.is_some() || longest >= LONG_PROMPT_BYTES {
+        if self.is_gated() || longest >= LONG_PROMPT_BYTES {
             probes.extend(Untimed::planted_facts(manifest.seed, (longest / 4 * 3).max(FEWEST_PADDING_BYTES) as usize));
         }
         probes
@@ -321,6 +321,10 @@ impl Scoring<'_> {
         }
     }
 
+    fn is_gated(&self) -> bool {
+        self.resolved.is_some_and(|resolved| resolved.sends_probes)
+    }
+
     fn identity(&self, arm: &str) -> Option<&ArmIdentity> {
         self.run.manifest.arms.iter().find(|it| it.name == arm)
     }
@@ -328,7 +332,7 @@ impl Scoring<'_> {
     /// An arm that may be sent more requests. An attached one may only under a gate, or if a reference was asked for.
     fn ready(&self, arm: &str) -> Option<(&Resolved, &Ready)> {
         let ready = self.arms.get(self.run.manifest.arms.iter().position(|it| it.name == arm)?)?;
-        let was_asked = !matches!(self.scorer, Scorer::Default) || self.run.manifest.plan.gate.is_some();
+        let was_asked = !matches!(self.scorer, Scorer::Default) || self.is_gated();
         self.resolved.zip((was_asked || matches!(ready, Ready::Startable(_))).then_some(ready))
     }
 
@@ -339,7 +343,7 @@ impl Scoring<'_> {
             (_, Ready::Attached(sender)) => Ok((None, sender.clone())),
             (resolved, Ready::Startable(launcher)) => {
                 self.progress.doing(format!("starting {arm}, to judge its text"));
-                let launcher = launcher.for_probes(if resolved.plan.gate.is_some() { untimed::STREAMS } else { 1 });
+                let launcher = launcher.for_probes(if self.is_gated() { untimed::STREAMS } else { 1 });
                 let cache = Arc::new(TempDir::with_prefix("bench-cache-").with_context(failed)?);
                 let started = Server::start(&launcher, cache, &self.writer.log(arm), resolved).await;
                 started.map(|(server, sender, _)| (Some(server), sender)).with_context(failed)
