@@ -3,6 +3,7 @@
 mod excerpt;
 mod logprobs;
 mod message;
+mod mlx;
 mod pairs;
 mod questions;
 mod reference;
@@ -63,8 +64,14 @@ impl Scorer {
 
     pub async fn named(name: &str, redactor: &Redactor) -> Result<Self> {
         let load = async || {
-            let model = Model::find(name, Fetch::Allowed).await?;
-            model.check_loads(redactor).await.map(|()| Self::Model(model))
+            let refusal = match Model::find(name, Fetch::Allowed).await {
+                Ok(model) => return model.check_loads(redactor).await.map(|()| Self::Model(model)),
+                Err(refusal) => refusal,
+            };
+            match Model::for_mlx(name, mlx::PROGRAM) {
+                Some(model) if model.check_loads(redactor).await.is_ok() => Ok(Self::Model(model)),
+                _ => Err(refusal),
+            }
         };
         match name {
             NO_REFERENCE => Ok(Self::Off),
@@ -73,7 +80,7 @@ impl Scorer {
                 Ok(scorer) => Ok(scorer),
                 Err(error) => bail!(
                     "cannot use the reference `{name}`: {error:#}\n  \
-                     help: --reference takes a model that `bench serve` can load, `{BASELINE}` or `{NO_REFERENCE}`"
+                     help: --reference takes a model that `bench serve` or mlx-lm can load, `{BASELINE}` or `{NO_REFERENCE}`"
                 ),
             },
         }
@@ -192,19 +199,21 @@ impl Scoring<'_> {
         Ok(selections.into_iter().map(|selection| selection.scores).collect())
     }
 
-    /// An arm's weights, if the built-in engine can load them.
+    /// An arm's weights, if the built-in engine can load them, or an mlx-lm that is installed with the arm's program.
     async fn own_weights(&self, arm: &str) -> Option<Model> {
-        let (resolved, Ready::Startable(launcher)) = self.ready(arm)? else { return None };
-        // Any other program that uses this library has no `serve` command.
-        let is_bench = cfg!(feature = "engine") && !resolved.command.is_empty();
-        let file = launcher.model().filter(|file| is_bench && reference::is_gguf(Path::new(file)))?;
+        let (_, Ready::Startable(launcher)) = self.ready(arm)? else { return None };
+        let name = launcher.model()?;
         self.progress.doing("loading the reference".to_owned());
-        let model = Model::find(file, Fetch::Never).await.ok()?;
+        let model = if reference::is_gguf(Path::new(name)) {
+            Model::find(name, Fetch::Never).await.ok().filter(Model::is_runnable)?
+        } else {
+            Model::for_mlx(name, &launcher.procedure(0, Path::new("")).ok()?.launch.argv[0])?
+        };
         model.check_loads(&self.redactor).await.ok().map(|()| model)
     }
 
     async fn by_reference(&self, model: &Model, judge: &str, selections: &mut [Selection]) -> Result<()> {
-        if !cfg!(feature = "engine") {
+        if !model.is_runnable() {
             selections.iter_mut().for_each(|selection| selection.leave_all_out(LeftOut::NoEngine));
             return Ok(());
         }

@@ -1,4 +1,5 @@
-//! The built-in engine as the reference. It runs as a child with its own defaults, so no arm's flag reaches it.
+//! The reference: the built-in engine, or the MLX scorer. It runs as a child with its own defaults, so no arm's flag
+//! reaches it.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -7,9 +8,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use serde_json::json;
+use tempfile::TempDir;
 use tokio::time::{sleep, timeout};
 
 use super::excerpt::Reading;
+use super::mlx;
 use super::questions::{Answer, Question};
 use crate::host::{self, Process};
 use crate::model::{LeftOut, Plan, Reference};
@@ -25,6 +28,8 @@ const NO_ENGINE: &str = "this bench was built without the engine that runs a ref
 #[derive(Debug, Clone)]
 pub struct Model {
     path: PathBuf,
+    /// Where mlx-lm is to load them, the Python that has it.
+    mlx_python: Option<PathBuf>,
     pub identity: Reference,
 }
 
@@ -46,7 +51,8 @@ impl Model {
             Err(_) if fetch == Fetch::Never => bail!("this machine has no such model"),
             found => found?,
         };
-        Ok(Self { path: model.path, identity: Reference { name: model.name, sha256: Some(model.sha256) } })
+        let identity = Reference { name: model.name, sha256: Some(model.sha256) };
+        Ok(Self { path: model.path, mlx_python: None, identity })
     }
 
     #[cfg(not(feature = "engine"))]
@@ -54,13 +60,25 @@ impl Model {
         let path = PathBuf::from(name);
         ensure!(is_gguf(&path), "`{name}` is not a GGUF file, and a bench built without its engine fetches no model");
         let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-        Ok(Self { path, identity: Reference { name, sha256: None } })
+        Ok(Self { path, mlx_python: None, identity: Reference { name, sha256: None } })
+    }
+
+    /// A folder or a downloaded repository, for the mlx-lm that is installed with `program`.
+    pub fn for_mlx(name: &str, program: &str) -> Option<Self> {
+        let (path, mlx_python) = (PathBuf::from(name), Some(mlx::python_of(program)?));
+        let name = path.file_name()?.to_string_lossy().into_owned();
+        Some(Self { path, mlx_python, identity: Reference { name, sha256: None } })
+    }
+
+    /// Whether this build of bench can run it.
+    pub fn is_runnable(&self) -> bool {
+        cfg!(feature = "engine") || self.mlx_python.is_some()
     }
 
     /// Only loading a model shows that it is whole.
     pub async fn check_loads(&self, redactor: &Redactor) -> Result<()> {
         const SMALL_CONTEXT: u64 = 256;
-        if cfg!(feature = "engine") {
+        if self.is_runnable() {
             Engine::start(self, SMALL_CONTEXT, false, redactor, tempfile::NamedTempFile::new()?.path()).await?;
         }
         Ok(())
@@ -73,31 +91,40 @@ pub fn is_gguf(path: &Path) -> bool {
     path.is_file() && std::fs::File::open(path).and_then(read).is_ok() && magic == *b"GGUF"
 }
 
+fn serve_command(model: &Path, port: u16, context: u64, on_cpu: bool) -> Result<Vec<String>> {
+    let [program, file] = [&std::env::current_exe()?, model].map(|path| path.to_string_lossy().into_owned());
+    let mut argv = vec![program, "serve".to_owned(), file];
+    argv.extend(format!("--port {port} --context {context} --parallel 1 --draft none").split(' ').map(Into::into));
+    if on_cpu {
+        argv.extend(["--gpu-layers", "0"].map(Into::into));
+    }
+    Ok(argv)
+}
+
 /// Dropping it stops the server.
 pub struct Engine {
     process: Process,
     endpoint: Endpoint,
     patience: Duration,
+    _folder: TempDir,
 }
 
 impl Engine {
     /// An error ends with the engine's last words.
     pub async fn start(model: &Model, context: u64, on_cpu: bool, redactor: &Redactor, log: &Path) -> Result<Self> {
-        ensure!(cfg!(feature = "engine"), NO_ENGINE);
+        ensure!(model.is_runnable(), NO_ENGINE);
         let port = host::free_port().context("cannot find a free port")?;
-        let files = [&std::env::current_exe()?, &model.path].map(|path| path.to_string_lossy().into_owned());
-        let [program, file] = files;
-        let mut argv = vec![program, "serve".to_owned(), file];
-        argv.extend(format!("--port {port} --context {context} --parallel 1 --draft none").split(' ').map(Into::into));
-        if on_cpu {
-            argv.extend(["--gpu-layers", "0"].map(Into::into));
-        }
-        let redactor = redactor.clone();
-        let process = Process::spawn(&argv, &BTreeMap::new(), log, move |line| redactor.text(line))?;
+        let folder = TempDir::with_prefix("bench-reference-")?;
+        let argv = match &model.mlx_python {
+            Some(python) => mlx::command(python, &model.path, port, folder.path())?,
+            None => serve_command(&model.path, port, context, on_cpu)?,
+        };
+        let (redactor, offline) = (redactor.clone(), BTreeMap::from([("HF_HUB_OFFLINE".to_owned(), "1".to_owned())]));
+        let process = Process::spawn(&argv, &offline, log, move |line| redactor.text(line))?;
         let endpoint = Endpoint::parse(&format!("http://127.0.0.1:{port}"), None)?;
         // The plan's timeout is meant for the arms, which may be much faster than this engine.
         let patience = Duration::from_secs_f64(Plan::default().timeout);
-        let engine = Self { process, endpoint, patience };
+        let engine = Self { process, endpoint, patience, _folder: folder };
         let ready = timeout(patience, engine.wait_until_ready(port)).await;
         ready.unwrap_or_else(|_| Err(anyhow!("the engine did not answer"))).map(|()| engine)
     }
@@ -105,7 +132,7 @@ impl Engine {
     async fn wait_until_ready(&self, port: u16) -> Result<()> {
         loop {
             if let Some(status) = self.process.exited() {
-                bail!("the built-in engine ended ({status}): {}", self.process.log_tail(LOG_LINES_SHOWN).trim());
+                bail!("its engine ended ({status}): {}", self.process.log_tail(LOG_LINES_SHOWN).trim());
             }
             let health = Page::fetch(&self.endpoint, "/health", None, self.patience).await;
             if health.is_ok_and(|page| page.is_success()) {
