@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use crate::model::{Shard, Summary, WarningKind};
+use crate::model::{Flag, Shard, Summary, WarningKind};
 use crate::plan::Resolved;
 use crate::runner::{Runner, Unfinished};
 use crate::store::{Run, Writer, ownership};
