@@ -229,6 +229,7 @@ impl<'a> Summarizer<'a> {
         summary.warnings = withheld::warnings(&summary);
         summary.warnings.extend(warnings::about(&summary, &self.conditions, &self.gaps));
         summary.warnings.extend(warnings::about_refusals(manifest, &self.waited_s));
+        summary.warnings.extend(warnings::about_translations(manifest));
         if self.definitions < Definitions::Third {
             summary.warnings.iter_mut().for_each(definitions::quote_in_place);
         }

@@ -6,7 +6,9 @@ use itertools::Itertools;
 
 use super::{Pair, drift};
 use crate::lists::distinct;
-use crate::model::{ArmSummary, Cell, Flag, HostSample, Manifest, Summary, Warning, WarningKind};
+use crate::model::{
+    ArmSummary, Cell, Flag, HostSample, Manifest, Route, Summary, Warning, WarningKind, WorkloadProfile,
+};
 use crate::text::{count, shorten};
 
 /// Less than this is the system's housekeeping.
@@ -187,6 +189,29 @@ pub(super) fn about_refusals(manifest: &Manifest, waited_s: &BTreeMap<usize, f64
         let message =
             format!("The token cap of {cases} did not fit a context, so all arms got a lower one, down to {lowest}.");
         warnings.push(Warning::of_run(WarningKind::Adjusted, message));
+    }
+    warnings
+}
+
+/// What the arms were sent in the place of a workload's own requests.
+pub(super) fn about_translations(manifest: &Manifest) -> Vec<Warning> {
+    let paths = |routes: Vec<Route>| routes.iter().map(|route| route.protocol().path()).join(" and ");
+    let sent_to = paths(distinct(manifest.arms.iter().map(|arm| arm.serving.route)));
+    let mut warnings = Vec::new();
+    for (name, WorkloadProfile { translated_from, lost, .. }) in &manifest.profiles {
+        let loss = match lost.is_empty() {
+            true => "Nothing was lost.".to_owned(),
+            false => format!("Its requests went without {}.", lost.iter().join("; ")),
+        };
+        let sentence = if !translated_from.is_empty() {
+            let own = paths(translated_from.iter().copied().collect());
+            format!("`{name}` was recorded for {own}, and all arms got the same translation, on {sent_to}. {loss}")
+        } else if !lost.is_empty() {
+            format!("`{name}` was sent to {sent_to}. {loss}")
+        } else {
+            continue;
+        };
+        warnings.push(Warning::of_run(WarningKind::Translated, sentence));
     }
     warnings
 }

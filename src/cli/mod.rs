@@ -11,6 +11,7 @@ mod list;
 mod pull;
 #[cfg(feature = "engine")]
 mod race;
+mod record;
 mod report;
 mod run;
 mod score;
@@ -52,6 +53,7 @@ enum Command {
     Run(Box<run::Args>),
     #[cfg(feature = "engine")]
     Race(Box<race::Args>),
+    Record(record::Args),
     Report(report::Args),
     Gate(gate::Args),
     Bisect(Box<bisect::Args>),
@@ -100,6 +102,7 @@ fn dispatch(command: Command) -> Result<Exit> {
         Command::Run(args) => run::run(*args),
         #[cfg(feature = "engine")]
         Command::Race(args) => race::run(&args),
+        Command::Record(args) => record::run(&args),
         Command::Report(args) => report::run(args),
         Command::Gate(args) => gate::run(&args),
         Command::Bisect(args) => bisect::run(&args),

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::{Exit, complain};
 
-/// Serve a model with the built-in engine, over the OpenAI API
+/// Serve a model with the built-in engine, over OpenAI's and Anthropic's APIs
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {

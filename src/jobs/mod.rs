@@ -4,6 +4,7 @@
 pub mod compare;
 #[cfg(feature = "engine")]
 pub(crate) mod race;
+pub mod record;
 pub mod score;
 #[cfg(feature = "engine")]
 pub(crate) mod self_test;

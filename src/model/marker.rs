@@ -70,5 +70,8 @@ impl Prompt {
         if let Some(first) = self.tools.first_mut() {
             prepend(&mut first["function"]["description"], &format!("{marker} "));
         }
+        if let Some(native) = &mut self.native {
+            native.prepend(&format!("{marker}\n\n"), &format!("{marker} "));
+        }
     }
 }

@@ -190,7 +190,8 @@ pub struct Arm {
     /// The arm to compare this one with, in place of the plan's baseline. Its own name makes it a baseline.
     pub baseline: Option<String>,
     pub labels: Labels,
-    /// Where prompts are sent. By default to `chat`, unless the arm's URL ends in `/completions` with no `/chat`.
+    /// Where prompts are sent. By default to the route that the arm's URL ends in, or else to `chat`. A recording goes
+    /// to its own route if every arm has that.
     pub route: Option<Route>,
     /// Sent with every request. `${NAME}` in a value stands for an environment variable, which is never stored.
     pub headers: BTreeMap<String, String>,
@@ -204,7 +205,7 @@ pub struct Arm {
     pub version: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Route {
     /// `/v1/chat/completions`: messages, which the server puts into the model's template.
@@ -212,6 +213,10 @@ pub enum Route {
     Chat,
     /// `/v1/completions`: the prompt's text as it is, for base models.
     Completions,
+    /// `/v1/responses`: OpenAI's Responses API.
+    Responses,
+    /// `/v1/messages`: Anthropic's Messages API.
+    Messages,
 }
 
 /// How reports describe an arm. Each has a default, taken from the server.

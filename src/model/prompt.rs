@@ -1,16 +1,55 @@
 //! The part of a request that is alike for all arms.
 
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
+
+use super::Route;
 
 /// The part of a request that is alike for all arms, in OpenAI's chat shape.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct Prompt {
     pub messages: Vec<Value>,
     pub tools: Vec<Value>,
+    /// The same prompt as it was recorded, if that was in another protocol.
+    #[serde(skip)]
+    pub native: Option<Native>,
+}
+
+/// A prompt in Messages or Responses.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Native {
+    pub route: Route,
+    /// The fields of the body that hold the prompt.
+    pub fields: Map<String, Value>,
+}
+
+impl Native {
+    /// Opens the first message, and the description of the first tool, with these texts.
+    pub(super) fn prepend(&mut self, to_message: &str, to_tool: &str) {
+        let is_set =
+            |field: &&str| self.fields.get(*field).is_some_and(|it| !it.is_null() && it != "" && *it != json!([]));
+        let first = ["system", "instructions", "messages", "input"].into_iter().find(is_set);
+        let content = first.and_then(|field| match (field, self.fields.get_mut(field)?) {
+            ("messages" | "input", Value::Array(items)) => items.first_mut()?.get_mut("content"),
+            (_, content) => Some(content),
+        });
+        if let Some(content) = content {
+            prepend(content, to_message);
+            let part = content.pointer_mut("/0/type").filter(|kind| self.route == Route::Responses && **kind == "text");
+            part.into_iter().for_each(|kind| *kind = "input_text".into());
+        }
+        if let Some(tool) = self.fields.get_mut("tools").and_then(|tools| tools.get_mut(0)?.as_object_mut()) {
+            prepend(tool.entry("description").or_insert(Value::Null), to_tool);
+        }
+    }
 }
 
 impl Prompt {
+    /// One message of the user's.
+    pub fn of_user(content: &str) -> Self {
+        Self { messages: vec![json!({"role": "user", "content": content})], ..Self::default() }
+    }
+
     /// Bytes of message text, without images or tools.
     pub fn text_bytes(&self) -> u64 {
         self.texts().map(|text| text.len() as u64).sum()

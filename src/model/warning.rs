@@ -37,6 +37,8 @@ pub enum WarningKind {
     Withheld,
     /// A server's refusal made bench wait, leave a field out or lower a token cap.
     Adjusted,
+    /// A workload was sent in another protocol than its own, or without parts that not every engine reads.
+    Translated,
 }
 
 /// Something about the whole run or one arm that a reader should know.

@@ -1,9 +1,11 @@
 //! What a run keeps of each workload, beside its name and hash.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use super::Route;
 
 /// What a workload is for.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -58,4 +60,10 @@ pub struct WorkloadProfile {
     pub reading: Option<String>,
     /// By task, the replies that were recorded for later turns to follow. Each shard holds those that it needed.
     pub replies: BTreeMap<String, String>,
+    /// The routes that its requests were recorded for, and that not every arm was asked on.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub translated_from: BTreeSet<Route>,
+    /// What its requests went without, so that every arm read the same prompts.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub lost: BTreeSet<String>,
 }

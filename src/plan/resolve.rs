@@ -182,8 +182,10 @@ fn check_arms(plan: &Plan, presets: &Presets, origin: &Origin) -> Result<()> {
         let error = anyhow!("the baseline `{unknown}` is not an arm; {}", text::suggest(unknown, names));
         return Err(origin.blame("baseline", unknown, error));
     }
-    let is_raw = plan.arms.iter().any(|arm| arm.route() == Route::Completions);
-    let is_reserved = |field: &str| ["messages", "stream", "n"].contains(&field) || (is_raw && field == "prompt");
+    let holds_a_prompt =
+        |field: &str| plan.arms.iter().any(|arm| arm.route().protocol().prompt_fields().contains(&field));
+    let is_reserved =
+        |field: &str| ["messages", "stream", "n"].contains(&field) || field != "tools" && holds_a_prompt(field);
     let mut fields = plan.arms.iter().flat_map(|arm| arm.request.keys()).chain(plan.request.keys());
     if let Some(field) = fields.find(|field| is_reserved(field)) {
         bail!("`request` cannot set `{field}`: bench times one streamed reply to the workload's prompt");

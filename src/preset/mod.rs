@@ -27,6 +27,7 @@ pub(crate) use switches::fake_acceptance;
 pub use template::{expand, expand_generate};
 
 use crate::host;
+use crate::model::Route;
 
 /// The dialect of a server that no preset recognises, and what every other preset extends.
 pub const GENERIC: &str = "generic";
@@ -67,6 +68,8 @@ pub struct Preset {
     pub health: Health,
     pub models: Models,
     pub identity: IdentityProbes,
+    /// What it serves beside OpenAI's two completion routes.
+    pub(crate) routes: BTreeMap<Route, RouteSupport>,
     pub request: RequestFields,
     pub reply: ReplyPointers,
     pub tokenize: Vec<Tokenize>,
@@ -191,6 +194,29 @@ pub struct RequestFields {
     pub continuation: Map<String, Value>,
 }
 
+impl RequestFields {
+    /// For a route on which a server may ignore its own fields. bench must not count on a cache being off there.
+    pub(crate) fn standard(&self, route: Route) -> Self {
+        let is_defined =
+            |field: &str| ["temperature", "top_p"].contains(&field) || route == Route::Messages && field == "top_k";
+        let defined =
+            |fields: &Map<String, Value>| fields.clone().into_iter().filter(|(it, _)| is_defined(it)).collect();
+        // A switch for reasoning is worth sending, because a reply shows whether it was ignored.
+        let no_thinking = self.no_thinking.clone();
+        Self { always: defined(&self.always), sampling: defined(&self.sampling), no_thinking, ..Self::default() }
+    }
+}
+
+/// How much of a preset holds on a route.
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct RouteSupport {
+    /// The server reads all the fields of `request` there.
+    pub reads_request: bool,
+    /// It sends its draft counts there.
+    pub reports_drafts: bool,
+}
+
 /// One way to count a prompt's tokens without running the model.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -223,6 +249,13 @@ impl Preset {
     /// The program that starts this engine. `None` for a dialect that can only be attached to, and for `builtin`.
     pub fn default_bin(&self) -> Option<&str> {
         self.bin.as_deref()
+    }
+
+    pub(crate) fn on(&self, route: Route) -> RouteSupport {
+        match route {
+            Route::Chat | Route::Completions => RouteSupport { reads_request: true, reports_drafts: true },
+            Route::Responses | Route::Messages => self.routes.get(&route).copied().unwrap_or_default(),
+        }
     }
 
     /// A server that is started on one GGUF file serves it under whatever name a request gives.

@@ -10,7 +10,8 @@ use serde_json::{Map, Value};
 
 use super::identity::observe;
 use super::request::Sender;
-use crate::model::{Arm, ArmIdentity, Cache, Thinking};
+use super::routes;
+use crate::model::{Arm, ArmIdentity, Cache, Route, Thinking};
 use crate::plan::{self, Resolved, Target};
 use crate::preset::{self, GENERIC, Launch, LaunchValues, ModelKind, Need, Occasion, Preset, Procedure};
 use crate::wire::{Client, Endpoint};
@@ -25,6 +26,29 @@ pub enum Ready {
 }
 
 impl Ready {
+    /// The preset that its server speaks. That of a user's command is unknown until it answers.
+    pub fn preset<'a>(&'a self, resolved: &'a Resolved) -> Option<&'a Preset> {
+        match self {
+            Self::Attached(sender) => Some(sender.client.preset()),
+            Self::Startable(launcher) => resolved.presets.get(launcher.dialect.as_deref()?).ok(),
+        }
+    }
+
+    /// The plan's and the arm's extra body fields.
+    pub fn extra(&self) -> &Map<String, Value> {
+        match self {
+            Self::Attached(sender) => &sender.extra,
+            Self::Startable(launcher) => &launcher.extra,
+        }
+    }
+
+    pub fn route(&self) -> Route {
+        match self {
+            Self::Attached(sender) => sender.client.endpoint().route(),
+            Self::Startable(launcher) => launcher.arm.route(),
+        }
+    }
+
     /// The folder or repository that a started engine reads with no import.
     fn safetensors(&self) -> Option<&str> {
         let Self::Startable(launcher) = self else { return None };
@@ -67,6 +91,18 @@ pub async fn prepare(resolved: &Resolved) -> Result<Vec<(Ready, ArmIdentity)>> {
             _ => find_program(arm, resolved),
         };
         arms.push(prepared.map_err(|error| resolved.blame(arm, error))?);
+    }
+    let recorded_route = routes::recorded(resolved, &arms);
+    for (arm, prepared) in resolved.plan.arms.iter().zip(&mut arms) {
+        match (&mut prepared.0, recorded_route) {
+            (Ready::Startable(launcher), Some(route)) => launcher.arm.route = Some(route),
+            (Ready::Attached(_), Some(route)) => {
+                let moved = Arm { route: Some(route), ..arm.clone() };
+                *prepared = attach(&moved, &arm.target, resolved).await.map_err(|error| resolved.blame(arm, error))?;
+            }
+            (_, None) => {}
+        }
+        prepared.1.serving.route = prepared.0.route();
     }
     let read_as_they_are: Vec<String> =
         arms.iter().filter_map(|(ready, _)| ready.safetensors()).map(Into::into).collect();

@@ -5,7 +5,7 @@ mod image;
 use anyhow::Result;
 
 use super::arm::Ready;
-use super::{Runner, fit, seed};
+use super::{Runner, fit, routes, seed};
 use crate::model::{Cache, Manifest, Marker, Prompt, Record};
 use crate::plan::Resolved;
 use crate::workload::{Case, Padding};
@@ -20,12 +20,7 @@ pub fn choose(resolved: &Resolved, arms: &[Ready]) -> Result<Marker> {
 /// always told apart, because equal ones are easier work for a model of experts or a drafter that they share.
 fn needs_marker(case: &Case, resolved: &Resolved, arms: &[Ready]) -> bool {
     let switches_cache_off = |arm: &Ready| {
-        let (preset, extra) = match arm {
-            Ready::Attached(sender) => (Some(sender.client.preset()), &sender.extra),
-            Ready::Startable(launcher) => {
-                (launcher.dialect.as_deref().and_then(|name| resolved.presets.get(name).ok()), &launcher.extra)
-            }
-        };
+        let (preset, extra) = (arm.preset(resolved).filter(|preset| preset.on(arm.route()).reads_request), arm.extra());
         let switch = preset.map(|preset| &preset.request.cache_off).filter(|switch| !switch.is_empty());
         switch.is_some_and(|switch| {
             switch.iter().all(|(field, off)| extra.get(field).or(case.request().get(field)).is_none_or(|it| it == off))
@@ -49,7 +44,7 @@ pub fn prompt(runner: &Runner, case: &Case, slot: Slot, padding: Padding) -> Pro
     let (asked, form) = (resolved.plan.marker, manifest.marker);
     let is_spared = asked.is_none() && form == Marker::Symbols && !needs_marker(case, resolved, arms);
     let digits = seed::marker(manifest.seed, slot.round, &case.info, slot.index, slot.attempt);
-    build(case, padding, &digits, if is_spared { Marker::Off } else { form }, marks_images(manifest))
+    build(case, padding, &digits, if is_spared { Marker::Off } else { form }, manifest)
 }
 
 /// The prompts that a record may have had. Its hash tells which it was.
@@ -61,7 +56,7 @@ pub fn rebuild(resolved: &Resolved, manifest: &Manifest, record: &Record) -> Vec
     let padding =
         Padding { seed: manifest.seed, bytes: fit::padding(manifest, fit::model_key(arm), &case).unwrap_or(0) };
     let digits = seed::marker(manifest.seed, record.round, &case.info, record.index, record.attempt);
-    [manifest.marker, Marker::Off].map(|form| build(&case, padding, &digits, form, marks_images(manifest))).into()
+    [manifest.marker, Marker::Off].map(|form| build(&case, padding, &digits, form, manifest)).into()
 }
 
 /// No request can switch a cache of images off, so they are marked even where the text is not.
@@ -69,11 +64,11 @@ fn marks_images(manifest: &Manifest) -> bool {
     manifest.marker != Marker::Digits && manifest.plan.marker != Some(Marker::Off)
 }
 
-fn build(case: &Case, padding: Padding, digits: &str, form: Marker, with_images: bool) -> Prompt {
+fn build(case: &Case, padding: Padding, digits: &str, form: Marker, manifest: &Manifest) -> Prompt {
     let mut prompt = case.prompt("", padding);
     prompt.mark(form, digits);
-    if with_images {
+    if marks_images(manifest) {
         image::mark_all(&mut prompt, digits);
     }
-    prompt
+    routes::common(prompt, &manifest.arms)
 }

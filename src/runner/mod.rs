@@ -17,6 +17,7 @@ mod residence;
 mod rest;
 mod resume;
 mod rounds;
+mod routes;
 pub(crate) mod score;
 pub mod seed;
 pub(crate) mod server;
@@ -34,7 +35,7 @@ pub use resume::Unfinished;
 
 use crate::host;
 use crate::interrupt::{self, Interrupted};
-use crate::model::{Arm, ArmIdentity, FORMAT, Manifest, Serving, Shard, Summary};
+use crate::model::{ArmIdentity, FORMAT, Manifest, Serving, Shard, Summary};
 use crate::plan::{Resolved, Schedule};
 use crate::store::{Run, Writer};
 use arm::Ready;
@@ -62,7 +63,7 @@ impl Runner {
         let mut schedule = resolved.schedule(shard)?;
         let (arms, mut identities): (Vec<_>, Vec<_>) = arm::prepare(&resolved).await?.into_iter().unzip();
         for (arm, identity) in resolved.plan.arms.iter().zip(&mut identities) {
-            identity.serving = serving(&resolved, arm, identity);
+            identity.serving = serving(&resolved, identity);
             identity.commit = resolved.commits.get(&arm.name).cloned();
         }
         let scorer = score::Scorer::prepare(&resolved, &arms).await?;
@@ -70,6 +71,8 @@ impl Runner {
         let kept_resident = !schedule.case_by_case && residence::is_wanted(&resolved, &arms, &host);
         schedule.case_by_case |= kept_resident;
 
+        let profiles = routes::profiles(&resolved, &arms, &identities);
+        let marker = marker::choose(&resolved, &arms)?;
         let manifest = Manifest {
             format: FORMAT,
             bench_version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -85,8 +88,8 @@ impl Runner {
             workloads: resolved.workloads.clone(),
             cases: resolved.case_infos(),
             started: now(),
-            marker: marker::choose(&resolved, &arms)?,
-            profiles: resolved.profiles.clone(),
+            marker,
+            profiles,
             unselected: resolved.unselected.clone(),
             kept_resident,
             ..Default::default()
@@ -126,11 +129,11 @@ fn survive_file_size_limit() -> Result<()> {
 }
 
 /// What is known of an arm's server before its first request.
-fn serving(resolved: &Resolved, arm: &Arm, identity: &ArmIdentity) -> Serving {
+fn serving(resolved: &Resolved, identity: &ArmIdentity) -> Serving {
     let facts = if identity.started { Vec::new() } else { identity.server.facts() };
     let preset = resolved.presets.get(&identity.server.preset);
     Serving {
-        route: arm.route(),
+        route: identity.serving.route,
         facts: facts.into_iter().collect(),
         partial_draft_counts: preset.is_ok_and(|preset| preset.quirks.partial_draft_counts),
         ..Default::default()

@@ -6,8 +6,6 @@
 
 use std::collections::{HashMap, HashSet};
 
-use serde_json::json;
-
 use super::request::Sender;
 use super::seed;
 use crate::analysis::{is_drafted_from_memory, stats};
@@ -182,7 +180,7 @@ fn fresh_prompt(trial: usize) -> Prompt {
         syllables.iter().flat_map(|consonants| [letter(*consonants), letter(b"aeiou")]).collect::<String>()
     };
     let content = format!("{} {} {}.", name(), SUBJECTS[trial % SUBJECTS.len()], name());
-    Prompt { messages: vec![json!({"role": "user", "content": content})], tools: Vec::new() }
+    Prompt::of_user(&content)
 }
 
 #[cfg(test)]

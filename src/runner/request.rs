@@ -80,10 +80,8 @@ impl Sender {
     pub async fn try_tools(&mut self) {
         let function =
             json!({"name": "now", "description": "The time.", "parameters": {"type": "object", "properties": {}}});
-        let prompt = Prompt {
-            messages: vec![json!({"role": "user", "content": "Hello."})],
-            tools: vec![json!({"type": "function", "function": function})],
-        };
+        let prompt =
+            Prompt { tools: vec![json!({"type": "function", "function": function})], ..Prompt::of_user("Hello.") };
         if let Err(Refused { message, kind: Failure::ToolsUnsupported, .. }) = self.ask(&prompt, 1).await {
             self.no_tools = Some(takes_no_tools(&message));
         }

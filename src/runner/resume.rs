@@ -101,12 +101,11 @@ fn check_same_machine(manifest: &Manifest) -> Result<()> {
     Ok(())
 }
 
-/// The first release sent chats even to a URL that ends in `/completions`, and its runs go on that way.
+/// A run goes on with its routes, however they would be chosen now. The first release sent chats even to a URL that
+/// ends in `/completions`.
 fn keep_routes(resolved: &mut Resolved, manifest: &Manifest) {
     for (arm, before) in resolved.plan.arms.iter_mut().zip(&manifest.arms) {
-        if arm.route() != before.serving.route {
-            arm.route = Some(before.serving.route);
-        }
+        arm.route = Some(before.serving.route);
     }
 }
 

@@ -3,12 +3,14 @@
 mod derive;
 pub mod folder;
 pub mod ownership;
+mod recording;
 mod run;
 pub mod series;
 mod shards;
 pub(crate) mod sums;
 mod writer;
 
+pub(crate) use recording::Recording;
 pub(crate) use run::not_a_run;
 pub use run::{Part, Run};
 pub(crate) use writer::Aside;

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::protocol::{Protocol, thinking_switches};
+use super::protocol::{Chat, Protocol, thinking_switches};
 use crate::model::{Prompt, Thinking};
 use crate::preset::RequestFields;
 
@@ -28,9 +28,11 @@ pub fn build(
     options: &BodyOptions,
 ) -> Value {
     let caps = protocol.cap_fields();
-    let cap_field = if protocol.is_templated() { &fields.cap_field } else { caps[0] };
+    let is_chat = protocol.is_templated() && protocol.api().is_none();
+    let cap_field = if is_chat { &fields.cap_field } else { caps[0] };
     // Some servers refuse two caps in one request.
-    let user_caps = caps.iter().any(|&field| options.extra.get(field).is_some_and(|cap| !cap.is_null()));
+    let is_set = |field: &&str| options.extra.get(*field).is_some_and(|cap| !cap.is_null());
+    let user_caps = caps.iter().chain(Chat.cap_fields()).any(is_set);
     let mut body = protocol.body(model, prompt, (!user_caps).then_some((cap_field, options.max_tokens)));
 
     // The dialect's own switch would contradict a user who sets another the opposite way.
@@ -46,6 +48,11 @@ pub fn build(
     ];
     for (_, layer) in layers.into_iter().filter(|(wanted, _)| *wanted) {
         merge(&mut body, layer);
+    }
+    if let Some(api) = protocol.api() {
+        api.respell(&mut body);
+        // A null may name the field in either spelling.
+        body.retain(|field, _| options.extra.get(field).is_none_or(|value| !value.is_null()));
     }
     body.into()
 }
@@ -103,7 +110,6 @@ fn merge(base: &mut Map<String, Value>, over: &Map<String, Value>) {
 mod tests {
     use super::*;
     use crate::preset::Presets;
-    use crate::wire::protocol::Chat;
 
     fn body_for(preset: &str, extra: Value) -> (RequestFields, Value) {
         let fields = Presets::load_from(None, &toml::Table::new()).unwrap().get(preset).unwrap().request.clone();

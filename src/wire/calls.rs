@@ -10,6 +10,9 @@ pub struct Calls {
     /// The latest call under each index that the server has sent.
     open: HashMap<Option<u32>, OpenCall>,
     taken: BTreeSet<u32>,
+    /// The index of each call that has an id, and the indexes of those that have had arguments.
+    by_id: HashMap<String, u32>,
+    filled: BTreeSet<u32>,
     /// The server's index of the latest fragment.
     latest: Option<u32>,
 }
@@ -27,7 +30,26 @@ struct OpenCall {
 impl Calls {
     /// The fragment, under an index that no other call has. `None` if it holds nothing.
     pub fn place(&mut self, part: CallPart) -> Option<ToolCall> {
-        let CallPart { index, id, mut name, arguments } = part;
+        let placed = if part.restates { self.complete(part) } else { self.add(part) }?;
+        if !placed.arguments.is_empty() {
+            self.filled.insert(placed.index);
+        }
+        Some(placed)
+    }
+
+    /// What a whole call adds to its fragments.
+    fn complete(&mut self, whole: CallPart) -> Option<ToolCall> {
+        let by_index = || self.open.get(&whole.index).filter(|_| whole.id.is_empty()).map(|call| call.index);
+        match self.by_id.get(&whole.id).copied().or_else(by_index) {
+            Some(index) if self.filled.contains(&index) || whole.arguments.is_empty() => None,
+            Some(index) => Some(ToolCall { index, name: String::new(), arguments: whole.arguments }),
+            None if whole.name.is_empty() => None,
+            None => self.add(whole),
+        }
+    }
+
+    fn add(&mut self, part: CallPart) -> Option<ToolCall> {
+        let CallPart { index, id, mut name, arguments, .. } = part;
         let key = if index.is_none() && name.is_empty() { self.latest } else { index };
         let is_new = match self.open.get(&key) {
             None => true,
@@ -39,6 +61,9 @@ impl Calls {
             let next = self.taken.last().map_or(0, |last| last.saturating_add(1));
             let index = index.filter(|index| !self.taken.contains(index)).unwrap_or(next);
             self.taken.insert(index);
+            if !id.is_empty() {
+                self.by_id.insert(id.clone(), index);
+            }
             self.open.insert(key, OpenCall { index, id, ..OpenCall::default() });
         }
         self.latest = key;
@@ -62,7 +87,13 @@ mod tests {
     fn joined(parts: &[(Option<u32>, &str, &str, &str)]) -> Vec<String> {
         let mut calls = Calls::default();
         let place = |&(index, id, name, arguments): &(Option<u32>, &str, &str, &str)| {
-            calls.place(CallPart { index, id: id.into(), name: name.into(), arguments: arguments.into() })
+            calls.place(CallPart {
+                index,
+                id: id.into(),
+                name: name.into(),
+                arguments: arguments.into(),
+                restates: false,
+            })
         };
         let read = Read { tool_calls: parts.iter().filter_map(place).collect(), ..Read::default() };
         let reply = Reply { reads: vec![read], ..Reply::default() };

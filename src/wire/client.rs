@@ -1,5 +1,6 @@
 //! One server, spoken to in its dialect.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
@@ -13,12 +14,12 @@ use super::body::{self, BodyOptions};
 use super::http::{self, Exchange};
 use super::identify::{self, Listing};
 use super::pages::{PATIENCE, Page, Pages};
-use super::protocol::{Protocol, whole};
+use super::protocol::{Protocol, as_chat, whole};
 use super::refusals::Refusals;
 use super::reply::ReplyReader;
 use super::stream::Stream;
 use super::{Endpoint, head};
-use crate::model::{DraftCounts, Fact, Outcome, Prompt, Reply, ServerIdentity, Thinking, nanoseconds};
+use crate::model::{DraftCounts, Fact, Outcome, Prompt, Reply, Route, ServerIdentity, Thinking, nanoseconds};
 use crate::preset::{Preset, Presets, Probe, RequestFields, Tokenize};
 use crate::text;
 
@@ -31,6 +32,7 @@ pub struct Client {
     identity: Arc<ServerIdentity>,
     /// The preset's, fitted to the model and the plan.
     fields: Arc<RequestFields>,
+    route: Route,
 }
 
 #[derive(Debug)]
@@ -105,6 +107,8 @@ impl Client {
         pages.model = known.as_deref().or(model).unwrap_or_default().to_owned();
         let mut identity = identify::identity(&mut pages, preset).await;
         identity.weights = identity.weights.or_else(|| listing.local_weights());
+        let route = endpoint.route();
+        identity.reports_drafts &= preset.on(route).reports_drafts;
         let (preset, mut fields) = (preset.clone(), preset.request.clone());
         if preset.quirks.no_thinking_models.as_ref().is_some_and(|models| models.find(&identity.model).is_none()) {
             fields.no_thinking.clear();
@@ -114,7 +118,7 @@ impl Client {
         let (endpoint_copy, refusals) = (endpoint.clone(), Refusals::default());
         let server =
             Server { endpoint: endpoint_copy, preset, silence, fingerprint, lists_model, answered_by, refusals };
-        let client = Self { server: Arc::new(server), identity: Arc::new(identity), fields: Arc::new(fields) };
+        let client = Self { server: Arc::new(server), identity: Arc::new(identity), fields: Arc::new(fields), route };
         if known.is_none() && !client.serves_unlisted_model().await {
             return Err(at_server(listing.lacks(&client.identity.model)).into());
         }
@@ -137,6 +141,11 @@ impl Client {
         self
     }
 
+    /// The same server, asked for chat completions in the place of a translation. Counts and logprobs need that.
+    pub(crate) fn untranslated(&self) -> Self {
+        Self { route: if self.protocol().api().is_some() { Route::Chat } else { self.route }, ..self.clone() }
+    }
+
     /// An answer proves it only of a server that refuses a name which nobody has.
     async fn serves_unlisted_model(&self) -> bool {
         let preset = self.preset();
@@ -152,10 +161,10 @@ impl Client {
     }
 
     async fn greet(&self, model: &str) -> Outcome {
-        let prompt = Prompt { messages: vec![json!({"role": "user", "content": "Hello."})], tools: Vec::new() };
+        let prompt = Prompt::of_user("Hello.");
         let max_tokens = self.preset().quirks.smallest_cap.max(1);
         let options = BodyOptions { max_tokens, cache_off: false, full_length: false, extra: &Map::new() };
-        self.complete_patiently(&body::build(&self.fields, self.protocol(), model, &prompt, &options)).await.outcome
+        self.complete_patiently(&body::build(&self.fields(), self.protocol(), model, &prompt, &options)).await.outcome
     }
 
     /// What the server now says that it is, and what its replies have said since the last call. `None` if it cannot
@@ -196,7 +205,7 @@ impl Client {
     }
 
     pub fn protocol(&self) -> &'static dyn Protocol {
-        self.endpoint().route().protocol()
+        self.route.protocol()
     }
 
     /// Asks again after a completion: Ollama tells its context, and mlx-lm its version, only then.
@@ -214,11 +223,15 @@ impl Client {
 
     pub fn body(&self, prompt: &Prompt, options: &BodyOptions) -> Value {
         let extra = &self.extra_without(self.fields_left_out(), options);
-        body::build(&self.fields, self.protocol(), &self.identity.model, prompt, &BodyOptions { extra, ..*options })
+        body::build(&self.fields(), self.protocol(), &self.identity.model, prompt, &BodyOptions { extra, ..*options })
     }
 
-    pub(super) fn fields(&self) -> &RequestFields {
-        &self.fields
+    /// Those that the server reads on this route.
+    pub(super) fn fields(&self) -> Cow<'_, RequestFields> {
+        match self.preset().on(self.route).reads_request {
+            true => Cow::Borrowed(&self.fields),
+            false => Cow::Owned(self.fields.standard(self.route)),
+        }
     }
 
     pub(super) fn refusals(&self) -> &Refusals {
@@ -230,11 +243,11 @@ impl Client {
     }
 
     pub fn asks_no_thinking(&self, body: &Value) -> bool {
-        body::asks_no_thinking(&self.fields, body)
+        body::asks_no_thinking(&self.fields, &as_chat(self.protocol().api(), body))
     }
 
     pub fn cache_is_off(&self, body: &Value) -> bool {
-        body::holds(body, &self.preset().request.cache_off)
+        body::holds(body, &self.fields().cache_off)
     }
 
     /// Sends one completion, once, and says when: after the connection was made, before the first byte was written.
@@ -306,7 +319,7 @@ impl Client {
     /// The tokens of the whole templated prompt, if the server can count them without running the model.
     pub async fn count_tokens(&self, prompt: &Prompt) -> Option<u64> {
         let options = BodyOptions { max_tokens: 1, cache_off: false, full_length: false, extra: &Map::new() };
-        let mut body = self.body(prompt, &options);
+        let mut body = self.untranslated().body(prompt, &options);
         body.as_object_mut()?.retain(|field, _| !field.starts_with("stream"));
         for way in &self.preset().tokenize {
             if let Some(count) = self.count_by(way, &body).await {

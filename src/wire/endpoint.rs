@@ -10,7 +10,7 @@ use percent_encoding::percent_decode_str;
 use reqwest::Url;
 use tokio_rustls::TlsConnector;
 
-use super::protocol::{Chat, Completions, Protocol};
+use super::protocol::{Chat, Completions, Messages, Protocol, Responses};
 use super::{Fault, check_header, header_value, tls};
 use crate::address;
 use crate::model::{Arm, Route};
@@ -23,7 +23,16 @@ impl Route {
         match self {
             Self::Chat => &Chat,
             Self::Completions => &Completions,
+            Self::Responses => &Responses,
+            Self::Messages => &Messages,
         }
+    }
+
+    /// The route that a path ends in, and what stands before that.
+    pub(crate) fn ending(path: &str) -> Option<(&str, Self)> {
+        [Self::Chat, Self::Completions, Self::Responses, Self::Messages].into_iter().find_map(|route| {
+            Some((path.trim_end_matches('/').strip_suffix(route.protocol().path().strip_prefix("/v1")?)?, route))
+        })
     }
 }
 
@@ -83,9 +92,7 @@ impl Endpoint {
         let _ = (api.set_username(""), api.set_password(None));
         api.set_query(None);
         api.set_fragment(None);
-        let path = api.path().trim_end_matches('/');
-        let is_raw = path.ends_with("/completions") && !path.ends_with("/chat/completions");
-        let route = if is_raw { Route::Completions } else { Route::Chat };
+        let route = Route::ending(api.path()).map(|(_, route)| route).unwrap_or_default();
         api.set_path(&api_path(api.path()));
         Ok(Self { api, query, route, headers, tls: None, serves_unlisted: false, scrubber })
     }
@@ -107,7 +114,20 @@ impl Endpoint {
             );
             self.tls = Some(tls::connector_trusting(file.as_ref())?);
         }
-        Ok(Self { route: arm.route.unwrap_or(self.route), serves_unlisted: arm.unlisted, ..self })
+        Ok(Self { serves_unlisted: arm.unlisted, ..self }.on(arm.route))
+    }
+
+    /// With the headers that the route needs. `None` keeps the URL's route.
+    pub(crate) fn on(mut self, route: Option<Route>) -> Self {
+        self.route = route.unwrap_or(self.route);
+        if self.route == Route::Messages {
+            self.headers.entry("anthropic-version").or_insert(HeaderValue::from_static("2023-06-01"));
+            let bearer = self.headers.get(AUTHORIZATION).and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
+            if let Some(key) = bearer.and_then(|key| HeaderValue::from_bytes(key).ok()) {
+                self.headers.entry("x-api-key").or_insert(key);
+            }
+        }
+        self
     }
 
     /// Hides these secrets too. A server's message is shortened here, and half a secret would not be found later.
@@ -203,10 +223,10 @@ fn with_scheme(target: &str) -> String {
     }
 }
 
-/// A path that names the completions route or a version is taken at its word; any other gets `/v1`.
+/// A path that names a route or a version is taken at its word; any other gets `/v1`.
 fn api_path(path: &str) -> String {
     let path = path.trim_end_matches('/');
-    if let Some(base) = path.strip_suffix("/chat/completions").or(path.strip_suffix("/completions")) {
+    if let Some((base, _)) = Route::ending(path) {
         return base.to_owned();
     }
     let is_version = |step: &str| step.strip_prefix('v').is_some_and(|rest| rest.starts_with(|c: char| c.is_numeric()));

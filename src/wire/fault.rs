@@ -142,7 +142,7 @@ pub fn refusal(status: u16, body: &[u8]) -> Fault {
         }
         404 => fault.advising(
             "check the URL's path and the model's name; the server must offer /v1/chat/completions, \
-             or /v1/completions for a URL that ends so",
+             or the route that the arm names",
         ),
         429 => fault.advising(
             "the server is rate limiting; raise the quota, or ask less of it with --concurrency, --rate or --only",
@@ -160,7 +160,8 @@ fn says(body: &[u8], phrases: &[&str]) -> bool {
 /// The server's own words, wherever its dialect puts them, on one line.
 pub fn message_in(body: &[u8]) -> String {
     let json: Value = serde_json::from_slice(body).unwrap_or_default();
-    let places = ["/error/message", "/error", "/message", "/detail/error/message", "/detail"];
+    let places =
+        ["/error/message", "/error", "/message", "/detail/error/message", "/detail", "/response/error/message"];
     let words = places.iter().find_map(|place| json.pointer(place)?.as_str());
     words.unwrap_or(&String::from_utf8_lossy(body)).split_whitespace().collect::<Vec<_>>().join(" ")
 }

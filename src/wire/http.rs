@@ -60,8 +60,7 @@ pub struct Exchange {
 
 impl Exchange {
     pub async fn open(endpoint: &Endpoint) -> Result<Self> {
-        let socket = within(CONNECT_LIMIT, connect(endpoint)).await;
-        let socket = socket.with_context(|| format!("no connection after {} s", CONNECT_LIMIT.as_secs()))??;
+        let socket = open_socket(endpoint).await?;
         let last_read = Arc::new(Mutex::new(Instant::now()));
         let socket = TokioIo::new(Stamped { socket, last_read: Arc::clone(&last_read) });
         // Some small servers look for `Content-Length` in exactly that spelling.
@@ -164,6 +163,11 @@ pub fn unreachable(attempt: &str, endpoint: &Endpoint, error: &anyhow::Error) ->
     fault.advising("start the server, or check the URL's scheme, host and port")
 }
 
+pub async fn open_socket(endpoint: &Endpoint) -> Result<Box<dyn Socket>> {
+    let socket = within(CONNECT_LIMIT, connect(endpoint)).await;
+    socket.with_context(|| format!("no connection after {} s", CONNECT_LIMIT.as_secs()))?
+}
+
 async fn connect(endpoint: &Endpoint) -> Result<Box<dyn Socket>> {
     let proxied = endpoint.is_tls() && !endpoint.is_loopback();
     let tcp = match if proxied { tunnel(endpoint).await? } else { None } {
@@ -204,7 +208,7 @@ async fn tunnel(endpoint: &Endpoint) -> Result<Option<TcpStream>> {
     Ok(Some(tunnel.call(target).await.context("the proxy in HTTPS_PROXY failed")?.into_inner()))
 }
 
-trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
+pub trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Socket for T {}
 
 struct Stamped {

@@ -107,7 +107,7 @@ impl Client {
     /// An error seldom names the field, so a short prompt is sent with none of them, and they are put back one by one.
     async fn find_refused_fields(&self, extra: &Map<String, Value>) -> Option<RefusedFields> {
         let options = BodyOptions { max_tokens: 16, cache_off: true, full_length: true, extra };
-        let prompt = Prompt { messages: vec![json!({"role": "user", "content": "Hello."})], tools: Vec::new() };
+        let prompt = Prompt::of_user("Hello.");
         let ask_without = async |fields: &BTreeSet<String>| {
             let extra = &self.extra_without(fields, &options);
             self.complete_patiently(&self.body(&prompt, &BodyOptions { extra, ..options })).await
@@ -116,10 +116,13 @@ impl Client {
             return None;
         }
         let whole = self.body(&prompt, &options);
-        let (caps, mut refused): (BTreeSet<_>, BTreeSet<_>) =
-            self.own_fields(&whole, extra).partition(|field| self.protocol().cap_fields().contains(&field.as_str()));
+        let (caps, mut refused): (BTreeSet<_>, BTreeSet<_>) = self
+            .own_fields(&whole, &self.as_sent(extra))
+            .partition(|field| self.protocol().cap_fields().contains(&field.as_str()));
         let mut accepted = ask_without(&refused).await;
         if !accepted.is_complete() {
+            // With no other name for it, the cap cannot be left out.
+            self.protocol().cap_fields().get(1)?;
             refused.extend(caps);
             accepted = Some(ask_without(&refused).await).filter(Reply::is_complete)?;
         }
@@ -135,7 +138,8 @@ impl Client {
         let asks_to_think = self.protocol().asked(&whole).thinks;
         let hides_reasoning = accepted.usage.reasoning_tokens > Some(4);
         let thinks = hides_reasoning || !Record { reply: accepted, ..Record::default() }.said().reasoning.is_empty();
-        let RequestFields { no_thinking, sampling, .. } = self.fields();
+        let RequestFields { no_thinking, sampling, .. } = &*self.fields();
+        let no_thinking = self.as_sent(no_thinking);
         let changes_the_work = |field: &String| {
             field == "temperature"
                 || sampling.contains_key(field)
@@ -145,8 +149,16 @@ impl Client {
         Some(RefusedFields { left_out, needed: needed.into_iter().next() })
     }
 
+    /// The fields under their names in the route's protocol too.
+    fn as_sent(&self, fields: &Map<String, Value>) -> Map<String, Value> {
+        let mut all = fields.clone();
+        self.protocol().api().inspect(|api| api.respell(&mut all));
+        all.extend(fields.clone());
+        all
+    }
+
     /// The fields of a body that are neither the prompt's nor the user's.
-    fn own_fields(&self, body: &Value, extra: &Map<String, Value>) -> impl Iterator<Item = String> {
+    fn own_fields(&self, body: &Value, extra: &Map<String, Value>) -> impl Iterator<Item = String> + use<> {
         let mut fields: Vec<&str> = body.as_object().into_iter().flat_map(Map::keys).map(String::as_str).collect();
         fields.retain(|field| {
             !["model", "stream"].contains(field)
@@ -156,7 +168,7 @@ impl Client {
         if fields.contains(&"stream_options") && body["stream_options"]["continuous_usage_stats"] == true {
             fields.push(RUNNING_COUNTS);
         }
-        fields.into_iter().map(str::to_owned)
+        fields.into_iter().map(str::to_owned).collect::<Vec<_>>().into_iter()
     }
 }
 

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use super::calls::Calls;
 use super::fault::{self, Fault};
-use super::protocol::{Delta, Event, Output, Protocol, whole};
+use super::protocol::{COMPLETED, Delta, Event, Output, Protocol, whole};
 use super::{filler, sse};
 use crate::model::{DraftCounts, Failure, Outcome, Read, Reply, ServerFigures, ToolCall, Usage};
 use crate::preset::ReplyPointers;
@@ -86,6 +86,18 @@ impl ReplyReader {
         }
     }
 
+    /// Takes a reply that was not streamed, as one read.
+    pub(super) fn push_whole(&mut self, at_ns: u64, reply: Value) {
+        for event in self.protocol.events_of(reply) {
+            self.push(at_ns, format!("data: {event}\n\n").as_bytes());
+        }
+    }
+
+    /// For a reader that was made before the request's cap was known.
+    pub(super) fn set_cap(&mut self, cap: Option<u64>) {
+        self.events.cap = cap;
+    }
+
     /// Nothing that follows could change the reply.
     pub fn is_over(&self) -> bool {
         self.events.done || self.events.failure.is_some()
@@ -126,10 +138,10 @@ impl ReplyReader {
         let _ = self
             .decoder
             .offer(b"\n", |offer| offer.is_open && self.events.take(self.protocol, self.last_push_ns, &offer));
-        let implied = self.events.implied_finish_reason();
+        let finish_reason = self.events.stated_finish_reason().or_else(|| self.events.implied_finish_reason());
         let foreign_reads = self.events.foreign_reads();
-        let Events { mut reply, finish_reason, failure, any, closing, .. } = self.events;
-        let complete = finish_reason.or(implied).map(|finish_reason| Outcome::Complete { finish_reason });
+        let Events { mut reply, failure, any, closing, .. } = self.events;
+        let complete = finish_reason.map(|finish_reason| Outcome::Complete { finish_reason });
         let failed = |fault| Outcome::from(sanitize(fault));
         let ending = failure.map(failed).or(complete).or(broke);
         reply.outcome = ending.unwrap_or_else(|| failed(unfinished(any, &self.opening)));
@@ -138,6 +150,9 @@ impl ReplyReader {
         if !reply.reads.is_empty() && reply.usage.completion_tokens == Some(0) {
             // Some gateways fill in zeros for counts that they do not have.
             reply.usage.completion_tokens = None;
+        }
+        if self.protocol.counts_cached_apart() {
+            reply.usage.prompt_tokens = reply.usage.prompt_tokens.map(|it| it + reply.usage.cached_tokens.unwrap_or(0));
         }
         reply.usage.prompt_tokens.take_if(|tokens| *tokens == 0);
         filler::remove(&mut reply, foreign_reads);
@@ -203,6 +218,8 @@ impl Events {
             let fields: Map<String, Value> = serde_json::from_str(text).unwrap_or_default();
             self.closing.extend(fields.into_iter().filter(|(_, value)| !value.is_null()));
         }
+        self.closing.extend(delta.model.map(|model| ("model".to_owned(), model.into())));
+        self.done |= delta.is_last;
     }
 
     /// The reads before the reply's own id and model. Some servers give every chunk a new id, or only the first any.
@@ -230,6 +247,17 @@ impl Events {
                 self.finish_reason.get_or_insert_with(|| reason.to_owned());
             }
         }
+    }
+
+    fn stated_finish_reason(&self) -> Option<String> {
+        let reached_the_cap = self.cap.is_some() && self.reply.usage.completion_tokens >= self.cap;
+        let reason = match self.finish_reason.as_deref()? {
+            COMPLETED if reached_the_cap => "length",
+            COMPLETED if self.reply.reads.iter().any(|read| !read.tool_calls.is_empty()) => "tool_calls",
+            COMPLETED => "stop",
+            reason => reason,
+        };
+        Some(reason.to_owned())
     }
 
     /// `[DONE]` alone proves nothing, since servers send it after a failure too. With the closing counts it does.

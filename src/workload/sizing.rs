@@ -159,7 +159,7 @@ fn probe_marker(seed: u64, index: u32) -> String {
 
 fn bare_prompt(marker: &str, text: &str) -> Prompt {
     let message = json!({"role": "user", "content": format!("{text}\n\nReply with one word.")});
-    let mut prompt = Prompt { messages: vec![message], tools: Vec::new() };
+    let mut prompt = Prompt { messages: vec![message], ..Prompt::default() };
     prompt.mark(Marker::Digits, marker);
     prompt
 }

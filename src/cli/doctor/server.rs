@@ -55,7 +55,7 @@ fn advise_flags(error: Error) -> Error {
 fn prompt() -> Prompt {
     let lines: String = (1..=8).map(|n| format!("Crate {n} left the north dock at noon.\n")).collect();
     let content = format!("[{:08x}] Copy these lines exactly.\n{lines}", rand::random::<u32>());
-    Prompt { messages: vec![json!({"role": "user", "content": content})], tools: Vec::new() }
+    Prompt::of_user(&content)
 }
 
 async fn ask(client: &Client, prompt: &Prompt, max_tokens: u32, cache_off: bool) -> Reply {

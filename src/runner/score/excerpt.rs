@@ -82,7 +82,7 @@ impl Side {
         }
         let reason = if let Outcome::Complete { finish_reason } = &reply.outcome { finish_reason.as_str() } else { "" };
         // A stop sequence also gives this reason, with no end token.
-        let stopped = ["stop", "tool_calls"].contains(&reason) && request.body["stop"].is_null();
+        let stopped = ["stop", "tool_calls"].contains(&reason) && request.as_chat()["stop"].is_null();
         let calls = reply.tool_calls();
         let mut side = Self {
             chunks: Vec::new(),

@@ -53,7 +53,7 @@ impl<'a> Judge<'a> {
     /// Null if the server gives no logprobs.
     pub async fn new(sender: &'a Sender, patience: Duration, seed: u64) -> Option<Self> {
         let judge = Self { sender, patience, seed, continues: None };
-        let prompt = Prompt { messages: vec![json!({"role": "user", "content": "Hello."})], tools: Vec::new() };
+        let prompt = Prompt::of_user("Hello.");
         let options = BodyOptions { max_tokens: 2, cache_off: true, full_length: false, extra: &sender.extra };
         let page = judge.post(sender.client.body(&prompt, &options)).await.ok()?;
         page.json["choices"][0]["logprobs"]["content"][0]["top_logprobs"][1].is_object().then_some(judge)

@@ -240,6 +240,7 @@ impl Scoring<'_> {
             let (_running, sender) = connected.inspect_err(|_| {
                 selections.iter_mut().for_each(|selection| selection.leave_all_out(LeftOut::ReferenceFailed));
             })?;
+            let sender = Sender { client: sender.client.untranslated(), ..sender };
             let Some(mut judge) = logprobs::Judge::new(&sender, patience, self.run.manifest.seed).await else {
                 selections.iter_mut().for_each(|selection| selection.leave_all_out(LeftOut::NoLogprobs));
                 return Ok(());

@@ -74,7 +74,7 @@ impl Pair {
             ("repeat_penalty", 1.0),
             ("repetition_penalty", 1.0),
         ];
-        self.sides.iter().map(|record| &record.request.body).all(|body| {
+        self.sides.iter().map(|record| record.request.as_chat()).all(|body| {
             CONSTRAINTS.iter().any(|field| !body[field].is_null())
                 || PENALTIES.iter().any(|(field, off)| body[field].as_f64().is_some_and(|penalty| penalty != *off))
         })
@@ -236,7 +236,7 @@ fn whole_prompt(record: &Record, run: &Run, resolved: Option<&Resolved>) -> Opti
     if let Some(raw) = asked.raw {
         return (hash::of_json(&raw) == *sha256).then(Prompt::default);
     }
-    let stored = Prompt { messages: asked.messages.to_vec(), tools: asked.tools.to_vec() };
+    let stored = Prompt { messages: asked.messages.to_vec(), tools: asked.tools.to_vec(), native: None };
     if hash::of_json(&stored) == *sha256 {
         return Some(stored);
     }

@@ -165,7 +165,7 @@ fn body(pair: &Pair, arm: usize) -> Value {
     if !pair.prompt.tools.is_empty() {
         body["tools"] = pair.prompt.tools.clone().into();
     }
-    if let Some(effort) = request.body["reasoning_effort"].as_str().filter(|effort| *effort != "none") {
+    if let Some(effort) = request.as_chat()["reasoning_effort"].as_str().filter(|effort| *effort != "none") {
         body["reasoning_effort"] = effort.into();
     }
     body

@@ -46,7 +46,7 @@ pub struct Untimed {
 
 impl Untimed {
     fn new(id: &str, text: &str, max_tokens: u32, probe: Option<ProbeKind>) -> Self {
-        let prompt = Prompt { messages: vec![json!({"role": "user", "content": text})], tools: Vec::new() };
+        let prompt = Prompt::of_user(text);
         Self { case: format!("{UNTIMED}{id}"), prompt, max_tokens, probe, ..Default::default() }
     }
 
@@ -197,9 +197,10 @@ impl Untimed {
 fn turn_thinking_off(body: &mut Value) {
     for (field, value) in body.as_object_mut().into_iter().flatten() {
         match field.as_str() {
-            "chat_template_kwargs" => turn_thinking_off(value),
+            "chat_template_kwargs" | "reasoning" => turn_thinking_off(value),
+            "thinking" if value.is_object() => *value = json!({"type": "disabled"}),
             "enable_thinking" | "thinking" | "think" if *value == true => *value = false.into(),
-            "reasoning_effort" => *value = "none".into(),
+            "reasoning_effort" | "effort" => *value = "none".into(),
             _ => {}
         }
     }

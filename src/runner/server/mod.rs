@@ -203,7 +203,7 @@ impl Server {
         let no_tools = self.procedure.no_tools.clone();
         let mut sender = Sender { client, extra: launcher.extra.clone(), shares_markers: false, no_tools };
         let hello = json!({"role": "user", "content": format!("{} Hello.", seed::unique_marker())});
-        let hello = Prompt { messages: vec![hello], tools: Vec::new() };
+        let hello = Prompt { messages: vec![hello], ..Prompt::default() };
         loop {
             let (_, reply) = sender.client.complete(sender.untimed_body(&hello, 2).to_string().into_bytes()).await;
             let negotiating = Instant::now();

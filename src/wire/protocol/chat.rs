@@ -36,6 +36,14 @@ impl Protocol for Chat {
         openai::read(data, is_finished)
     }
 
+    fn events_of(&self, mut reply: Value) -> Vec<Value> {
+        if let Some(choice) = reply.pointer_mut("/choices/0").and_then(Value::as_object_mut) {
+            let message = choice.shift_remove("message").unwrap_or_default();
+            choice.insert("delta".to_owned(), message);
+        }
+        vec![reply]
+    }
+
     fn owns(&self, body: &Value) -> bool {
         body["messages"].is_array()
     }

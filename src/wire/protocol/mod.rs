@@ -5,23 +5,41 @@
 
 mod chat;
 mod completions;
+mod messages;
 mod openai;
+mod responses;
+#[cfg(test)]
+mod tests;
+mod translated;
 
 use std::borrow::Cow;
+
+use bench_translate::Api;
 
 use serde_json::{Map, Value};
 
 pub use chat::Chat;
 pub use completions::Completions;
+pub use messages::Messages;
+pub use responses::Responses;
+pub use translated::{Recorded, as_chat, read_body};
 
 use crate::model::{Prompt, Request, Usage};
 
 /// The first that owns a stored body reads it.
-pub const ALL: [&dyn Protocol; 2] = [&Completions, &Chat];
+pub const ALL: [&dyn Protocol; 4] = [&Completions, &Responses, &Messages, &Chat];
+
+/// Stands for the finish reason of a server that says only that its reply is complete, even if the cap cut it.
+pub const COMPLETED: &str = "completed";
 
 pub trait Protocol: Sync {
     /// Where requests are posted.
     fn path(&self) -> &'static str;
+
+    /// What a chat request is translated to, if anything.
+    fn api(&self) -> Option<Api> {
+        None
+    }
 
     /// The fields of a body that hold the prompt.
     fn prompt_fields(&self) -> &'static [&'static str];
@@ -32,6 +50,11 @@ pub trait Protocol: Sync {
     /// Whether the server puts the prompt into the model's chat template.
     fn is_templated(&self) -> bool {
         true
+    }
+
+    /// Whether its events leave the cached tokens out of the prompt's count.
+    fn counts_cached_apart(&self) -> bool {
+        false
     }
 
     /// Why it has no way to send this prompt.
@@ -47,6 +70,11 @@ pub trait Protocol: Sync {
 
     /// Reads the data of one event. `is_finished`: the reply has had its finish reason.
     fn read<'a>(&self, data: &'a str, is_finished: bool) -> Event<'a>;
+
+    /// Events that say the same as a reply which was not streamed.
+    fn events_of(&self, reply: Value) -> Vec<Value> {
+        vec![reply]
+    }
 
     /// Whether a stored body is in this protocol.
     fn owns(&self, body: &Value) -> bool;
@@ -83,6 +111,10 @@ pub struct Delta<'a> {
     pub running_count: Option<u64>,
     /// The id and the model that the event names, as it spells them. Empty where it names none.
     pub source: [&'a str; 2],
+    /// The model that answers, where the events that close the stream do not name it among their own fields.
+    pub model: Option<String>,
+    /// The protocol has no event after this one.
+    pub is_last: bool,
 }
 
 #[derive(Default)]
@@ -96,12 +128,15 @@ pub struct Output<'a> {
 }
 
 /// A fragment of a tool call.
+#[derive(Default)]
 pub struct CallPart {
     pub index: Option<u32>,
     /// Empty where the fragment has none.
     pub id: String,
     pub name: String,
     pub arguments: String,
+    /// It is the whole call, and adds only what the fragments before it have left out.
+    pub restates: bool,
 }
 
 /// What a stored body asked for. Messages and tools have the shape of a [`Prompt`]'s.
@@ -122,8 +157,16 @@ pub struct Asked<'a> {
 
 impl Request {
     pub fn asked(&self) -> Asked<'_> {
-        let protocol = ALL.into_iter().find(|protocol| protocol.owns(&self.body));
-        protocol.unwrap_or(&Chat).asked(&self.body)
+        self.protocol().asked(&self.body)
+    }
+
+    /// The body in Chat's spelling.
+    pub fn as_chat(&self) -> Cow<'_, Value> {
+        as_chat(self.protocol().api(), &self.body)
+    }
+
+    fn protocol(&self) -> &'static dyn Protocol {
+        ALL.into_iter().find(|protocol| protocol.owns(&self.body)).unwrap_or(&Chat)
     }
 }
 
@@ -160,26 +203,4 @@ pub fn thinking_switches(body: &Value) -> impl Iterator<Item = bool> {
 /// A count, if the number can be one. The bound keeps sums over a run from overflowing.
 pub fn whole(number: Option<f64>) -> Option<u64> {
     number.filter(|number| (0.0..1e15).contains(number)).map(|number| number as u64)
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn every_protocol_reads_back_what_it_asked() {
-        let prompt = Prompt { messages: vec![json!({"role": "user", "content": "Name a wader."})], tools: Vec::new() };
-        for protocol in ALL {
-            let body = Value::from(protocol.body("m", &prompt, Some((protocol.cap_fields()[0], 9))));
-            let outline = protocol.outline(body.to_string().as_bytes());
-            assert_eq!((outline.model, outline.cap), (Some("m".into()), Some(9)));
-            let request = Request { body, ..Request::default() };
-            let asked = request.asked();
-            assert_eq!((asked.opening(), asked.cap), ("Name a wader.", Some(9)));
-            assert_eq!(asked.last_message().unwrap(), "Name a wader.");
-            assert_eq!(asked.raw.is_none(), protocol.is_templated());
-        }
-    }
 }

@@ -32,7 +32,7 @@ pub fn outline(body: &[u8]) -> Outline {
 }
 
 /// All that a body asked, but for its prompt.
-pub fn settings(body: &Value) -> Asked<'_> {
+pub fn settings(body: &Value) -> Asked<'static> {
     let temperature = body["temperature"].as_f64();
     Asked {
         cap: body["max_tokens"].as_u64().max(body["max_completion_tokens"].as_u64()),
@@ -154,6 +154,7 @@ impl<'a> Chunk<'a> {
             running_count: self.timings.and_then(|timings| whole(timings.predicted_n)),
             source: [self.id, self.model].map(|name| name.map_or("", RawValue::get)),
             output: choice.map(Choice::into_output),
+            ..Delta::default()
         }
     }
 }
@@ -180,7 +181,7 @@ impl Call {
             other => other.map(|value| value.to_string()).unwrap_or_default(),
         };
         let id = self.id.filter(|id| id != "").map(|id| id.to_string()).unwrap_or_default();
-        Some(CallPart { index: self.index, id, name: function.name.unwrap_or_default(), arguments })
+        Some(CallPart { index: self.index, id, name: function.name.unwrap_or_default(), arguments, restates: false })
     }
 }
 
