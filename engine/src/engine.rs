@@ -59,6 +59,8 @@ pub struct Engine {
     templates: Templates,
     projector: Option<Arc<Projector>>,
     end_tokens: Vec<Token>,
+    /// Found out by the first request that has several system messages.
+    reads_later_system_messages: OnceLock<bool>,
     /// Made by the first request to score.
     vocabulary: OnceLock<Arc<Vocabulary>>,
     places: Arc<Semaphore>,
@@ -118,6 +120,7 @@ impl Engine {
             properties,
             end_tokens: (0..model.vocabulary_size() as Token).filter(|&token| model.ends_turn(token)).collect(),
             vocabulary: OnceLock::new(),
+            reads_later_system_messages: OnceLock::new(),
             places: Arc::new(Semaphore::new(settings.parallel + settings.queue)),
             thread: Mutex::new(Some(thread)),
             model,
@@ -138,6 +141,16 @@ impl Engine {
     pub fn check_size(&self, bytes: usize) -> Result<(), Refusal> {
         let limit = (16 * self.context).max(2 << 20);
         if bytes > limit { Err(Refusal::TooLarge { bytes, limit }) } else { Ok(()) }
+    }
+
+    /// Agents send several system messages, where many templates have room for one.
+    pub fn fit_system_messages(&self, input: &mut Input) {
+        if let Input::Chat(chat, _) = input
+            && chat.messages.iter().skip(1).any(|message| message["role"] == "system")
+            && !self.reads_later_system_messages.get_or_init(|| self.templates.reads_later_system_messages())
+        {
+            chat.keep_one_system_message();
+        }
     }
 
     /// The prompt, and for a conversation what its template knows about the reply.

@@ -9,11 +9,11 @@ pub struct Transcript {
 
 impl Transcript {
     pub fn new(stops: Vec<String>) -> Self {
-        Self { stops: stops.into_iter().filter(|stop| !stop.is_empty()).collect(), partial: vec![], unsent: "".into() }
+        Self { stops, partial: vec![], unsent: "".into() }
     }
 
-    /// Adds a token's bytes. Returns true, and drops the stop string, if they complete one.
-    pub fn push(&mut self, bytes: &[u8]) -> bool {
+    /// Adds a token's bytes. If they complete a stop string, it drops that and returns its place in the list.
+    pub fn push(&mut self, bytes: &[u8]) -> Option<usize> {
         let mut pending = std::mem::take(&mut self.partial);
         pending.extend(bytes);
         let mut chunks = pending.utf8_chunks().peekable();
@@ -26,8 +26,10 @@ impl Transcript {
                 self.unsent.push(char::REPLACEMENT_CHARACTER);
             }
         }
-        let stop = self.stops.iter().filter_map(|stop| self.unsent.find(stop)).min();
-        stop.inspect(|&at| self.unsent.truncate(at)).is_some()
+        let stops = self.stops.iter().enumerate().filter(|(_, stop)| !stop.is_empty());
+        let (at, place) = stops.filter_map(|(place, stop)| Some((self.unsent.find(stop)?, place))).min()?;
+        self.unsent.truncate(at);
+        Some(place)
     }
 
     /// The text so far, but for an ending that may yet grow into a stop string.
@@ -51,7 +53,7 @@ mod tests {
         let mut transcript = Transcript::new(stops.iter().map(|stop| stop.to_string()).collect());
         let mut text = String::new();
         for piece in pieces {
-            if transcript.push(piece.as_ref()) {
+            if transcript.push(piece.as_ref()).is_some() {
                 break;
             }
             text += &transcript.take();

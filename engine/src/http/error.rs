@@ -1,15 +1,19 @@
-//! Errors in OpenAI's shape.
+//! Errors, in the shape of the protocol that was asked.
 
-use axum::Json;
 use axum::extract::rejection::BytesRejection;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use bench_translate::Api;
 use serde_json::{Value, json};
 
 use crate::engine::Refusal;
+use crate::request::in_own_words;
 
 pub const MAX_BODY_BYTES: usize = 32 << 20;
 
+/// It is made in Chat's shape.
+#[derive(Clone)]
 pub struct ApiError {
     status: StatusCode,
     pub body: Value,
@@ -29,6 +33,33 @@ impl ApiError {
 
     pub fn internal(message: impl ToString) -> Self {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, message)
+    }
+
+    pub fn for_api(mut self, api: Api) -> Self {
+        let error = &mut self.body["error"];
+        let mut message = in_own_words(api, error["message"].as_str().unwrap_or_default());
+        if !error["code"].is_string() {
+            error["code"] = Value::Null;
+        }
+        // Clients shorten their conversation when they meet this code, or these opening words.
+        if let Some((tokens, context)) = error["n_prompt_tokens"].as_u64().zip(error["n_ctx"].as_u64()) {
+            (error["type"], error["code"]) = ("invalid_request_error".into(), "context_length_exceeded".into());
+            message =
+                format!("prompt is too long: {tokens} tokens > {} maximum; shorten it or raise --context", context - 1);
+        }
+        if api == Api::Responses {
+            error["param"] = error["param"].take().as_str().or(message.split('`').nth(1)).into();
+            error["message"] = message.into();
+            return self;
+        }
+        error["message"] = message.into();
+        match self.status {
+            StatusCode::PAYLOAD_TOO_LARGE => error["type"] = "request_too_large".into(),
+            StatusCode::INTERNAL_SERVER_ERROR => error["type"] = "api_error".into(),
+            StatusCode::SERVICE_UNAVAILABLE => error["type"] = "overloaded_error".into(),
+            _ => {}
+        }
+        Self { body: json!({"type": "error", "error": error}), ..self }
     }
 }
 
@@ -69,6 +100,7 @@ impl From<BytesRejection> for ApiError {
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let retry = (self.status == StatusCode::SERVICE_UNAVAILABLE).then_some([(header::RETRY_AFTER, "1")]);
-        (self.status, retry, Json(self.body)).into_response()
+        // The extension lets a layer put it in another protocol's shape.
+        (self.status, retry, Extension(self.clone()), Json(self.body)).into_response()
     }
 }

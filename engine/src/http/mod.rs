@@ -1,8 +1,11 @@
 //! The OpenAI-compatible server: starting it, and stopping it cleanly.
 
+mod blocks;
 mod error;
 mod message;
+mod messages;
 mod reply;
+mod responses;
 mod routes;
 
 use std::net::{SocketAddr, TcpListener};

@@ -7,6 +7,7 @@ use axum::Json;
 use axum::body::Body;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
+use futures_util::Stream;
 use serde_json::{Map, Value, json};
 use tokio::sync::mpsc::UnboundedReceiver;
 
@@ -33,6 +34,11 @@ pub struct Reply {
     logprobs: Vec<TokenLogprobs>,
     /// How many characters the tokens of earlier chunks had.
     text_offset: usize,
+}
+
+pub fn event_stream(frames: impl Stream<Item = Result<String, Infallible>> + Send + 'static) -> Response {
+    let headers = [(header::CONTENT_TYPE, "text/event-stream"), (header::CACHE_CONTROL, "no-cache")];
+    (headers, Body::from_stream(frames)).into_response()
 }
 
 impl Reply {
@@ -68,7 +74,11 @@ impl Reply {
         if self.delivery.stream { Ok(self.streamed()) } else { self.whole().await }
     }
 
-    async fn next(&mut self) -> Event {
+    pub fn delivery(&self) -> Delivery {
+        self.delivery
+    }
+
+    pub async fn next(&mut self) -> Event {
         self.events.recv().await.unwrap_or_else(|| Event::Failed("the engine has stopped".into()))
     }
 
@@ -112,17 +122,18 @@ impl Reply {
                 }
             }
         });
-        let headers = [(header::CONTENT_TYPE, "text/event-stream"), (header::CACHE_CONTROL, "no-cache")];
-        (headers, Body::from_stream(frames)).into_response()
+        event_stream(frames)
+    }
+
+    /// What the text of one step adds to the message.
+    pub fn delta(&mut self, text: &str) -> Map<String, Value> {
+        let Some(parser) = &self.parser else { return self.told.append(text) };
+        self.text += text;
+        parser.parse(&self.text, true).map(|message| self.told.advance(message)).unwrap_or_default()
     }
 
     fn text_chunk(&mut self, text: &str, tally: &Tally) -> Option<Value> {
-        let delta = if let Some(parser) = &self.parser {
-            self.text += text;
-            self.told.advance(parser.parse(&self.text, true).ok()?)
-        } else {
-            self.told.append(text)
-        };
+        let delta = self.delta(text);
         (!delta.is_empty()).then(|| self.chunk(delta, None, tally))
     }
 
@@ -142,7 +153,7 @@ impl Reply {
     }
 
     /// What the parser held back. A reply that does not fit the template's format is given as plain content.
-    fn last_delta(&mut self, finish: Finish) -> Map<String, Value> {
+    pub fn last_delta(&mut self, finish: Finish) -> Map<String, Value> {
         let Some(parser) = &self.parser else { return Map::new() };
         if self.text.is_empty() {
             return Map::new();

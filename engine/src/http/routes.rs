@@ -1,23 +1,28 @@
 //! The endpoints.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Context;
 use axum::body::Bytes;
 use axum::extract::rejection::BytesRejection;
 use axum::extract::{self, DefaultBodyLimit, State};
-use axum::http::{Method, StatusCode, Uri, header};
+use axum::http::{HeaderMap, Method, StatusCode, Uri, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
+use bench_translate::{Api, Loss};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
+use super::blocks::Blocks;
 use super::error::{ApiError, MAX_BODY_BYTES};
+use super::messages::Messages;
 use super::reply::Reply;
+use super::responses::Responses;
 use crate::engine::{Engine, Prepared, Refusal};
-use crate::request::{Fields, Input, Request, ScoreRequest};
+use crate::request::{Fields, Input, Purpose, Request, ScoreRequest, Translated};
 use crate::scheduler::Event;
 
 type Shared = State<Arc<Engine>>;
@@ -31,6 +36,11 @@ pub fn router(engine: Arc<Engine>, api_key: Option<String>) -> Router {
         .route("/completions", post(continue_text))
         .route("/v1/chat/completions/score", post(score))
         .route("/v1/chat/completions/input_tokens", post(count_tokens))
+        .route("/v1/messages", post(|State(engine), body| answer_in(Api::Messages, engine, body)))
+        .route("/v1/messages/count_tokens", post(|State(engine), body| count_in(Api::Messages, engine, body)))
+        .route("/v1/responses", post(|State(engine), body| answer_in(Api::Responses, engine, body)))
+        .route("/responses", post(|State(engine), body| answer_in(Api::Responses, engine, body)))
+        .route("/v1/responses/input_tokens", post(|State(engine), body| count_in(Api::Responses, engine, body)))
         .route("/v1/models", get(models))
         .route("/models", get(models))
         .route("/tokenize", post(tokenize))
@@ -46,17 +56,36 @@ pub fn router(engine: Arc<Engine>, api_key: Option<String>) -> Router {
             let message = format!("{} does not take {method}", uri.path());
             ApiError::new(StatusCode::METHOD_NOT_ALLOWED, message)
         })
+        .layer(middleware::from_fn(shape_errors))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .with_state(engine)
 }
 
-async fn authorize(State(key): State<Option<String>>, request: extract::Request, next: Next) -> Response {
-    let header = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
-    let offered =
-        header.and_then(|value| value.split_once(' ')).filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+/// Puts an error in the shape of the protocol that the path belongs to.
+async fn shape_errors(request: extract::Request, next: Next) -> Response {
+    let api = match request.uri().path().trim_start_matches("/v1").split('/').nth(1) {
+        Some("messages") => Some(Api::Messages),
+        Some("responses") => Some(Api::Responses),
+        _ => None,
+    };
+    let mut response = next.run(request).await;
+    match (api, response.extensions_mut().remove::<ApiError>()) {
+        (Some(api), Some(error)) => error.for_api(api).into_response(),
+        _ => response,
+    }
+}
+
+fn offers_key(headers: &HeaderMap, key: &str) -> bool {
+    let read = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
+    let bearer = read("authorization").and_then(|value| value.split_once(' '));
+    let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, offered)| offered);
     // Comparing hashes takes a time that says nothing about the key.
-    if key.is_some_and(|key| offered.map(|(_, offered)| Sha256::digest(offered.trim())) != Some(Sha256::digest(key))) {
-        let message = "the API key is missing or wrong; send it as `Authorization: Bearer KEY`";
+    bearer.into_iter().chain(read("x-api-key")).any(|offered| Sha256::digest(offered.trim()) == Sha256::digest(key))
+}
+
+async fn authorize(State(key): State<Option<String>>, request: extract::Request, next: Next) -> Response {
+    if key.is_some_and(|key| !offers_key(request.headers(), &key)) {
+        let message = "the API key is missing or wrong; send it as `Authorization: Bearer KEY` or `x-api-key: KEY`";
         return ApiError::new(StatusCode::UNAUTHORIZED, message).into_response();
     }
     next.run(request).await
@@ -91,6 +120,57 @@ async fn complete(
         Ok(Reply::new(events, rendered, delivery, &engine.name))
     };
     off_thread(start).await?.respond().await
+}
+
+fn translate(api: Api, engine: &Engine, body: &[u8], purpose: Purpose) -> Result<Translated, Refusal> {
+    let mut translated = Translated::parse(api, body, purpose, engine.model.vocabulary_size())?;
+    engine.fit_system_messages(&mut translated.request.input);
+    Ok(translated)
+}
+
+/// The header that tells a client what was ignored. The log tells the user, once for each thing.
+fn announce(ignored: &[Loss]) -> Option<[(&'static str, String); 1]> {
+    const MOST_NOTES: usize = 64;
+    static NOTED: Mutex<BTreeSet<Loss>> = Mutex::new(BTreeSet::new());
+    let mut noted = NOTED.lock().unwrap_or_else(PoisonError::into_inner);
+    for loss in ignored {
+        if noted.len() < MOST_NOTES && noted.insert(loss.clone()) {
+            note!("warning: not supported, so replies go without it: {loss}");
+        }
+    }
+    let names: Vec<_> = ignored.iter().take(MOST_NOTES).map(Loss::to_string).collect();
+    (!names.is_empty()).then(|| [("x-bench-ignored", names.join(", "))])
+}
+
+async fn answer_in(api: Api, engine: Arc<Engine>, body: Upload) -> Result<Response, ApiError> {
+    let (body, place, model) = (body?, engine.reserve()?, engine.name.clone());
+    let start = move || {
+        let Translated { request, ignored, origins, echo } = translate(api, &engine, &body, Purpose::Reply)?;
+        let (delivery, stops) = (request.delivery, request.stops.clone());
+        let Prepared { job, events, rendered } = engine.prepare(request, place)?;
+        engine.submit(job)?;
+        Ok((Reply::new(events, rendered, delivery, &engine.name), announce(&ignored), stops, echo, origins))
+    };
+    let (reply, ignored, stops, echo, origins) = off_thread(start).await?;
+    let response = match api {
+        Api::Messages => Blocks::new(reply, Messages::new(&model, stops)).respond().await?,
+        Api::Responses => Blocks::new(reply, Responses::new(&model, echo, origins)).respond().await?,
+    };
+    Ok((ignored, response).into_response())
+}
+
+async fn count_in(api: Api, engine: Arc<Engine>, body: Upload) -> Result<Response, ApiError> {
+    let body = body?;
+    off_thread(move || {
+        let Translated { request, ignored, .. } = translate(api, &engine, &body, Purpose::Count)?;
+        let tokens = engine.render(&request.input)?.1.tokens.len();
+        let count = match api {
+            Api::Messages => json!({"input_tokens": tokens}),
+            Api::Responses => json!({"object": "response.input_tokens", "input_tokens": tokens}),
+        };
+        Ok((announce(&ignored), Json(count)).into_response())
+    })
+    .await
 }
 
 async fn score(State(engine): Shared, body: Upload) -> Result<Json<Value>, ApiError> {

@@ -37,6 +37,21 @@ pub struct Chat {
     pub variables: Map<String, Value>,
 }
 
+impl Chat {
+    /// Joins the opening system messages into one, and gives later ones to the user.
+    pub fn keep_one_system_message(&mut self) {
+        let opening = self.messages.iter().take_while(|message| message["role"] == "system").count();
+        if opening > 1 {
+            let texts: Vec<_> = self.messages[..opening].iter().filter_map(|it| it["content"].as_str()).collect();
+            self.messages[0]["content"] = texts.join("\n\n").into();
+            self.messages.drain(1..opening);
+        }
+        for message in self.messages.iter_mut().skip(1).filter(|message| message["role"] == "system") {
+            message["role"] = "user".into();
+        }
+    }
+}
+
 /// A stretch of the prompt, from the template or from the request.
 #[derive(Clone, Deserialize)]
 pub struct Span {
@@ -128,6 +143,21 @@ impl Templates {
             self.render(&free).map(|rendered| rendered.text())
         };
         matches!((prompt(&chat.tools), prompt(&[])), (Ok(with), Ok(without)) if with == without)
+    }
+
+    /// Whether a system message that is not the first reaches the prompt. Templates refuse or skip one.
+    pub fn reads_later_system_messages(&self) -> bool {
+        let turns =
+            [("system", "One."), ("system", "Two."), ("user", "Three."), ("system", "Four."), ("user", "Five.")];
+        let chat = Chat {
+            messages: turns.map(|(role, text)| serde_json::json!({"role": role, "content": text})).into(),
+            tools: Vec::new(),
+            tool_choice: ToolChoice::None,
+            parallel_tool_calls: false,
+            json_schema: None,
+            variables: Map::new(),
+        };
+        self.render(&chat).is_ok_and(|rendered| turns.iter().all(|(_, text)| rendered.text().contains(text)))
     }
 
     /// What the model would have written after the prompt, if its reply had been `message`.

@@ -1,6 +1,7 @@
 //! Requests: from JSON to checked values.
 
 mod input;
+mod translated;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
@@ -10,6 +11,7 @@ use serde_json::{Map, Value};
 use crate::llama::Token;
 use crate::sampling::Sampling;
 pub use input::Input;
+pub use translated::{Purpose, Translated, in_own_words};
 
 const MAX_STOPS: usize = 64;
 const MAX_STOP_BYTES: usize = 1024;
@@ -107,7 +109,10 @@ impl Fields {
 
 impl Request {
     pub fn parse(body: &[u8], vocabulary_size: usize, input: fn(&mut Fields) -> Result<Input>) -> Result<Self> {
-        let mut fields = Fields::parse(body)?;
+        Self::of(Fields::parse(body)?, vocabulary_size, input)
+    }
+
+    fn of(mut fields: Fields, vocabulary_size: usize, input: fn(&mut Fields) -> Result<Input>) -> Result<Self> {
         ensure!(fields.take::<u64>("n")?.is_none_or(|n| n == 1), "`n` must be 1; send one request for each reply");
         for name in FOREIGN_CONSTRAINTS {
             let is_unset = fields.take::<Value>(name)?.is_none_or(|value| value == "");

@@ -58,7 +58,8 @@ pub enum Event {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Finish {
     EndToken,
-    StopString,
+    /// With its place among the request's, which the template's follow.
+    StopString(usize),
     Length,
 }
 
@@ -166,8 +167,10 @@ impl Stream {
         self.tally.generated += 1;
         self.finish = if model.ends_turn(token) {
             Some(Finish::EndToken)
-        } else if writer.transcript.push(&model.piece(token, writer.shows_all || writer.visible.contains(&token))) {
-            Some(Finish::StopString)
+        } else if let Some(place) =
+            writer.transcript.push(&model.piece(token, writer.shows_all || writer.visible.contains(&token)))
+        {
+            Some(Finish::StopString(place))
         } else {
             (self.tally.generated == writer.max_tokens).then_some(Finish::Length)
         };

@@ -10,6 +10,7 @@ mod stand_in;
 mod tiny;
 
 // Behaviours.
+mod agents;
 mod bad_input;
 mod batching;
 mod completions;
