@@ -43,7 +43,7 @@ pub mod internal {
     pub use crate::model::*;
     pub use crate::preset::Presets;
     pub use crate::store::Run;
-    pub use crate::wire::protocol::{Chat, Recorded, read_body};
+    pub use crate::wire::protocol::Chat;
     pub use crate::wire::{Client, Endpoint, ReplyReader, is_ready};
     pub use crate::workload::{Padding, WorkloadFile, load as load_workload};
 }

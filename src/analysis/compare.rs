@@ -143,7 +143,8 @@ pub(super) fn complete(comparison: &mut Comparison, cells: &CellIndex, may_draft
     let over = if definitions.pairs_rounds() { Ratios::over } else { definitions::ratios_of_medians };
     for row in &mut comparison.rows {
         if definitions.pairs_rounds() && may_draft && row.flags.contains(&Flag::Looped) {
-            row.ratios = ByMetric::default();
+            // A conversation's total leaves its loops out by itself.
+            row.ratios = [(Metric::Conversation, row.ratios[Metric::Conversation])].into();
         }
         let [baseline, candidate] =
             [&comparison.baseline, &comparison.candidate].map(|arm| cells.get(&comparison.workload, &row.case, arm));

@@ -147,7 +147,7 @@ pub(super) fn ends_in_a_cycle(text: &str) -> bool {
 
 /// The place at which two outputs part.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Difference {
+pub struct Difference {
     pub at_char: usize,
     pub excerpts: [String; 2],
 }

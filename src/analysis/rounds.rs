@@ -47,18 +47,19 @@ impl Cell {
 /// Marks the rounds that not all of one case's cells share. An arm that has a figure in no more than half the rounds
 /// gets no ratio of it, and takes no round from the others.
 pub(super) fn pair(cells: &mut [&mut Cell]) {
+    Metric::ALL.into_iter().for_each(|metric| pair_on(cells, metric));
+}
+
+pub(super) fn pair_on(cells: &mut [&mut Cell], metric: Metric) {
     let rounds = cells.iter().map(|cell| cell.rounds.len()).max().unwrap_or(0);
-    for metric in Metric::ALL {
-        let own: Vec<Vec<u32>> =
-            cells.iter().map(|cell| cell.paired(metric).map(|(round, _)| round).collect()).collect();
-        let takes_part = |own: &&Vec<u32>| 2 * own.len() > rounds;
-        let is_shared = |round: u32| own.iter().filter(takes_part).all(|own| own.binary_search(&round).is_ok());
-        for (cell, own) in cells.iter_mut().zip(&own) {
-            for round in &mut cell.rounds {
-                let has_figure = metric.of(&round.figures).is_some() || own.binary_search(&round.round).is_ok();
-                if has_figure && !(takes_part(&own) && is_shared(round.round)) {
-                    round.unpaired.push(metric);
-                }
+    let own: Vec<Vec<u32>> = cells.iter().map(|cell| cell.paired(metric).map(|(round, _)| round).collect()).collect();
+    let takes_part = |own: &&Vec<u32>| 2 * own.len() > rounds;
+    let is_shared = |round: u32| own.iter().filter(takes_part).all(|own| own.binary_search(&round).is_ok());
+    for (cell, own) in cells.iter_mut().zip(&own) {
+        for round in &mut cell.rounds {
+            let has_figure = metric.of(&round.figures).is_some() || own.binary_search(&round.round).is_ok();
+            if has_figure && !(takes_part(&own) && is_shared(round.round)) {
+                round.unpaired.push(metric);
             }
         }
     }

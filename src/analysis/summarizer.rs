@@ -7,6 +7,7 @@ use itertools::Itertools;
 use super::arms::Arms;
 use super::cell::{self, Round};
 use super::compare::{self, Agreement, Output};
+use super::conversation::{self, Sample, Samples};
 use super::definitions::SCHEMA;
 use super::fidelity::Inspector;
 use super::request::{Observed, Setting};
@@ -36,6 +37,7 @@ pub struct Summarizer<'a> {
     requests: RequestsSent,
     /// By arm: how long its server had bench wait.
     waited_s: BTreeMap<usize, f64>,
+    turns: Samples,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -81,6 +83,7 @@ impl<'a> Summarizer<'a> {
             gaps: Gaps::default(),
             requests: RequestsSent::default(),
             waited_s: BTreeMap::new(),
+            turns: Samples::new(),
         }
     }
 
@@ -95,6 +98,11 @@ impl<'a> Summarizer<'a> {
         if let Outcome::Skipped { reason } = &record.reply.outcome {
             case.skipped.entry(key.arm).or_insert_with(|| reason.clone());
         }
+        // An arm may have had its turn before another was found to have no room for it.
+        if let Some(outgrown) = self.manifest.outgrown_by(&self.manifest.cases[key.case]) {
+            case.skipped.entry(key.arm).or_insert_with(|| outgrown.reason.clone());
+            return;
+        }
         let setting = Setting {
             case: &self.manifest.cases[key.case],
             definitions: self.definitions,
@@ -102,6 +110,11 @@ impl<'a> Summarizer<'a> {
         };
         if let Some((observed, details)) = Observed::of(&record, setting) {
             self.requests.add(&record.request);
+            if record.batch.is_some()
+                && let Some(sample) = observed.measured().and_then(|reply| Sample::of(&record, reply))
+            {
+                self.turns.entry([key.case, key.arm]).or_default().insert(key.round, sample);
+            }
             let compared = record.reply.is_complete() && self.arms.matches_of(key.arm).next().is_some();
             let output = compared.then(|| Output {
                 index: record.index,
@@ -220,6 +233,7 @@ impl<'a> Summarizer<'a> {
             comparisons: Vec::new(),
             warnings: Vec::new(),
         };
+        conversation::complete(manifest, &self.turns, &mut summary, &mut comparisons);
         let index = CellIndex::of(&summary.cells);
         for comparison in &mut comparisons {
             let may_draft = summary.may_draft(&comparison.baseline) || summary.may_draft(&comparison.candidate);
@@ -259,12 +273,17 @@ impl<'a> Summarizer<'a> {
     }
 
     /// A cell for each arm, and a row for each match.
-    fn fold_case(&self, place: usize, mut records: CaseRecords) -> (Vec<Cell>, Vec<Row>) {
+    fn fold_case(&mut self, place: usize, mut records: CaseRecords) -> (Vec<Cell>, Vec<Row>) {
         let case = &self.manifest.cases[place];
         let mut by_arm: Vec<Vec<Round>> = self.manifest.arms.iter().map(|_| Vec::new()).collect();
         records.rounds.sort_by_key(|(_, round)| round.number);
         records.rounds.into_iter().for_each(|(arm, round)| by_arm[arm].push(round));
         by_arm.iter_mut().zip(&self.manifest.arms).for_each(|(rounds, arm)| withheld::mark(rounds, arm));
+        for (arm, rounds) in by_arm.iter().enumerate() {
+            if let Some(samples) = self.turns.get_mut(&[place, arm]) {
+                samples.retain(|&number, _| rounds.iter().any(|it| it.number == number && it.withheld.is_none()));
+            }
+        }
         let fold = |(arm, rounds): (usize, &Vec<Round>)| Cell {
             skipped: records.skipped.remove(&arm).filter(|_| rounds.is_empty()),
             ..cell::fold(

@@ -184,6 +184,10 @@ pub(super) fn about_refusals(manifest: &Manifest, waited_s: &BTreeMap<usize, f64
             add(format!("refused {fields}, which bench adds, so its requests went without."));
         }
     }
+    for (key, outgrown) in &manifest.outgrown {
+        let workload = key.rsplit_once('/').unwrap_or_default().0;
+        warnings.push(Warning::of_run(WarningKind::Adjusted, format!("In `{workload}`, {}.", outgrown.reason)));
+    }
     if let Some(lowest) = manifest.lowered_caps.values().min() {
         let cases = count(manifest.lowered_caps.len(), "case");
         let message =

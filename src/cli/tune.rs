@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use super::{Exit, emit, gate, note, series, terminal};
-use crate::model::Metric;
+use crate::model::{Kind, Metric};
 use crate::plan::{Resolved, typed_path};
 use crate::series::Series;
 use crate::series::tune::{self, Variable};
@@ -27,9 +27,10 @@ pub struct Args {
     /// The values to try. Put the one that you trust first: the others' speed and text are held against it
     #[arg(long = "vary", value_name = "NAME=a,b,c", required = true)]
     variables: Vec<Variable>,
-    /// What to rank by: decode, ttft, e2e, total, e2e_p95, token_gap, memory, acceptance or acceptance_length
-    #[arg(long, value_name = "NAME", default_value = "decode", value_parser = gate::metric)]
-    metric: Metric,
+    /// What to rank by: decode, ttft, e2e, conversation, total, e2e_p95, token_gap, memory, acceptance or
+    /// acceptance_length [default: decode, or conversation for a recording]
+    #[arg(long, value_name = "NAME", value_parser = gate::metric)]
+    metric: Option<Metric>,
     /// The most rounds that a setting gets in the race [default: --rounds, or else 24]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     max_rounds: Option<u32>,
@@ -43,18 +44,20 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<Exit> {
     let mut settings = tune::settings(&args.arm, &args.variables)?;
     let mut template = args.flags.template(settings.iter().map(|it| it.arm.clone()).collect(), "gate")?;
-    template.policy.metrics = Some(vec![args.metric]);
     template.policy.max_rounds = args.max_rounds.or(template.plan.rounds).unwrap_or(template.policy.max_rounds);
     series::conduct(template, |mut template, redactor| {
         // Every heat must get the same commit, and paths that mean the same from any directory.
         let mut resolved = Resolved::new(template.plan.clone(), template.origin.clone())?;
         commits::pin(&mut resolved)?;
+        let replays = resolved.profiles.values().all(|profile| profile.kind == Kind::Conversation);
+        let metric = args.metric.unwrap_or(if replays { Metric::Conversation } else { Metric::Decode });
+        template.policy.metrics = Some(vec![metric]);
         template.plan = resolved.plan;
         for (setting, arm) in settings.iter_mut().zip(&template.plan.arms) {
             setting.arm = arm.clone();
         }
         ensure!(
-            args.metric != Metric::Memory || template.plan.arms.iter().all(|arm| !arm.is_attached()),
+            metric != Metric::Memory || template.plan.arms.iter().all(|arm| !arm.is_attached()),
             "only an engine that bench starts has a peak memory\n  help: choose another --metric"
         );
 

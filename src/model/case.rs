@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Expect;
+use super::{Expect, Turn};
 
 /// One unit of work: a task, at a context length, at a concurrency.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -26,8 +26,11 @@ pub struct CaseInfo {
     pub full_length: bool,
     pub expect: Option<Expect>,
     pub cache: Cache,
-    /// Cases of one conversation follow each other, share a marker, and are never parted.
+    /// Cases with one name here follow each other, and are never parted. They share a marker, unless they have a `turn`:
+    /// conversations and side requests that were recorded in between each other stay together too.
     pub conversation: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub turn: Option<Turn>,
     /// A started server is restarted first, keeping its cache directory. An attached arm skips the case.
     pub restart: bool,
     /// An arm's `generate` command runs this case too.

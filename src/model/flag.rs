@@ -84,6 +84,7 @@ impl Flag {
         use Phase::{Decoding, FirstToken, WholeBatch, WholeReply};
         let phase = metric.definition().phase;
         match self {
+            Self::UnequalPrompts | Self::UnequalWork | Self::Cached if phase == Phase::Conversation => true,
             Self::EmptyReply | Self::CutOff | Self::OneArmReasoned | Self::MiscountedTokens => true,
             Self::TruncatedPrompt | Self::Thinking | Self::Remembered | Self::FakeAcceptance => true,
             Self::EstimateAgainstCount => matches!(phase, Decoding | WholeBatch),

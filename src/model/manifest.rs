@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{CaseInfo, Commit, Marker, Plan, Serving, Shard, WorkloadProfile};
+use super::{CaseInfo, Commit, Marker, Outgrown, Plan, Serving, Shard, WorkloadProfile};
 
 /// The version of the run directory that this build writes.
 pub const FORMAT: u32 = 1;
@@ -38,6 +38,9 @@ pub struct Manifest {
     /// By `workload/case`: the token cap that all arms get, where the case's own does not fit the context of one.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub lowered_caps: BTreeMap<String, u32>,
+    /// By `workload/conversation`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub outgrown: BTreeMap<String, Outgrown>,
     /// RFC 3339, UTC.
     pub started: String,
     pub resumed: Vec<String>,

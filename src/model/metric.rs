@@ -6,7 +6,7 @@ use std::ops::{Index, IndexMut};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::{Figures, Ratios};
+use super::{Cell, Figures, Ratios};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -20,6 +20,7 @@ pub enum Metric {
     AcceptanceLength,
     TokenGap,
     E2eP95,
+    Conversation,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -65,12 +66,14 @@ pub enum Phase {
     Decoding,
     WholeReply,
     WholeBatch,
+    /// All the turns of a conversation, whose last cell has the figure.
+    Conversation,
     /// It is counted or sampled, and a cell has its sum or its peak.
     Untimed,
 }
 
 impl Metric {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Decode,
         Self::Ttft,
         Self::E2e,
@@ -80,6 +83,7 @@ impl Metric {
         Self::AcceptanceLength,
         Self::TokenGap,
         Self::E2eP95,
+        Self::Conversation,
     ];
 
     pub fn definition(self) -> Definition {
@@ -201,11 +205,34 @@ impl Metric {
                 comparatives: ["finishes its slow requests sooner", "finishes its slow requests later"],
                 clauses: ["its slow requests finish sooner", "its slow requests finish later"],
             },
+            Self::Conversation => Definition {
+                key: "conversation",
+                field: "conversation_s",
+                figure: |figures| &mut figures.conversation_s,
+                unit: MetricUnit::Seconds,
+                better: Better::Lower,
+                phase: Phase::Conversation,
+                title: "conversation time",
+                heading: "Conversation",
+                verb: "gets through a conversation",
+                comparatives: ["finishes a conversation sooner", "finishes a conversation later"],
+                clauses: ["it finishes a conversation sooner", "it finishes a conversation later"],
+            },
         }
     }
 
     pub fn of(self, figures: &Figures) -> Option<f64> {
         *(self.definition().figure)(&mut { *figures })
+    }
+
+    /// Whether a cell is due a figure of it.
+    pub fn applies_to(self, cell: &Cell) -> bool {
+        self != Self::Conversation || cell.turn.is_some() && cell.turn == cell.turns
+    }
+
+    /// What each of its ratios is of.
+    pub fn subject(self) -> &'static str {
+        if self == Self::Conversation { "conversation" } else { "case" }
     }
 
     /// The sign of a change for the better.

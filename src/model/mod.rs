@@ -2,6 +2,7 @@
 
 mod case;
 mod commit;
+mod conversation;
 mod expect;
 mod fidelity;
 mod flag;
@@ -25,6 +26,7 @@ mod workload;
 
 pub use case::*;
 pub use commit::*;
+pub use conversation::*;
 pub use expect::*;
 pub use fidelity::*;
 pub use flag::*;

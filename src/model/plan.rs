@@ -72,6 +72,9 @@ pub struct Plan {
     pub mix: bool,
     /// Take this many prompts of each workload file, at random.
     pub sample: Option<u32>,
+    /// Keep the first this many turns of each conversation.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub turns: Option<u32>,
     /// The column or key of a workload file that holds the prompt.
     pub prompt_column: Option<String>,
     /// The prompt of each row of a workload file, made of its columns: `{context}\n\n{question}`.
@@ -121,6 +124,7 @@ impl Default for Plan {
             thinking: None,
             mix: false,
             sample: None,
+            turns: None,
             prompt_column: None,
             prompt_template: None,
             rates: Vec::new(),

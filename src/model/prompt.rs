@@ -69,10 +69,28 @@ impl Prompt {
     }
 }
 
+/// Claude Code opens its system prompt with fields that change in every request. Some engines know them and set them
+/// aside, but only at the very start, so nothing may come before them.
+fn billing_header(text: &str) -> &str {
+    let Some(mut rest) = text.strip_prefix("x-anthropic-billing-header:") else { return "" };
+    while let Some((field, after)) = rest.split_once(';')
+        && field.contains('=')
+        && !field.trim_start_matches(' ').contains(char::is_whitespace)
+    {
+        rest = after;
+    }
+    &text[..text.len() - rest.len()]
+}
+
 /// Opens a message's content with `text`, be the content a string, a list of parts or nothing.
 pub(crate) fn prepend(content: &mut Value, text: &str) {
     match content {
-        Value::String(own) => own.insert_str(0, text),
+        Value::String(own) => own.insert_str(billing_header(own).len(), text),
+        Value::Array(parts)
+            if parts.len() > 1 && !billing_header(parts[0]["text"].as_str().unwrap_or("")).is_empty() =>
+        {
+            parts[1].get_mut("text").into_iter().for_each(|own| prepend(own, text))
+        }
         Value::Array(parts) => match parts.first_mut().and_then(|part| part.get_mut("text")) {
             Some(own) => prepend(own, text),
             None => parts.insert(0, json!({"type": "text", "text": text})),

@@ -45,6 +45,9 @@ pub struct Request {
     pub thinking_off: bool,
     /// The server may have seen this marker before, and its cache could not be switched off.
     pub marker_seen: bool,
+    /// For a turn of a replayed conversation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reuse: Option<super::Reuse>,
 }
 
 /// Times are nanoseconds from the send, read when a network read returned.

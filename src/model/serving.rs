@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Route;
+use super::{Route, WarmUp};
 
 /// The `drafting` of an arm that is known to make one token a step.
 pub const NO_DRAFTING: &str = "none";
@@ -39,6 +39,9 @@ pub struct Serving {
     /// It said that its model was not in memory, straight after a request.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub unloads: bool,
+    /// Noted only in a run that replays a conversation.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warm_up: Option<WarmUp>,
 }
 
 impl Serving {
@@ -54,6 +57,7 @@ impl Serving {
         self.fake_acceptance = self.fake_acceptance.take().or(other.fake_acceptance.clone());
         self.gpu_share = self.gpu_share.into_iter().chain(other.gpu_share).reduce(f64::min);
         self.unloads |= other.unloads;
+        self.warm_up = self.warm_up.into_iter().chain(other.warm_up).reduce(WarmUp::best);
     }
 }
 

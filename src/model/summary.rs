@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{ArmIdentity, ByMetric, Fidelity, Flag, HostFacts, Kind, Metric, Setup, Source, Warning, WorkloadIdentity};
+use super::{CacheMiss, Parting};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
 pub struct Summary {
@@ -110,6 +111,17 @@ pub struct Cell {
     pub rounds: Vec<RoundFigures>,
     /// The token cap cut a checked answer before it was right, so that answer is not judged.
     pub cut_short: bool,
+    /// These three are for a turn of a replayed conversation, and not for a side request: the conversation's name, the
+    /// turn's number, and how many of its turns fit every arm's context.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub conversation: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub turn: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub turns: Option<u32>,
+    /// Where the client or the template made the cache miss.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parted: Option<Parting>,
     /// As [`ArmIdentity::is_stored`].
     #[serde(skip)]
     pub is_stored: bool,
@@ -142,6 +154,20 @@ pub struct Figures {
     pub token_gap_p95_s: Option<f64>,
     /// The time to the end of a round's slow requests, from when each was due.
     pub e2e_p95_s: Option<f64>,
+    /// On the last turn of a conversation: the sum of all its turns' `e2e_s` and `charged_s`.
+    pub conversation_s: Option<f64>,
+    /// The time that the reply would have taken more, had it been as long as the longest arm's. Negative for a loop.
+    pub charged_s: Option<f64>,
+    /// The part of a turn's `e2e_s` that went into writing.
+    pub writing_s: Option<f64>,
+    /// The tokens with which a turn's request begins as the one that it continues did.
+    pub reusable_tokens: Option<u64>,
+    /// The tokens that the server read although it had read them before, and the time that this took. Null where
+    /// neither its count nor the clock shows it.
+    pub reread_tokens: Option<u64>,
+    pub lost_s: Option<f64>,
+    /// Null without a miss, and for one whose cause is not known.
+    pub cache_miss: Option<CacheMiss>,
 }
 
 /// One arm's batch in one round: medians over its complete requests.

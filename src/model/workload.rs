@@ -24,6 +24,8 @@ pub enum Kind {
     Load,
     /// A conversation that tests the cache. The time to the first token leads.
     Agent,
+    /// An agent's requests, which bench sorts into conversations and side requests. The total wait leads.
+    Conversation,
     /// Prompts with images.
     Vision,
 }

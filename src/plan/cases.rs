@@ -39,7 +39,7 @@ pub(super) fn load(plan: &Plan, origin: &Origin) -> Result<Loaded> {
         let kept = cases.iter().filter(|case| case.info.workload == workload).count();
         // A mix becomes one case, which is no share of the others.
         if kept < all && !plan.mix {
-            loaded.unselected.insert(workload, all - kept);
+            *loaded.unselected.entry(workload).or_default() += all - kept;
         }
     }
     Ok(Loaded { cases: if plan.mix { workload::mix(cases)? } else { cases }, ..loaded })
@@ -47,7 +47,8 @@ pub(super) fn load(plan: &Plan, origin: &Origin) -> Result<Loaded> {
 
 impl Loaded {
     fn add(&mut self, workload: Workload) -> Result<()> {
-        let Workload { name, sha256, cases, warnings, profile } = workload;
+        let Workload { name, sha256, cases, warnings, profile, later_turns } = workload;
+        self.unselected.extend((later_turns > 0).then(|| (name.clone(), later_turns)));
         profile.reading.iter().for_each(|reading| text::note(&format!("{name}: {reading}.")));
         warnings.iter().for_each(|warning| text::note(&format!("warning: {warning}")));
         ensure!(

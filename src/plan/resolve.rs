@@ -148,6 +148,7 @@ fn check_numbers(plan: &Plan, origin: &Origin) -> Result<()> {
     within(origin, "rate", plan.rate.iter().chain(&plan.rates).copied(), 0.001..=10_000.0)?;
     ensure!(plan.rate.is_none() || plan.rates.is_empty(), "give `rate` or `rates`, not both");
     within(origin, "sample", plan.sample, 1..=u32::MAX)?;
+    within(origin, "turns", plan.turns, 1..=u32::MAX)?;
     within(origin, "timeout", [plan.timeout], 0.001..=DAYS_30)?;
     within(origin, "start_timeout", plan.start_timeout, 0.001..=DAYS_30)?;
     within(origin, "rest", [plan.rest], 0.0..=3600.0)?;

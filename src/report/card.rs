@@ -8,7 +8,7 @@ use super::charts::{Pen, STYLE, colour, wrap};
 use super::markup;
 use super::view::View;
 use crate::lists::{distinct, join};
-use crate::model::{Better, FidelityVerdict};
+use crate::model::{Better, FidelityVerdict, Metric};
 use crate::text;
 use crate::verdict::{Conclusion, Verdict, as_sentence, number};
 
@@ -79,8 +79,13 @@ fn figure(canvas: &mut Canvas, lead: &Conclusion) {
     canvas.text((-4.0, 232.0), pen(size, true, accent(lead)), &ratio);
     let interval = format!("95% interval {}", lead.interval());
     canvas.text((0.0, 324.0), pen(24.0, false, "ink"), &interval);
-    let cases = text::count(figures.n as usize, "case");
-    let basis = if lead.verdict.names_a_winner() { format!("geomean of {cases}") } else { lead.verdict.label().into() };
+    let basis = match &lead.counted[..] {
+        _ if !lead.verdict.names_a_winner() => lead.verdict.label().into(),
+        [only] if lead.metric == Metric::Conversation => {
+            format!("total of {}", text::count(only.candidate.turns.unwrap_or_default() as usize, "turn"))
+        }
+        all => format!("geomean of {}", text::count(all.len(), lead.metric.subject())),
+    };
     canvas.text((0.0, 357.0), pen(24.0, false, "soft"), &basis);
 }
 

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::view::View;
 use crate::lists::{distinct, join};
-use crate::model::Metric;
+use crate::model::{Comparison, Metric};
 use crate::text;
 use crate::verdict::{self, Conclusion, Conditions, Count, Figures, LeftOut, number};
 
@@ -91,11 +91,15 @@ pub fn statement(view: &View, conclusion: &Conclusion) -> String {
     let [median, geomean, best_x, worst_x] = [*median_x, *geomean_x, best.x, worst.x].map(number::ratio);
     let lead = format!("{}: {geomean} the speed (95% interval {})", conclusion.title(), conclusion.interval());
     if *n == 1 {
-        return format!("{lead} on one case, {}.", best.title);
+        let what = if conclusion.metric == Metric::Conversation { "" } else { "one case, " };
+        return format!("{lead} on {what}{}.", best.title);
     }
     format!(
-        "{lead}, as the geomean of {n} cases of the {} workload; median {median}, best {best_x} ({}), worst {worst_x} ({}).",
-        conclusion.comparison.workload, best.title, worst.title
+        "{lead}, as the geomean of {n} {}s of the {} workload; median {median}, best {best_x} ({}), worst {worst_x} ({}).",
+        conclusion.metric.subject(),
+        conclusion.comparison.workload,
+        best.title,
+        worst.title
     )
 }
 
@@ -112,6 +116,10 @@ pub fn qualifications(view: &View, conclusion: &Conclusion) -> String {
     parts.extend(view.text_verdict(conclusion.comparison).map(|text| text.sentence));
     if conclusion.verdict.names_a_winner() {
         parts.push(view.explanation(conclusion));
+        if conclusion.metric == Metric::Conversation {
+            let Comparison { workload, baseline, candidate, .. } = conclusion.comparison;
+            parts.extend([candidate, baseline].into_iter().filter_map(|arm| view.cache_sentence(workload, arm)));
+        }
         let identical = view.identical(conclusion.comparison);
         parts.extend(identical.map(|Count { count, of }| format!("Outputs were identical in {count} of {of}.")));
         let Conditions { model, machine, baseline_version, candidate_version, date } =

@@ -48,11 +48,12 @@ fn of_run(view: &View) -> Vec<Fields> {
             [Metric::Decode, Metric::E2e, Metric::Ttft, Metric::Total].map(|metric| ratios[metric]);
         let arm = summary.arm(&cell.arm);
         let mut line = fields(cell);
-        line.retain(|column, _| !["load", "rounds"].contains(&column.as_str()));
+        line.retain(|column, _| !["load", "rounds", "parted"].contains(&column.as_str()));
         // Newer columns come last, for those who read by position.
         let newer_figures = line.keys().skip_while(|&column| column != LAST_OF_THE_FIRST_FIGURES).skip(1);
         let mut newer: Vec<String> = newer_figures.take_while(|&column| column != "correct").cloned().collect();
         newer.splice(2..2, ["cut_short", "fidelity"].map(str::to_owned));
+        newer.extend(["conversation", "turn", "turns"].map(str::to_owned));
         let text = comparison.and_then(|comparison| view.text_verdict(comparison));
         line.insert("fidelity".to_owned(), json!(text.map(|text| text.fidelity.verdict)));
         let newer: Fields = newer.iter().filter_map(|column| line.shift_remove_entry(column)).collect();

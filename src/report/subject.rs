@@ -72,6 +72,7 @@ impl<'a> Subject<'a> {
         summary.comparisons.iter_mut().flat_map(|it| &mut it.rows).for_each(|row| row.first_diff = None);
         summary.arms.iter_mut().for_each(|arm| hide(&mut arm.identity.errors));
         summary.cells.iter_mut().for_each(|cell| hide(&mut cell.errors));
+        summary.cells.iter_mut().flat_map(|cell| &mut cell.parted).for_each(|parted| parted.excerpts = None);
         summary.warnings.iter_mut().for_each(|warning| warning.quote = None);
         // The first release hid less, and only `bench verify` derives its files again.
         if summary.derivation_sha256 == Definitions::First.sha256() {

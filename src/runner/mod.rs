@@ -16,6 +16,7 @@ mod request;
 mod residence;
 mod rest;
 mod resume;
+mod reuse;
 mod rounds;
 mod routes;
 pub(crate) mod score;

@@ -63,8 +63,15 @@ impl Sender {
             tool_bytes: prompt.tool_bytes(),
             thinking_off,
             marker_seen,
+            reuse: None,
         };
         (bytes, request)
+    }
+
+    /// The text that the server's chat template makes of a case's prompt, if the server shows it.
+    pub async fn render(&self, case: &Case, prompt: &Prompt) -> Option<String> {
+        let extra = case.request().clone().into_iter().chain(self.extra.clone()).collect();
+        self.client.render(prompt, &extra).await
     }
 
     /// Why the arm's route or server cannot take a prompt.

@@ -13,7 +13,8 @@ pub fn random() -> u64 {
 
 /// Opens a prompt so that no cache knows it. The same for all arms, and for all turns of a conversation.
 pub fn marker(seed: u64, round: u32, case: &CaseInfo, index: u32, attempt: u32) -> String {
-    let scope = case.conversation.as_ref().unwrap_or(&case.id);
+    let conversation = case.turn.as_ref().map(|turn| &turn.conversation).or(case.conversation.as_ref());
+    let scope = conversation.unwrap_or(&case.id);
     digits(draw(&("marker", seed, round, &case.workload, scope, index, attempt)))
 }
 

@@ -259,7 +259,11 @@ impl Judge<'_> {
         if self.follows_the_gate && self.metric != Metric::Memory {
             let results = Results::new(summary);
             let is_under_load = summary.comparisons.iter().any(|it| results.gated(it).contains(&Metric::E2eP95));
-            let finish = if is_under_load { Metric::E2eP95 } else { Metric::E2e };
+            let finish = match self.metric {
+                Metric::Conversation => Metric::Conversation,
+                _ if is_under_load => Metric::E2eP95,
+                _ => Metric::E2e,
+            };
             figures.finish = figures.by_metric.get(&finish).cloned().unwrap_or_default();
         }
         Ok(figures)

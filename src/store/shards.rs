@@ -49,6 +49,7 @@ pub(super) fn join(mut parts: Vec<Part>) -> Result<Run> {
             arm.serving.add_findings(&theirs.serving);
         }
         manifest.lowered_caps.extend(other.lowered_caps.clone());
+        manifest.outgrown.extend(other.outgrown.clone());
     }
     Ok(Run { manifest, parts })
 }

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::conversation::total;
 use super::{Conclusion, Results, number, short};
 use crate::analysis::{Pair, stats};
 use crate::lists::join;
@@ -100,6 +101,14 @@ impl Results<'_> {
                 ));
             }
         }
+        if pairs.iter().any(|pair| pair.candidate.turn.is_some()) {
+            let [before, after] = [&comparison.baseline, &comparison.candidate]
+                .map(|arm| total(&self.turns(&comparison.workload, arm), |it| Some(it.reread_tokens? as f64)));
+            if let Some((before, after)) = before.zip(after).filter(|&(a, b)| b > a && !number::is_near(a, b, 0.1)) {
+                let [before, after] = [before, after].map(|tokens| number::fixed(tokens, 0));
+                moved.push(format!("the tokens that were read again rose from {before} to {after}"));
+            }
+        }
         moved.extend(self.differences(comparison));
         moved
     }
@@ -121,6 +130,9 @@ impl Results<'_> {
         let differences = self.differences(conclusion.comparison);
         let differences = (!differences.is_empty()).then(|| format!("What differs: {}.", differences.join("; ")));
         let share = self.share_of_workload(conclusion.comparison).map(|share| format!("Scope: {share}."));
-        join([causes, differences, share].into_iter().flatten(), " ")
+        let charges = self.charges(conclusion);
+        let charges =
+            (!charges.is_empty()).then(|| format!("For replies of equal length, {}.", charges.join(", and ")));
+        join([causes, charges, differences, share].into_iter().flatten(), " ")
     }
 }

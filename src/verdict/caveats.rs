@@ -96,6 +96,7 @@ impl<'a> Results<'a> {
         let (comparison, mut caveats) = (lead.comparison, Vec::new());
         // A reader waits for the whole reply, so a contrary sign there is named even where it could be noise.
         if let Some(e2e_x) = comparison.ratios[Metric::E2e].geomean
+            && lead.metric != Metric::Conversation
             && lead.trade_offs.iter().all(|other| other.metric != Metric::E2e)
         {
             match lead.verdict {
@@ -119,11 +120,13 @@ impl<'a> Results<'a> {
                 warnings = warnings.saturating_sub(1);
             }
         }
+        caveats.extend(self.charges(lead));
         caveats.extend(self.differences(comparison));
         caveats.extend(self.share_of_workload(comparison));
         let left_out = lead.left_out.iter().filter(|case| !case.is_undone).count();
         if left_out > 0 && lead.verdict != Verdict::Degraded {
-            caveats.push(format!("{left_out} of {} left out", count(comparison.rows.len(), "case")));
+            let all = count(lead.counted.len() + lead.left_out.len(), lead.metric.subject());
+            caveats.push(format!("{left_out} of {all} left out"));
         }
         caveats.extend((warnings > 0).then(|| count(warnings, "warning")));
         caveats

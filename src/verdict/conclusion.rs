@@ -76,8 +76,8 @@ impl<'a> Results<'a> {
     }
 
     pub fn conclusion(&self, comparison: &'a Comparison, metric: Metric) -> Conclusion<'a> {
-        let (counted, others): (Vec<Pair>, Vec<Pair>) =
-            self.pairs(comparison).into_iter().partition(|pair| pair.row.ratios[metric].is_some());
+        let due = self.pairs(comparison).into_iter().filter(|pair| metric.applies_to(pair.baseline));
+        let (counted, others): (Vec<Pair>, Vec<Pair>) = due.partition(|pair| pair.row.ratios[metric].is_some());
         let verdict = self.verdict(comparison, metric);
         Conclusion {
             comparison,
@@ -129,11 +129,13 @@ impl Figures {
         let interval = useful_interval(ratios.low, ratios.high);
         let extreme = |ratio: f64| {
             let pair = counted.iter().find(|pair| pair.row.ratios[metric] == Some(ratio))?;
-            Some(Extreme {
-                case: pair.row.case.clone(),
-                title: super::case_title(pair.candidate),
-                x: round_down(ratio),
-            })
+            let title = match (metric, &pair.candidate.conversation, pair.candidate.turns) {
+                (Metric::Conversation, Some(name), Some(turns)) => {
+                    format!("conversation {}, of {}", super::short(name), count(turns as usize, "turn"))
+                }
+                _ => super::case_title(pair.candidate),
+            };
+            Some(Extreme { case: pair.row.case.clone(), title, x: round_down(ratio) })
         };
         Some(Self {
             median_x: round_down(ratios.median?),
@@ -196,7 +198,10 @@ impl Conclusion<'_> {
     /// `Left out: 2 cases (a reply looped).`, or nothing.
     pub fn omissions(&self) -> String {
         let reasons = group_by(&self.left_out, |one| one.reason).into_iter();
-        let reasons = join(reasons.map(|(reason, cases)| format!("{} ({reason})", count(cases.len(), "case"))), ", ");
+        let reasons = join(
+            reasons.map(|(reason, cases)| format!("{} ({reason})", count(cases.len(), self.metric.subject()))),
+            ", ",
+        );
         if reasons.is_empty() { reasons } else { format!("Left out: {reasons}.") }
     }
 }

@@ -33,6 +33,9 @@ pub const PROMPT_TOKENS: Figure =
     Figure::new("Prompt\ntokens", |cell| Some(cell.figures.prompt_tokens? as f64), number::whole);
 pub const CACHED_TOKENS: Figure =
     Figure::new("Cached\ntokens", |cell| Some(cell.figures.cached_tokens? as f64), number::whole);
+pub const REUSABLE_TOKENS: Figure =
+    Figure::new("Reusable\ntokens", |cell| Some(cell.figures.reusable_tokens? as f64), number::whole);
+pub const LOST: Figure = Figure::new("Lost", |cell| cell.figures.lost_s.filter(|&lost| lost > 0.0), number::seconds);
 pub const OUTPUT_TOKENS: Figure =
     Figure::new("Output\ntokens", |cell| Some(cell.figures.output_tokens? as f64), number::whole);
 pub const TTFT: Figure = Figure::new("TTFT", |cell| cell.figures.ttft_s, number::seconds);

@@ -1,7 +1,7 @@
 //! Which metrics a workload is judged on, and which of them leads.
 
 use super::Results;
-use crate::model::Metric::{self, Decode, E2e, E2eP95, Memory, TokenGap, Total, Ttft};
+use crate::model::Metric::{self, Conversation, Decode, E2e, E2eP95, Memory, TokenGap, Total, Ttft};
 use crate::model::{Cell, Comparison, Kind};
 
 /// Arrivals saturate a server when its replies take this share of the time in which they all arrive.
@@ -16,6 +16,7 @@ pub enum Layout {
     Sweep,
     Load,
     Agent,
+    Conversation,
     Vision,
 }
 
@@ -27,6 +28,7 @@ impl Results<'_> {
             _ if 2 * under_load >= cells().count() => Layout::Load,
             Kind::Load => Layout::Load,
             Kind::Agent => Layout::Agent,
+            Kind::Conversation => Layout::Conversation,
             _ if cells().any(|cell| cell.context.is_some()) => Layout::Sweep,
             Kind::Vision => Layout::Vision,
             _ => Layout::Tasks,
@@ -36,7 +38,9 @@ impl Results<'_> {
     /// The metrics that get a claim and have a ratio, the lead first. With none, it is the one that would have led.
     pub fn metrics(&self, comparison: &Comparison) -> Vec<Metric> {
         let wanted = self.claimed(comparison);
-        let measured: Vec<Metric> = wanted.into_iter().filter(|&metric| comparison.ratios[metric].n > 0).collect();
+        // The mean over a conversation's turns hides the few that cost most of the wait, so it never takes the lead.
+        let is_shown = |&metric: &Metric| metric == Conversation || comparison.ratios[metric].n > 0;
+        let measured: Vec<Metric> = wanted.into_iter().filter(is_shown).collect();
         if measured.is_empty() { vec![wanted[0]] } else { measured }
     }
 
@@ -44,7 +48,12 @@ impl Results<'_> {
     /// end-to-end time: an engine that queues has the better median, and the worse wait.
     pub fn gated(&self, comparison: &Comparison) -> Vec<Metric> {
         let claimed = self.claimed(comparison);
-        if self.layout(&comparison.workload) == Layout::Load { vec![claimed[0], Ttft, E2eP95] } else { claimed.into() }
+        match self.layout(&comparison.workload) {
+            Layout::Load => vec![claimed[0], Ttft, E2eP95],
+            // The total holds both phases, and a tool call that comes in one piece has a figure of neither.
+            Layout::Conversation => vec![Conversation],
+            _ => claimed.into(),
+        }
     }
 
     /// The metrics that get no claim of their own, and whose losses a reader must still hear of.
@@ -69,6 +78,7 @@ impl Results<'_> {
             Layout::Load => [Total, E2e, Ttft],
             // A conversation is there to test the cache.
             Layout::Agent => [Ttft, E2e, Decode],
+            Layout::Conversation => [Conversation, Ttft, Decode],
             Layout::Tasks | Layout::Sweep | Layout::Vision => ONE_AT_A_TIME,
         }
     }

@@ -7,6 +7,7 @@ mod causes;
 mod caveats;
 mod conclusion;
 mod conditions;
+pub mod conversation;
 mod fidelity;
 pub mod figures;
 pub mod gate;

@@ -52,7 +52,8 @@ impl<'a> Results<'a> {
         match &standing.lead {
             None => gains.by_round.extend((1..=self.summary.run.rounds).map(|round| (round, 0.0))),
             Some(lead) if lead.comparison.baseline == baseline => {
-                gains = Gains::of(&self.pairs(lead.comparison), Metric::E2e)
+                let finish = if lead.metric == Metric::Conversation { lead.metric } else { Metric::E2e };
+                gains = Gains::of(&self.pairs(lead.comparison), finish)
             }
             Some(_) => {}
         }

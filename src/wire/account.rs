@@ -1,8 +1,10 @@
 //! What a server says of the state that it is in.
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-use super::Client;
+use super::pages::{PATIENCE, Page};
+use super::{BodyOptions, Client};
+use crate::model::Prompt;
 use crate::preset::fake_acceptance;
 
 impl Client {
@@ -17,6 +19,16 @@ impl Client {
                 pages.page(&probe.route).await.as_ref().is_ok_and(|page| page.is_success()).then_some(state.is_some())
             }
         }
+    }
+
+    /// The text that its chat template makes of a prompt. `None` if it has no route for that.
+    pub(crate) async fn render(&self, prompt: &Prompt, extra: &Map<String, Value>) -> Option<String> {
+        let route = self.preset().tokenize.iter().find_map(|way| way.template.as_ref())?;
+        let options = BodyOptions { max_tokens: 1, cache_off: false, full_length: false, extra };
+        let mut body = self.untranslated().body(prompt, &options);
+        body.as_object_mut()?.retain(|field, _| !field.starts_with("stream"));
+        let page = Page::fetch(self.endpoint(), route, Some(&body), PATIENCE).await.ok()?;
+        page.json["prompt"].as_str().filter(|_| self.protocol().is_templated()).map(str::to_owned)
     }
 
     /// The share of its loaded model that is on a GPU.

@@ -67,7 +67,7 @@ impl Case {
     }
 
     pub(crate) fn has_tools(&self) -> bool {
-        !self.task.unmarked.tools.is_empty()
+        !self.task.unmarked.tools.is_empty() || self.task.shared.as_ref().is_some_and(|prompt| prompt.tools.is_some())
     }
 
     /// The members of a mix or a trace, or else the case itself.

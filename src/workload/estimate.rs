@@ -1,12 +1,12 @@
 //! Token counts with no tokenizer. The weights suit a small vocabulary that splits every digit, which is the costly
 //! kind, so that the estimate errs high.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::model::Prompt;
 
 /// The marker, and the system message that some templates add.
-const PER_PROMPT: u64 = 48;
+pub(super) const PER_PROMPT: u64 = 48;
 const PER_MESSAGE: u64 = 6;
 /// A template's instructions on how to call tools.
 const PER_TOOL_LIST: u64 = 128;
@@ -14,15 +14,21 @@ const PER_TOOL_LIST: u64 = 128;
 pub(super) const PER_IMAGE: u64 = 2048;
 
 pub(super) fn prompt_tokens(prompt: &Prompt) -> u64 {
-    let calls = prompt.messages.iter().filter_map(|message| message.get("tool_calls"));
-    let parts = prompt.messages.iter().filter_map(|message| message["content"].as_array()).flatten();
-    let tools = if prompt.tools.is_empty() { 0 } else { PER_TOOL_LIST + text_tokens(&json!(prompt.tools).to_string()) };
-    PER_PROMPT
-        + PER_MESSAGE * prompt.messages.len() as u64
-        + prompt.texts().map(text_tokens).sum::<u64>()
-        + calls.map(|calls| text_tokens(&calls.to_string())).sum::<u64>()
-        + PER_IMAGE * parts.filter(|part| part["type"] == "image_url").count() as u64
-        + tools
+    let tools = if prompt.tools.is_empty() { 0 } else { tool_tokens(&json!(prompt.tools)) };
+    PER_PROMPT + prompt.messages.iter().map(message_tokens).sum::<u64>() + tools
+}
+
+pub(super) fn tool_tokens(tools: &Value) -> u64 {
+    PER_TOOL_LIST + text_tokens(&tools.to_string())
+}
+
+pub(super) fn message_tokens(message: &Value) -> u64 {
+    let parts = || message["content"].as_array().into_iter().flatten();
+    let texts = [&message["content"], &message["reasoning_content"]].into_iter().chain(parts().map(|it| &it["text"]));
+    PER_MESSAGE
+        + texts.filter_map(Value::as_str).map(text_tokens).sum::<u64>()
+        + message.get("tool_calls").map_or(0, |calls| text_tokens(&calls.to_string()))
+        + PER_IMAGE * parts().filter(|part| part["type"] == "image_url").count() as u64
 }
 
 #[derive(Clone, Copy, PartialEq)]

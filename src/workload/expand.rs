@@ -14,10 +14,10 @@ use super::read::{MAX_CASES, Source};
 use super::sample::{Sample, Sampling};
 use super::spec::WorkloadFile;
 use super::task::{self, Task};
-use super::{Workload, estimate, folder};
+use super::{Workload, conversation, estimate, folder};
 use crate::hash;
 use crate::lists::distinct;
-use crate::model::{Cache, CaseInfo, MAX_LENGTH, Plan, format_length, same_conversation};
+use crate::model::{Cache, CaseInfo, MAX_LENGTH, Plan, Turn, format_length, same_conversation};
 
 const MAX_CONCURRENCY: u32 = 4096;
 pub(super) const MAX_REQUESTS: u32 = 100_000;
@@ -32,6 +32,11 @@ const MIN_ARRIVALS: u32 = 8;
 
 pub(super) fn workload(source: &Source, plan: &Plan) -> Result<Workload> {
     let mut tasks = sample(task::tasks(source)?, source.sampling);
+    let all = tasks.len();
+    if let Some(most) = plan.turns {
+        tasks = conversation::first_turns(tasks, most);
+    }
+    let later_turns = all - tasks.len();
     if plan.mix {
         // A turn after a restart only repeats an earlier one.
         tasks.retain(|task| !task.info.restart);
@@ -58,12 +63,19 @@ pub(super) fn workload(source: &Source, plan: &Plan) -> Result<Workload> {
     }
     link_conversations(&mut cases);
     let mut warnings = source.warnings.clone();
+    if plan.turns.is_some() && tasks.iter().all(|task| task.info.conversation.is_none()) {
+        warnings.push(format!("{}: --turns changes nothing, because it replays no conversation", source.place));
+    }
+    if !plan.context.is_empty() && !source.logged.is_empty() {
+        warnings.push(format!("{}: --context changes nothing, because a log is sent as it stands", source.place));
+    }
     let is_prefilled =
         |task: &&Arc<Task>| task.unmarked.messages.last().is_some_and(|last| last["role"] == "assistant");
     warnings.extend(tasks.iter().find(is_prefilled).map(|task| {
         format!("{}: `{}` ends with an assistant's message, which is sent as it stands", source.place, task.info.id)
     }));
-    Ok(Workload { name: source.name.clone(), sha256, cases, warnings, profile: Default::default() })
+    let later_turns = if plan.mix { 0 } else { later_turns * grid.contexts.len() };
+    Ok(Workload { name: source.name.clone(), sha256, cases, warnings, profile: Default::default(), later_turns })
 }
 
 /// A conversation is taken whole, or not at all.
@@ -175,11 +187,15 @@ impl Grid {
     /// By length, then task, then level, which keeps the turns of a conversation together.
     fn cases(&self, tasks: &[Arc<Task>], sweep: &Arc<Sweep>) -> Vec<Case> {
         let mut cases = Vec::new();
+        let has_padding = tasks.iter().any(|task| task.pad);
+        // A side request is not padded, and still has its place at every length.
+        let is_swept = |task: &Task| task.pad || has_padding && task.info.turn.is_some();
         for context in &self.contexts {
             let last_pass = Some(context) == self.contexts.last();
-            for task in tasks.iter().filter(|task| task.pad || last_pass) {
+            for task in tasks.iter().filter(|task| is_swept(task) || last_pass) {
                 let levels = if self.is_turn(task) { &[Level::default()][..] } else { &self.levels };
-                let case = |&level| Case::new(self.info(task, *context, level), task.clone(), sweep.clone());
+                let info = |level| self.info(task, *context, is_swept(task), level);
+                let case = |&level| Case::new(info(level), task.clone(), sweep.clone());
                 cases.extend(levels.iter().map(case));
             }
         }
@@ -190,8 +206,8 @@ impl Grid {
         task.info.conversation.is_some() && !self.mix
     }
 
-    fn info(&self, task: &Task, context: u64, level: Level) -> CaseInfo {
-        let length = (task.pad && self.contexts.len() > 1).then(|| format_length(context));
+    fn info(&self, task: &Task, context: u64, is_swept: bool, level: Level) -> CaseInfo {
+        let length = (is_swept && self.contexts.len() > 1).then(|| format_length(context));
         let load = match level {
             _ if self.levels.len() == 1 => None,
             Level { rate: Some(rate), .. } => Some(format!("r{rate}")),
@@ -200,8 +216,10 @@ impl Grid {
         let dimensions = [length, load].into_iter().flatten().join("-");
         let named = |name: &String| if dimensions.is_empty() { name.clone() } else { format!("{name}@{dimensions}") };
         let is_turn = self.is_turn(task);
+        let turn = task.info.turn.as_ref().filter(|_| is_turn);
         CaseInfo {
             id: named(&task.info.id),
+            turn: turn.map(|turn| Turn { conversation: named(&turn.conversation), ..turn.clone() }),
             conversation: task.info.conversation.as_ref().filter(|_| is_turn).map(named),
             cache: if self.mix { Cache::Cold } else { task.info.cache },
             context: (task.pad && context > 0).then_some(context),
@@ -231,7 +249,8 @@ fn overridden<T: Copy + Ord>(overriding: &[T], own: &[T]) -> Vec<T> {
 
 fn link_conversations(cases: &mut [Case]) {
     for turns in cases.chunk_by_mut(|a, b| same_conversation(&a.info, &b.info)) {
-        if let [first, later @ ..] = turns
+        let first_padded = turns.iter().position(Case::needs_sizing).unwrap_or(0);
+        if let [first, later @ ..] = &mut turns[first_padded..]
             && !later.is_empty()
         {
             let opening = Arc::new(first.clone());

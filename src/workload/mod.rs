@@ -4,6 +4,7 @@
 //! crosses the tasks with lengths and concurrencies into cases. A [`mix`] or a [`trace`] is one case made of many.
 
 mod case;
+mod conversation;
 mod estimate;
 mod expand;
 mod folder;
@@ -19,6 +20,7 @@ mod tests;
 mod trace;
 
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 
@@ -34,8 +36,20 @@ use read::{Selector, Source};
 use sample::Sampling;
 
 /// In the order in which they are listed. Each is `workloads/NAME.toml`.
-const BUILTINS: [&str; 11] =
-    ["tour", "tasks", REGRESSION, "gate", "matrix", "context", "load", "agent", "vision", "tour-copying", "tour-prose"];
+const BUILTINS: [&str; 12] = [
+    "tour",
+    "tasks",
+    REGRESSION,
+    "gate",
+    "matrix",
+    "context",
+    "load",
+    "coding",
+    "agent",
+    "vision",
+    "tour-copying",
+    "tour-prose",
+];
 
 /// What a gate, a bisection and a history measure unless they are told otherwise.
 pub const REGRESSION: &str = "regression";
@@ -54,6 +68,8 @@ pub struct Workload {
     /// What the user should hear of the file, such as a column that was ignored.
     pub warnings: Vec<String>,
     pub profile: WorkloadProfile,
+    /// How many turns the plan's `turns` left out.
+    pub later_turns: usize,
 }
 
 /// Loads a built-in workload by name, or a user's file by path, with the plan's lengths, levels and caps.
@@ -62,7 +78,7 @@ pub fn load(name_or_path: &str, plan: &Plan) -> Result<Workload> {
     let sampling = plan.sample.map(|size| Sampling { size: size as usize, seed: plan.seed.unwrap_or(0) });
     let selector = Selector::new(plan.prompt_column.as_deref(), plan.prompt_template.as_deref())?;
     let path = Path::new(name_or_path);
-    let source = if is_builtin(name_or_path) {
+    let mut source = if is_builtin(name_or_path) {
         Source { sampling, ..Source::builtin(name_or_path)? }
     } else if path.extension().is_some() || name_or_path.contains('/') || path.is_file() {
         Source::open(path, &selector, sampling)?
@@ -75,10 +91,17 @@ pub fn load(name_or_path: &str, plan: &Plan) -> Result<Workload> {
         "the prompt template would change nothing: {} has no columns\n  help: give a file of rows as --workload",
         source.place
     );
+    // What the user asks for now outranks what the client asked for then.
+    for task in source.logged.iter_mut().filter(|_| plan.thinking.is_some()) {
+        let request = &mut Arc::make_mut(task).request;
+        request.retain(|field, _| !["reasoning_effort", "chat_template_kwargs"].contains(&field.as_str()));
+    }
     let workload = expand::workload(&source, plan)?;
-    let sampled = source.sampling.map(|it| format!("a sample of up to {}", text::count(it.size, "prompt")));
+    let noun = if source.profile.kind == Kind::Conversation { "conversation" } else { "prompt" };
+    let sampled = source.sampling.map(|it| format!("a sample of up to {}", text::count(it.size, noun)));
+    let reading = source.profile.reading.iter().cloned().chain(sampled).reduce(|all, part| format!("{all}; {part}"));
     let kind = if plan.mix { Kind::Load } else { source.profile.kind };
-    let profile = WorkloadProfile { kind, reading: sampled.or(source.profile.reading), ..source.profile };
+    let profile = WorkloadProfile { kind, reading, ..source.profile };
     Ok(Workload { profile, ..workload })
 }
 

@@ -7,11 +7,12 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
+use super::conversation::{self, SharedPrompt};
 use super::folder::Image;
 use super::read::{self, Source};
 use super::spec::{CaseSpec, JsonList, RESERVED_FIELDS};
 use super::{estimate, is_builtin};
-use crate::model::{Cache, CaseInfo, Expect, Marker, Prompt, prepend};
+use crate::model::{Cache, CaseInfo, Expect, Kind, Marker, Prompt, prepend};
 use crate::{hash, text};
 
 const DEFAULT_MAX_TOKENS: u32 = 1024;
@@ -30,6 +31,9 @@ pub(super) struct Task {
     #[serde(skip)]
     pub info: CaseInfo,
     pub unmarked: Prompt,
+    /// In its place, the prompt of a logged request.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shared: Option<SharedPrompt>,
     pub images: Vec<Attachment>,
     pub request: Map<String, Value>,
     #[serde(skip)]
@@ -59,7 +63,7 @@ pub(super) struct Attachment {
 
 impl Task {
     pub fn prompt(&self, marker: &str, padding: &str) -> Prompt {
-        let mut prompt = self.unmarked.clone();
+        let mut prompt = self.shared.as_ref().map_or_else(|| self.unmarked.clone(), SharedPrompt::whole);
         if !padding.is_empty() {
             let first_user = prompt.messages.iter().position(|message| message["role"] == "user").unwrap_or(0);
             // Framed, so that the model takes it for neither the task nor the task's input.
@@ -82,6 +86,9 @@ impl Task {
 
 /// The tasks of a file, in its order. An error names the file and the line.
 pub(super) fn tasks(source: &Source) -> Result<Vec<Arc<Task>>> {
+    if !source.logged.is_empty() {
+        return Ok(source.logged.clone());
+    }
     let mut builder = Builder::new(source)?;
     let mut bytes = 0;
     for (line, spec) in &source.cases {
@@ -98,7 +105,17 @@ pub(super) fn tasks(source: &Source) -> Result<Vec<Arc<Task>>> {
         builder.tasks.push(Arc::new(task));
     }
     ensure!(!builder.tasks.is_empty(), "{} has no cases", source.place);
-    Ok(builder.tasks)
+    if source.file.kind != Kind::Conversation {
+        return Ok(builder.tasks);
+    }
+    let mut tasks: Vec<Task> = builder.tasks.into_iter().map(Arc::unwrap_or_clone).collect();
+    ensure!(
+        conversation::arrange(&mut tasks),
+        "{} is of the kind `conversation`, and no case continues another\n  help: give each later turn a `from`, and \
+         messages that begin with the assistant's reply",
+        source.place
+    );
+    Ok(tasks.into_iter().map(Arc::new).collect())
 }
 
 struct Builder<'a> {
@@ -168,7 +185,7 @@ impl<'a> Builder<'a> {
         let estimated_tokens = estimate::prompt_tokens(&unmarked) + estimate::PER_IMAGE * images.len() as u64 + replies;
         let request = base.request.clone().into_iter().chain(spec.request.clone()).collect();
         let (pad, cap_stated) = (spec.pad.unwrap_or(true), max_tokens.is_some());
-        Ok(Task { info, unmarked, images, request, pad, cap_stated, estimated_tokens, gaps })
+        Ok(Task { info, unmarked, shared: None, images, request, pad, cap_stated, estimated_tokens, gaps })
     }
 
     fn id(&self, spec: &CaseSpec) -> Result<String> {

@@ -155,7 +155,7 @@ pub(crate) fn load_trace(path: &Path, plan: &Plan) -> Result<Workload> {
 
     let work = (&tasks, &trace.arrivals, &rates, plan.max_tokens, sweep.filler.identity());
     let profile = WorkloadProfile { kind: Kind::Load, reading: Some(reading), ..Default::default() };
-    Ok(Workload { name, sha256: hash::of_json(&work), cases, warnings: Vec::new(), profile })
+    Ok(Workload { name, sha256: hash::of_json(&work), cases, warnings: Vec::new(), profile, later_turns: 0 })
 }
 
 impl Trace {

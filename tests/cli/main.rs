@@ -29,6 +29,7 @@ mod record;
 mod recordings;
 mod refusals;
 mod releases;
+mod replay;
 mod report;
 mod resume;
 mod rivals;

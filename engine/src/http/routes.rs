@@ -44,6 +44,7 @@ pub fn router(engine: Arc<Engine>, api_key: Option<String>) -> Router {
         .route("/v1/models", get(models))
         .route("/models", get(models))
         .route("/tokenize", post(tokenize))
+        .route("/apply-template", post(apply_template))
         .route("/props", get(async |State(engine): Shared| Json(engine.properties.clone())))
         .route("/metrics", get(metrics))
         .route_layer(middleware::from_fn_with_state(api_key, authorize))
@@ -199,6 +200,16 @@ async fn count_tokens(State(engine): Shared, body: Upload) -> Result<Json<Value>
         let request = Request::parse(&body, engine.model.vocabulary_size(), Input::chat_or_raw)?;
         let (_, prompt) = engine.render(&request.input)?;
         Ok(Json(json!({"object": "response.input_tokens", "input_tokens": prompt.tokens.len()})))
+    })
+    .await
+}
+
+async fn apply_template(State(engine): Shared, body: Upload) -> Result<Json<Value>, ApiError> {
+    let body = body?;
+    off_thread(move || {
+        let request = Request::parse(&body, engine.model.vocabulary_size(), Input::chat)?;
+        let spans = engine.render(&request.input)?.0.into_iter().flat_map(|rendered| rendered.spans);
+        Ok(Json(json!({"prompt": spans.map(|span| span.text).collect::<String>()})))
     })
     .await
 }

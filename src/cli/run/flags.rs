@@ -10,7 +10,7 @@ pub struct PlanFlags {
     /// A plan, as `bench init` writes; flags override it
     #[arg(id = "plan", value_name = "PLAN.toml", value_parser = typed_path())]
     pub file: Option<PathBuf>,
-    /// A built-in workload, or a file of prompts: TOML, JSON, JSON Lines, CSV, Parquet or text [default: tasks, or gate for a gate, a bisection, a history and a tuning]
+    /// A built-in workload, a recording, or a file of prompts: TOML, JSON, JSON Lines, CSV, Parquet or text [default: tasks, or gate for a gate, a bisection, a history and a tuning]
     #[arg(long = "workload", value_name = "NAME|FILE")]
     pub workloads: Vec<String>,
     /// Run these cases alone
@@ -46,6 +46,9 @@ pub struct PlanFlags {
     /// Take this many rows of each workload at random, or the first of a trace
     #[arg(long, value_name = "N")]
     sample: Option<u32>,
+    /// Keep the first N turns of each conversation
+    #[arg(long, value_name = "N")]
+    turns: Option<u32>,
     /// The column or key of a workload file that holds the prompt
     #[arg(long, value_name = "NAME")]
     prompt_column: Option<String>,
@@ -118,6 +121,7 @@ impl PlanFlags {
         plan.mix |= self.mix;
         plan.trace = self.trace.clone().or(plan.trace.take());
         plan.sample = self.sample.or(plan.sample);
+        plan.turns = self.turns.or(plan.turns);
         // Either flag takes the place of both keys.
         if self.prompt_column.is_some() || self.prompt_template.is_some() {
             plan.prompt_column.clone_from(&self.prompt_column);

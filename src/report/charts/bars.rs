@@ -48,7 +48,7 @@ pub fn chart(view: &View) -> Option<Chart> {
 
     let definition = first.metric.definition();
     let better = if definition.better == Better::Higher { "Longer" } else { "Shorter" };
-    let (cases, workload) = (count(first.counted.len(), "case"), &first.comparison.workload);
+    let (cases, workload) = (count(first.counted.len(), first.metric.subject()), &first.comparison.workload);
     let title = first.title();
     let words = [
         title,

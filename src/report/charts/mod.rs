@@ -2,6 +2,7 @@
 
 pub(super) mod bars;
 mod cases;
+mod conversation;
 mod matrix;
 mod measure;
 mod notes;
@@ -90,6 +91,7 @@ impl Gallery {
         for view in views {
             let mut charts = ratios::per_case(view);
             let further_ratios = charts.split_off(charts.len().min(1));
+            charts.splice(0..0, conversation::charts(view));
             charts.extend(ratios::overview(std::slice::from_ref(view)));
             charts.extend(absolute(view));
             charts.extend(timeline::chart(view)?);
@@ -128,10 +130,10 @@ impl Gallery {
 fn absolute(view: &View) -> Vec<Chart> {
     let workloads = group_by(&view.summary.cells, |cell| cell.workload.as_str());
     let of_workload = |(workload, cells): (&str, Vec<_>)| {
-        let mut charts = if view.kind(workload) == Kind::Matrix {
-            matrix::charts(view, &cells)
-        } else {
-            sweeps::charts(view, &cells)
+        let mut charts = match view.kind(workload) {
+            Kind::Matrix => matrix::charts(view, &cells),
+            Kind::Conversation => Vec::new(),
+            _ => sweeps::charts(view, &cells),
         };
         if charts.is_empty() {
             charts = cases::charts(view, &cells);

@@ -37,7 +37,8 @@ fn plain(ratio: Option<f64>) -> Mark {
 }
 
 fn of_comparison<'a>(view: &View<'a>, comparison: &'a Comparison) -> Option<Chart> {
-    let conclusions: Vec<Conclusion> = view.conclusions(comparison).take(2).collect();
+    let conclusions: Vec<Conclusion> =
+        view.conclusions(comparison).filter(|it| it.metric != Metric::Conversation).take(2).collect();
     let main = conclusions
         .first()
         .filter(|conclusion| comparison.rows.iter().any(|row| row.ratios[conclusion.metric].is_some()))?;
@@ -130,7 +131,9 @@ fn shown_rows<'a>(view: &View, comparison: &'a Comparison, metric: Metric, notes
     let is_variant = |row: &&Row| {
         view.cell(&comparison.workload, &row.case, &comparison.candidate).is_some_and(|cell| cell.case != cell.task)
     };
-    if rows.len() > ROWS || !rows.iter().any(is_variant) && view.kind(&comparison.workload) != Kind::Agent {
+    if rows.len() > ROWS
+        || !rows.iter().any(is_variant) && !matches!(view.kind(&comparison.workload), Kind::Agent | Kind::Conversation)
+    {
         rows.sort_by(|a, b| b.ratios[metric].unwrap_or(0.0).total_cmp(&a.ratios[metric].unwrap_or(0.0)));
     }
     if rows.len() <= ROWS {

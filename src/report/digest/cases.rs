@@ -23,6 +23,9 @@ const NOT_JUDGED: &str = "not judged";
 
 pub fn add(document: &mut Document, workload: &Workload, marks: &Marks) {
     document.push(Block::Heading(format!("{}: {}", workload.name, count(workload.cases.len(), "case"))));
+    if workload.layout == Layout::Conversation {
+        return super::conversation::add(document, workload, marks);
+    }
     let is_plain = matches!(workload.layout, Layout::Tasks | Layout::Sweep);
     if is_plain && workload.arms.len() >= MANY_ARMS && workload.cases.len() <= MOST_COLUMNS {
         return arms_by_cases(document, workload, marks);
@@ -184,7 +187,7 @@ pub fn conversation<'a>(workload: &'a Workload) -> Table<'a, &'a str> {
 }
 
 /// A figure, or a word for why the cell has none.
-fn or_absence(figure: Figure, cell: &Cell) -> String {
+pub(super) fn or_absence(figure: Figure, cell: &Cell) -> String {
     match cell {
         Cell { skipped: Some(_), .. } => "skipped".to_owned(),
         Cell { requests: 0, .. } => "not run".to_owned(),
@@ -202,7 +205,7 @@ fn ratio_title(metric: Metric) -> String {
 }
 
 /// It has a colour only when the case's whole interval lies on one side of 1×.
-fn ratio(workload: &Workload, line: Line, metric: Metric) -> Field {
+pub(super) fn ratio(workload: &Workload, line: Line, metric: Metric) -> Field {
     let Some((comparison, row)) = line.compared else { return Field::default() };
     let may_win = !workload.view.text_verdict(comparison).is_some_and(|text| text.forbids_a_win);
     let tone = match workload.view.case_interval(comparison, row, metric) {

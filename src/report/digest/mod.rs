@@ -1,6 +1,7 @@
 //! What the terminal and Markdown reports say: the figures that a person wants at a glance, and every doubt about them.
 
 pub mod cases;
+mod conversation;
 pub mod notes;
 pub mod verdict;
 pub mod workload;

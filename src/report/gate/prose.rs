@@ -53,7 +53,7 @@ pub fn caption(test: &Test) -> String {
 }
 
 pub fn table<'a>(tests: &'a [&Test]) -> Table<'a, &'a Test> {
-    let cases = |test: &Test| test.case.clone().unwrap_or_else(|| count(test.cases.len(), "case"));
+    let cases = |test: &Test| test.case.clone().unwrap_or_else(|| count(test.cases.len(), test.metric.subject()));
     Table::of(tests)
         .text("Test", |test| format!("{}, {}", test.metric.definition().title, cases(test)))
         .figure("Baseline", |test| number::with_unit(test.metric, test.baseline_value))

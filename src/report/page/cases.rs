@@ -75,6 +75,8 @@ fn exhibits<'a>(view: &'a View) -> Vec<Exhibit<'a>> {
     for comparison in view.comparisons() {
         let (baseline, candidate) = (&comparison.baseline, &comparison.candidate);
         let (metric, workload) = (view.metrics(comparison)[0], &comparison.workload);
+        // One turn's share of a conversation is its end-to-end time.
+        let metric = if metric == Metric::Conversation { Metric::E2e } else { metric };
         let pair = format!("{} against {}", view.name(candidate), view.name(baseline));
         let heading = format!("{pair} on the {workload} workload, with the ratio of {}", metric.definition().title);
         for row in &comparison.rows {

@@ -34,7 +34,8 @@ pub fn title(view: &View, claim: Option<&Conclusion>) -> String {
 pub fn header(view: &View, claim: Option<&Conclusion>, is_one_of_several: bool) -> Markup {
     let title = title(view, claim);
     let workloads = distinct(view.summary.cells.iter().map(|cell| &cell.workload));
-    let capacities = workloads.into_iter().flat_map(|workload| view.capacities(workload));
+    let capacities =
+        workloads.into_iter().flat_map(|workload| [view.capacities(workload), view.cache_sentences(workload)].concat());
     let warnings = [view.warnings(), claim.map(|lead| view.own_warnings(lead)).unwrap_or_default()].concat();
     let tiles = tiles(view, claim);
     html! {
@@ -131,7 +132,7 @@ fn ratio_tiles(view: &View, lead: &Conclusion) -> Vec<Tile> {
         tiles.push(tile(
             "Median",
             number::ratio(figures.median_x),
-            format!("of {}", text::count(figures.n as usize, "case")),
+            format!("of {}", text::count(figures.n as usize, lead.metric.subject())),
         ));
         if figures.n > 1 {
             tiles.push(tile("Best", number::ratio(figures.best.x), &figures.best.title));

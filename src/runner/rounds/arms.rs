@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use super::{Live, Rounds};
 use crate::host;
-use crate::model::{Record, Start};
+use crate::model::{Record, Reply, Start, WarmUp};
 use crate::runner::arm::{Launcher, Ready};
 use crate::runner::identity::Changed;
 use crate::runner::recall::History;
@@ -166,12 +166,20 @@ impl Rounds<'_> {
         let Some(live) = self.live.get_mut(&arm).filter(|_| times > 0) else { return false };
         let name = &resolved.plan.arms[arm].name;
         self.progress.doing(format!("round {round}, warming up {name}"));
+        let has_turns = resolved.cases.iter().any(|case| case.info.turn.is_some());
         for case in (0..times).flat_map(|_| workload::warmups()) {
             let prompt = case.prompt(&seed::unique_marker(), Padding { seed: seed::random(), bytes: 0 });
-            if let Err(error) = live.sender.ask(&prompt, case.info.max_tokens).await {
-                self.progress
-                    .warn_once([resolved.redactor.text(&format!("arm `{name}`: a warm-up failed: {error:#}"))]);
-                return false;
+            match live.sender.ask(&prompt, case.info.max_tokens).await {
+                Ok(reply) if has_turns => {
+                    let best = manifest.arms[arm].serving.warm_up.get_or_insert_default();
+                    *best = best.best(pace_of(&reply));
+                }
+                Ok(_) => {}
+                Err(error) => {
+                    self.progress
+                        .warn_once([resolved.redactor.text(&format!("arm `{name}`: a warm-up failed: {error:#}"))]);
+                    return false;
+                }
             }
         }
         // Some servers know their context only once a request has loaded the model.
@@ -181,4 +189,12 @@ impl Rounds<'_> {
         }
         true
     }
+}
+
+fn pace_of(reply: &Reply) -> WarmUp {
+    const FEWEST_READS: usize = 4;
+    let times: Vec<f64> = reply.reads.iter().map(|read| read.at_ns as f64 / 1e9).collect();
+    let tokens = reply.usage.completion_tokens.unwrap_or(0).max(times.len() as u64);
+    let token_s = (times.len() >= FEWEST_READS).then(|| (times[times.len() - 1] - times[0]) / (tokens - 1) as f64);
+    WarmUp { first_output_s: times.first().copied(), token_s }
 }

@@ -12,6 +12,7 @@ use super::fit::Sizer;
 use super::progress::Progress;
 use super::recall::{History, Trials};
 use super::request::Sender;
+use super::reuse::Trail;
 use super::server::Server;
 use super::{Runner, generate};
 use crate::host::Sampler;
@@ -156,9 +157,10 @@ impl<'a> Rounds<'a> {
         for step @ (arm, unit) in &block.steps {
             let attempt = self.runner.ledger.attempt(block.round, unit);
             self.ready_for(*arm, unit, block.round).await?;
+            let mut trail = Trail::of(&self.runner.resolved.cases[unit.clone()]);
             for position in unit.clone() {
                 let case = self.runner.resolved.cases[position].clone();
-                self.run_case(*arm, &case, block.round, attempt).await?;
+                self.run_case(*arm, &case, block.round, attempt, &mut trail).await?;
             }
             self.progress.advance(self.work(std::slice::from_ref(step)));
         }

@@ -165,7 +165,7 @@ impl Subject<'_> {
         };
         let lost = left_out.iter().filter(is_lost).count();
         let (kind, predicate) = if self.is_required && lost > 0 && 4 * lost >= lost + counted.len() {
-            let cases = count(lost, "case");
+            let cases = count(lost, metric.subject());
             (
                 FindingKind::Unmeasured,
                 format!("has no {title} that can be compared with its baseline's on {cases} of `{workload}`"),
@@ -175,8 +175,9 @@ impl Subject<'_> {
         } else if left_out.is_empty() {
             return None;
         } else {
-            let (left, all) = (left_out.len(), comparison.rows.len());
-            (FindingKind::LeftOut, format!("has no {title} to compare on {left} of the {all} cases of `{workload}`"))
+            let (left, all) = (left_out.len(), left_out.len() + counted.len());
+            let noun = metric.subject();
+            (FindingKind::LeftOut, format!("has no {title} to compare on {left} of the {all} {noun}s of `{workload}`"))
         };
         let finding = Finding::of_arm(kind, &comparison.candidate, &format!("{predicate}{}.", self.causes()));
         Some(Finding { workload: Some(workload.clone()), ..finding })

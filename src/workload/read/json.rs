@@ -27,8 +27,14 @@ struct Item {
 
 pub(super) fn read(window: &mut Window, visit: Visit) -> Result<()> {
     let place = window.place.clone();
-    let mut visit_item =
-        |Item { line, value }| row(line, value).and_then(&mut *visit).map_err(|cause| error_at(&place, line, &cause));
+    each_value(window, |line, value| {
+        row(line, value).and_then(&mut *visit).map_err(|cause| error_at(&place, line, &cause))
+    })
+}
+
+/// `visit` takes a row's line and its value, and says whether it wants more.
+pub(super) fn each_value(window: &mut Window, mut visit: impl FnMut(usize, Value) -> Result<bool>) -> Result<()> {
+    let mut visit_item = |Item { line, value }| visit(line, value);
     while let Some(first) = next_char(window)? {
         let wants_more = if first == '[' { list(window, &mut visit_item)? } else { visit_item(item(window)?)? };
         if !wants_more {

@@ -1,12 +1,13 @@
 //! Reads a workload file of any kind into its written shape.
 //!
-//! TOML is bench's own, and strict. Any other file is a stream of [`row`]s, in which [`shape`] finds the prompt and
-//! which [`prompts`] gathers into cases.
+//! TOML is bench's own, and strict. A [`log`] holds whole requests. Any other file is a stream of [`row`]s, in which
+//! [`shape`] finds the prompt and which [`prompts`] gathers into cases.
 
 mod csv;
 mod dialogue;
 pub(super) mod json;
 mod known_shapes;
+mod log;
 mod media;
 mod options;
 mod parquet;
@@ -20,12 +21,14 @@ mod unsent;
 mod window;
 
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Error, Result, anyhow, bail, ensure};
 
 use super::folder::{self, Folder};
 use super::sample::Sampling;
 use super::spec::{CaseSpec, WorkloadFile};
+use super::task::Task;
 use crate::model::WorkloadProfile;
 use crate::text;
 pub(super) use prompts::Selector;
@@ -35,6 +38,7 @@ use window::Window;
 pub(super) const MAX_CASES: usize = 200_000;
 /// The TOML parser holds a few hundred bytes for each, and all at once.
 const MAX_TOML_ITEMS: usize = 3_000_000;
+const JSON_ENDINGS: [&str; 3] = ["jsonl", "ndjson", "json"];
 
 /// A file that has been read.
 pub(super) struct Source {
@@ -48,6 +52,8 @@ pub(super) struct Source {
     pub file: WorkloadFile,
     /// Each with the line on which it starts.
     pub cases: Vec<(usize, CaseSpec)>,
+    /// In their place, the requests of a log.
+    pub logged: Vec<Arc<Task>>,
     pub profile: WorkloadProfile,
     pub warnings: Vec<String>,
     /// The sample that is yet to be taken. Cases of TOML may build on each other, so all are read first.
@@ -70,6 +76,12 @@ impl Source {
         if ending == "parquet" {
             source.unit = parquet::UNIT;
         }
+        // A pipe cannot be read twice.
+        let may_be_a_log =
+            JSON_ENDINGS.contains(&&*ending) && matches!(selector, Selector::KnownShapes) && path.is_file();
+        if may_be_a_log && log::read(path, &mut source)? {
+            return Ok(Self { sampling, ..source });
+        }
         prompts::read(path, selector, sampling, &mut source)?;
         Ok(source)
     }
@@ -79,8 +91,8 @@ impl Source {
     }
 
     fn empty(name: String, place: String, folder: Folder) -> Self {
-        let (file, cases, profile, warnings) = Default::default();
-        Self { name, place, unit: "line", folder, file, cases, profile, warnings, sampling: None }
+        let (file, cases, logged, profile, warnings) = Default::default();
+        Self { name, place, unit: "line", folder, file, cases, logged, profile, warnings, sampling: None }
     }
 
     fn with_toml(mut self, text: &str) -> Result<Self> {
@@ -147,7 +159,7 @@ pub(super) struct Columns<'a> {
 pub(super) fn each_row(path: &Path, sampled: bool, columns: &Columns, visit: Visit) -> Result<Option<String>> {
     let open = || Window::open(path, sampled);
     match name_and_ending(path).1.as_str() {
-        "jsonl" | "ndjson" | "json" => json::read(&mut open()?, visit).map(|()| None),
+        ending if JSON_ENDINGS.contains(&ending) => json::read(&mut open()?, visit).map(|()| None),
         "parquet" => parquet::read(path, sampled, visit).map(|()| None),
         "txt" => read_lines(&mut open()?, visit).map(|()| None),
         "csv" | "tsv" => {

@@ -30,6 +30,7 @@ pub(super) struct Window {
     start: usize,
     after_carriage_return: bool,
     ended: bool,
+    may_end_in_a_character: bool,
 }
 
 impl Window {
@@ -52,7 +53,24 @@ impl Window {
             start: 0,
             after_carriage_return: false,
             ended: false,
+            may_end_in_a_character: false,
         })
+    }
+
+    /// For a file whose writer may have been killed in the middle of a character.
+    pub fn forgiving_a_cut(self) -> Self {
+        Self { may_end_in_a_character: true, ..self }
+    }
+
+    pub fn is_on_its_last_line(&mut self) -> bool {
+        while !self.rest().trim_end().contains('\n') {
+            match self.grow() {
+                Ok(true) => {}
+                Ok(false) => return !self.rest().is_empty(),
+                Err(_) => break,
+            }
+        }
+        false
     }
 
     /// The text that has been read and not yet passed. Every line of it ends in `\n` alone.
@@ -98,7 +116,7 @@ impl Window {
         }
         self.after_carriage_return = piece.ends_with('\r');
         self.text.push_str(&unix_lines(piece));
-        if !rest.is_empty() && (self.ended || rest.len() >= size_of::<char>()) {
+        if !rest.is_empty() && (self.ended && !self.may_end_in_a_character || rest.len() >= size_of::<char>()) {
             self.advance(self.rest().len());
             return Err(text::not_utf8(&self.place, self.line));
         }

@@ -4,6 +4,7 @@ mod builtin;
 mod files;
 mod lengths;
 mod levels;
+mod logs;
 mod parquet;
 mod questions;
 mod shapes;

@@ -7,6 +7,7 @@ pub mod dots;
 pub mod heat;
 pub mod lines;
 mod scale;
+pub mod stacks;
 
 pub use canvas::{Anchor, Canvas, Colour, Pen, Shape, wrap};
 pub use scale::{Axis, Spacing};
@@ -17,6 +18,7 @@ pub enum Plot {
     Dots(dots::Dots),
     Lines(lines::Lines),
     Heat(heat::Heat),
+    Stacks(stacks::Stacks),
 }
 
 impl Plot {
@@ -27,6 +29,7 @@ impl Plot {
             Self::Dots(plot) => plot.draw(canvas),
             Self::Lines(plot) => plot.draw(canvas),
             Self::Heat(plot) => plot.draw(canvas),
+            Self::Stacks(plot) => plot.draw(canvas),
         }
     }
 }

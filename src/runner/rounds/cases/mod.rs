@@ -9,20 +9,28 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::{Live, Rounds};
-use crate::model::{Arm, ArmIdentity, Batch, Failure, Outcome, Plan, Prompt, Record, Reply};
+use crate::model::{Arm, ArmIdentity, Batch, Failure, Outcome, Plan, Prompt, Record, Reply, Request};
 use crate::runner::batch::{self, Pace, Pending, Queue, Ran};
 use crate::runner::marker::{self, Slot};
 use crate::runner::recording::Recording;
 use crate::runner::request::takes_no_tools;
+use crate::runner::reuse::Trail;
 use crate::runner::server::Server;
 use crate::runner::{Runner, fit, seed};
 use crate::workload::{Case, Padding};
 
 impl Rounds<'_> {
-    pub(super) async fn run_case(&mut self, arm: usize, case: &Case, round: u32, attempt: u32) -> Result<()> {
+    pub(super) async fn run_case(
+        &mut self,
+        arm: usize,
+        case: &Case,
+        round: u32,
+        attempt: u32,
+        trail: &mut Trail,
+    ) -> Result<()> {
         let info = &case.info;
         let name = self.plan().arms[arm].name.clone();
-        let blank = Record {
+        let mut blank = Record {
             workload: info.workload.clone(),
             case: info.id.clone(),
             arm: name,
@@ -32,6 +40,7 @@ impl Rounds<'_> {
         };
         let slot = Slot { round, index: 0, attempt };
         self.learn_if_tools_are_taken(arm, case).await;
+        self.end_if_outgrown(arm, case, slot).await?;
         if let Some(reason) = self.obstacle(arm, case, slot).await {
             let reply = Reply { outcome: Outcome::Skipped { reason }, ..Default::default() };
             let batch_started_ms = jiff::Timestamp::now().as_millisecond();
@@ -50,20 +59,43 @@ impl Rounds<'_> {
         }
 
         self.fit_caps(arm, case, slot).await;
+        if let Some((turn, live)) = info.turn.as_ref().zip(self.live.get(&arm)) {
+            let prompt = prompt(self.runner, arm, case, slot);
+            let rendered = if turn.is_side { None } else { live.sender.render(case, &prompt).await };
+            blank.request.reuse = Some(trail.add(turn, &prompt, rendered, &self.runner.resolved.redactor));
+        }
         let is_repeat = self.histories[arm].begin(case);
         while self.measure(arm, case, &blank, is_repeat).await? == Ran::WithRefusedField {}
-        Ok(())
+        if self.runner.manifest.outgrown_by(info).is_some() { self.save() } else { Ok(()) }
+    }
+
+    /// The context of each arm for which it is known, with the arm's name.
+    fn contexts(&self) -> impl Iterator<Item = (u64, &str)> {
+        let known = |at: usize, planned: &Arm, identity: &ArmIdentity| match self.live.get(&at) {
+            Some(live) => context(self.plan(), at, live),
+            None => identity.server.context_tokens.or(planned.context.map(|length| length.0)),
+        };
+        let arms = self.plan().arms.iter().zip(&self.runner.manifest.arms).enumerate();
+        arms.filter_map(move |(at, (arm, identity))| Some((known(at, arm, identity)?, arm.name.as_str())))
+    }
+
+    /// Ends a conversation for all arms at a turn that one of them is known to have no room for.
+    async fn end_if_outgrown(&mut self, arm: usize, case: &Case, slot: Slot) -> Result<()> {
+        let is_open = case.info.turn.is_some() && self.runner.manifest.outgrown_by(&case.info).is_none();
+        let (true, Some(live), Some((least, name))) = (is_open, self.live.get(&arm), self.contexts().min()) else {
+            return Ok(());
+        };
+        let prompt = || prompt(self.runner, arm, case, slot);
+        let Some(reason) = fit::exceeds(case, prompt, &live.sender.client, Some(least)).await else { return Ok(()) };
+        let cause = format!("{reason}, which is that of `{name}`");
+        self.runner.manifest.end_conversation_at(&case.info, &cause);
+        self.save()
     }
 
     /// Lowers, for all arms, each cap that some arm is known to have no room for.
     async fn fit_caps(&mut self, arm: usize, case: &Case, slot: Slot) {
         let Some(live) = self.live.get(&arm) else { return };
-        let known = |(at, (planned, identity)): (usize, (&Arm, &ArmIdentity))| match self.live.get(&at) {
-            Some(live) => context(self.plan(), at, live),
-            None => identity.server.context_tokens.or(planned.context.map(|length| length.0)),
-        };
-        let contexts: Vec<u64> =
-            self.plan().arms.iter().zip(&self.runner.manifest.arms).enumerate().filter_map(known).collect();
+        let contexts: Vec<u64> = self.contexts().map(|(tokens, _)| tokens).collect();
         for part in case.parts() {
             let prompt = || prompt(self.runner, arm, &part.with_replies(&self.runner.manifest), slot);
             let cap = part.cap(&self.runner.manifest);
@@ -76,6 +108,9 @@ impl Rounds<'_> {
     /// Why a running arm must skip the case. A mix or a trace is sent whole or not at all, so that arms do equal work.
     async fn obstacle(&self, arm: usize, case: &Case, slot: Slot) -> Option<String> {
         let live = self.live.get(&arm)?;
+        if let Some(outgrown) = self.runner.manifest.outgrown_by(&case.info) {
+            return Some(outgrown.reason.clone());
+        }
         if case.info.restart && live.server.is_none() {
             return Some("bench restarts only servers that it started".to_owned());
         }
@@ -101,6 +136,7 @@ impl Rounds<'_> {
         let pace = arrivals.map_or(Pace::Closed(case.info.concurrency as usize), Pace::Open);
         self.progress.doing(format!("round {round} of {}, {}, {}", manifest.rounds, blank.arm, blank.case));
 
+        let window = context(self.plan(), arm, live);
         // A large batch builds requests and saves records by turns.
         let runner = RefCell::new(&mut *self.runner);
         let (mut recording, history) = (Recording::default(), &mut self.histories[arm]);
@@ -114,6 +150,7 @@ impl Rounds<'_> {
             tried_caps.extend(cap.map(|cap| (index, cap)));
             case.info.max_tokens = tried_caps.get(&index).copied().unwrap_or(case.cap(&runner.manifest));
             let (mut body, request) = live.sender.build(&case, &prompt, &runner.resolved.redactor);
+            let request = Request { reuse: blank.request.reuse.clone(), ..request };
             body.shrink_to_fit();
             let lower_cap = case.lower_cap(case.info.max_tokens);
             Pending { body, record: Record { index, request, ..blank.clone() }, lower_cap }
@@ -130,6 +167,12 @@ impl Rounds<'_> {
                 batch.is_repeat = is_repeat;
             }
             history.add(case, &record);
+            if batch::refused_as_too_long(&record).is_some() {
+                let tokens = case.estimated_prompt_tokens();
+                let room = window.map_or("its context".to_owned(), |tokens| format!("its context of {tokens}"));
+                let cause = format!("`{}` refused about {tokens} prompt tokens as too long for {room}", record.arm);
+                manifest.end_conversation_at(&case.info, &cause);
+            }
             // Among different requests it stays a failure, or the others would pass for the whole.
             if let Some(reason) = reason_to_skip(&record).filter(|_| !case.has_members()) {
                 record.reply.outcome = Outcome::Skipped { reason };

@@ -1,0 +1,156 @@
+//! The turns of a replayed conversation, and what their prompts have in common.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{CaseInfo, Manifest};
+use crate::hash;
+
+/// A request's place in a workload of the kind `conversation`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Turn {
+    /// Unique in the workload. A side request is a conversation of its own.
+    pub conversation: String,
+    /// From 1.
+    pub number: u32,
+    /// The number of the turn that it continues. After a fork, that is not the one before it.
+    pub follows: Option<u32>,
+    /// It continues nothing, and nothing continues it, as with a request for a title.
+    pub is_side: bool,
+}
+
+/// The first turn of a conversation that some arm's context could not hold.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Outgrown {
+    pub turn: u32,
+    /// In bench's own words, with the arm and the numbers.
+    pub reason: String,
+}
+
+/// What a turn's prompt has in common with that of the turn which it continues.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Reuse {
+    /// Of the messages and tools, as the client sends them.
+    pub sent: Overlap,
+    /// Where those part: `the tools`, `message 3 (tool)`. Null if the turn only appends.
+    pub place: Option<String>,
+    /// Of the text that the server's chat template makes of them, if the server shows it.
+    pub rendered: Option<Overlap>,
+    /// When a user speaks again, some templates move the tools or drop the reasoning since the user last spoke. These
+    /// are the bytes of the earlier prompt that this would displace, and those of them that are reasoning.
+    pub rewritable_bytes: u64,
+    pub reasoning_bytes: u64,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Overlap {
+    pub bytes: u64,
+    pub earlier_bytes: u64,
+    /// At the start of both.
+    pub shared_bytes: u64,
+    /// Of the rest, those that the earlier prompt held too.
+    pub repeated_bytes: u64,
+    /// The text around the place where they part: the earlier prompt's, then this one's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub excerpts: Option<[String; 2]>,
+}
+
+/// Why a server read tokens again that it had read before.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum CacheMiss {
+    /// The request changed something that came before them.
+    Client,
+    /// The request only appended, and the chat template changed something that came before them.
+    Template,
+    /// The prompt began as before, and the engine did not reuse it.
+    Engine,
+}
+
+/// Where a prompt that missed the cache parted from the one before it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Parting {
+    /// `the system prompt`, `message 3 (tool)`, `about token 410`.
+    pub place: String,
+    /// The text there: the earlier prompt's, then this one's.
+    pub excerpts: Option<[String; 2]>,
+}
+
+/// The best that an arm did on a warm-up. It stands in for what a conversation's own turns do not show.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct WarmUp {
+    pub first_output_s: Option<f64>,
+    /// The time between two tokens.
+    pub token_s: Option<f64>,
+}
+
+impl WarmUp {
+    pub fn best(self, other: Self) -> Self {
+        let least = |ours: Option<f64>, theirs| ours.into_iter().chain(theirs).reduce(f64::min);
+        Self {
+            first_output_s: least(self.first_output_s, other.first_output_s),
+            token_s: least(self.token_s, other.token_s),
+        }
+    }
+}
+
+impl CacheMiss {
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Client => "client",
+            Self::Template => "template",
+            Self::Engine => "engine",
+        }
+    }
+}
+
+impl Manifest {
+    /// Why no arm is measured on a turn: it, or a turn before it, did not fit an arm's context.
+    pub fn outgrown_by(&self, case: &CaseInfo) -> Option<&Outgrown> {
+        let turn = case.turn.as_ref()?;
+        self.outgrown.get(&turn.key(&case.workload)).filter(|outgrown| outgrown.turn <= turn.number)
+    }
+
+    /// Ends a turn's conversation there, for all arms.
+    pub fn end_conversation_at(&mut self, case: &CaseInfo, cause: &str) {
+        if let Some(turn) = case.turn.as_ref().filter(|_| self.outgrown_by(case).is_none()) {
+            let what = match turn.is_side {
+                true => format!("`{}` is left out", case.id),
+                false => format!("conversation {} ends before turn {}", turn.conversation, turn.number),
+            };
+            let reason = format!("{what} for all arms: {cause}");
+            self.outgrown.insert(turn.key(&case.workload), Outgrown { turn: turn.number, reason });
+        }
+    }
+}
+
+impl Turn {
+    fn key(&self, workload: &str) -> String {
+        format!("{workload}/{}", self.conversation)
+    }
+}
+
+/// What a message says and calls, however its client spells that, and without its reasoning.
+pub(crate) fn spoken(message: &Value) -> String {
+    let mut text = message["content"].as_str().unwrap_or_default().to_owned();
+    for part in message["content"].as_array().into_iter().flatten() {
+        match part["text"].as_str() {
+            Some(words) => text += words,
+            None => text += &format!("[{}]", hash::of_json(part)),
+        }
+    }
+    for call in message["tool_calls"].as_array().into_iter().flatten() {
+        let [name, arguments] = ["name", "arguments"].map(|key| &call["function"][key]);
+        let arguments = arguments.as_str().map_or_else(|| arguments.to_string(), str::to_owned);
+        text += &format!("\n{}({arguments})", name.as_str().unwrap_or_default());
+    }
+    text
+}
+
+pub(crate) fn is_system(message: &Value) -> bool {
+    message["role"] == "system" || message["role"] == "developer"
+}
