@@ -16,7 +16,7 @@ from typing import Any
 import anthropic
 import openai
 from anthropic.types import Message, RawMessageStreamEvent
-from check_openai_client import CheckFailed, require
+from check_openai_client import CheckFailed, passes, require
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import TypeAdapter
 
@@ -131,17 +131,6 @@ class Messages:
             require(first.type == kind, f"a block of the type {kind}", first)
 
 
-def passes(route: Responses | Messages, check: str) -> bool:
-    name = f"{type(route).__name__}: {check.replace('_', ' ')}"
-    try:
-        getattr(route, check)()
-    except (CheckFailed, openai.OpenAIError, anthropic.AnthropicError, ValueError) as error:
-        print(f"FAILED {name}: {error}")
-        return False
-    print(f"ok {name}")
-    return True
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("url", help="the server's address, with or without /v1")
@@ -150,7 +139,7 @@ def main() -> int:
     url, key = options.url.rstrip("/").removesuffix("/v1"), os.environ.get("BENCH_API_KEY") or "none"
     checks = ["reasoning"] if options.reasoning else ["text", "schema", "tool_call", "refusal"]
     routes: list[Responses | Messages] = [Responses(url, key), Messages(url, key)]
-    results = [passes(route, check) for route in routes for check in checks]
+    results = [passes(getattr(route, check), anthropic.AnthropicError) for route in routes for check in checks]
     return 0 if all(results) else 1
 
 

@@ -137,11 +137,11 @@ class Checks:
         self.refused(str(context), [{"role": "user", "content": "7 " * int(str(context))}], 0)
 
 
-def passes(check: Callable[[], None]) -> bool:
-    name = check.__name__.replace("_", " ")
+def passes(check: Callable[[], None], client_error: type[Exception] = openai.OpenAIError) -> bool:
+    name = check.__qualname__.removeprefix("Checks.").replace(".", ": ").replace("_", " ")
     try:
         check()
-    except (CheckFailed, openai.OpenAIError, ValueError) as error:
+    except (CheckFailed, openai.OpenAIError, client_error, ValueError) as error:
         print(f"FAILED {name}: {error}")
         return False
     print(f"ok {name}")

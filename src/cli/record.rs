@@ -63,9 +63,10 @@ pub fn run(args: &Args) -> Result<Exit> {
         interrupt::unless_asked(proxy.serve(listener)).await.unwrap_or(Ok(()))?;
         let tally = recorder.tally();
         note(&format!("recorded {}", count(tally.recorded, "turn")));
-        if tally.recorded > 0 {
-            note(&format!("  replay: bench run --workload {out} --arm a=... --arm b=..."));
-        }
+        note(&match tally.recorded {
+            0 => "  help: a turn is a POST to /v1/chat/completions, /v1/responses or /v1/messages".to_owned(),
+            _ => format!("  replay: bench run --workload {out} --arm a=... --arm b=..."),
+        });
         Ok(if tally.lost > 0 { Exit::Failed } else { Exit::Done })
     })
 }

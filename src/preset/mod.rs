@@ -215,6 +215,8 @@ pub(crate) struct RouteSupport {
     pub reads_request: bool,
     /// It sends its draft counts there.
     pub reports_drafts: bool,
+    /// It sends 0 for the cached and the reasoning tokens when it has not counted them.
+    pub pads_counts: bool,
 }
 
 /// One way to count a prompt's tokens without running the model.
@@ -253,7 +255,9 @@ impl Preset {
 
     pub(crate) fn on(&self, route: Route) -> RouteSupport {
         match route {
-            Route::Chat | Route::Completions => RouteSupport { reads_request: true, reports_drafts: true },
+            Route::Chat | Route::Completions => {
+                RouteSupport { reads_request: true, reports_drafts: true, pads_counts: false }
+            }
             Route::Responses | Route::Messages => self.routes.get(&route).copied().unwrap_or_default(),
         }
     }

@@ -2,8 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use itertools::Itertools;
-
 use super::arm::Ready;
 use crate::model::{Arm, ArmIdentity, Prompt, Route, WorkloadProfile};
 use crate::plan::Resolved;
@@ -20,7 +18,7 @@ fn routes_of(arms: &[ArmIdentity]) -> BTreeSet<Route> {
 /// The route that all cases were recorded for, if every arm has it and none was given another.
 pub fn recorded(resolved: &Resolved, arms: &[(Ready, ArmIdentity)]) -> Option<Route> {
     let mut own = parts(resolved).map(|(_, prompt)| prompt.native.map(|native| native.route));
-    let route = own.all_equal_value().ok()??;
+    let route = own.next()?.filter(|&first| own.all(|route| route == Some(first)))?;
     let speaks = |(arm, (ready, _)): (&Arm, &(Ready, _))| match (arm.route, arm.route()) {
         (None, Route::Chat) => ready.preset(resolved).is_some_and(|preset| preset.routes.contains_key(&route)),
         (_, given) => given == route,

@@ -44,8 +44,10 @@ impl Results<'_> {
             let share = self.arm(arm)?.identity.serving.share_off_the_gpu()?;
             Some(format!("{} had {:.0}% of its model on the CPU", self.name(arm), 100.0 * share))
         };
+        let [our_route, their_route] = arms.map(|arm| Some(self.arm(arm)?.identity.serving.route.protocol().path()));
         let all = [
             of_drafting,
+            our_route.zip(their_route).filter(|(a, b)| a != b).map(|(a, b)| format!("{a} against {b}")),
             differing(&|setup| setup.backend.clone()).map(|(a, b)| format!("{a} against {b}")),
             split(arms[0]),
             split(arms[1]),

@@ -290,6 +290,10 @@ impl Client {
             let tokens = reply.usage.completion_tokens.filter(|&tokens| tokens > 1).map(|tokens| tokens as f64);
             reply.server.decode_s = reply.server.decode_s.zip(tokens).map(|(all, n)| all * (n - 1.0) / n);
         }
+        if self.preset().on(self.route).pads_counts {
+            reply.usage.cached_tokens.take_if(|tokens| *tokens == 0);
+            reply.usage.reasoning_tokens.take_if(|tokens| *tokens == 0);
+        }
         reply.retry_after_ns = head::retry_after(status, &headers).map(nanoseconds);
         if reply.is_complete() {
             self.server.refusals.waits_in_a_row.store(0, Ordering::Relaxed);

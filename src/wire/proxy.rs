@@ -18,9 +18,10 @@ use hyper_util::rt::TokioIo;
 use jiff::Timestamp;
 use serde_json::json;
 
+use super::reply::UNREPORTED;
 use super::{Endpoint, ReplyReader, fault, http};
 use crate::address;
-use crate::model::{Reply, Route, nanoseconds};
+use crate::model::{Outcome, Reply, Route, nanoseconds};
 use crate::preset::ReplyPointers;
 
 /// Of a completion's request, and of a reply that is not streamed.
@@ -180,14 +181,18 @@ impl Tap {
     fn close(&mut self, broke: Option<fault::Fault>) {
         let Some((mut passed, mut reader)) = self.open.take() else { return };
         let (end_ns, endpoint) = (nanoseconds(self.sent.elapsed()), &self.proxy.endpoint);
+        let mut is_over = reader.is_over();
         if !self.status.is_success() {
             reader.fail(fault::refusal(self.status.as_u16(), &self.whole));
         } else if let Ok(whole) = serde_json::from_slice(&self.whole) {
             reader.push_whole(end_ns, whole);
+            is_over = true;
         }
+        // The client takes a reply that ended in good order, even with neither a finish reason nor counts.
+        let unreported = Outcome::Complete { finish_reason: UNREPORTED.to_owned() };
+        let ending = broke.map(Outcome::from).or((is_over && reader.last_output_ns().is_some()).then_some(unreported));
         reader.set_cap(passed.route.protocol().outline(&passed.body).cap);
-        passed.reply =
-            reader.finish_with(end_ns, broke.map(Into::into), &ReplyPointers::default(), |it| endpoint.sanitize(it));
+        passed.reply = reader.finish_with(end_ns, ending, &ReplyPointers::default(), |it| endpoint.sanitize(it));
         (self.proxy.on_completion)(passed);
     }
 }

@@ -20,7 +20,7 @@ const ABORTS: [&str; 6] = ["abort", "aborted", "error", "cancelled", "canceled",
 /// What gateways send as data to keep a connection open.
 const KEEP_ALIVES: [&str; 5] = ["ping", "keepalive", "keep-alive", "heartbeat", "null"];
 /// Stands for the finish reason of a reply that ended in good order, short of its cap, and gave none.
-const UNREPORTED: &str = "unreported";
+pub(super) const UNREPORTED: &str = "unreported";
 
 pub struct ReplyReader {
     protocol: &'static dyn Protocol,

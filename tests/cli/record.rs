@@ -205,6 +205,9 @@ fn a_dead_engine_gives_502_and_the_recording_goes_on() {
     let server = Server::start(|request, connection| match request.body["messages"][0]["content"].as_str() {
         Some("dead") => connection.close(),
         Some("cut") => Script::default().quirk(Quirk::Cut).answer(request, connection),
+        Some("two") => {
+            connection.respond(200, "data: {\"choices\": [{\"delta\": {\"content\": \"Hi\"}}]}\n\ndata: [DONE]\n\n")
+        }
         Some("refused") => connection.respond(400, json!({"error": {"message": "No such thing."}})),
         _ => Script::default().answer(request, connection),
     });

@@ -17,7 +17,9 @@ fn server() -> Server {
             "/v1/responses" => (
                 json!({"type": "response.created", "response": {}}),
                 |text| json!({"type": "response.output_text.delta", "delta": text}),
-                json!({"type": "response.completed", "response": {"usage": {"input_tokens": 40, "output_tokens": 4}}}),
+                json!({"type": "response.completed", "response": {"usage": {
+                    "input_tokens": 40, "input_tokens_details": {"cached_tokens": 0}, "output_tokens": 4,
+                }}}),
             ),
             "/v1/chat/completions" => (
                 json!({"choices": []}),
@@ -73,6 +75,8 @@ fn any_workload_is_measured_alike_on_every_route() {
         assert_eq!([&cell["prompt_tokens"], &cell["output_tokens"]].map(Value::as_f64), [Some(40.0), Some(4.0)]);
     }
     assert!(summary["comparisons"].as_array().unwrap().iter().all(|it| it["identical"] == 1), "{summary}");
+    let page = sandbox.bench("report run --format html").exits(0);
+    page.prints("/v1/messages against /v1/chat/completions").prints("Requests went to /v1/chat/completions and");
 }
 
 #[test]
@@ -85,4 +89,14 @@ fn a_cache_is_not_taken_to_be_off_on_a_route_that_drops_the_switch() {
     assert!(body["cache_prompt"].is_null() && body["messages"][0]["content"] != "Count.", "{body}");
     assert_eq!(sandbox.json("run/summary.json")["arms"][0]["identity"]["server"]["reports_drafts"], false);
     sandbox.bench("report run").exits(0).prints("`seed`");
+}
+
+#[test]
+fn a_count_that_an_engine_only_fills_in_is_no_count() {
+    let (sandbox, server) = (Sandbox::new(), server());
+    sandbox.write("work.jsonl", r#"{"prompt": "Count."}"#);
+    for (dialect, cached) in [("llama.cpp", json!(0)), ("ollama", Value::Null)] {
+        run(&sandbox, &server, [&format!(",dialect={dialect},route=responses")], "");
+        assert_eq!(sandbox.json_lines("run/records.jsonl")[0]["reply"]["usage"]["cached_tokens"], cached);
+    }
 }

@@ -111,7 +111,7 @@ fn cache_report(again: &Reply) -> String {
 }
 
 async fn cache_switch(client: &Client, prompt: &Prompt, again: &Reply) -> String {
-    if client.preset().request.cache_off.is_empty() {
+    if client.preset().request.cache_off.is_empty() || !client.preset().on(client.endpoint().route()).reads_request {
         return "no: only each prompt's marker keeps it cold".into();
     }
     let off = ask(client, prompt, 1, true).await;

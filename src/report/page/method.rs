@@ -4,8 +4,8 @@ use anyhow::Result;
 use maud::{Markup, html};
 
 use super::headline::facts;
-use crate::lists::{join, known};
-use crate::model::{ArmSummary, Marker, RequestsSent};
+use crate::lists::{distinct, join, known};
+use crate::model::{ArmSummary, Marker, RequestsSent, Route};
 use crate::report::subject::Origin;
 use crate::report::view::View;
 use crate::store::Run;
@@ -26,7 +26,12 @@ fn of_run(view: &View, run: &Run) -> Markup {
         (Marker::Off, _) => "Each request switched the server's cache off, except where a workload measures the cache.",
         _ => "A marker in each prompt kept it cold, except where a workload measures the cache.",
     };
-    let requests = html! { (what_was_asked(&view.summary.requests)) " " (cold) };
+    let routes = distinct(run.manifest.arms.iter().map(|arm| arm.serving.route));
+    let paths = join(routes.iter().map(|route| route.protocol().path()), " and ");
+    let requests = html! {
+        @if routes != [Route::Chat] { "Requests went to " (paths) ". " }
+        (what_was_asked(&view.summary.requests)) " " (cold)
+    };
     html! { (method(view, &requests)) (provenance(view, run, !view.is_private)) }
 }
 
