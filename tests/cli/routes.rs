@@ -100,3 +100,58 @@ fn a_count_that_an_engine_only_fills_in_is_no_count() {
         assert_eq!(sandbox.json_lines("run/records.jsonl")[0]["reply"]["usage"]["cached_tokens"], cached);
     }
 }
+
+/// Two turns as Codex sends them, with a hosted tool and a namespace.
+fn write_responses_log(sandbox: &Sandbox) -> Value {
+    let group = json!({"type": "namespace", "name": "files", "tools": [{"type": "function", "name": "open"}]});
+    let said = |role: &str, text: &str| json!({"type": "message", "id": "m", "role": role, "content": [{"type": "input_text", "text": text}]});
+    let input = [
+        said("developer", "Be brief."),
+        said("user", "Count."),
+        json!({"type": "function_call", "call_id": "a", "namespace": "files", "name": "open", "arguments": "{}"}),
+        json!({"type": "function_call_output", "call_id": "a", "output": "3"}),
+    ];
+    let row = |items: usize| json!({"model": "m", "input": input[..items], "tools": [group, {"type": "web_search"}]});
+    sandbox.write("work.jsonl", format!("{}\n{}\n", row(2), row(4)));
+    json!(input)
+}
+
+fn translation_warning(sandbox: &Sandbox) -> String {
+    let summary = sandbox.json("run/summary.json");
+    let warning = summary["warnings"].as_array().unwrap().iter().find(|warning| warning["kind"] == "translated");
+    warning.unwrap()["message"].as_str().unwrap().to_owned()
+}
+
+#[test]
+fn a_recording_stays_in_its_own_protocol_if_every_arm_speaks_it() {
+    let (sandbox, server) = (Sandbox::new(), server());
+    let input = write_responses_log(&sandbox);
+    let bodies = run(&sandbox, &server, [",dialect=llama.cpp", ",route=responses"], "--marker off");
+    for body in bodies {
+        assert_eq!(body["tools"], json!([{"type": "function", "name": "open"}]));
+    }
+    let sent = sandbox.json_lines("run/records.jsonl");
+    assert_eq!(sent.iter().filter(|record| record["request"]["body"]["input"] == input).count(), 2);
+    assert!(server.completions().is_empty());
+    let expected = "`work` was sent to /v1/responses. Its requests went without the tool of type `web_search`.";
+    assert_eq!(translation_warning(&sandbox), expected);
+}
+
+#[test]
+fn all_arms_get_the_same_translation_if_one_does_not_speak_the_recordings_protocol() {
+    let (sandbox, server) = (Sandbox::new(), server());
+    write_responses_log(&sandbox);
+    let [speaking, generic] = run(&sandbox, &server, [",dialect=llama.cpp", ""], "");
+    assert_eq!((&speaking["messages"], &speaking["tools"]), (&generic["messages"], &generic["tools"]));
+    assert_eq!(
+        (&generic["messages"][0]["role"], &generic["tools"][0]["function"]["name"]),
+        (&json!("system"), &json!("open"))
+    );
+    let warning = translation_warning(&sandbox);
+    let words = ["recorded for /v1/responses", "translation, on /v1/chat/completions", "`web_search`"];
+    assert!(words.iter().all(|it| warning.contains(it)), "{warning}");
+    sandbox.bench("report run --format markdown").exits(0).prints("web_search");
+
+    let [responses, chat] = run(&sandbox, &server, [",route=responses", ",dialect=llama.cpp,route=chat"], "");
+    assert_eq!(responses["instructions"], chat["messages"][0]["content"]);
+}
