@@ -20,6 +20,7 @@ mod preset;
 mod report;
 mod runner;
 mod series;
+mod site;
 mod store;
 mod text;
 mod verdict;

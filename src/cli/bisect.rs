@@ -26,7 +26,7 @@ pub struct Args {
     #[arg(value_name = "GOOD..BAD")]
     range: String,
     /// The engine, as for `bench run`; {checkout} stands for the folder of the commit under test
-    #[arg(long, value_name = "NAME=TARGET[,key=value]...")]
+    #[arg(long, value_name = "NAME=TARGET")]
     arm: Option<String>,
     /// The directory for the runs and bisect.json [default: results/bisect-<good>-<bad>-<hash of the settings>]
     #[arg(long, value_name = "DIR", value_parser = typed_path())]

@@ -3,10 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use clap::CommandFactory;
 use clap_complete::Shell;
 
-use super::{Cli, Exit, emit};
+use super::{Exit, emit, help};
 
 /// Print completions for a shell
 #[derive(Debug, clap::Args)]
@@ -29,13 +28,13 @@ Examples:
 pub fn run(args: Args) -> Result<Exit> {
     if let Some(folder) = args.man_pages {
         std::fs::create_dir_all(&folder)
-            .and_then(|()| clap_mangen::generate_to(Cli::command(), &folder))
+            .and_then(|()| clap_mangen::generate_to(help::command(), &folder))
             .with_context(|| format!("cannot write to {}", folder.display()))?;
     }
     if let Some(shell) = args.shell {
         // Straight to stdout, the generator would panic on a closed pipe.
         let mut script = Vec::new();
-        clap_complete::generate(shell, &mut Cli::command(), "bench", &mut script);
+        clap_complete::generate(shell, &mut help::command(), "bench", &mut script);
         emit(&String::from_utf8(script)?, None)?;
     }
     Ok(Exit::Done)

@@ -29,7 +29,7 @@ pub struct Args {
     #[arg(value_name = "FROM..TO")]
     range: String,
     /// The engine, as for `bench run`; {checkout} stands for the folder of the commit under test
-    #[arg(long, value_name = "NAME=TARGET[,key=value]...")]
+    #[arg(long, value_name = "NAME=TARGET")]
     arm: Option<String>,
     /// The directory for the runs and history.json. A later call adds only the commits that it lacks
     #[arg(long, value_name = "DIR", value_parser = typed_path())]

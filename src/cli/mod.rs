@@ -4,6 +4,7 @@ mod bisect;
 mod completions;
 mod doctor;
 pub mod gate;
+mod help;
 mod history;
 mod init;
 mod list;
@@ -14,6 +15,7 @@ mod race;
 mod record;
 mod report;
 mod run;
+mod runs;
 mod score;
 mod series;
 #[cfg(feature = "engine")]
@@ -26,7 +28,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{FromArgMatches, Parser, Subcommand};
 
 use crate::home;
 use crate::interrupt::Interrupted;
@@ -55,6 +57,7 @@ enum Command {
     Race(Box<race::Args>),
     Record(record::Args),
     Report(report::Args),
+    Runs(runs::Args),
     Gate(gate::Args),
     Bisect(Box<bisect::Args>),
     History(Box<history::Args>),
@@ -87,7 +90,8 @@ pub enum Exit {
 pub fn main() -> ExitCode {
     // SAFETY: no thread has been started yet.
     unsafe { crate::commits::leave_hook_environment() };
-    let exit = dispatch(Cli::parse().command).unwrap_or_else(|error| {
+    let cli = Cli::from_arg_matches(&help::command().get_matches()).unwrap_or_else(|error| error.exit());
+    let exit = dispatch(cli.command).unwrap_or_else(|error| {
         if error.is::<Interrupted>() {
             return Exit::Interrupted;
         }
@@ -104,6 +108,7 @@ fn dispatch(command: Command) -> Result<Exit> {
         Command::Race(args) => race::run(&args),
         Command::Record(args) => record::run(&args),
         Command::Report(args) => report::run(args),
+        Command::Runs(args) => runs::run(&args),
         Command::Gate(args) => gate::run(&args),
         Command::Bisect(args) => bisect::run(&args),
         Command::History(args) => history::run(&args),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use clap::ArgGroup;
 
-use super::{Exit, emit, note, stream, terminal, warn_if_changed};
+use super::{Exit, emit, note, runs, stream, terminal, warn_if_changed};
 use crate::analysis::Definitions;
 use crate::formats::series::Selection;
 use crate::plan::typed_path;
@@ -16,6 +16,7 @@ use crate::report::raster::{self, Picture};
 use crate::report::series::SeriesReport;
 use crate::report::{self, Options, Presentation, Report, Source, Terminal, output};
 use crate::series::Series;
+use crate::site::{self, Texts};
 use crate::store::SUMS;
 use crate::store::series::{self as stored_series, is_series};
 use crate::text;
@@ -49,6 +50,9 @@ pub struct Args {
     /// Leave out prompts, outputs, reference answers, command lines and servers' error messages
     #[arg(long)]
     private: bool,
+    /// Let a site hold the prompts and replies of your own workloads too
+    #[arg(long, conflicts_with = "private")]
+    with_texts: bool,
     /// The chart that `svg` draws [default: the first; with -o DIR/, every one]
     #[arg(long, value_name = "NAME")]
     chart: Option<String>,
@@ -74,6 +78,8 @@ Examples:
   bench report results/my-run -o report.html
   bench report results/my-run --name ours=Acme -o card.png
   bench report results/model-a results/model-b --format tasks -o tasks.json
+  bench report results/my-run --case story
+  bench report results --format site -o site
   bench report results/my-run --update README.md --check";
 
 /// Files with these endings are opened by programs that could not read a report.
@@ -102,6 +108,9 @@ pub fn run(mut args: Args) -> Result<Exit> {
     args.output.take_if(|file| file == Path::new("-"));
     let format = args.format();
     args.check_selection(format)?;
+    if format == Format::Site {
+        return write_site(&args);
+    }
     args.check_ending(format)?;
     if let Some(dir) = args.inputs.iter().find(|input| is_series(input)) {
         return show_series(dir, &args, format);
@@ -115,9 +124,13 @@ pub fn run(mut args: Args) -> Result<Exit> {
         scope.spawn(|| sources.iter().filter_map(Source::run).for_each(warn_if_changed));
         Report::new(&sources, Definitions::TODAY, args.private, args.presentation())
     })?;
+    if let Some(case) = args.selection.case.as_ref().filter(|_| format == Format::Table) {
+        ensure!(args.update.is_none() && !args.check, "--case shows replies, which are no report to keep up to date");
+        return emit(&report.replies(case)?, args.output.as_deref()).map(|()| Exit::Done);
+    }
     let options =
         Options { private: args.private, colour: false, chart: args.chart.clone(), selection: args.selection.clone() };
-    let caveats = report.caveats(format, &options);
+    let caveats = if args.gallery().is_some() { Vec::new() } else { report.caveats(format, &options) };
     let order = Order { report, format, options, check: args.check };
     let exit = match (args.gallery(), &args.update, &args.output) {
         (Some(dir), ..) => order.save_charts(dir, &args.inputs)?,
@@ -129,9 +142,39 @@ pub fn run(mut args: Args) -> Result<Exit> {
     Ok(exit)
 }
 
+fn write_site(args: &Args) -> Result<Exit> {
+    let dir = args.output.as_ref().context("a site is a folder\n  help: name it, as in -o site")?;
+    ensure!(args.baseline.is_none(), "a site shows each run against its own baseline\n  help: leave out --baseline");
+    let texts = match (args.private, args.with_texts) {
+        (true, _) => Texts::None,
+        (_, true) => Texts::All,
+        _ => Texts::OfBuiltins,
+    };
+    let published = site::publish(&args.inputs, dir, texts, &args.presentation(), args.check)?;
+    runs::tell(&published.left_out);
+    if args.check {
+        return Ok(published
+            .changed
+            .first()
+            .map_or(Exit::Done, |file| stale(dir, &format!("{} would change", file.display()))));
+    }
+    if published.withheld > 0 && texts == Texts::OfBuiltins {
+        let runs = text::count(published.withheld, "run");
+        note(&format!(
+            "note: the site has only the figures of {runs} of your own workloads; --with-texts adds the records"
+        ));
+    }
+    let (results, files) = (text::count(published.entries, "result"), text::count(published.changed.len(), "file"));
+    note(&format!("{} shows {results}; {files} changed.", dir.join("index.html").display()));
+    Ok(Exit::Done)
+}
+
 fn show_series(dir: &Path, args: &Args, format: Format) -> Result<Exit> {
     ensure!(
-        args.inputs.len() == 1 && args.update.is_none() && args.presentation() == Presentation::default(),
+        args.inputs.len() == 1
+            && args.update.is_none()
+            && args.selection.case.is_none()
+            && args.presentation() == Presentation::default(),
         "{} holds a series of runs\n  help: give it alone, with no flags but --format, --private, -o and --check",
         dir.display()
     );
@@ -206,7 +249,8 @@ impl Args {
             ("--workload", workload.is_some() && !format.is_published(), "tasks, matrix, context, load or single"),
             ("--arm", arm.is_some() && !matches!(format, Format::Load | Format::Single), "load or single"),
             ("--chart", self.chart.is_some() && format != Format::Svg, "svg"),
-            ("--case", case.is_some() && format != Format::Single, "single"),
+            ("--case", case.is_some() && !matches!(format, Format::Single | Format::Table), "table or single"),
+            ("--with-texts", self.with_texts && format != Format::Site, "site"),
             ("--own-clock", *own_clock && format != Format::Context, "context"),
         ];
         if let Some((flag, _, formats)) = flags.into_iter().find(|&(_, is_idle, _)| is_idle) {

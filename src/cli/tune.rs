@@ -22,7 +22,7 @@ Exit codes: 0 done, 2 bad input, 3 no setting works, 130 interrupted.";
 #[command(after_help = AFTER_HELP)]
 pub struct Args {
     /// The engine, as for `bench run`, with {NAME} wherever a varied value goes
-    #[arg(long, value_name = "NAME=TARGET[,key=value]...")]
+    #[arg(long, value_name = "NAME=TARGET")]
     arm: String,
     /// The values to try. Put the one that you trust first: the others' speed and text are held against it
     #[arg(long = "vary", value_name = "NAME=a,b,c", required = true)]

@@ -6,15 +6,16 @@ use anyhow::{Result, ensure};
 
 use super::{Exit, emit};
 use crate::plan::typed_path;
-use crate::report;
 use crate::store::series::is_series;
+use crate::store::withheld::is_withheld;
 use crate::verify::{self, Findings, Inputs};
+use crate::{report, site};
 
 /// Check a run against its records, a report against its run, or the arithmetic of a published file
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// Runs or a series, and reports to check against them. With no run, files in a published format to audit
+    /// Runs, a series or a site, and reports to check against them. With no run, files in a published format to audit
     #[arg(required = true, value_name = "RUN|FILE")]
     paths: Vec<PathBuf>,
     /// What the reports were written from, in the same order: runs, shards or imported files
@@ -30,6 +31,7 @@ Examples:
   bench verify results/my-run
   bench verify report.html results/my-run
   bench verify history.html results/my-history
+  bench verify site
   bench verify results/my-run --signers allowed_signers
   bench verify someone-elses-tasks.json
 
@@ -41,6 +43,12 @@ pub fn run(args: Args) -> Result<Exit> {
     }
     let (mut tally, signers) = (Tally::default(), args.signers.as_deref());
     let all = || args.paths.iter().chain(&args.runs);
+    if let Some(dir) = all().find(|path| site::is_site(path) || is_withheld(path)) {
+        ensure!(all().count() == 1, "{} is checked whole\n  help: give it alone", dir.display());
+        let findings =
+            if is_withheld(dir) { signed(verify::withheld(dir)?, dir, signers) } else { site::check(dir, signers) };
+        return tally.tell(findings?).map(|()| tally.exit());
+    }
     if let Some(dir) = all().find(|path| is_series(path)) {
         let reports: Vec<&PathBuf> = all().filter(|path| *path != dir).collect();
         for file in &reports {

@@ -20,7 +20,7 @@ pub struct Selection {
     /// The arm that `load` and `single` show [default: the featured one, else the first candidate]
     #[arg(long, value_name = "NAME")]
     pub arm: Option<String>,
-    /// The case that `single` shows [default: the first]
+    /// The case whose replies a table shows, or that `single` shows [default there: the first]
     #[arg(long, value_name = "ID")]
     pub case: Option<String>,
     /// In `context`, add a series by each engine's own clock

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Fidelity {
     pub verdict: FidelityVerdict,
     pub method: FidelityMethod,
@@ -35,7 +35,7 @@ pub struct Fidelity {
 }
 
 /// How many probes of one kind each arm passed.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ProbeCounts {
     pub kind: ProbeKind,
     pub asked: u32,
@@ -64,7 +64,7 @@ impl ProbeKind {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
     /// The loss is no larger than the arms' weights explain.
@@ -73,14 +73,14 @@ pub enum Cause {
     OtherPrompts,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ToolCalls {
     pub baseline: CallCounts,
     pub candidate: CallCounts,
 }
 
 /// A call that the token cap cut is not counted.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct CallCounts {
     pub attempted: u32,
     /// Those that name an offered tool, with arguments that parse and fit its schema.
@@ -89,7 +89,7 @@ pub struct CallCounts {
     pub left_as_text: u32,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum FidelityVerdict {
     Faithful,
@@ -114,7 +114,7 @@ pub enum FidelityMethod {
 }
 
 /// How far one arm's text is what the reference would have written.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Agreement {
     /// The share of the tokens that were the reference's first choice, over all greedy replies, the identical ones too.
     /// Null where only sampled text was scored.
@@ -131,7 +131,7 @@ pub struct Agreement {
 }
 
 /// A place at which an arm wrote what it should not have.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Place {
     pub case: String,
     /// The end of the reply up to this place.

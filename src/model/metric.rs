@@ -4,7 +4,8 @@ use std::borrow::Cow;
 use std::ops::{Index, IndexMut};
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, Serialize, Serializer};
+use serde::de::{DeserializeOwned, Error};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{Cell, Figures, Ratios};
 
@@ -309,6 +310,19 @@ impl<T: KeySuffix> ByMetric<T> {
 impl<T: KeySuffix + Serialize> Serialize for ByMetric<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_map(Metric::ALL.map(|metric| (Self::key(metric), &self[metric])))
+    }
+}
+
+/// A metric that is newer than the file has no value.
+impl<'de, T: KeySuffix + Default + DeserializeOwned> Deserialize<'de> for ByMetric<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (fields, mut all) = (serde_json::Map::deserialize(deserializer)?, Self::default());
+        for metric in Metric::ALL {
+            if let Some(value) = fields.get(&Self::key(metric)) {
+                all[metric] = T::deserialize(value).map_err(D::Error::custom)?;
+            }
+        }
+        Ok(all)
     }
 }
 

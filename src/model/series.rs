@@ -70,6 +70,21 @@ pub struct History {
     pub pending: usize,
     /// The first warning of each kind that a run gave.
     pub warnings: Vec<String>,
+    #[serde(skip)]
+    pub traces: Vec<Trace>,
+}
+
+/// One tested metric through a history, for its chart.
+#[derive(Debug, Clone)]
+pub struct Trace {
+    pub metric: Metric,
+    pub workload: String,
+    /// Null for the geomean of the workload's cases.
+    pub case: Option<String>,
+    /// The first commit's figure, in the first run that has one.
+    pub first: f64,
+    /// By the commit's place in the history.
+    pub ratios: BTreeMap<usize, Ratio>,
 }
 
 #[derive(Debug, Clone, Default, Serialize)]

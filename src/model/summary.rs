@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{ArmIdentity, ByMetric, Fidelity, Flag, HostFacts, Kind, Metric, Setup, Source, Warning, WorkloadIdentity};
 use super::{CacheMiss, Parting};
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Summary {
     pub schema: u32,
     pub plan_sha256: String,
@@ -35,7 +35,7 @@ pub struct Summary {
     pub warnings: Vec<Warning>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RunFacts {
     pub name: Option<String>,
     pub bench_version: String,
@@ -49,7 +49,7 @@ pub struct RunFacts {
 }
 
 /// How the measured requests asked for their text, counted from their records.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RequestsSent {
     pub count: u64,
     /// With a temperature of 0, or a `top_k` of 1.
@@ -63,7 +63,7 @@ pub struct RequestsSent {
 }
 
 /// An arm, with every label filled in from the plan or the server.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ArmSummary {
     pub name: String,
     pub key: String,
@@ -82,7 +82,7 @@ pub struct ArmSummary {
 }
 
 /// One arm on one case, folded over rounds.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Cell {
     pub workload: String,
     pub case: String,
@@ -127,7 +127,7 @@ pub struct Cell {
     pub is_stored: bool,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Figures {
     pub prompt_tokens: Option<u64>,
     pub output_tokens: Option<u64>,
@@ -171,7 +171,7 @@ pub struct Figures {
 }
 
 /// One arm's batch in one round: medians over its complete requests.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RoundFigures {
     pub round: u32,
     pub requests: u32,
@@ -186,7 +186,7 @@ pub struct RoundFigures {
     pub unpaired: Vec<Metric>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LoadFigures {
     pub prompt_tokens_min: Option<u64>,
     pub prompt_tokens_max: Option<u64>,
@@ -206,7 +206,7 @@ pub struct LoadFigures {
     pub within_limits: Option<f64>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Comparison {
     pub workload: String,
     pub baseline: String,
@@ -223,7 +223,7 @@ pub struct Comparison {
 }
 
 /// Ratios across cases; above 1 when the candidate is better.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Ratios {
     pub geomean: Option<f64>,
     pub median: Option<f64>,
@@ -238,7 +238,7 @@ pub struct Ratios {
     pub degrees_of_freedom: Option<f64>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Row {
     pub case: String,
     pub concurrency: u32,

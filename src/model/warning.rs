@@ -3,10 +3,10 @@
 use std::fmt;
 
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
-#[serde(into = "Written")]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(into = "Written", from = "Written")]
 #[schemars(with = "Written")]
 pub struct Warning {
     pub kind: WarningKind,
@@ -17,7 +17,7 @@ pub struct Warning {
     pub quote: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum WarningKind {
     Battery,
@@ -42,7 +42,7 @@ pub enum WarningKind {
 }
 
 /// Something about the whole run or one arm that a reader should know.
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Warning")]
 struct Written {
     kind: WarningKind,
@@ -76,6 +76,13 @@ impl fmt::Display for Warning {
             Some(arm) => write!(out, "Arm `{arm}` {}", self.words),
             None => out.write_str(&self.words),
         }
+    }
+}
+
+impl From<Written> for Warning {
+    fn from(Written { kind, arm, message }: Written) -> Self {
+        let opening = arm.as_ref().map(|arm| format!("Arm `{arm}` ")).unwrap_or_default();
+        Self { kind, arm, words: message.strip_prefix(&opening).unwrap_or(&message).to_owned(), quote: None }
     }
 }
 

@@ -111,7 +111,7 @@ fn refusal(view: &View, conclusion: &Conclusion) -> String {
 }
 
 /// The sentences that must go with the statement.
-pub fn qualifications(view: &View, conclusion: &Conclusion) -> String {
+fn qualifications(view: &View, conclusion: &Conclusion) -> String {
     let mut parts = vec![conclusion.notes()];
     parts.extend(view.text_verdict(conclusion.comparison).map(|text| text.sentence));
     if conclusion.verdict.names_a_winner() {

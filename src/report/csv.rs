@@ -68,6 +68,10 @@ fn of_run(view: &View) -> Vec<Fields> {
         })));
         line.extend(newer);
         line.extend(fields(&ratios));
+        line.extend(fields(&json!({
+            "machine": view.machine(arm), "date": summary.run.started,
+            "engine_version": arm.map(|arm| &arm.identity.server.version),
+        })));
         line
     };
     summary.cells.iter().map(line).collect()

@@ -21,6 +21,8 @@ pub enum Format {
     Markdown,
     /// One self-contained page, with charts
     Html,
+    /// A static site of all the runs under a folder, in the folder that -o names
+    Site,
     /// One chart
     Svg,
     /// The headline as an SVG badge

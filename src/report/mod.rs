@@ -1,6 +1,6 @@
 //! Renderings of runs and of published files. The same inputs always give the same bytes.
 //!
-//! A renderer decides nothing: it shows what `findings` has decided.
+//! A renderer decides nothing: it shows what `verdict` has decided.
 
 mod card;
 mod charts;
@@ -8,9 +8,11 @@ mod claim;
 mod csv;
 mod digest;
 pub mod embed;
+mod entry;
 pub(crate) mod format;
 pub mod gate;
 mod headline;
+pub(crate) mod index;
 mod input;
 mod markdown;
 mod markup;
@@ -22,6 +24,7 @@ mod private_history;
 pub(crate) mod ranking;
 pub(crate) mod raster;
 mod rendering;
+mod replies;
 pub(crate) mod series;
 mod shield;
 mod stamp;
@@ -31,8 +34,9 @@ mod terminal;
 mod tests;
 mod view;
 
+pub(crate) use entry::{Entry, listing};
 pub use format::Options;
-pub use input::{FILE_LIMIT_MIB, run_dir};
+pub use input::{FILE_LIMIT_MIB, is_run, run_dir};
 pub(crate) use input::{Source, open};
 pub(crate) use presentation::Presentation;
 pub(crate) use rendering::{Report, after_run};

@@ -13,7 +13,9 @@ use super::stamp::{Stamp, VERSION};
 use super::subject::{Origin, Subject};
 use super::terminal::Terminal;
 use super::view::View;
-use super::{Options, Presentation, Source, card, claim, csv, digest, headline, markdown, page, shield};
+use super::{
+    Entry, Options, Presentation, Source, card, claim, csv, digest, headline, markdown, page, replies, shield,
+};
 use crate::analysis::Definitions;
 use crate::document::Document;
 use crate::formats::series::{self, Measured, Request};
@@ -55,6 +57,24 @@ impl<'a> Report<'a> {
         }
         let (definitions, terminal, presentation) = (Definitions::TODAY, Terminal::default(), Presentation::default());
         Self { subjects, definitions, presentation, is_private, terminal, is_stamped: true }
+    }
+
+    /// Of a run whose records are withheld.
+    pub fn of_figures(summary: Summary, presentation: Presentation) -> Result<Self> {
+        let subjects = vec![Subject::new(Origin::Summary, summary)];
+        presentation.check(&subjects)?;
+        Ok(Self { presentation, ..Self::of_subjects(subjects, true) })
+    }
+
+    /// What a list of runs says of the first input.
+    pub fn entry(&self) -> Entry {
+        Entry::of_run(&self.views_for_readers()[0])
+    }
+
+    /// The arms' replies to one case.
+    pub fn replies(&self, case: &str) -> Result<String> {
+        let texts: Result<Vec<String>> = self.views().iter().map(|view| replies::render(view, case)).collect();
+        Ok(texts?.join("\n"))
     }
 
     pub(super) fn views(&self) -> Vec<View<'_>> {
@@ -134,8 +154,24 @@ impl<'a> Report<'a> {
 
     /// What the user should hear that the file cannot say: the choices made for them, and a bare array's doubts.
     pub fn caveats(&self, format: Format, options: &Options) -> Vec<String> {
-        let Some(request) = self.request(format, options) else { return Vec::new() };
         let views = self.views();
+        if views.len() > 1 && matches!(format, Format::Card | Format::Badge) {
+            let shown = views.iter().find(|view| view.all_conclusions().next().is_some()).unwrap_or(&views[0]);
+            let name = match shown.origin {
+                Origin::Run(run) => run.parts[0].dir.display().to_string(),
+                _ => shown.title.clone(),
+            };
+            return vec![format!(
+                "a {format} has room for one of the {} inputs, and this one shows {name}",
+                views.len()
+            )];
+        }
+        if views.len() > 1 && format == Format::Svg && options.chart.is_none() {
+            return vec![
+                "one file holds the first input's first chart; --chart NAME chooses, and -o DIR/ writes all".to_owned(),
+            ];
+        }
+        let Some(request) = self.request(format, options) else { return Vec::new() };
         let runs = measured(&views);
         let mut caveats = series::choices_made(&runs, &request);
         if format == Format::Matrix {
@@ -167,7 +203,7 @@ impl<'a> Report<'a> {
             Format::Table => Terminal { colour: options.colour, ..self.terminal }.draw(&self.document(Reader::User)),
             Format::Markdown => markdown::draw(&self.document(Reader::Public)),
             Format::Csv => csv::render(&self.views())?,
-            Format::Html => page::render(&self.views_for_readers())?,
+            Format::Html | Format::Site => page::render(&self.views_for_readers(), format == Format::Site)?,
             Format::Svg => charts::svg(&self.views_for_readers(), options.chart.as_deref())?,
             Format::Badge => shield::svg(&self.views_for_readers()),
             Format::Card => card::svg(&self.views_for_readers())?,

@@ -58,6 +58,6 @@ fn message(view: &View, lead: &Conclusion) -> (String, &'static str) {
         Verdict::Slower => (format!("slower: {figure}"), RED),
         Verdict::Degraded => (text.to_owned(), RED),
         Verdict::DegradedBaseline => (format!("no claim: {text}"), GREY),
-        withheld => (join([withheld.label(), &reservations, text], " · "), GREY),
+        withheld => (join([withheld.label(), &reservations, text, &warnings], " · "), GREY),
     }
 }

@@ -100,7 +100,7 @@ impl Stamp {
     /// Puts the stamp on a report's last line, where a reader sees it only if the format has no comments.
     pub fn put_on(&self, mut report: String) -> String {
         match (self.format, report.rfind("</")) {
-            (Format::Html | Format::Svg | Format::Badge | Format::Card, Some(last_tag)) => {
+            (Format::Html | Format::Site | Format::Svg | Format::Badge | Format::Card, Some(last_tag)) => {
                 report.insert_str(last_tag, &self.comment())
             }
             (Format::Markdown, _) => report += &format!("\n{}\n", self.comment()),

@@ -59,7 +59,6 @@ impl<'a> Subject<'a> {
         Self { origin: Origin::Imported { name, sha256, file: Box::new(file.clone()) }, summary, appendix }
     }
 
-    /// Takes out prompts, outputs and reference answers. A server's error may quote any of them, so those go too.
     pub fn hide_texts(&mut self) {
         if let Origin::Imported { name, sha256, file } = &mut self.origin {
             if let Published::Single(file) = &mut **file {
@@ -67,7 +66,14 @@ impl<'a> Subject<'a> {
             }
             *self = Self::imported(name, sha256, file);
         }
-        let summary = &mut self.summary;
+        self.summary.hide_texts();
+    }
+}
+
+impl Summary {
+    /// Takes out prompts, outputs and reference answers. A server's error may quote any of them, so those go too.
+    pub fn hide_texts(&mut self) {
+        let summary = self;
         summary.comparisons.iter_mut().flat_map(|it| &mut it.fidelity).for_each(|fidelity| fidelity.worst.clear());
         summary.comparisons.iter_mut().flat_map(|it| &mut it.rows).for_each(|row| row.first_diff = None);
         summary.arms.iter_mut().for_each(|arm| hide(&mut arm.identity.errors));

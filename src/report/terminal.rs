@@ -133,7 +133,7 @@ impl Terminal {
     }
 
     /// Folds text at spaces. Later lines are indented twice as far as the first.
-    fn wrap(self, text: &str, indent: &str) -> String {
+    pub(super) fn wrap(self, text: &str, indent: &str) -> String {
         let mut lines = indent.to_owned();
         let mut width = 0;
         for word in printable(text).split(' ') {

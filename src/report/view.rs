@@ -37,7 +37,9 @@ impl<'a> View<'a> {
             short(&match (&subject.origin, &run.name) {
                 (Origin::Imported { name, .. }, _) => (*name).to_owned(),
                 (_, Some(name)) => name.clone(),
-                _ if subjects.len() > 1 => format!("run {}", index + 1),
+                _ if subjects.len() > 1 => {
+                    format!("run {}, {}", index + 1, run.started.split('T').next().unwrap_or_default())
+                }
                 _ => join(run.workloads.iter().map(|workload| &workload.name), ", "),
             })
         };

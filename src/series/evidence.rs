@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::second_release;
-use crate::analysis::{Definitions, Gains, Pair};
+use crate::analysis::{Definitions, Gains, Pair, stats};
 use crate::jobs::compare::Measured;
 use crate::model::{Cell, FidelityVerdict, Flag, Metric, Policy, WarningKind};
 use crate::text::count;
@@ -92,6 +92,12 @@ impl Measured {
         };
         let lost = pairs.iter().filter(is_lost).count();
         if 4 * lost >= lost + counted { BTreeMap::new() } else { Gains::of(&pairs, metric).by_round }
+    }
+
+    /// The geomean of the baseline's own figure over the cases that count.
+    pub(super) fn baselines_figure(&self, metric: Metric, scope: Scope) -> Option<f64> {
+        let counted = self.pairs(self.candidate(), scope).into_iter().filter(|pair| pair.row.ratios[metric].is_some());
+        stats::geomean(&counted.filter_map(|pair| pair.baseline.level(metric)).collect::<Vec<_>>())
     }
 
     /// What else moved on these cases of the candidate's, as clauses.

@@ -11,7 +11,7 @@ use super::{NotMeasured, Rounds, Series};
 use crate::jobs::compare::Measured;
 use crate::lists::distinct;
 use crate::model::{
-    Change, ChangeKind, Commit, FidelityVerdict, History, HistoryPoint, Metric, MetricRatios, Ratio, Tolerance,
+    Change, ChangeKind, Commit, FidelityVerdict, History, HistoryPoint, Metric, MetricRatios, Ratio, Tolerance, Trace,
     WarningKind,
 };
 use crate::verdict::gate::{Judgement, Verdict};
@@ -74,6 +74,7 @@ struct Visit {
     /// The metrics that the gate tests on its workloads.
     tolerances: BTreeMap<Metric, Tolerance>,
     first_run: Option<Measured>,
+    tested: BTreeMap<Subject, Observed>,
 }
 
 fn measure(series: &mut Series, tracker: &mut Tracker, commits: &[Commit], at: usize) -> Result<Visit> {
@@ -99,6 +100,7 @@ fn measure(series: &mut Series, tracker: &mut Tracker, commits: &[Commit], at: u
     visit.shifts = shifts;
     visit.point.runs = series.runs[runs_before..].to_vec();
     visit.point.ratios = ratios(&sample.gains);
+    visit.tested = sample.tested;
     if !series.follows_the_gate() && visit.point.rounds < 3 {
         visit.point.ratios.0.values_mut().for_each(|ratio| ratio.bounds = None);
     }
@@ -170,10 +172,11 @@ struct Log {
 }
 
 impl Log {
-    fn add(&mut self, Visit { point, shifts, tolerances, first_run }: Visit) {
+    fn add(&mut self, Visit { point, shifts, tolerances, first_run, tested }: Visit) {
         let run = first_run.filter(|_| point.skipped.is_none());
         if let Some(run) = &run {
             self.add_conditions(&point.commit, run);
+            self.extend_traces(&tested, run);
         }
         self.history.tolerances.extend(tolerances);
         let History { commits, changes, pending, .. } = &mut self.history;
@@ -186,6 +189,28 @@ impl Log {
             changes.extend(shifts.iter().map(|shift| change_of_speed(commits, shift, run)));
         }
         *pending -= 1;
+    }
+
+    /// With the commit that is about to be added.
+    fn extend_traces(&mut self, tested: &BTreeMap<Subject, Observed>, run: &Measured) {
+        let History { commits, traces, .. } = &mut self.history;
+        for (Subject { workload, metric }, observed) in tested {
+            let Some(workload) = workload else { continue };
+            let cases = observed.cases.iter().map(|(case, gains)| (Some(case.as_str()), gains));
+            for (case, gains) in [(None, &observed.geomean)].into_iter().chain(cases) {
+                let is_own = |it: &Trace| (it.metric, &it.workload, it.case.as_deref()) == (*metric, workload, case);
+                if !traces.iter().any(is_own)
+                    && let Some(first) = run.baselines_figure(*metric, Scope { workload: Some(workload), case })
+                {
+                    let (workload, case) = (workload.clone(), case.map(str::to_owned));
+                    let ratios = BTreeMap::from([(0, Ratio { x: 1.0, bounds: Some([1.0, 1.0]) })]);
+                    traces.push(Trace { metric: *metric, workload, case, first, ratios });
+                }
+                if let Some((trace, ratio)) = traces.iter_mut().find(|it| is_own(it)).zip(Ratio::of(gains)) {
+                    trace.ratios.insert(commits.len(), ratio);
+                }
+            }
+        }
     }
 
     fn add_conditions(&mut self, commit: &Commit, run: &Measured) {

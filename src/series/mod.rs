@@ -160,7 +160,10 @@ impl Series {
             history::JOB if !self.record.commits.is_empty() => history::follow(self).map(SeriesResult::History),
             bisect::JOB if self.record.commits.len() > 1 => bisect::follow(self).map(SeriesResult::Bisection),
             tune::JOB => tune::follow(self, &[]).map(SeriesResult::Tuning),
-            _ => bail!("{RECORD} lists no commits\n  help: run `bench {}` again", self.record.job),
+            _ => bail!(
+                "{RECORD} lists no commits, so its path cannot be followed\n  help: run `bench {}` again",
+                self.record.job
+            ),
         };
         result.map_err(|error| match error.is::<NotMeasured>() {
             true => {

@@ -8,6 +8,7 @@ mod run;
 pub mod series;
 mod shards;
 pub(crate) mod sums;
+pub mod withheld;
 mod writer;
 
 pub(crate) use recording::Recording;

@@ -74,6 +74,13 @@ pub(super) fn change_of(dir: &Path, name: &str) -> Option<String> {
     }
 }
 
+/// The list, the ordinary files that it names and its signature, by their paths from `dir`.
+pub(crate) fn sealed_files(dir: &Path) -> Vec<PathBuf> {
+    let sums = read_list(dir).unwrap_or_default();
+    let names = sums.lines().filter_map(entry).map(|(_, name)| name).chain([SUMS, SIGNATURE].map(Path::new));
+    names.filter(|name| !is_litter(name) && plain_file(dir, name).is_ok()).map(Path::to_owned).collect()
+}
+
 fn read_list(dir: &Path) -> Result<String, String> {
     let file = plain_file(dir, Path::new(SUMS))?;
     text::read_file(&file, SUMS_LIMIT_MIB).map_err(|error| format!("is damaged: {error:#}"))
@@ -90,7 +97,7 @@ fn check_files(dir: &Path, must_be_listed: impl Fn(&Path) -> bool, mismatches: &
 }
 
 /// Checks every file that the list names, and that it names all of `expected`. `remedy` seals what was killed.
-pub(super) fn check_list(dir: &Path, expected: BTreeSet<PathBuf>, remedy: &str, mismatches: &mut Vec<String>) -> usize {
+pub(crate) fn check_list(dir: &Path, expected: BTreeSet<PathBuf>, remedy: &str, mismatches: &mut Vec<String>) -> usize {
     let sums = match read_list(dir) {
         Ok(sums) => sums,
         Err(why) => {

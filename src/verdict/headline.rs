@@ -7,7 +7,7 @@ use crate::text::count;
 const MOST_WORDS: usize = 45;
 /// These keep room for the conditions, whatever names a run has.
 const NAME_WORDS: usize = 3;
-const SETTING_WORDS: usize = 9;
+const SETTING_WORDS: usize = 10;
 
 impl<'a> Results<'a> {
     /// The figure, the rival, the model, the machine, the verdict on the text, and as many caveats as fit. A

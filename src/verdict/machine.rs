@@ -1,5 +1,9 @@
 //! A host in words.
 
+use std::sync::LazyLock;
+
+use regex_lite::Regex;
+
 use crate::address::is_loopback;
 use crate::lists::{first_few, group_by, join};
 use crate::model::{ArmSummary, HostFacts};
@@ -44,14 +48,23 @@ pub fn full(host: &HostFacts) -> Option<String> {
     listed([host.model.clone(), short(host), gpu_cores(host), host.os.clone(), power])
 }
 
-/// What [`short`] leaves out: `14 cores, 20 GPU cores, Mac16,11, macOS 26.5.1`.
+/// `Apple M4 Pro, 14 cores, 48 GB`. The published formats keep the chip's name as the system gives it.
+fn for_readers(host: &HostFacts) -> Option<String> {
+    let cores = host.cores.map(|cores| count(cores as usize, "core"));
+    listed([processors(host).map(|names| without_boilerplate(&names)), cores, memory(host)])
+}
+
+/// `Intel Xeon 8481C` for `Intel(R) Xeon(R) 8481C CPU @ 2.70GHz`.
+pub fn without_boilerplate(name: &str) -> String {
+    static BOILERPLATE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?i)\((R|TM)\)| CPU\b| @ [\d.]+GHz| (\d+-Cores? )?Processor\b").expect("a valid pattern")
+    });
+    BOILERPLATE.replace_all(name, "").into_owned()
+}
+
+/// What [`of_arms`] leaves out: `20 GPU cores, Mac16,11, macOS 26.5.1`.
 pub fn details(host: &HostFacts) -> Option<String> {
-    listed([
-        host.cores.map(|cores| count(cores as usize, "core")),
-        gpu_cores(host),
-        host.model.clone(),
-        host.os.clone(),
-    ])
+    listed([gpu_cores(host), host.model.clone(), host.os.clone()])
 }
 
 /// One Apple chip is sold with GPUs of several sizes.
@@ -60,13 +73,13 @@ fn gpu_cores(host: &HostFacts) -> Option<String> {
     Some(format!("{cores} GPU cores"))
 }
 
-/// [`short`], for the machine that these arms ran on. `fit` trims each name, so that it cannot cut the caveat.
+/// The machine that these arms ran on. `fit` trims each name, so that it cannot cut the caveat.
 pub fn of_arms<'a>(
     host: &HostFacts,
     arms: impl IntoIterator<Item = &'a ArmSummary>,
     fit: fn(&str) -> String,
 ) -> Option<String> {
-    let machine = short(host).map(|machine| fit(&machine));
+    let machine = for_readers(host).map(|machine| fit(&machine));
     let remote: Vec<String> = arms.into_iter().filter(|arm| is_remote(arm)).map(|arm| fit(&arm.name)).collect();
     if remote.is_empty() {
         return machine;
@@ -100,6 +113,13 @@ mod tests {
         let mac = host("Apple M4 Pro", &["Apple M4 Pro (20 cores)"]);
         assert_eq!(inline(&mac).unwrap(), "Apple M4 Pro (48 GB)");
         assert_eq!(full(&mac).unwrap(), "Apple M4 Pro, 48 GB, 20 GPU cores");
+    }
+
+    #[test]
+    fn readers_get_the_cores_and_no_trade_marks() {
+        let name = |chip| for_readers(&HostFacts { cores: Some(8), ..host(chip, &[]) }).unwrap();
+        assert_eq!(name("Intel(R) Core(TM) i7-9700K CPU @ 3.60GHz"), "Intel Core i7-9700K, 8 cores, 48 GB");
+        assert_eq!(name("AMD EPYC 9654 96-Core Processor"), "AMD EPYC 9654, 8 cores, 48 GB");
     }
 
     #[test]

@@ -10,6 +10,7 @@ mod report;
 mod run;
 mod series;
 mod signature;
+mod withheld;
 
 use std::fmt;
 
@@ -19,6 +20,7 @@ pub use report::{Inputs, report};
 pub use run::run;
 pub(crate) use series::{series, series_report};
 pub(crate) use signature::signature;
+pub(crate) use withheld::withheld;
 
 use crate::text::{count, printable};
 
@@ -41,7 +43,7 @@ pub struct Findings {
 }
 
 impl Findings {
-    fn about(path: &std::path::Path) -> Self {
+    pub(crate) fn about(path: &std::path::Path) -> Self {
         Self { subject: path.display().to_string(), ..Self::default() }
     }
 
@@ -59,11 +61,11 @@ impl Findings {
         self.note(&format!("to write it again: bench report {command}"));
     }
 
-    fn note(&mut self, remark: &str) {
+    pub(crate) fn note(&mut self, remark: &str) {
         self.remarks.push((remark.to_owned(), Vec::new()));
     }
 
-    fn remark(&mut self, heading: &str, lines: impl IntoIterator<Item = impl Into<String>>) {
+    pub(crate) fn remark(&mut self, heading: &str, lines: impl IntoIterator<Item = impl Into<String>>) {
         self.remarks.push((heading.to_owned(), lines.into_iter().map(Into::into).collect()));
     }
 }

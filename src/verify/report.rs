@@ -176,7 +176,7 @@ fn first_line(error: &anyhow::Error) -> String {
 }
 
 impl Findings {
-    fn remark_on_authors_words(&mut self, Presentation { names, title, card_url, .. }: &Presentation) {
+    pub(crate) fn remark_on_authors_words(&mut self, Presentation { names, title, card_url, .. }: &Presentation) {
         let mut words: Vec<String> = title.iter().map(|title| format!("the title: {title}")).collect();
         words.extend(names.iter().map(|(arm, name)| format!("the name of arm `{arm}`: {name}")));
         words.extend(card_url.iter().map(|url| format!("the picture that a link to it shows: {url}")));

@@ -79,6 +79,22 @@ fn seven_real_engines_write_the_same_text_and_tell_their_setup() {
 
 #[test]
 #[ignore = "needs the engines that scripts/check-rivals installs"]
+fn real_mlx_weights_judge_the_text() {
+    let sandbox = Sandbox::new();
+    sandbox.write("work.toml", SEA.replace("max_tokens = 8", "max_tokens = 32"));
+    let (mlx, ours) = (with_model("mlx-lm"), with_model("builtin"));
+    let arms = format!(
+        "--arm a=mlx-lm,{mlx} --arm b=builtin,{ours} --arm c=builtin,{ours},request.temperature=0,request.presence_penalty=2"
+    );
+    sandbox.bench(&format!("run {arms} --workload work.toml --rounds 1 --warmup 0 --rest 0 --out run")).exits(0);
+    let summary = sandbox.json("run/summary.json");
+    let [plain, penalised] = [0, 1].map(|at| &summary["comparisons"][at]["fidelity"]);
+    assert_eq!([&plain["verdict"], &penalised["verdict"]], ["faithful", "degraded"]);
+    assert_eq!(penalised["method"], "reference");
+}
+
+#[test]
+#[ignore = "needs the engines that scripts/check-rivals installs"]
 fn real_engines_with_a_cache_on_disk_find_it_after_a_restart() {
     let conversation = r#"
 max_tokens = 4

@@ -104,13 +104,22 @@ fn every_output_is_written_and_the_exit_code_still_tells() {
     let printed = dir.bench(&format!("gate run --format json {}", writes.join(" "))).exits(1).says("regressed");
     let judgement: Value = serde_json::from_str(&printed.stdout).unwrap();
     assert_eq!([&judgement["verdict"], &judgement["tests"][1]["verdict"]], ["regressed", "pass"]);
-    assert!(dir.read("out/markdown").contains("| decode rate, 2 cases | 100.0 tok/s | 80.0 tok/s | -20.0% |"));
-    assert!(dir.read("out/junit").contains(r#"tests="7" failures="4" errors="0""#));
+    assert!(dir.read("out/markdown").contains("| decode rate, 2 cases | regressed | -20.0% |"));
+    let table = dir.bench("gate run").stdout;
+    assert!(
+        table.lines().any(|line| line.contains("regressed") && line.contains("-20.0%") && line.len() <= 80),
+        "{table}"
+    );
+    // The decode rate and the end-to-end time fail on the geomean and on both cases. The TTFT passes.
+    assert!(dir.read("out/junit").contains(r#"tests="7" failures="6" errors="0""#));
     let measure = json!({"value": 80.0, "lower_value": 80.0, "upper_value": 80.0});
     assert_eq!(dir.json("out/bencher")["w/code/new"]["decode_tok_s"], measure);
-    for (file, unit) in [("out/github-bigger", "tok/s"), ("out/github-smaller", "s")] {
+    for (file, unit, figures) in [("out/github-bigger", "tok/s", 4), ("out/github-smaller", "s", 8)] {
         let entries = dir.json(file);
-        assert_eq!(entries.as_array().unwrap().iter().map(|entry| &entry["unit"]).collect::<Vec<_>>(), [unit; 4]);
+        assert_eq!(
+            entries.as_array().unwrap().iter().map(|entry| &entry["unit"]).collect::<Vec<_>>(),
+            vec![unit; figures]
+        );
     }
 }
 

@@ -38,6 +38,7 @@ mod run;
 mod same_work;
 mod secrets;
 mod servers;
+mod site;
 mod started;
 mod state;
 mod story;

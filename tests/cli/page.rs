@@ -22,7 +22,7 @@ fn a_claim_rounds_down_and_never_gives_the_best_alone() {
                     cases of the tasks workload; median 1.57×, best 3.99× (quick), worst 1.20× (slow).";
     holds(&report(&dir, "sentences"), &[sentence, "identical in 3 of 3", "2026-01-02"]);
     holds(&report(&dir, "badge"), &[">1.96× (1.96–1.98×) · same text</text>"]);
-    holds(&report(&dir, "html"), &["<h1>ours decodes faster than base</h1>", "95% interval\n1.96–1.98×"]);
+    holds(&report(&dir, "html"), &["<h1>ours decodes faster than base</h1>", "95% interval 1.96–1.98×", "98.5 tok/s"]);
 }
 
 #[test]
@@ -61,7 +61,7 @@ fn a_claim_without_a_clear_interval_is_withheld_everywhere_and_says_why() {
 }
 
 #[test]
-fn a_looping_reply_is_left_out_only_when_an_arm_drafts() {
+fn a_looping_reply_is_left_out_unless_neither_arm_can_be_drafting() {
     let looping = "again and again and on ".repeat(60);
     let cases = [case("plain", 1.5), Case { outputs: [looping.clone(), looping], ..case("loop", 3.0) }];
     let dir = Fixture { draft: Some("lookup".to_owned()), ..Fixture::of(cases.clone()) }.saved();
@@ -69,6 +69,10 @@ fn a_looping_reply_is_left_out_only_when_an_arm_drafts() {
     let drafting = claim(&dir, "decode");
     assert_eq!([&drafting["figures"]["best"]["case"], &drafting["left_out"][0]["case"]], ["plain", "loop"]);
     let dir = Fixture::of(cases).saved();
+    holds(&report(&dir, "markdown"), &["Left out: 1 case"]);
+    let mut manifest = dir.json("run/manifest.json");
+    (0..2).for_each(|arm| manifest["arms"][arm]["server"]["reports_drafts"] = true.into());
+    dir.write("run/manifest.json", manifest.to_string());
     assert!(!report(&dir, "markdown").contains("Left out"));
     let plain = claim(&dir, "decode");
     assert_eq!(plain["figures"]["n"], 2);
@@ -81,7 +85,9 @@ fn an_answer_that_the_token_cap_cut_is_not_called_wrong() {
     cut.info.expect = Some(Expect { contains: vec!["w99".to_owned()], ..Default::default() });
     let dir = Fixture::of([cut]).saved();
     holds(&report(&dir, "markdown"), &["ours (1 not judged: cut at the token cap)"]);
-    assert!(report(&dir, "html").contains("1 not judged") && !report(&dir, "html").contains("wrong answer"));
+    assert!(
+        report(&dir, "html").contains("The token cap cut 1 answer") && !report(&dir, "html").contains("wrong answer")
+    );
 
     dir.write("run/records.jsonl", dir.read("run/records.jsonl").replace(r#""length""#, r#""stop""#));
     holds(&report(&dir, "markdown"), &["ours 0/1."]);
@@ -206,7 +212,7 @@ fn runs_are_drawn_together_only_on_the_same_work() {
     {
         dir.write("other/manifest.json", manifest);
         let page = dir.bench("report run other --format html").exits(0).prints("2 benchmark results").stdout;
-        assert_eq!(page.contains("ours (run 2)"), together);
+        assert_eq!(page.contains("ours (run 2, 2026-01-02)"), together);
     }
 }
 

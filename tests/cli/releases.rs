@@ -12,7 +12,7 @@ const RUNS: &str = "tasks load rate context matrix agent vision named failures i
 const SECOND_RUNS: &str =
     "tasks load context matrix agent vision turns failures gated scored planned interrupted shard-1 shard-2";
 
-fn stored(release: &str) -> Sandbox {
+pub fn stored(release: &str) -> Sandbox {
     let dir = Sandbox::new();
     dir.copy(&format!("tests/fixtures/{release}-release/stored.tar.gz"), "stored.tar.gz");
     dir.shell("tar -xzf stored.tar.gz").exits(0);

@@ -26,13 +26,13 @@ Exit codes: 0 done, 1 regressed, 2 bad input, 3 requests or an engine failed, 4 
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// An engine to measure; the first is the baseline
+    /// An engine to measure, with any ,key=value after it; the first is the baseline
     ///
     /// TARGET is the URL of a running server, `builtin`, a preset (see `bench list`) or `command`. Keys: model, draft,
     /// api_key_env, headers.NAME, certificate, route, unlisted, request, dialect, context, baseline, labels.NAME, and
     /// for a started arm bin, args, env, parallel, command, generate and rev. With rev=COMMIT, {checkout} stands for
     /// the folder in which bench has built that commit.
-    #[arg(long = "arm", value_name = "NAME=TARGET[,key=value]...")]
+    #[arg(long = "arm", value_name = "NAME=TARGET")]
     arms: Vec<String>,
     /// The arm that the others are compared with
     #[arg(long, value_name = "NAME")]

@@ -10,13 +10,12 @@ pub struct PlanFlags {
     /// A plan, as `bench init` writes; flags override it
     #[arg(id = "plan", value_name = "PLAN.toml", value_parser = typed_path())]
     pub file: Option<PathBuf>,
-    /// A built-in workload, a recording, or a file of prompts: TOML, JSON, JSON Lines, CSV, Parquet or text [default: tasks, or gate for a gate, a bisection, a history and a tuning]
+    /// A built-in workload, a recording, or a file of prompts
     #[arg(long = "workload", value_name = "NAME|FILE")]
     pub workloads: Vec<String>,
     /// Run these cases alone
     #[arg(long, value_name = "CASE,...", value_delimiter = ',')]
     pub only: Vec<String>,
-    /// Passes of every arm over every case [default: 4]
     #[arg(long, value_name = "N")]
     rounds: Option<u32>,
     /// Warm-ups for every arm in every round [default: 1]
@@ -26,7 +25,7 @@ pub struct PlanFlags {
     #[arg(long, value_name = "N")]
     max_tokens: Option<u32>,
     /// Whether a model that can reason is asked to; its reasoning counts against the token cap [default: off]
-    #[arg(long, value_enum, ignore_case = true)]
+    #[arg(long, value_enum, ignore_case = true, value_name = "on|off", hide_possible_values = true)]
     thinking: Option<Thinking>,
     /// Requests at once; each value is a case of its own
     #[arg(long, value_name = "N,...", value_delimiter = ',')]

@@ -39,7 +39,7 @@ fn chart(view: &View, cells: &[&Cell], measure: &Measure) -> Option<Chart> {
     let row = |case: &str| {
         let cells: Vec<Option<&Cell>> = arms.iter().map(|arm| view.cell(workload, case, arm)).collect();
         let values = cells.iter().map(|cell| cell.and_then(|cell| measure.figure.of(cell)));
-        let marks = values.map(|value| Mark { value, interval: None, text: (measure.figure.show)(value) }).collect();
+        let marks = values.map(|value| Mark { value, text: (measure.figure.show)(value), ..Mark::default() }).collect();
         let cells: Vec<&Cell> = cells.into_iter().flatten().collect();
         Some(Row {
             label: notes.label_cells(view, case_title(cells.first()?), &cells, measure.is_acceptance()),

@@ -28,12 +28,13 @@ fn summed_up(figures: &Figures) -> Mark {
     Mark {
         value: Some(figures.geomean_x),
         interval: figures.low.zip(figures.high).map(Into::into),
+        is_noisy: false,
         text: number::ratio(figures.geomean_x),
     }
 }
 
 fn plain(ratio: Option<f64>) -> Mark {
-    Mark { value: ratio, interval: None, text: number::ratio(ratio) }
+    Mark { value: ratio, text: number::ratio(ratio), ..Mark::default() }
 }
 
 fn of_comparison<'a>(view: &View<'a>, comparison: &'a Comparison) -> Option<Chart> {
@@ -111,6 +112,14 @@ fn case_rows(view: &View, comparison: &Comparison, conclusions: &[Conclusion], n
         let mut marks: Vec<Mark> = conclusions.iter().map(|conclusion| plain(row.ratios[conclusion.metric])).collect();
         marks[0].interval = view.case_interval(comparison, row, main.metric);
         rows.push(dots::Row { label, marks, summary: false, faint: reason(main).is_some() });
+    }
+    if rows.iter().any(|row| row.marks[0].interval.is_some()) {
+        for mark in rows.iter_mut().map(|row| &mut row.marks[0]) {
+            mark.is_noisy = mark.value.is_some() && mark.interval.is_none();
+        }
+    }
+    if rows.iter().any(|row| row.marks[0].is_noisy) {
+        notes.say("A dotted bar across the chart marks a case that was too noisy for an interval.");
     }
     rows
 }

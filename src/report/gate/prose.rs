@@ -56,18 +56,18 @@ pub fn table<'a>(tests: &'a [&Test]) -> Table<'a, &'a Test> {
     let cases = |test: &Test| test.case.clone().unwrap_or_else(|| count(test.cases.len(), test.metric.subject()));
     Table::of(tests)
         .text("Test", |test| format!("{}, {}", test.metric.definition().title, cases(test)))
-        .figure("Baseline", |test| number::with_unit(test.metric, test.baseline_value))
-        .figure("Candidate", |test| number::with_unit(test.metric, test.candidate_value))
+        // These come first, so that a narrow terminal does not part them.
+        .text("Verdict", |test| test.verdict.map(Verdict::name).unwrap_or_default())
         .figure("Change", |test| change(test))
         .figure("Bounds", |test| bounds(test))
+        .figure("Baseline", |test| number::with_unit(test.metric, test.baseline_value))
+        .figure("Candidate", |test| number::with_unit(test.metric, test.candidate_value))
         .figure("Tolerance", |test| test.tolerance.to_string())
         .figure("Detectable", |test| {
             test.detectable.map_or(MISSING.to_owned(), |change| format!("{:.1}%", 100.0 * change))
         })
         .figure("Rounds\nneeded", |test| number::integer(test.rounds_needed.map(u64::from)))
-        .text("Verdict", |test| {
-            join(test.verdict.map(Verdict::name).into_iter().chain(test.flags.iter().map(|flag| flag.name())), ", ")
-        })
+        .marks(|test| join(test.flags.iter().map(|flag| flag.name()), ", ").into())
 }
 
 pub fn change(test: &Test) -> String {

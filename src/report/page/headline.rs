@@ -4,6 +4,7 @@ use maud::{Markup, html};
 
 use crate::analysis::stats;
 use crate::lists::{distinct, join};
+use crate::model::{Better, FidelityVerdict};
 use crate::report::subject::Origin;
 use crate::report::view::View;
 use crate::text;
@@ -37,7 +38,6 @@ pub fn header(view: &View, claim: Option<&Conclusion>, is_one_of_several: bool) 
     let capacities =
         workloads.into_iter().flat_map(|workload| [view.capacities(workload), view.cache_sentences(workload)].concat());
     let warnings = [view.warnings(), claim.map(|lead| view.own_warnings(lead)).unwrap_or_default()].concat();
-    let tiles = tiles(view, claim);
     html! {
         header {
             p.eyebrow {
@@ -50,13 +50,15 @@ pub fn header(view: &View, claim: Option<&Conclusion>, is_one_of_several: bool) 
                 Some(own) => { h1 { (own) } h2.headline { (title) } },
                 None => h1 { (title) },
             }
-            @if let Some(claim) = claim { p.lead { (lead(view, claim)) } }
-            @for capacity in capacities { p.lead { (capacity) } }
-            dl.tiles {
-                @for Tile { name, figure, detail } in tiles {
-                    div { dt { (name) } dd.figure { (figure) } dd.soft { (detail) } }
-                }
+            @match claim {
+                Some(claim) => { (result(claim)) (verdicts(view, claim)) p.details { (details(view, claim)) } }
+                None => dl.tiles {
+                    @for Tile { name, figure, detail } in figure_tiles(view) {
+                        div { dt { (name) } dd.figure { (figure) } dd.soft { (detail) } }
+                    }
+                },
             }
+            @for capacity in capacities { p.lead { (capacity) } }
             @if view.is_imported || !warnings.is_empty() {
                 aside {
                     b { "Read with care" }
@@ -86,29 +88,76 @@ pub fn facts(facts: &[(String, String)]) -> Markup {
     html! { dl.facts { @for (name, fact) in facts { dt { (name) } dd { (fact) } } } }
 }
 
-fn lead(view: &View, lead: &Conclusion) -> Markup {
-    let (comparison, others) = (lead.comparison, view.summary.comparisons.len() - 1);
-    let model = view.conditions(comparison).model;
+/// The ratio, and each arm's own figure as a bar.
+fn result(lead: &Conclusion) -> Markup {
+    let Some(figures) = lead.shown_figures() else { return html! {} };
+    let (definition, cases) = (lead.metric.definition(), text::count(figures.n as usize, lead.metric.subject()));
     html! {
-        @if let Some(reason) = lead.reason().filter(|_| lead.verdict != Verdict::Imported) {
-            b { "No claim is made: " (reason) ". " }
+        div.result {
+            p.ratio.good[lead.verdict == Verdict::Faster].bad[lead.verdict == Verdict::Slower].small[figures.low.is_none()] {
+                b { (lead.geomean()) }
+                @match (figures.low, lead.verdict) {
+                    (Some(_), _) => span { "95% interval " (lead.interval()) },
+                    (None, Verdict::TooFewRounds) => span { (lead.verdict.label()) },
+                    (None, _) => span { "no interval" },
+                }
+                span.soft { "geomean of " (cases) }
+            }
+            @if let Some([theirs, ours]) = lead.typical_figures() {
+                div.bars {
+                    @for (name, figure, class) in [(&lead.candidate, ours, "ours"), (&lead.baseline, theirs, "theirs")] {
+                        p { b { (name) } span { (number::with_unit(lead.metric, figure)) } }
+                        div class=(class) style={ "width: " (number::fixed(100.0 * figure / ours.max(theirs), 1)) "%" } {}
+                    }
+                    p.soft {
+                        (definition.title) "; " @if definition.better == Better::Higher { "longer" } @else { "shorter" } " is better"
+                    }
+                }
+            }
         }
-        @if !lead.reservations().is_empty() { b { (as_sentence(lead.reservations())) " " } }
-        @if let Some(text) = view.text_verdict(comparison) { b { (text.sentence) " " } }
-        "By " (lead.metric.definition().title) " on the " (comparison.workload) " workload"
-        @if !model.is_empty() { ", with " (model) }
-        ". A ratio above 1× favours " (lead.candidate) ". " (join([lead.omissions(), view.explanation(lead)], " "))
-        @if others > 0 { " The charts show " (text::count(others, "more comparison")) "." }
     }
 }
 
-fn tiles(view: &View, lead: Option<&Conclusion>) -> Vec<Tile> {
-    let (mut tiles, answers) = match lead {
-        Some(lead) => (ratio_tiles(view, lead), view.answers_in(lead.comparison).into()),
-        None => (figure_tiles(view), vec![view.answers(view.summary.cells.iter())]),
-    };
-    tiles.extend(correct_tile(&answers, lead));
-    tiles
+/// What is as much the result as the ratio: why none is claimed, the verdict on the text, and the losses.
+fn verdicts(view: &View, lead: &Conclusion) -> Markup {
+    html! {
+        @if let Some(reason) = lead.reason().filter(|_| lead.verdict != Verdict::Imported) {
+            p.verdict { "No claim is made: " (reason) "." }
+        }
+        @if let Some(text) = view.text_verdict(lead.comparison) {
+            p.verdict.same[text.is_the_same()].bad[text.fidelity.verdict == FidelityVerdict::Degraded] { (prose(&text.sentence)) }
+        }
+        @if !lead.reservations().is_empty() { p.verdict { (as_sentence(lead.reservations())) } }
+    }
+}
+
+fn details(view: &View, lead: &Conclusion) -> String {
+    let comparison = lead.comparison;
+    let model = view.conditions(comparison).model;
+    let work = join([format!("On the {} workload", comparison.workload), model], ", with ");
+    let mut sentences = vec![format!("{work}. A ratio above 1× favours {}.", lead.candidate)];
+    if let Some(figures) = lead.shown_figures().filter(|figures| figures.n > 1) {
+        let [best, worst] = [&figures.best, &figures.worst].map(|it| format!("{} ({})", number::ratio(it.x), it.title));
+        sentences
+            .push(format!("The median is {}, the best {best} and the worst {worst}.", number::ratio(figures.median_x)));
+    }
+    sentences.extend([lead.omissions(), view.explanation(lead)]);
+    sentences.extend(view.identical(comparison).map(|count| format!("Outputs were identical in {}.", counted(count))));
+    let [theirs, ours] = view.answers_in(comparison);
+    if let Some((ours, theirs)) = ours.correct.zip(theirs.correct) {
+        let (candidate, baseline) = (&lead.candidate, &lead.baseline);
+        sentences.push(format!(
+            "Correct answers: {} for {candidate}, {} for {baseline}.",
+            counted(ours),
+            counted(theirs)
+        ));
+    }
+    if ours.cut_short > 0 {
+        sentences.push(format!("The token cap cut {}, which went unjudged.", text::count(ours.cut_short, "answer")));
+    }
+    let others = view.summary.comparisons.len() - 1;
+    sentences.extend((others > 0).then(|| format!("The charts show {}.", text::count(others, "more comparison"))));
+    join(sentences, " ")
 }
 
 fn tile(name: &str, figure: String, detail: impl Into<String>) -> Tile {
@@ -117,30 +166,6 @@ fn tile(name: &str, figure: String, detail: impl Into<String>) -> Tile {
 
 fn counted(count: Count) -> String {
     format!("{} of {}", count.count, count.of)
-}
-
-/// The geomean comes first, because the interval is its own.
-fn ratio_tiles(view: &View, lead: &Conclusion) -> Vec<Tile> {
-    let mut tiles = Vec::new();
-    if let Some(figures) = lead.shown_figures() {
-        let interval = match (figures.low, lead.verdict) {
-            (Some(_), _) => format!("95% interval\n{}", lead.interval()),
-            (None, Verdict::TooFewRounds) => lead.verdict.label().to_owned(),
-            (None, _) => "no interval".to_owned(),
-        };
-        tiles.push(tile("Geomean", number::ratio(figures.geomean_x), interval));
-        tiles.push(tile(
-            "Median",
-            number::ratio(figures.median_x),
-            format!("of {}", text::count(figures.n as usize, lead.metric.subject())),
-        ));
-        if figures.n > 1 {
-            tiles.push(tile("Best", number::ratio(figures.best.x), &figures.best.title));
-            tiles.push(tile("Worst", number::ratio(figures.worst.x), &figures.worst.title));
-        }
-    }
-    tiles.extend(view.identical(lead.comparison).map(|count| tile("Identical", counted(count), "outputs")));
-    tiles
 }
 
 /// With nothing to compare: the middle and the range of each main figure.
@@ -156,15 +181,12 @@ fn figure_tiles(view: &View) -> Vec<Tile> {
         of("Median decode tok/s", figures::DECODE),
         of("Median prefill tok/s", figures::PREFILL),
         of("Median time to first token", figures::TTFT),
+        correct_tile(view.answers(cells.iter())),
     ];
     tiles.into_iter().flatten().collect()
 }
 
-/// `answers` ends with the arm that the page is about, after its baseline if it has one.
-fn correct_tile(answers: &[Answers], lead: Option<&Conclusion>) -> Option<Tile> {
-    let own = answers.last()?;
-    let cut = (own.cut_short > 0).then(|| format!("{} not judged: cut at the token cap", own.cut_short));
-    let theirs = lead.zip(answers[0].correct).map(|(lead, count)| format!("{}: {}", lead.baseline, counted(count)));
-    let figure = own.correct.map(counted).or(cut.as_ref().map(|_| number::MISSING.to_owned()))?;
-    Some(tile("Correct", figure, join([cut, theirs].into_iter().flatten(), "\n")))
+fn correct_tile(answers: Answers) -> Option<Tile> {
+    let cut = (answers.cut_short > 0).then(|| format!("{} not judged: cut at the token cap", answers.cut_short));
+    Some(tile("Correct", counted(answers.correct?), cut.unwrap_or_default()))
 }

@@ -16,7 +16,23 @@ pub fn section(view: &View) -> Result<Markup> {
     match view.origin {
         Origin::Run(run) => Ok(of_run(view, run)),
         Origin::Imported { file, sha256, .. } => Ok(imported(view, file.name(), sha256)),
-        Origin::Summary => Ok(html! {}),
+        Origin::Summary => Ok(withheld(view)),
+    }
+}
+
+fn withheld(view: &View) -> Markup {
+    let hashes: Vec<_> = view.summary.sources.iter().map(|it| (it.path.clone(), it.sha256.clone())).collect();
+    html! {
+        (method(view, &html! { (what_was_asked(&view.summary.requests)) }))
+        section {
+            h2 { "Verify" }
+            p {
+                "The author withheld this run's records, which hold prompts and replies. " code { "bench verify" }
+                " checks this page against each round's figures. Those figures and the verdict on the text rest on the \
+                 author's word. The withheld files have these SHA-256 hashes:"
+            }
+            div.exact { (facts(&hashes)) }
+        }
     }
 }
 

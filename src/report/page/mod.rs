@@ -10,18 +10,20 @@ pub mod method;
 use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
+pub(super) use self::figures::table;
 use super::charts::{self, Chart, Gallery};
 use super::view::View;
 use super::{claim, markup};
+use crate::lists::join;
 use crate::text;
 use crate::verdict::Conclusion;
 
-pub(super) const POLICY: &str =
-    "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'";
+const POLICY: &str =
+    "default-src 'none'; style-src 'unsafe-inline'; img-src data: 'self'; base-uri 'none'; form-action 'none'";
 /// The bytes that the prompts and outputs of a page may take.
 const TEXT_BUDGET: usize = 1_000_000;
 
-pub fn render(views: &[View]) -> Result<String> {
+pub fn render(views: &[View], is_in_a_site: bool) -> Result<String> {
     let gallery = Gallery::of(views)?;
     let claims: Vec<Vec<Conclusion>> = views.iter().map(|view| view.all_conclusions().collect()).collect();
     let several = views.len() > 1;
@@ -45,7 +47,22 @@ pub fn render(views: &[View]) -> Result<String> {
         [view] => headline::title(view, claims[0].first()),
         _ => text::count(views.len(), "benchmark result"),
     };
-    Ok(markup::finish(html! {
+    let body = html! {
+        main {
+            @if is_in_a_site { (way_back()) }
+            @if several {
+                (contents(&title, views, &claims))
+                (charts("Side by side", &gallery.shared))
+            }
+            @for article in articles { (article) }
+        }
+    };
+    Ok(shell(&title, open_graph(views, &title), body))
+}
+
+/// What every page of ours has round its body.
+pub(super) fn shell(title: &str, tags: Markup, body: Markup) -> String {
+    markup::finish(html! {
         (DOCTYPE)
         html lang="en" {
             head {
@@ -54,22 +71,18 @@ pub fn render(views: &[View]) -> Result<String> {
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta name="color-scheme" content="light dark";
                 title { (title) }
-                (open_graph(views, &title))
+                (tags)
                 // Or a browser asks the server for an icon.
                 link rel="icon" href="data:,";
                 style { (PreEscaped(include_str!("page.css"))) (PreEscaped(charts::STYLE)) }
             }
-            body {
-                main {
-                    @if several {
-                        (contents(&title, views, &claims))
-                        (charts("Side by side", &gallery.shared))
-                    }
-                    @for article in articles { (article) }
-                }
-            }
+            body { (body) }
         }
-    }))
+    })
+}
+
+pub(super) fn way_back() -> Markup {
+    html! { nav.back { a href="../index.html" { "← All results" } } }
 }
 
 /// Open Graph tags. An image needs a whole URL, which only the author knows.
@@ -98,7 +111,11 @@ fn contents(title: &str, views: &[View], claims: &[Vec<Conclusion>]) -> Markup {
                     li {
                         a href={ "#result-" (index + 1) } { (view.title) }
                         @if view.is_imported { " " span.tag.caution { "imported" } }
-                        span.soft { ": " (headline::title(view, claims.first())) }
+                        ": " (headline::title(view, claims.first()))
+                        @if let Some(claim) = claims.first() {
+                            @let conditions = view.conditions(claim.comparison);
+                            br; span.soft { (join([conditions.model, conditions.machine], " · ")) }
+                        }
                     }
                 }
             } }
@@ -129,7 +146,7 @@ fn charts(heading: &str, charts: &[Chart]) -> Markup {
     }
 }
 
-/// An imported file's claims are all withheld for the one reason that its header gives.
+/// The header has the warnings and the conditions, and the one reason for which an imported file claims nothing.
 fn sentences(view: &View, claims: &[Conclusion]) -> Markup {
     const SHOWN: usize = 3;
     let list = |claims: &[Conclusion]| {
@@ -137,7 +154,7 @@ fn sentences(view: &View, claims: &[Conclusion]) -> Markup {
             ul.claims { @for conclusion in claims {
                 li.withheld[!conclusion.verdict.names_a_winner()] {
                     (claim::statement(view, conclusion)) " "
-                    small.soft { (headline::prose(&claim::qualifications(view, conclusion))) }
+                    small.soft { (conclusion.notes()) }
                 }
             } }
         }
@@ -147,6 +164,7 @@ fn sentences(view: &View, claims: &[Conclusion]) -> Markup {
         @if !claims.is_empty() && !view.is_imported {
             section {
                 h2 { "What can be claimed" }
+                p.soft { "Each holds with the verdict on the text, the warnings and the conditions above." }
                 (list(first))
                 @if !rest.is_empty() {
                     details.data { summary { (text::count(rest.len(), "more claim")) } (list(rest)) }

@@ -15,7 +15,7 @@ use crate::model::{
     Bisection, FidelityVerdict, History, HistoryPoint, Metric, MetricRatios, Ranked, SeriesResult, Tuning,
 };
 use crate::text::{count, json, shorten};
-use crate::verdict::number;
+use crate::verdict::{machine, number};
 
 const SUBJECT_CHARS: usize = 40;
 const INCOMPLETE: &str = "Compared only in part";
@@ -41,14 +41,14 @@ impl SeriesReport {
     }
 
     pub fn render(&self, format: Format, terminal: Terminal) -> Result<String> {
+        let way_back = if format == Format::Site { super::page::way_back() } else { Default::default() };
         let body = match (format, &self.result) {
             (Format::Json, result) => return Ok(json(result)),
             (Format::Table, result) => terminal.draw(&document(result)),
             (Format::Markdown, result) => markdown::draw(&document(result)),
-            (Format::Html, SeriesResult::History(history)) => page::render(history),
-            _ => bail!(
-                "this series has no --format {format}\n  help: choose table, markdown or json; a history has html too"
-            ),
+            (Format::Html | Format::Site, SeriesResult::History(history)) => page::of_history(history, way_back),
+            (Format::Html | Format::Site, result) => page::of_document(&document(result), way_back),
+            _ => bail!("this series has no --format {format}\n  help: choose table, markdown, html or json"),
         };
         let Some(sources) = self.sources.clone() else { return Ok(body) };
         let stamp = Stamp {
@@ -139,7 +139,8 @@ fn history_title(history: &History) -> String {
 }
 
 fn history_conditions(history: &History) -> String {
-    let conditions = join(history.models.iter().chain(&history.machines), "; ");
+    let machines = history.machines.iter().map(|name| machine::without_boilerplate(name));
+    let conditions = join(history.models.iter().cloned().chain(machines), "; ");
     let ratios =
         format!("Each ratio is against {}, in the same rounds; above 1× is better.", history.commits[0].commit.short());
     if conditions.is_empty() { ratios } else { format!("{conditions}. {ratios}") }

@@ -1,90 +1,133 @@
-//! A history as one HTML file, with a chart for each metric that was searched for changes.
+//! A series as one HTML file. A history has a chart for each metric that was searched for changes.
 
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use maud::{Markup, PreEscaped, html};
 
 use super::{
     INCOMPLETE, commits_table, history_conditions, history_title, history_verdict, incomplete_commits, metric_title,
     skipped_commits,
 };
-use crate::model::{ChangeKind, FidelityVerdict, History, Metric};
-use crate::report::charts::plot::Canvas;
+use crate::document::{Block, Document};
+use crate::lists::distinct;
+use crate::model::{Change, ChangeKind, FidelityVerdict, History, MetricUnit, Ratio, Trace};
 use crate::report::charts::plot::band::{Band, Mark, Stop};
-use crate::report::charts::{self, NARROW, WIDE};
-use crate::report::{markup, page};
+use crate::report::charts::{NARROW, WIDE};
+use crate::report::{markdown, page};
+use crate::text::{count, printable};
 
-const STYLE: &str = ".bench-chart polyline.band { fill: currentColor; fill-opacity: .16; stroke: none; }
-.bench-chart rect.span { fill-opacity: .12; }";
+/// Half of the page's column.
+const CASE_WIDTH: f64 = 404.0;
+/// Of more cases than this, only those that changed are drawn.
+const MOST_CASES: usize = 24;
 
-pub fn render(history: &History) -> String {
-    let (title, sheet) = (history_title(history), commits_table(history).sheet);
+pub fn of_document(document: &Document, way_back: Markup) -> String {
+    let title =
+        document.blocks.iter().find_map(|block| if let Block::Title(title) = block { Some(title) } else { None });
+    let body = html! { main { (way_back) div.scroll tabindex="0" { (PreEscaped(markdown::draw_html(document))) } } };
+    page::shell(title.map_or("", String::as_str), html! {}, body)
+}
+
+pub fn of_history(history: &History, way_back: Markup) -> String {
+    let title = history_title(history);
     let changes: Vec<String> = history.changes.iter().map(|change| change.sentence.clone()).collect();
-    markup::finish(html! {
-        (DOCTYPE)
-        html lang="en" {
-            head {
-                meta charset="utf-8";
-                meta http-equiv="Content-Security-Policy" content=(page::POLICY);
-                meta name="viewport" content="width=device-width, initial-scale=1";
-                meta name="color-scheme" content="light dark";
-                title { (title) }
-                link rel="icon" href="data:,";
-                style { (PreEscaped(include_str!("../page/page.css"))) (PreEscaped(charts::STYLE)) (PreEscaped(STYLE)) }
+    let body = html! {
+        main {
+            (way_back)
+            header {
+                p.eyebrow { (title) }
+                h1 { (history_verdict(history).text) }
+                p.lead { (history_conditions(history)) }
             }
-            body { main {
-                header {
-                    p.eyebrow { (title) }
-                    h1 { (history_verdict(history).text) }
-                    p.lead { (history_conditions(history)) }
+            (list("Changes", &changes))
+            section {
+                h2 { "Charts" }
+                p.soft {
+                    "Each point is the first commit's figure (the dotted line), scaled by the ratio of the two commits in \
+                     the same rounds. The band is the 95% interval. A number marks a change from the list above, a diamond \
+                     degraded text or work left undone, and a cross a commit with no figure."
                 }
-                (list("Changes", &changes))
-                section {
-                    h2 { "Charts" }
-                    @for (&metric, tolerance) in &history.tolerances {
-                        figure id=(metric.definition().key) aria-details="commits" {
-                            figcaption {
-                                h3 { (metric_title(metric)) }
-                                p.soft { "Higher is better. The band is the 95% interval, and the tolerance is " (tolerance.to_string()) "." }
-                            }
-                            (chart(history, metric, WIDE, "wide"))
-                            (chart(history, metric, NARROW, "narrow"))
-                            ul.notes { li { "A number marks a change from the list above. A diamond is a commit with degraded text or work left undone, and a cross on the axis one that was skipped." } }
-                        }
-                    }
-                }
-                section id="commits" {
-                    h2 { "Commits" }
-                    div.scroll tabindex="0" { table {
-                        thead { tr { @for column in &sheet.columns { th.w[!column.is_figure()] scope="col" { (column.title) } } } }
-                        tbody { @for row in sheet.rows() {
-                            tr { @for (field, column) in row { td.w[!column.is_figure()] { (field.text) } } }
-                        } }
-                    } }
-                }
-                (list("Skipped", &skipped_commits(history)))
-                (list(INCOMPLETE, &incomplete_commits(history)))
-                (list("Warnings", &history.warnings))
-            } }
+                @for trace in history.traces.iter().filter(|trace| trace.case.is_none()) { (metric(history, trace)) }
+            }
+            section id="commits" { h2 { "Commits" } (page::table(&commits_table(history).sheet)) }
+            (list("Skipped", &skipped_commits(history)))
+            (list(INCOMPLETE, &incomplete_commits(history)))
+            (list("Warnings", &history.warnings))
         }
-    })
+    };
+    page::shell(&title, html! {}, body)
 }
 
 fn list(heading: &str, items: &[String]) -> Markup {
     html! {
-        @if !items.is_empty() { section { h2 { (heading) } ol.prose { @for item in items { li { (item) } } } } }
+        @if !items.is_empty() {
+            section { h2 { (heading) } ol.prose { @for item in items { li { (page::headline::prose(item)) } } } }
+        }
     }
 }
 
-fn chart(history: &History, metric: Metric, width: f64, class: &str) -> Markup {
-    let stops = history.commits.iter().map(|point| Stop {
-        label: point.commit.short().to_owned(),
-        value: point.ratios.x(metric),
-        bounds: point.ratios.bounds(metric),
-        is_flagged: point.fidelity == FidelityVerdict::Degraded || point.leaves_work_undone,
+/// The geomean's chart, and those of its cases.
+fn metric(history: &History, geomean: &Trace) -> Markup {
+    let is_own = |it: &&Trace| it.case.is_some() && (it.metric, &it.workload) == (geomean.metric, &geomean.workload);
+    let has_changed = |trace: &Trace| history.changes.iter().any(|it| it.metric.is_some() && is_about(it, trace));
+    let mut cases: Vec<&Trace> = history.traces.iter().filter(is_own).collect();
+    let all = cases.len();
+    cases.retain(|case| all <= MOST_CASES || has_changed(case));
+    let mut title = metric_title(geomean.metric);
+    if distinct(history.traces.iter().map(|trace| &trace.workload)).len() > 1 {
+        title += &format!(" on {}", printable(&geomean.workload));
+    }
+    let better = if geomean.metric.sign() > 0.0 { "Higher" } else { "Lower" };
+    html! {
+        figure aria-details="commits" {
+            figcaption {
+                h3 { (title) ", " (unit(geomean).0) }
+                p.soft {
+                    (better) " is better. The geomean of " (count(all, "case"))
+                    @if let Some(tolerance) = history.tolerances.get(&geomean.metric) { ", with a tolerance of " (tolerance.to_string()) } "."
+                }
+            }
+            (band(history, geomean).inline(WIDE, "wide", &title))
+            (band(history, geomean).inline(NARROW, "narrow", &title))
+            @if all > 1 && !cases.is_empty() {
+                details.data open[cases.iter().any(|case| has_changed(case))] {
+                    summary { "Case by case" }
+                    div.pair { @for case in cases {
+                        @let title = printable(case.case.as_deref().unwrap_or_default());
+                        div { h4 { (title) ", " (unit(case).0) } (band(history, case).inline(CASE_WIDTH, "", &title)) }
+                    } }
+                }
+            }
+        }
+    }
+}
+
+/// The unit of a chart's axis, and the factor that gives a figure in it.
+fn unit(trace: &Trace) -> (&'static str, f64) {
+    match trace.metric.definition().unit {
+        MetricUnit::Seconds if trace.first < 1.0 => ("ms", 1e3),
+        unit => (unit.name(), 1.0),
+    }
+}
+
+fn is_about(change: &Change, trace: &Trace) -> bool {
+    let is_of_its_work = change.case == trace.case && change.workload.as_ref().is_none_or(|it| *it == trace.workload);
+    change.metric.is_none_or(|metric| metric == trace.metric && is_of_its_work)
+}
+
+fn band(history: &History, trace: &Trace) -> Band {
+    let level = trace.first * unit(trace).1;
+    let figure = |ratio: f64| level * ratio.powf(trace.metric.sign());
+    let stops = history.commits.iter().enumerate().map(|(at, point)| {
+        let ratio: Option<&Ratio> = trace.ratios.get(&at);
+        Stop {
+            label: point.commit.short().to_owned(),
+            value: ratio.map(|ratio| figure(ratio.x)),
+            bounds: ratio.and_then(|ratio| ratio.bounds).map(|bounds| bounds.map(figure)),
+            is_flagged: point.fidelity == FidelityVerdict::Degraded || point.leaves_work_undone,
+        }
     });
     let position = |hash: &str| history.commits.iter().position(|point| point.commit.hash == hash);
     let mut marks = Vec::new();
-    for (change, number) in history.changes.iter().zip(1..).filter(|(it, _)| it.metric.is_none_or(|own| own == metric))
-    {
+    for (change, number) in history.changes.iter().zip(1..).filter(|(change, _)| is_about(change, trace)) {
         let Some((from, to)) = position(&change.since).zip(position(&change.commit)) else { continue };
         let word = match change.kind {
             ChangeKind::Creep => "creep",
@@ -94,10 +137,5 @@ fn chart(history: &History, metric: Metric, width: f64, class: &str) -> Markup {
         };
         marks.push(Mark { from, to, label: format!("{number}. {word}"), is_bad: change.is_worse });
     }
-    let mut canvas = Canvas::new(width);
-    Band { stops: stops.collect(), marks }.draw(&mut canvas);
-    html! {
-        svg class={ "bench-chart " (class) } viewBox={ "0 0 " (width) " " (canvas.bottom.ceil()) } role="img"
-            aria-label={ (metric_title(metric)) " by commit. The figures follow as a table." } { (canvas.finish()) }
-    }
+    Band { level: Some(level), stops: stops.collect(), marks }
 }

@@ -123,7 +123,7 @@ class Question:
             return []
         text, reasoning = whole[len(prompt) :], message.get("reasoning_content")
         if reasoning and reasoning not in text:
-            text = ("<think>\n" if opened == self.text else "") + f"{reasoning}\n</think>\n\n{text}"
+            text = ("<think>\n" if opened == self.text else "") + f"{reasoning}\n</think>\n{text}"
         tokens: list[int] = self.vocabulary.tokenizer.encode(text, add_special_tokens=False)
         ends = [at for at, token in enumerate(tokens) if token in self.vocabulary.end_tokens]
         return tokens[: ends[0] + 1] if ends else tokens

@@ -1,4 +1,6 @@
-//! One line of ratios with its interval as a band, over named stops at equal distances.
+//! One line with its interval as a band, over named stops at equal distances.
+
+use maud::{Markup, html};
 
 use super::{Anchor, Axis, Canvas, Colour, Pen, Shape, Spacing};
 
@@ -11,6 +13,8 @@ const LABEL_ROWS: usize = 2;
 const LEAST_SPACING: f64 = 9.0;
 
 pub struct Band {
+    /// The figure that the line is held against. Null if the line is one of ratios.
+    pub level: Option<f64>,
     pub stops: Vec<Stop>,
     pub marks: Vec<Mark>,
 }
@@ -31,20 +35,31 @@ pub struct Mark {
 }
 
 impl Band {
-    pub fn draw(&self, canvas: &mut Canvas) {
+    /// For a page that gives the same figures as a table.
+    pub fn inline(&self, width: f64, class: &str, title: &str) -> Markup {
+        let mut canvas = Canvas::new(width);
+        self.draw(&mut canvas);
+        html! {
+            svg class={ "bench-chart " (class) } viewBox={ "0 0 " (width) " " (canvas.bottom.ceil()) } role="img"
+                aria-label={ (title) ". The figures follow as a table." } { (canvas.finish()) }
+        }
+    }
+
+    fn draw(&self, canvas: &mut Canvas) {
         let (left, right) = (46.0, canvas.width - 32.0);
-        let top = canvas.bottom + 6.0 + LABEL_ROWS as f64 * Pen::SMALL.line_height();
-        let bottom = top + if canvas.is_narrow() { 200.0 } else { 260.0 };
+        let top = canvas.bottom + 8.0 + self.marks.len().min(LABEL_ROWS) as f64 * Pen::SMALL.line_height();
+        let bottom = top + 200.0;
         let spacing = (right - left) / (self.stops.len().max(2) - 1) as f64;
         let x = |at: usize| left + spacing * at as f64;
         let values = self.stops.iter().flat_map(|stop| stop.value.into_iter().chain(stop.bounds.into_iter().flatten()));
-        let y = Axis::new("", Spacing::Ratio).vertical(values, bottom, top);
+        let y = Axis::new("", self.level.map_or(Spacing::Ratio, Spacing::Around)).vertical(values, bottom, top);
+        let level = y.at(self.level.unwrap_or(1.0));
 
         for (value, label) in &y.ticks {
             canvas.line("grid", &[(left, y.at(*value)), (right, y.at(*value))]);
             canvas.fitted((left - 8.0, y.at(*value)), Pen::SMALL.anchor(Anchor::End), label, left - 8.0);
         }
-        canvas.line("leader axis", &[(left, y.at(1.0)), (right, y.at(1.0))]);
+        canvas.line("leader axis", &[(left, level), (right, level)]);
         canvas.line("axis", &[(left, bottom), (right, bottom)]);
         let label_width = self.stops.iter().map(|stop| Pen::SMALL.width(&stop.label)).fold(0.0, f64::max) + 12.0;
         // From the far end, so that the newest stop has a label.
@@ -64,6 +79,7 @@ impl Band {
             match stop.value {
                 None => canvas.marker((x(at), bottom), Colour(0), Shape::Cross),
                 Some(value) if stop.is_flagged => canvas.marker((x(at), y.at(value)), BAD, Shape::Diamond),
+                Some(value) if stop.bounds.is_none() => canvas.marker((x(at), y.at(value)), LINE, Shape::Ring),
                 Some(value) if spacing >= LEAST_SPACING => canvas.marker((x(at), y.at(value)), LINE, Shape::Dot),
                 Some(_) => {}
             }

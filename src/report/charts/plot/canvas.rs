@@ -114,7 +114,8 @@ fn notes_width(notes: &str) -> f64 {
 
 /// Breaks a text into at most `lines` lines of `width`, with an ellipsis if it does not fit.
 pub fn wrap(text: &str, pen: Pen, width: f64, lines: usize) -> Vec<String> {
-    let text = text::printable(&text::shorten(text, 2000));
+    // Backticks set a name off in a terminal, and are only noise in a picture.
+    let text = text::printable(&text::shorten(text, 2000)).replace('`', "");
     let fitting = |text: &str, width: f64| {
         let mut used = 0.0;
         let overflows = |(index, c): &(usize, char)| {

@@ -32,6 +32,8 @@ pub struct Row {
 pub struct Mark {
     pub value: Option<f64>,
     pub interval: Option<[f64; 2]>,
+    /// Its interval is too wide to draw. A bare dot would look the most exact of all.
+    pub is_noisy: bool,
     pub text: String,
 }
 
@@ -138,6 +140,12 @@ impl Dots {
             canvas.line(&format!("interval {}", colour(key).class()), &ends.map(|end| (scale.at(end), y)));
         }
         for (mark, key, y) in marks {
+            if mark.is_noisy {
+                canvas.line(
+                    &format!("interval noisy {}", colour(key).class()),
+                    &[(columns.track.0, y), (columns.track.1, y)],
+                );
+            }
             if let Some(value) = mark.value.filter(|&value| self.axis.holds(value)) {
                 canvas.marker((scale.at(value), y), colour(key), key.shape);
             }

@@ -17,6 +17,8 @@ pub enum Spacing {
     Log,
     /// Logarithmic, so that half and double lie equally far from 1×, which is always shown.
     Ratio,
+    /// The same, for figures that stay near this one.
+    Around(f64),
     /// Logarithmic, with ticks at these nominal lengths.
     Tokens(Vec<u64>),
 }
@@ -53,6 +55,7 @@ impl Scale {
     fn fit(axis: &Axis, values: impl Iterator<Item = f64>, range: (f64, f64), room: impl Fn(&str) -> f64) -> Self {
         let anchors = match &axis.spacing {
             Spacing::Ratio => vec![1.0],
+            Spacing::Around(figure) => vec![*figure],
             Spacing::Tokens(lengths) => lengths.iter().map(|&length| length as f64).collect(),
             Spacing::Linear | Spacing::Log => Vec::new(),
         };
@@ -61,7 +64,7 @@ impl Scale {
         let (low, high) = extremes.unwrap_or((1.0, 1.0));
         let log = axis.spacing != Spacing::Linear;
         // An axis that spans too little blows noise up into a difference.
-        let least_span = if axis.spacing == Spacing::Ratio { 1.2 } else { 3.0 };
+        let least_span = if matches!(axis.spacing, Spacing::Ratio | Spacing::Around(_)) { 1.2 } else { 3.0 };
         let margin = (high / low).powf(0.04).max((least_span * low / high).sqrt()).max(1.02);
         let domain =
             if log { (low / margin, high * margin) } else { (0.0, if high > 0.0 { high * 1.04 } else { 1.0 }) };
@@ -70,7 +73,7 @@ impl Scale {
         let label = |value: f64| match axis.spacing {
             Spacing::Tokens(_) => number::context(value as u64),
             Spacing::Ratio => format!("{}×", short(value)),
-            Spacing::Linear | Spacing::Log => short(value),
+            Spacing::Linear | Spacing::Log | Spacing::Around(_) => short(value),
         };
         let clear = |a: f64, b: f64| (scale.at(a) - scale.at(b)).abs() >= (room(&label(a)) + room(&label(b))) / 2.0;
         let mut ladder = if matches!(axis.spacing, Spacing::Tokens(_)) { vec![anchors] } else { scale.ladder() };

@@ -1,0 +1,190 @@
+//! The front page of a site: the newest result for each model and machine, and how each comparison has moved.
+
+use maud::{Markup, html};
+
+use super::charts::NARROW;
+use super::charts::plot::band::{Band, Stop};
+use super::entry::{Entry, Level, Outcome};
+use super::page;
+use crate::document::Table;
+use crate::lists::{distinct, group_by, join};
+use crate::text::{count, printable};
+use crate::verdict::number;
+
+/// Half of the index's column.
+const TREND_WIDTH: f64 = 544.0;
+/// A trend draws this many of its newest runs.
+const MOST_STOPS: usize = 120;
+/// Groups beyond this many get a table of contents.
+const FEW_GROUPS: usize = 2;
+
+/// So many runs fit beside a card.
+const FEW_RUNS: usize = 3;
+
+/// The runs of one model on one machine, newest first.
+type Group<'a> = ((&'a String, &'a String), Vec<&'a Entry>);
+
+/// `entries` are newest first. Each has its page at its path and `.html`, and any card at its path and `.svg`.
+pub fn render(entries: &[Entry], title: Option<&str>) -> String {
+    let (runs, series): (Vec<&Entry>, Vec<&Entry>) = entries.iter().partition(|entry| entry.is_run());
+    let groups: Vec<Group> = group_by(runs.iter().copied(), |entry| (&entry.model, &entry.machine));
+    let (models, machines) =
+        (distinct(entries.iter().map(|it| &it.model)).len(), distinct(entries.iter().map(|it| &it.machine)).len());
+    let title = title.unwrap_or("Benchmark results");
+    let body = html! {
+        header {
+            p.eyebrow { "bench" }
+            h1 { (title) }
+            p.lead {
+                (count(runs.len(), "run")) @if !series.is_empty() { " and " (series.len()) " series" }
+                " of " (count(models, "model")) " on " (count(machines, "machine"))
+                @if let Some(newest) = entries.first() { ", up to " (newest.day()) }
+                ". Each ratio compares two engines that took turns in one run."
+            }
+            @if groups.len() > FEW_GROUPS { (contents(&groups)) }
+        }
+        @for (place, group) in groups.iter().enumerate() { (newest(place, group)) }
+        @if machines > 1 { (side_by_side(&groups)) }
+        @if !series.is_empty() { section { h2 { "Histories, bisections and tunings" } (log(&series, true)) } }
+        section {
+            h2 { "Check it" }
+            p { "With a copy of this site, this command derives every page again from the data beside it:" }
+            pre { "bench verify SITE" }
+        }
+    };
+    page::shell(title, html! {}, html! { main.index { (body) } })
+}
+
+fn contents(groups: &[Group]) -> Markup {
+    html! {
+        nav { ul.contents { @for (place, ((model, machine), entries)) in groups.iter().enumerate() {
+            li {
+                a href={ "#result-" (place + 1) } { (model) " on " (machine) }
+                span.soft { (entries[0].verdict) }
+            }
+        } } }
+    }
+}
+
+fn newest(place: usize, ((model, machine), entries): &Group) -> Markup {
+    let entry = entries[0];
+    let trends = trends(entries);
+    html! {
+        section id={ "result-" (place + 1) } {
+            h2.group { (model) " " span.soft { "on " (machine) } }
+            div.pair {
+                div {
+                    @if entry.comparisons.is_empty() {
+                        (levels(&[entry], false))
+                    } @else {
+                        a href={ (entry.path) ".html" } {
+                            img.card src={ (entry.path) ".svg" } width="1200" height="630" alt=(entry.headline);
+                        }
+                        p.caption { (entry.headline) }
+                    }
+                    p { a href={ (entry.path) ".html" } { "The run of " (entry.day()) } }
+                }
+                @match trends.first() {
+                    Some(first) => (first),
+                    None => (log(&entries[..entries.len().min(FEW_RUNS)], false)),
+                }
+            }
+            @if trends.len() > 1 {
+                details.data {
+                    summary { (count(trends.len() - 1, "more comparison")) " over time" }
+                    div.pair { @for trend in &trends[1..] { (trend) } }
+                }
+            }
+            @if entries.len() > FEW_RUNS || !trends.is_empty() {
+                details.data { summary { "All " (entries.len()) " runs" } (log(entries, false)) }
+            }
+        }
+    }
+}
+
+/// A chart for each comparison that several runs made on the same work.
+fn trends(entries: &[&Entry]) -> Vec<Markup> {
+    let outcomes = entries.iter().flat_map(|&entry| entry.comparisons.iter().map(move |outcome| (entry, outcome)));
+    let alike = group_by(outcomes, |(_, it)| (&it.work, &it.baseline, &it.candidate, it.metric));
+    alike.iter().filter(|(_, points)| points.len() > 1).map(|(_, points)| trend(points)).collect()
+}
+
+fn trend(points: &[(&Entry, &Outcome)]) -> Markup {
+    let (shown, newest) = (&points[..points.len().min(MOST_STOPS)], points[0].1);
+    let stop = |(entry, outcome): &(&Entry, &Outcome)| Stop {
+        label: entry.day().to_owned(),
+        value: outcome.geomean_x,
+        bounds: outcome.low.zip(outcome.high).map(Into::into),
+        is_flagged: outcome.is_doubted,
+    };
+    let band = Band { level: None, stops: shown.iter().rev().map(stop).collect(), marks: Vec::new() };
+    let title = format!("{} against {} over time", newest.candidate, newest.baseline);
+    let any = |test: fn(&Stop) -> bool| band.stops.iter().any(test);
+    html! {
+        figure {
+            figcaption {
+                h3 { (title) }
+                p.soft {
+                    "By " (newest.metric.definition().title) " on the " (printable(&newest.workload)) " workload. Above 1×, "
+                    (newest.candidate) " is faster."
+                }
+            }
+            (band.inline(TREND_WIDTH, "wide", &title))
+            (band.inline(NARROW, "narrow", &title))
+            ul.notes { li {
+                "Each point is a run, and the band is its 95% interval."
+                @if points.len() > shown.len() { " These are the newest " (shown.len()) " of " (points.len()) "." }
+                @if any(|it| it.is_flagged) { " A diamond has a caveat, which the list of runs gives." }
+                @if any(|it| it.value.is_some() && it.bounds.is_none() && !it.is_flagged) { " A ring has no interval." }
+                @if any(|it| it.value.is_none()) { " A cross gave no ratio." }
+            } }
+        }
+    }
+}
+
+fn log(entries: &[&Entry], names_the_setting: bool) -> Markup {
+    html! {
+        ul.log { @for entry in entries { li {
+            a href={ (entry.path) ".html" } { (entry.day()) }
+            div {
+                @for outcome in &entry.comparisons {
+                    p { (outcome.in_short) "." br; span.soft { (join([&outcome.versions, &outcome.workload], " · ")) } }
+                }
+                @if entry.comparisons.is_empty() { p { (entry.verdict) } }
+                @if names_the_setting {
+                    p.soft { (join([&entry.kind, &entry.arms.join(", "), &entry.model, &entry.machine], " · ")) }
+                }
+            }
+        } } }
+    }
+}
+
+fn side_by_side(groups: &[Group]) -> Markup {
+    let by_model = group_by(groups.iter().map(|(_, entries)| entries[0]), |entry| &entry.model);
+    let shared: Vec<_> = by_model.iter().filter(|(_, entries)| entries.len() > 1).collect();
+    html! {
+        @if !shared.is_empty() {
+            section {
+                h2 { "Machines side by side" }
+                p.soft {
+                    "Each machine's newest run, as geomeans over its cases. The machines did not take turns, and may \
+                     differ in cases and settings, so these figures get no ratio and no interval."
+                }
+                @for (model, entries) in shared { h3 { (model) } (levels(entries, true)) }
+            }
+        }
+    }
+}
+
+fn levels(entries: &[&Entry], names_the_machine: bool) -> Markup {
+    let rows: Vec<(&Entry, &Level)> =
+        entries.iter().flat_map(|&entry| entry.levels.iter().map(move |level| (entry, level))).collect();
+    let table = Table::of(&rows)
+        .when(names_the_machine, |table| table.group("Machine", |(entry, _)| entry.machine.clone()))
+        .text("Engine", |(_, level)| level.engine.clone())
+        .figure("Decode tok/s", |(_, level)| number::rate(level.decode_tok_s))
+        .figure("First token", |(_, level)| number::seconds(level.ttft_s))
+        .text("Work", |(_, level)| format!("{}, {}", level.workload, count(level.cases, "case")))
+        .when(names_the_machine, |table| table.text("Date", |(entry, _)| entry.day()));
+    page::table(&table.sheet)
+}

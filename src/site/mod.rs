@@ -1,0 +1,96 @@
+//! Many runs at once: finding them under a folder, and a static site of them.
+//!
+//! A site holds a copy of each run, and every page is derived from those copies alone. So it keeps runs whose originals
+//! are gone, and anyone can check it.
+
+mod catalog;
+mod check;
+mod copy;
+mod pages;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+
+pub use self::catalog::{LeftOut, list};
+pub use self::check::check;
+pub use self::copy::Texts;
+use crate::report::format::Format;
+use crate::report::{FILE_LIMIT_MIB, Presentation, Stamp, output};
+use crate::store::folder::{self, Lock};
+use crate::{file, text};
+
+const INDEX: &str = "index.html";
+const RUNS: &str = "runs";
+const SERIES: &str = "series";
+/// Jekyll would drop the files whose names begin with `_`, and git may change line ends. Either breaks the hashes.
+const SETTINGS: [(&str, &str); 2] = [(".nojekyll", ""), (".gitattributes", "* -text\n")];
+
+#[derive(Default)]
+pub struct Published {
+    /// The runs and series that the site shows.
+    pub entries: usize,
+    /// The files that were written or removed, or that would be.
+    pub changed: Vec<PathBuf>,
+    /// How many of the inputs have their records withheld.
+    pub withheld: usize,
+    pub left_out: Vec<LeftOut>,
+}
+
+/// The results are in the items' order.
+fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(8);
+    std::thread::scope(|scope| {
+        let shares = items.chunks(items.len().div_ceil(threads).max(1));
+        let workers: Vec<_> = shares.map(|share| scope.spawn(|| share.iter().map(&work).collect::<Vec<R>>())).collect();
+        workers.into_iter().flat_map(|worker| worker.join().expect("no worker panics")).collect()
+    })
+}
+
+fn stamp_of(site: &Path) -> Option<Stamp> {
+    let index = text::read_file(&folder::plain_file(site, Path::new(INDEX)).ok()?, FILE_LIMIT_MIB).ok()?;
+    Stamp::of_text(&index)?.ok().filter(|stamp| stamp.format == Format::Site)
+}
+
+pub fn is_site(dir: &Path) -> bool {
+    stamp_of(dir).is_some()
+}
+
+/// Adds all that lies under `inputs` to the site. A dry run writes nothing.
+pub fn publish(inputs: &[PathBuf], site: &Path, texts: Texts, look: &Presentation, is_dry: bool) -> Result<Published> {
+    let index = site.join(INDEX);
+    output::check_place(&index, &[])?;
+    ensure!(
+        index.symlink_metadata().is_err() || is_site(site),
+        "{} is not the index of a site of bench's\n  help: name another folder with -o, or remove that file",
+        index.display()
+    );
+    folder::check_ordinary(site, &[RUNS, SERIES])?;
+    let mut published = Published::default();
+    let found = catalog::find_outside(inputs, site)?;
+    ensure!(!found.is_empty() || is_site(site), "there is no run here\n  help: name the folder that holds your runs");
+    let _lock = (!is_dry).then(|| Lock::create(site)).transpose()?;
+
+    let copies = copy::plan(&found, texts, &mut published.left_out);
+    published.withheld = copies.iter().filter(|copy| copy.is_withheld).count();
+    for changed in in_parallel(&copies, |copy| copy.make(site, is_dry)) {
+        published.changed.extend(changed?);
+    }
+    let mut put = |name: &Path, content: &str| {
+        let path = site.join(name);
+        if !std::fs::read(&path).is_ok_and(|old| old == content.as_bytes()) {
+            if !is_dry {
+                file::write(&path, content)?;
+            }
+            published.changed.push(path);
+        }
+        Ok(())
+    };
+    for (name, content) in SETTINGS.into_iter().filter(|(name, _)| site.join(name).symlink_metadata().is_err()) {
+        put(Path::new(name), content)?;
+    }
+    let (entries, damaged) = pages::derive(site, look, &mut put)?;
+    published.entries = entries;
+    published.left_out.extend(damaged);
+    Ok(published)
+}

@@ -1,0 +1,56 @@
+//! The figures of a run whose records are withheld: every cell and ratio against the rounds that they state.
+
+use std::path::Path;
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::earlier::Compared;
+use super::{Findings, difference};
+use crate::analysis::Definitions;
+use crate::model::{Metric, Phase, Ratios, Summary};
+use crate::store::sums;
+use crate::store::withheld::{self, FIGURES};
+use crate::verdict::number::is_near;
+
+const ROUNDING: f64 = 1e-9;
+
+pub fn withheld(dir: &Path) -> Result<Findings> {
+    let mut findings = Findings::about(dir);
+    let (json, summary) = (withheld::read_json(dir)?, withheld::read(dir)?);
+    sums::check_list(dir, [FIGURES.into()].into(), "`bench report`", &mut findings.mismatches);
+    let stated: Value = serde_json::from_str(&json)?;
+    if difference::repeats_a_key(&json, &stated) {
+        findings.mismatches.push(format!("{FIGURES} repeats a key, which can hide an edit"));
+    }
+    let derived = serde_json::to_value(with_ratios_of_rounds(summary, &mut findings.mismatches))?;
+    let prefix = format!("{FIGURES}: ");
+    Compared::by_figures(&stated, derived, Definitions::TODAY).tell(&prefix, "its rounds give", &mut findings);
+    findings.confirmed = "its ratios and intervals follow from the figures of its rounds".to_owned();
+    findings.note("its records are withheld, so those figures and the verdict on the text rest on the author's word");
+    Ok(findings)
+}
+
+fn with_ratios_of_rounds(stated: Summary, mismatches: &mut Vec<String>) -> Summary {
+    let (index, mut derived) = (stated.index(), stated.clone());
+    for (comparison, derived) in stated.comparisons.iter().zip(&mut derived.comparisons) {
+        let pairs = index.pairs(comparison);
+        for metric in Metric::ALL {
+            derived.ratios[metric] = Ratios::over(&pairs, metric);
+            for pair in &pairs {
+                let Some(ratio) = pair.row.ratios[metric] else { continue };
+                let cells = [pair.baseline, pair.candidate];
+                let agrees = |stated: Option<f64>, derived: Option<f64>| {
+                    stated.zip(derived).is_some_and(|(stated, derived)| is_near(stated, derived, ROUNDING))
+                };
+                let is_of_rounds = metric.definition().phase == Phase::Untimed
+                    || cells.iter().all(|cell| agrees(metric.of(&cell.figures), cell.level(metric)));
+                if !is_of_rounds || !agrees(Some(ratio), metric.ratio(cells[0].level(metric), cells[1].level(metric))) {
+                    let (title, case) = (metric.definition().title, &pair.row.case);
+                    mismatches.push(format!("{FIGURES}: the {title} on `{case}` is not what its rounds give"));
+                }
+            }
+        }
+    }
+    derived
+}

@@ -1,0 +1,138 @@
+//! `bench runs`, and `bench report --format site`.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const SECRET: &str = "pelican-ledger";
+const WRITE: &str = "report results --format site -o site";
+
+/// Two runs of a built-in workload, and one of the user's own.
+fn with_results() -> Sandbox {
+    let dir = Sandbox::new();
+    let (slow, fast) = (Script { step: 0.006, ..Script::default() }.start(), Script::default().start());
+    dir.write("own.jsonl", format!("{}\n", json!({"id": "one", "prompt": format!("Explain {SECRET}.")})));
+    let arms = format!("--arm {} --arm {}", slow.arm("old"), fast.arm("new"));
+    for (seed, (out, work)) in [("may/a", "gate"), ("june/b", "gate"), ("own", "own.jsonl")].into_iter().enumerate() {
+        let flags =
+            format!("--workload {work} --rounds 3 --warmup 0 --max-tokens 20 --seed {seed} --out results/{out}");
+        dir.bench(&format!("run {arms} {flags}")).exits(0);
+    }
+    dir
+}
+
+fn listed(dir: &Sandbox, folder: &str) -> Value {
+    serde_json::from_str(&dir.bench(&format!("runs {folder} --format json")).exits(0).stdout).unwrap()
+}
+
+fn withheld_folder(dir: &Sandbox) -> String {
+    let figures = dir.shell("ls site/runs/*/figures.json").exits(0).stdout;
+    figures.trim().strip_suffix("/figures.json").unwrap().to_owned()
+}
+
+fn leaks(dir: &Sandbox) -> bool {
+    dir.shell(&format!("grep -rq {SECRET} site")).code == Some(0)
+}
+
+#[test]
+fn runs_and_series_are_listed_and_a_damaged_one_is_named() {
+    let dir = Sandbox::new();
+    dir.bench("runs").exits(2).says("results does not exist");
+    dir.copy("results/example", "results/deep/example");
+    dir.copy("tests/fixtures/run-v1", "results/old");
+    dir.copy("tests/fixtures/run-v1", "results/edited");
+    dir.write(
+        "results/edited/records.jsonl",
+        dir.read("results/old/records.jsonl").replacen("\"round\":1", "\"round\":2", 1),
+    );
+    dir.bench("runs").exits(0).prints("results/deep/example").prints("SmolLM2").says("left out results/edited");
+    let list = listed(&dir, "results");
+    assert_eq!(list["left_out"][0]["path"], "results/edited");
+    let old = list["runs"].as_array().unwrap().iter().find(|run| run["path"] == "results/old").unwrap();
+    assert_eq!((&old["arms"], &old["comparisons"][0]["verdict"]), (&json!(["base", "ours"]), &json!("faster")));
+    assert_eq!(old["date"], dir.json("results/old/manifest.json")["started"]);
+}
+
+#[test]
+fn what_earlier_releases_stored_makes_a_site_that_verifies() {
+    let dir = crate::releases::stored("second");
+    dir.shell("cp -R tasks tasks-again").exits(0);
+    dir.bench("report . --format site -o site --with-texts").exits(0).says("the same measurement as ./tasks-again");
+    dir.bench("verify site").exits(0);
+    let kinds: Vec<Value> =
+        listed(&dir, "site")["runs"].as_array().unwrap().iter().map(|it| it["kind"].clone()).collect();
+    assert!(["run", "history", "tune"].iter().all(|&kind| kinds.contains(&kind.into())), "{kinds:?}");
+    dir.bench("report . --format site --private -o private").exits(0).says("cannot be shown without its prompts");
+    dir.bench("verify private").exits(0).prints("records are withheld");
+    assert_eq!(dir.shell("find private -name '*.jsonl' -o -name '*.log'").stdout, "");
+}
+
+#[test]
+fn a_site_grows_withholds_the_users_text_and_leaves_their_files() {
+    let dir = with_results();
+    dir.write("site/CNAME", "example.org");
+    dir.write("site/runs/notes.txt", "mine");
+    dir.bench(&format!("{WRITE} --check")).exits(1);
+    dir.bench(WRITE).exits(0).says("shows 3 results").says("only the figures of 1 run");
+    assert!(!leaks(&dir));
+    assert!(dir.read("site/index.html").contains("new against old over time"));
+    dir.bench("verify site").exits(0).prints("records are withheld").prints("CNAME");
+    dir.bench(&format!("verify {}", withheld_folder(&dir))).exits(0);
+    dir.bench(WRITE).exits(0).says("0 files changed");
+    dir.bench(&format!("{WRITE} --check")).exits(0);
+
+    dir.bench(&format!("{WRITE} --with-texts")).exits(0);
+    assert!(leaks(&dir) && !dir.bench("verify site").exits(0).stdout.contains("withheld"));
+    fs::remove_dir_all(dir.path("results/may")).unwrap();
+    dir.bench(WRITE).exits(0).says("shows 3 results");
+    assert!(!leaks(&dir));
+    dir.bench("report site --format site -o site").exits(0).says("0 files changed");
+    dir.bench("verify site").exits(0);
+    assert_eq!([dir.read("site/CNAME"), dir.read("site/runs/notes.txt")], ["example.org", "mine"]);
+
+    dir.write("theirs/index.html", "My own page");
+    dir.bench("report results --format site -o theirs").exits(2).says("not the index of a site");
+    dir.bench("report results --format site -o results/own").exits(2).says("inside the run");
+}
+
+#[test]
+fn no_edit_of_a_site_verifies() {
+    let dir = with_results();
+    dir.bench(WRITE).exits(0);
+    let withheld = withheld_folder(&dir);
+    let edited = |file: &str, from: &str, to: &str, code: i32| {
+        let original = dir.read(file);
+        assert!(original.contains(from), "{file} lacks {from}");
+        dir.write(file, original.replacen(from, to, 1));
+        dir.bench("verify site").exits(code);
+        dir.write(file, original);
+    };
+    edited("site/index.html", "3 runs", "30 runs", 1);
+    edited("site/index.html", "bench:stamp 0.", "bench:stamp 9.", 2);
+    edited(&format!("{withheld}.html"), "The author withheld", "The author checked", 1);
+    edited(&format!("{withheld}.svg"), "3 rounds", "9 rounds", 1);
+
+    let mut figures = dir.json(&format!("{withheld}/figures.json"));
+    figures["comparisons"][0]["decode"]["geomean"] = json!(9.0);
+    dir.write(&format!("{withheld}/figures.json"), figures.to_string());
+    dir.shell(&format!("cd {withheld} && shasum -a 256 figures.json > SHA256SUMS")).exits(0);
+    dir.bench(&format!("verify {withheld}")).exits(1).prints("comparisons[0].decode.geomean");
+    fs::remove_dir_all(dir.path(&withheld)).unwrap();
+    dir.bench("verify site").exits(1).prints("index.html");
+}
+
+#[test]
+fn a_case_shows_where_the_replies_part() {
+    let dir = Sandbox::new();
+    let (base, other) = (Script::default().start(), Script { diverge_at: Some(5), ..Script::default() }.start());
+    let arms = format!("--arm {} --arm {} --arm {}", base.arm("a"), other.arm("b"), base.arm("c"));
+    dir.write("own.jsonl", "{\"id\": \"one\", \"prompt\": \"Speak.\"}\n");
+    dir.bench(&format!("run {arms} --workload own.jsonl --rounds 1 --warmup 0 --out run")).exits(0);
+    let at = &dir.json("run/summary.json")["comparisons"][0]["rows"][0]["first_diff_char"];
+    let shown = dir.bench("report run --case one").exits(0).prints(&format!("the replies part at character {at}."));
+    shown.prints("a went on:").prints("b went on:").prints("a and c wrote:");
+    dir.bench("report run --case onne").exits(2).says("did you mean `one`?");
+    dir.bench("report run --case one --private").exits(2);
+}
