@@ -9,8 +9,9 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
-use crate::draft::{self, Drafter};
-use crate::llama::{self, Grammar, LLAMA_CPP_COMMIT, Model, Projector, Rendered, Templates, Token};
+use crate::cache::Shelf;
+use crate::draft::{self, Drafter, Framing};
+use crate::llama::{self, Chat, Grammar, LLAMA_CPP_COMMIT, Model, Projector, Rendered, Templates, Token, ToolChoice};
 use crate::load::{Loaded, find_projector, load_model, load_templates, open_disk};
 use crate::metrics::Metrics;
 use crate::models::LocalModel;
@@ -63,6 +64,8 @@ pub struct Engine {
     reads_later_system_messages: OnceLock<bool>,
     /// Made by the first request to score.
     vocabulary: OnceLock<Arc<Vocabulary>>,
+    /// Made by the first request with tools. `None` if the template does not show how it writes a call.
+    framing: OnceLock<Option<Framing>>,
     places: Arc<Semaphore>,
     commands: mpsc::Sender<Command>,
     thread: Mutex<Option<JoinHandle<bool>>>,
@@ -98,15 +101,17 @@ impl Engine {
         // llama.cpp's grammars and graphs recurse, and expect the stack of a main thread.
         let thread = std::thread::Builder::new().name("scheduler".into()).stack_size(16 << 20).spawn(move || {
             let (_living, (settings, loaded, projector, metrics)) = (living, parts);
-            let opened = draft::open(&loaded.model, options, &loaded.drafting).and_then(|(context, drafter)| {
-                let drafter_file = loaded.drafting.file().filter(|_| drafter.has_network());
-                if let Some(file) = drafter_file {
-                    note!("drafting with {} (SHA-256 {})", file.name, file.sha256);
-                }
-                let disk = open_disk(&settings, &loaded, &drafter.name(), drafter_file)?;
-                let _ = report.send(Ok(properties(&loaded, &drafter, drafter_file, projector.is_some())));
-                Ok(Scheduler::new(context, drafter, projector, disk, metrics))
-            });
+            let opened =
+                draft::open(&loaded.model, &loaded.file, options, &loaded.drafting).and_then(|(context, drafter)| {
+                    let drafter_file = loaded.drafting.file().filter(|_| drafter.has_network());
+                    if let Some(file) = drafter_file {
+                        note!("drafting with {} (SHA-256 {})", file.name, file.sha256);
+                    }
+                    let disk = open_disk(&settings, &loaded, &drafter.name(), drafter_file)?;
+                    let _ = report.send(Ok(properties(&loaded, &drafter, drafter_file, projector.is_some())));
+                    let shelf = Shelf::new(&context, settings.cache_memory);
+                    Ok(Scheduler::new(context, drafter, projector, shelf, disk, metrics))
+                });
             match opened {
                 Ok(scheduler) => scheduler.run(&inbox),
                 Err(error) => report.send(Err(error)).is_ok(),
@@ -120,6 +125,7 @@ impl Engine {
             properties,
             end_tokens: (0..model.vocabulary_size() as Token).filter(|&token| model.ends_turn(token)).collect(),
             vocabulary: OnceLock::new(),
+            framing: OnceLock::new(),
             reads_later_system_messages: OnceLock::new(),
             places: Arc::new(Semaphore::new(settings.parallel + settings.queue)),
             thread: Mutex::new(Some(thread)),
@@ -212,8 +218,22 @@ impl Engine {
             unsent_logprobs: Vec::new(),
         }));
         let (sender, events) = unbounded_channel();
-        let job = Job { prompt, task, use_cache: request.use_cache, events: sender, place };
+        let (calls, follows_the_user) = match &request.input {
+            Input::Chat(chat, _) => {
+                (self.likely_calls(chat), chat.messages.last().is_some_and(|it| it["role"] == "user"))
+            }
+            Input::Raw(_) => (Vec::new(), false),
+        };
+        let job = Job { prompt, task, calls, follows_the_user, use_cache: request.use_cache, events: sender, place };
         Ok(Prepared { job, events, rendered })
+    }
+
+    fn likely_calls(&self, chat: &Chat) -> Vec<Token> {
+        if chat.tools.is_empty() || chat.tool_choice == ToolChoice::None || self.properties["draft"] == "none" {
+            return Vec::new();
+        }
+        let framing = self.framing.get_or_init(|| Framing::learn(&self.templates, chat));
+        framing.as_ref().map(|it| it.calls(&chat.tools, |text| self.model.tokenize(text, true))).unwrap_or_default()
     }
 
     /// Also returns the text that is scored of each reply.
@@ -253,7 +273,8 @@ impl Engine {
         let task = Task::Score(Box::new(Scorer::new(judge, splits, room)));
         let (sender, events) = unbounded_channel();
         // A cached prefix rounds as the passes that made it did, so a score would depend on earlier requests.
-        let job = Job { prompt, task, use_cache: false, events: sender, place };
+        let job =
+            Job { prompt, task, calls: Vec::new(), follows_the_user: false, use_cache: false, events: sender, place };
         Ok((Prepared { job, events, rendered }, texts))
     }
 
@@ -301,6 +322,7 @@ fn properties(loaded: &Loaded, drafter: &Drafter, drafter_file: Option<&LocalMod
         "threads": options.threads,
         "vector_instructions": llama::cpu_features(),
         "attention": if options.own_attention(model) { "bench" } else { "llama.cpp" },
+        "products": if model.has_own_products() { "bench" } else { "llama.cpp" },
         "kv_type": format!("{:?}", options.kv_type).to_lowercase(),
         "modalities": {"vision": vision},
         "default_generation_settings": {"n_ctx": options.tokens_per_sequence},

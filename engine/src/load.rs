@@ -61,7 +61,7 @@ pub fn load_model(settings: &Settings) -> Result<Loaded> {
     if let Some(warning) = fit::check(&outline, options, settings, &drafting)? {
         note!("warning: {warning}");
     }
-    let model = Model::load(&file.path, settings.gpu_layers, outline.has_mtp()).with_context(failed)?;
+    let model = outline.fill_in(&file.path, !settings.no_own_products).with_context(failed)?;
     Ok(Loaded { file, model: Arc::new(model), options, drafting })
 }
 

@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, Result, bail};
 use serde_json::Value;
 
-pub use crate::draft::simulate::{Drafters, Machine, Recording};
 use crate::engine::{Engine, Prepared};
 use crate::llama::{Batch, Context, ContextOptions, Token};
 use crate::load::{Loaded, load_model};
@@ -13,7 +12,7 @@ use crate::request::{Input, Request};
 use crate::sampling::most_likely;
 pub use crate::scheduler::Tally;
 use crate::scheduler::{Event, Task};
-use crate::settings::{Draft, Settings};
+use crate::settings::Settings;
 
 /// Forward passes and nothing else.
 pub struct Bare {
@@ -106,26 +105,5 @@ impl Replay {
                 Event::Failed(message) => bail!(message),
             }
         }
-    }
-}
-
-/// Runs a draft model over replies that a larger model wrote, for a simulation. Both must use one chat template.
-pub struct Recorder {
-    engine: Engine,
-    context: Context,
-}
-
-impl Recorder {
-    /// `settings` name the draft model.
-    pub fn new(settings: &Settings) -> Result<Self> {
-        let engine = Engine::start(&Settings { draft: Draft::None, ..settings.clone() })?;
-        Ok(Self { engine, context: Bare::new(settings)?.context })
-    }
-
-    /// `request` is the body of a chat completion, and `reply` has at least one token.
-    pub fn record(&self, request: &Value, reply: &str) -> Result<Recording> {
-        let model = &self.engine.model;
-        let request = Request::parse(request.to_string().as_bytes(), model.vocabulary_size(), Input::chat)?;
-        Recording::new(&self.context, &self.engine.render(&request.input)?.1.tokens, &model.tokenize(reply, false))
     }
 }

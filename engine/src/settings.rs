@@ -28,13 +28,13 @@ pub struct Settings {
     #[arg(long, default_value = "auto", value_name = "KIND")]
     pub draft: Draft,
     /// The longest draft [default: 63, of which a draft model guesses at most 15, mtp and eagle3 3, others a block]
-    #[arg(long, value_name = "TOKENS", value_parser = within(1, MAX_DRAFT as u64))]
+    #[arg(long, value_name = "TOKENS", value_parser = within(1, MAX_DRAFT as u64), hide_short_help = true)]
     pub draft_max: Option<usize>,
     /// Verify every draft whole, even where that is slower: for measuring acceptance at a fixed length
-    #[arg(long)]
+    #[arg(long, hide_short_help = true)]
     pub draft_fixed: bool,
     /// Draft with the draft model or head alone, without lookup beside it
-    #[arg(long)]
+    #[arg(long, hide_short_help = true)]
     pub no_lookup: bool,
     /// Tokens of prompt and reply for each stream [default: 8192, or the model's trained length if less]
     #[arg(long, value_name = "TOKENS", value_parser = within(16, 1 << 24))]
@@ -43,10 +43,10 @@ pub struct Settings {
     #[arg(long, default_value_t = 4, value_name = "N", value_parser = within(1, 256))]
     pub parallel: usize,
     /// Requests that may wait for a free stream; any more get status 503
-    #[arg(long, default_value_t = 64, value_name = "N", value_parser = within(0, 1 << 16))]
+    #[arg(long, default_value_t = 64, value_name = "N", value_parser = within(0, 1 << 16), hide_short_help = true)]
     pub queue: usize,
     /// Prompt tokens in one forward pass
-    #[arg(long, default_value_t = 512, value_name = "TOKENS", value_parser = within(32, 8192))]
+    #[arg(long, default_value_t = 512, value_name = "TOKENS", value_parser = within(32, 8192), hide_short_help = true)]
     pub batch: usize,
     /// CPU threads [default: one for each performance core]
     #[arg(long, value_name = "N", value_parser = within(1, 512))]
@@ -57,14 +57,20 @@ pub struct Settings {
     /// Attention: llama.cpp's fused kernel (on), its plain one (off), or the fastest for the back end (auto)
     #[arg(long, value_enum, ignore_case = true, default_value = "auto", value_name = "MODE")]
     pub flash_attn: FlashAttention,
+    /// Multiply K-quants with llama.cpp's kernels, where the engine would use its own
+    #[arg(long, hide_short_help = true)]
+    pub no_own_products: bool,
     /// The number format of the KV cache
     #[arg(long, value_enum, ignore_case = true, default_value = "f16", value_name = "TYPE")]
     pub kv_type: KvType,
+    /// Memory for the conversations that others have displaced [default: one stream's cache]
+    #[arg(long, value_name = "SIZE", value_parser = byte_size_or_0, hide_short_help = true)]
+    pub cache_memory: Option<u64>,
     /// Keep the prefix cache in this folder too, so that it outlives the process
     #[arg(long, value_name = "DIR")]
     pub cache_dir: Option<PathBuf>,
     /// The most that the cache folder may hold, in bytes or with a unit: 500MB, 8GiB
-    #[arg(long, default_value = "8GiB", value_name = "SIZE", value_parser = byte_size)]
+    #[arg(long, default_value = "8GiB", value_name = "SIZE", value_parser = byte_size, hide_short_help = true)]
     pub cache_limit: u64,
     /// The model's vision projector, needed for images: a GGUF file, or auto for the one that comes with the model
     #[arg(long, value_name = "FILE")]
@@ -165,6 +171,10 @@ fn within(least: u64, most: u64) -> RangedU64ValueParser<usize> {
 fn address(text: &str) -> Result<IpAddr, String> {
     let text = if text.eq_ignore_ascii_case("localhost") { "127.0.0.1" } else { text };
     text.parse().map_err(|_| "expected an IP address such as 127.0.0.1".into())
+}
+
+fn byte_size_or_0(text: &str) -> Result<u64, String> {
+    if text == "0" { Ok(0) } else { byte_size(text) }
 }
 
 fn byte_size(text: &str) -> Result<u64, String> {

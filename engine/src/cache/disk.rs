@@ -93,7 +93,7 @@ impl Disk {
         let obsolete: Vec<_> = extended.map(|(old, _)| old).filter(|old| *old != path).collect();
         let place = |checkpoint: &Checkpoint| Checkpoint { length: checkpoint.length, state: Default::default() };
         let checkpoints = snapshot.prefix.checkpoints.iter().map(place).collect();
-        self.entries.push((path.clone(), Prefix { tokens, checkpoints }));
+        self.entries.push((path.clone(), Prefix { tokens, checkpoints, anchor: None }));
 
         let folder = self.folder.clone();
         self.writing = Some(std::thread::spawn(move || {
@@ -161,7 +161,7 @@ mod tests {
     use super::*;
 
     fn snapshot(tokens: &[Token]) -> Snapshot {
-        let prefix = Prefix { tokens: tokens.to_vec(), checkpoints: vec![] };
+        let prefix = Prefix { tokens: tokens.to_vec(), ..Prefix::default() };
         Snapshot { prefix, state: vec![0; 1000], head_state: vec![] }
     }
 

@@ -113,7 +113,7 @@ impl Reader {
     fn outline(&mut self) -> Result<Prefix> {
         let tokens = self.section()?.as_chunks().0.iter().map(|&word| i32::from_le_bytes(word)).collect();
         let place = |&word| Checkpoint { length: u32::from_le_bytes(word) as usize, state: Arc::default() };
-        Ok(Prefix { tokens, checkpoints: self.section()?.as_chunks().0.iter().map(place).collect() })
+        Ok(Prefix { tokens, checkpoints: self.section()?.as_chunks().0.iter().map(place).collect(), anchor: None })
     }
 }
 
@@ -123,7 +123,7 @@ mod tests {
 
     #[test]
     fn a_file_reads_back_whole_or_not_at_all() {
-        let mut prefix = Prefix { tokens: vec![5, -6], checkpoints: vec![] };
+        let mut prefix = Prefix { tokens: vec![5, -6], ..Prefix::default() };
         prefix.checkpoint(vec![7; 3]);
         let snapshot = Snapshot { prefix, state: vec![8; 9], head_state: vec![] };
         let mut bytes = Vec::new();

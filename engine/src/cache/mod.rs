@@ -1,7 +1,8 @@
-//! The prefix cache. Each stream keeps the state of its last request, and a folder can keep more.
+//! The prefix cache. Each stream keeps the state of its last request, and a shelf and a folder keep more.
 
 mod disk;
 mod file;
+mod shelf;
 
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ use anyhow::{Context as _, Result};
 use crate::llama::{Context, Extent, Token};
 use crate::prompt::Images;
 pub use disk::Disk;
+pub use shelf::Shelf;
 
 /// A checkpoint of a large hybrid model is over 100 MB.
 const MAX_CHECKPOINTS: usize = 4;
@@ -20,6 +22,9 @@ pub struct Prefix {
     pub tokens: Vec<Token>,
     /// In order. Only models that cannot cut their memory back have any.
     pub checkpoints: Vec<Checkpoint>,
+    /// The place of the checkpoint after the user's last message. Many templates drop the reasoning from there on when
+    /// the user speaks again, however many tool calls came between.
+    pub anchor: Option<usize>,
 }
 
 /// The state that cannot be cut back, as it was after `length` tokens.
@@ -61,10 +66,10 @@ impl Prefix {
         context.truncate(sequence, images.position(length))
     }
 
-    /// Adds a checkpoint at the current end. The first is never dropped: it follows the system prompt.
+    /// Adds a checkpoint at the current end. The first, which follows the system prompt, and the anchor are never dropped.
     pub fn checkpoint(&mut self, state: Vec<u8>) {
         if self.checkpoints.len() == MAX_CHECKPOINTS {
-            self.checkpoints.remove(1);
+            self.checkpoints.remove(if Some(self.checkpoints[1].length) == self.anchor { 2 } else { 1 });
         }
         self.checkpoints.push(Checkpoint { length: self.tokens.len(), state: Arc::new(state) });
     }
@@ -98,7 +103,7 @@ mod tests {
 
     #[test]
     fn a_recurrent_state_is_reused_only_at_its_end_or_at_a_checkpoint() {
-        let mut prefix = Prefix { tokens: vec![1, 2], checkpoints: vec![] };
+        let mut prefix = Prefix { tokens: vec![1, 2], ..Prefix::default() };
         prefix.checkpoint(vec![]);
         prefix.tokens.extend([3, 4, 5]);
         for (prompt, plain, recurrent) in

@@ -17,6 +17,9 @@ const LOOKUP_SUFFICES: f32 = 0.9;
 /// A draft model that has fallen behind catches up once the savings that it has missed come to this many times the price
 /// of doing so. Those savings are only forecasts, and a long copy would leave it behind again.
 const BACKLOG_COVER: f32 = 3.0;
+/// The same for its first reading in a reply, which is that of the prompt. No reply is charged for it before it has gone
+/// on long enough to gain from it, and so the first token never is.
+const PROMPT_COVER: f32 = 0.5;
 /// Kernels work in tiles of at most this many tokens, so more padding never makes a pass quicker.
 const MOST_PADDING: usize = 7;
 
@@ -109,6 +112,7 @@ struct Record {
     confidence: Confidence,
     /// The seconds that the network would have saved lately, had it kept up with the text.
     forgone: f32,
+    was_asked: bool,
 }
 
 pub struct Composer {
@@ -259,10 +263,10 @@ impl Composer {
             let expected = expected_saving(&record.confidence, &proposal.chances, place, &price, saving);
             if expected > 0.0 {
                 record.forgone += expected;
-                if record.forgone < BACKLOG_COVER * price.backlog {
+                if record.forgone < if record.was_asked { BACKLOG_COVER } else { PROMPT_COVER } * price.backlog {
                     return None;
                 }
-                record.forgone = 0.0;
+                (record.forgone, record.was_asked) = (0.0, true);
                 return Some((place, price));
             }
         }

@@ -39,13 +39,27 @@ impl Costs {
     /// in a pass of each size.
     pub fn measure(context: &mut Context, largest: usize, outputs: fn(usize) -> usize) -> Result<Self> {
         let on_gpu = context.model().on_gpu();
-        Self::calibrate(largest, on_gpu, |size| {
-            let started = Instant::now();
-            context.decode(&Batch::of(0, 0, &vec![0; size], outputs(size)))?;
-            let took = started.elapsed();
-            context.clear(0);
-            Ok(took)
-        })
+        Self::calibrate(largest, on_gpu, |size| time_pass(context, size, outputs(size)))
+    }
+
+    /// Pages the weights in and has a GPU compile its kernels, as [`Self::measure`] does. Returns a single pass's time.
+    pub fn warm_up(context: &mut Context, largest: usize, outputs: fn(usize) -> usize) -> Result<Duration> {
+        // Metal has a kernel for nearly every size up to 8, and one for larger ones.
+        let sizes = if context.model().on_gpu() { largest.min(9) } else { 1 };
+        (1..=sizes).rev().try_for_each(|size| time_pass(context, size, outputs(size)).map(drop))?;
+        time_pass(context, 1, 1)
+    }
+
+    /// `None` unless `timed` is such a list as [`Self::measure`] leaves.
+    pub fn from_kept(timed: Vec<(usize, f32)>) -> Option<Self> {
+        let is_sound = timed.first()?.0 == 1
+            && timed.is_sorted_by(|a, b| a.0 < b.0)
+            && timed.iter().all(|&(_, seconds)| seconds.is_normal() && seconds > 0.0);
+        is_sound.then(|| Self::from_timed(timed))
+    }
+
+    pub fn set_level(&mut self, seconds: f32) {
+        self.level = seconds.max(1e-6);
     }
 
     fn calibrate(largest: usize, on_gpu: bool, mut pass: impl FnMut(usize) -> Result<Duration>) -> Result<Self> {
@@ -80,6 +94,7 @@ impl Costs {
     }
 
     /// From the times of at least the first two `SIZES`.
+    #[cfg(test)]
     pub fn from_seconds(seconds: &[f32]) -> Self {
         Self::from_timed(SIZES.into_iter().zip(seconds.iter().copied()).collect())
     }
@@ -143,6 +158,14 @@ impl Costs {
     }
 }
 
+fn time_pass(context: &mut Context, size: usize, outputs: usize) -> Result<Duration> {
+    let started = Instant::now();
+    context.decode(&Batch::of(0, 0, &vec![0; size], outputs))?;
+    let took = started.elapsed();
+    context.clear(0);
+    Ok(took)
+}
+
 fn rank(tokens: usize) -> usize {
     SIZES.iter().position(|&size| size >= tokens).unwrap_or(SIZES.len() - 1)
 }
@@ -185,6 +208,16 @@ mod tests {
         };
         Costs::calibrate(64, false, pass).unwrap();
         assert_eq!(largest, 4);
+    }
+
+    #[test]
+    fn a_kept_curve_keeps_its_shape_and_a_damaged_one_is_refused() {
+        let mut costs = Costs::from_kept(vec![(1, 0.010), (4, 0.015)]).unwrap();
+        costs.set_level(0.020);
+        assert!((costs.seconds(4) - 0.030).abs() < 1e-6);
+        for damaged in [vec![], vec![(2, 0.1)], vec![(1, 0.1), (1, 0.2)], vec![(1, 0.1), (2, -0.2)]] {
+            assert!(Costs::from_kept(damaged).is_none());
+        }
     }
 
     #[test]

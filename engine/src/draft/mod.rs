@@ -6,21 +6,25 @@ mod choice;
 mod compose;
 mod confidence;
 mod cost;
+mod framing;
 mod head;
+mod kept;
 mod lookup;
 mod model;
 mod plan;
 mod setup;
-pub mod simulate;
+#[cfg(test)]
+mod simulate;
 
 use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::llama::{Batch, Head, Token};
+use crate::llama::{Head, Token};
 pub use choice::Drafting;
 use compose::Composer;
 pub use compose::{Proposal, Wanted};
+pub use framing::Framing;
 use head::DraftHead;
 pub use lookup::Lookup;
 use model::DraftModel;
@@ -84,13 +88,13 @@ impl Drafter {
         }
     }
 
-    /// Starts a request whose prompt is cached up to `position`.
-    pub fn begin(&mut self, sequence: usize, prompt: &[Token], position: usize) -> Option<Lookup> {
+    /// Starts a request whose prompt is cached up to `position`. `calls` are those of [`Framing::calls`].
+    pub fn begin(&mut self, sequence: usize, calls: &[Token], prompt: &[Token], position: usize) -> Option<Lookup> {
         self.composer.begin(sequence);
         if let Some(head) = self.head() {
             head.resume(sequence, position);
         }
-        self.uses_lookup.then(|| Lookup::new(prompt))
+        self.uses_lookup.then(|| Lookup::new(calls, prompt))
     }
 
     /// Empties the network's memory of a sequence.
@@ -99,15 +103,6 @@ impl Drafter {
             Some(Loaded::Head(head)) => head.forget(sequence),
             Some(Loaded::Model(model)) => model.forget(sequence),
             None => {}
-        }
-    }
-
-    /// Keeps the network level with a prefill pass, after which the sequence holds `text`.
-    pub fn prefilled(&mut self, sequence: usize, batch: &Batch, text: &[Token]) -> Result<()> {
-        match &mut self.network {
-            Some(Loaded::Head(head)) => head.head.observe(batch),
-            Some(Loaded::Model(model)) => model.catch_up(sequence, text),
-            None => Ok(()),
         }
     }
 

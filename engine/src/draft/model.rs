@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 
 use super::compose::{Network, Price, Wanted};
-use super::cost::Costs;
+use super::cost::{Costs, SIZES};
 use crate::cache::common_prefix;
 use crate::llama::{Batch, Context, ContextOptions, Extent, Guess, Model, Token};
 
@@ -38,20 +38,15 @@ impl DraftModel {
         Context::beside(target, model, ContextOptions { rollback: 0, outputs: 1, ..target.options() })
     }
 
-    pub fn new(mut context: Context, target: &Context, length: usize) -> Result<Self> {
+    pub fn new(mut context: Context, sha256: &str, target: &Context, length: usize) -> Result<Self> {
         let shared_tokens = context.model().vocabulary_size().min(target.model().vocabulary_size());
-        let costs = Costs::measure(&mut context, 8, |_| 1)?;
+        let costs = super::kept::costs(&mut context, sha256, 8, |_| 1)?;
         Ok(Self { known: vec![Known::default(); context.options().sequences], context, costs, shared_tokens, length })
     }
 
     pub fn forget(&mut self, sequence: usize) {
         self.context.clear(sequence);
         self.known[sequence] = Known::default();
-    }
-
-    /// Reads as much of a prompt as it has not yet seen.
-    pub fn catch_up(&mut self, sequence: usize, text: &[Token]) -> Result<()> {
-        self.read(sequence, &self.readable(text, &[]), 0).map(drop)
     }
 
     pub fn settle(&mut self, sequence: usize) {
@@ -65,16 +60,17 @@ impl DraftModel {
         text.iter().chain(draft).copied().filter(|&token| (token as usize) < self.shared_tokens).collect()
     }
 
-    /// Makes the sequence hold `text`. With `outputs` of 1, returns the row that has the logits of its last token.
-    fn read(&mut self, sequence: usize, text: &[Token], outputs: usize) -> Result<usize> {
-        self.rewind(sequence, common_prefix(&self.known[sequence].tokens, &text[..text.len() - outputs]));
+    /// Makes the sequence hold `text`, and returns the row that has the logits of its last token.
+    fn read(&mut self, sequence: usize, text: &[Token]) -> Result<usize> {
+        self.rewind(sequence, common_prefix(&self.known[sequence].tokens, &text[..text.len().saturating_sub(1)]));
         let known = &mut self.known[sequence].tokens;
         let mut row = 0;
         for chunk in text[known.len()..].chunks(self.context.options().batch) {
             let is_last = known.len() + chunk.len() == text.len();
             let started = Instant::now();
-            self.context.decode(&Batch::of(sequence, known.len(), chunk, if is_last { outputs } else { 0 }))?;
-            if outputs > 0 {
+            self.context.decode(&Batch::of(sequence, known.len(), chunk, is_last.into()))?;
+            // A long reading says little of the passes that guess.
+            if chunk.len() <= SIZES[SIZES.len() - 1] {
                 self.costs.record(chunk.len(), started.elapsed());
             }
             known.extend(chunk);
@@ -121,11 +117,11 @@ impl Network for DraftModel {
         let mut row = None;
         if self.context.model().is_recurrent() && self.known[sequence].guesses == 0 {
             let settled = self.readable(stream.text, &[]);
-            let last_row = self.read(sequence, &settled, settled.len().min(1))?;
+            let last_row = self.read(sequence, &settled)?;
             row = (settled.len() == text.len()).then_some(last_row);
             self.known[sequence].checkpoint = Some((settled.len(), self.context.save(sequence, Extent::Checkpoint)));
         }
-        let row = row.map_or_else(|| self.read(sequence, &text, 1), Ok)?;
+        let row = row.map_or_else(|| self.read(sequence, &text), Ok)?;
         self.known[sequence].guesses += 1;
         Ok(Guess::from_logits(&self.context.logits(row)[..self.shared_tokens], rival))
     }

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result, ensure};
 
 use super::choice::{Drafting, Weights};
-use super::cost::Costs;
 use super::plan::Planner;
-use super::{Composer, DraftHead, DraftModel, Drafter, Loaded};
+use super::{Composer, DraftHead, DraftModel, Drafter, Loaded, kept};
 use crate::llama::{Context, ContextOptions, Footprint, Head, HeadKind, Model};
+use crate::models::LocalModel;
 
 /// The most drafted tokens in one pass.
 pub const MAX_DRAFT: usize = 63;
@@ -17,7 +17,12 @@ pub const MAX_DRAFT: usize = 63;
 pub(super) const MODEL_GUESSES: usize = 15;
 
 /// Creates the model's context, and its drafter.
-pub fn open(model: &Arc<Model>, options: ContextOptions, drafting: &Drafting) -> Result<(Context, Drafter)> {
+pub fn open(
+    model: &Arc<Model>,
+    file: &LocalModel,
+    options: ContextOptions,
+    drafting: &Drafting,
+) -> Result<(Context, Drafter)> {
     let mut context = target_context(model, options)?;
     let wanted = longest_wanted(options, drafting);
     if wanted > 0 && context.rollback() == 0 {
@@ -26,7 +31,7 @@ pub fn open(model: &Arc<Model>, options: ContextOptions, drafting: &Drafting) ->
         note!("note: drafting is off, because {reason}");
     }
     let longest = wanted.min(context.rollback());
-    let start = |source: Source| source.start(&context, source.length(drafting).min(longest));
+    let start = |source: Source| source.start(&context, drafting, source.length(drafting).min(longest));
     let source = if longest > 0 { Source::of(model, drafting) } else { Ok(None) };
     let network = match source.and_then(|source| source.map(start).transpose()) {
         Err(error) if drafting.is_optional => {
@@ -36,7 +41,7 @@ pub fn open(model: &Arc<Model>, options: ContextOptions, drafting: &Drafting) ->
         network => network?,
     };
     // Without drafts this is only the warm-up that pages the weights in.
-    let costs = Costs::measure(&mut context, longest + 1, |size| size).context("the model does not run")?;
+    let costs = kept::costs(&mut context, &file.sha256, longest + 1, |size| size).context("the model does not run")?;
     let planner = Planner::new(costs, context.slicing(), room(options), drafting.fixed);
     let composer = Composer::new(planner, longest, options.sequences);
     Ok((context, Drafter { composer, uses_lookup: longest > 0 && drafting.lookup, network }))
@@ -133,14 +138,17 @@ impl<'a> Source<'a> {
         context.with_context(|| self.failure())
     }
 
-    fn start(&self, target: &Context, length: usize) -> Result<Loaded> {
+    fn start(&self, target: &Context, drafting: &Drafting, length: usize) -> Result<Loaded> {
         let context = self.context(target, length)?;
         let sequences = target.options().sequences;
         let network = match self.kind {
             Some(kind) => {
                 Head::new(kind, context, target, length).map(|it| Loaded::Head(DraftHead::new(it, sequences)))
             }
-            None => DraftModel::new(context, target, length).map(Loaded::Model),
+            None => {
+                let sha256 = drafting.file().map_or("", |file| &file.sha256);
+                DraftModel::new(context, sha256, target, length).map(Loaded::Model)
+            }
         };
         network.with_context(|| self.failure())
     }

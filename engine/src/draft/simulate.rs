@@ -1,34 +1,31 @@
-//! Replays recorded replies through the real lookup and planner, with passes that take what a cost curve says.
-//!
-//! This shows how the planner would do on a machine that is not at hand, and how near it comes to one that knows the
-//! future. One thing is not exact: after a wrong token, the draft model is taken to guess as it did after the right one.
+//! Tests of the real lookup and planner on made-up replies, with passes that take what a cost curve says.
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 
 use super::compose::{Composer, Network, Price, Wanted};
 use super::cost::{Costs, SIZES};
-use super::model::{DraftModel, reading_price};
+use super::model::reading_price;
 use super::plan::Planner;
 use super::setup::MODEL_GUESSES;
 use super::{Lookup, MAX_DRAFT};
 use crate::cache::common_prefix;
-use crate::llama::{Context, Guess, Slicing, Token};
+use crate::llama::{Guess, Slicing, Token};
 
 /// The seconds that a pass over so many tokens takes, on the model and on the draft model.
-pub struct Machine<'a> {
-    pub model: &'a dyn Fn(usize) -> f32,
-    pub drafter: &'a dyn Fn(usize) -> f32,
+struct Machine<'a> {
+    model: &'a dyn Fn(usize) -> f32,
+    drafter: &'a dyn Fn(usize) -> f32,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Drafters {
+enum Drafters {
     Lookup,
     Model,
     Both,
 }
 
 /// A reply, and what the draft model guessed for each of its tokens.
-pub struct Recording {
+struct Recording {
     /// Prompt and reply.
     text: Vec<Token>,
     prompt_length: usize,
@@ -36,35 +33,22 @@ pub struct Recording {
 }
 
 impl Recording {
-    /// `context` is the draft model's own.
-    pub(crate) fn new(context: &Context, prompt: &[Token], reply: &[Token]) -> Result<Self> {
-        let mut model = DraftModel::new(DraftModel::context(context.model(), context)?, context, usize::MAX)?;
-        let (text, mut lookup) = ([prompt, reply].concat(), Lookup::new(prompt));
-        let mut guesses = Vec::new();
-        for (at, &token) in text.iter().enumerate().skip(prompt.len()) {
-            let rival = lookup.suggest(&lookup.cursor()).map(|suggestion| suggestion.token);
-            guesses.push(model.guess(&wanted(&text, at, None), &[], rival)?.context("the logits are not numbers")?);
-            lookup.push(token);
-        }
-        Ok(Self { text, prompt_length: prompt.len(), guesses })
-    }
-
     /// The first token comes with the prompt, so it is in none of the times below.
     fn start(&self) -> usize {
         self.prompt_length + 1
     }
 
-    pub fn plain_seconds(&self, machine: &Machine) -> f32 {
+    fn plain_seconds(&self, machine: &Machine) -> f32 {
         (self.text.len() - self.start()) as f32 * (machine.model)(1)
     }
 
     /// The seconds that the engine's own planner takes over the reply.
-    pub fn planned_seconds(&self, machine: &Machine, drafters: Drafters) -> f32 {
+    fn planned_seconds(&self, machine: &Machine, drafters: Drafters) -> f32 {
         let planner =
             Planner::new(Costs::from_seconds(&SIZES.map(machine.model)), Slicing::default(), MAX_DRAFT, false);
         let mut composer = Composer::new(planner, MAX_DRAFT, 1);
         let mut network = Replayed::new(self, machine);
-        let mut lookup = Lookup::new(&self.text[..self.prompt_length]);
+        let mut lookup = Lookup::new(&[], &self.text[..self.prompt_length]);
         lookup.push(self.text[self.prompt_length]);
         let (mut at, mut seconds) = (self.start(), 0.0);
         while at < self.text.len() {
@@ -83,8 +67,8 @@ impl Recording {
 
     /// The least seconds for a planner that knows which guesses will be right. It takes each token from lookup where
     /// that is right, and else from the draft model, which reads the text for free.
-    pub fn oracle_seconds(&self, machine: &Machine, drafters: Drafters) -> f32 {
-        let mut lookup = Lookup::new(&self.text[..self.prompt_length]);
+    fn oracle_seconds(&self, machine: &Machine, drafters: Drafters) -> f32 {
+        let mut lookup = Lookup::new(&[], &self.text[..self.prompt_length]);
         let mut prices = Vec::new();
         for (&token, guess) in self.text[self.prompt_length..].iter().zip(&self.guesses) {
             let looked_up = lookup.suggest(&lookup.cursor()).is_some_and(|suggestion| suggestion.token == token);
@@ -127,9 +111,8 @@ struct Replayed<'a> {
 
 impl<'a> Replayed<'a> {
     fn new(recording: &'a Recording, machine: &'a Machine) -> Self {
-        let (costs, known) =
-            (Costs::from_seconds(&SIZES.map(machine.drafter)), &recording.text[..recording.prompt_length]);
-        Self { recording, machine, costs, known: known.to_vec(), guesses: 0, seconds: 0.0 }
+        let costs = Costs::from_seconds(&SIZES.map(machine.drafter));
+        Self { recording, machine, costs, known: Vec::new(), guesses: 0, seconds: 0.0 }
     }
 
     fn unread(&self, text: &[Token]) -> usize {
@@ -152,7 +135,6 @@ impl Network for Replayed<'_> {
     }
 }
 
-#[cfg(test)]
 mod tests {
     use rand::{RngExt, SeedableRng};
     use rand_chacha::ChaCha8Rng;

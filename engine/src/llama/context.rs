@@ -27,13 +27,12 @@ pub struct ContextOptions {
 }
 
 impl ContextOptions {
-    /// Whether attention runs on `bench-attention`, and not on a kernel of llama.cpp's.
+    /// Whether attention runs on `bench-kernels`, and not on a kernel of llama.cpp's.
     pub fn own_attention(&self, model: &Model) -> bool {
-        #[cfg(target_arch = "x86_64")]
-        let supported = super::attention::Hook::is_supported();
-        #[cfg(not(target_arch = "x86_64"))]
-        let supported = false;
-        supported && !model.on_gpu() && self.flash_attention == FlashAttention::Auto && self.kv_type == KvType::F16
+        super::cpu::has_own_kernels()
+            && !model.on_gpu()
+            && self.flash_attention == FlashAttention::Auto
+            && self.kv_type == KvType::F16
     }
 
     /// Whether all sequences keep their keys in one cache, which lets any of them share a pass. Fused kernels skip the
@@ -78,7 +77,7 @@ pub(super) struct Handle {
     model: Arc<Model>,
     _parent: Option<Rc<Handle>>,
     #[cfg(target_arch = "x86_64")]
-    _attention: Option<Box<super::attention::Hook>>,
+    _kernels: Option<Box<super::kernels::Hook>>,
 }
 
 impl Drop for Handle {
@@ -132,7 +131,10 @@ impl Context {
         let mut params = parameters(&options)?;
         params.kv_unified = options.shares_cache();
         #[cfg(target_arch = "x86_64")]
-        let attention = options.own_attention(model).then(|| super::attention::Hook::install(&mut params));
+        let kernels = match (options.own_attention(model), model.has_own_products()) {
+            (false, false) => None,
+            (attention, products) => Some(super::kernels::Hook::install(&mut params, attention, products)),
+        };
         adjust(&mut params);
         // SAFETY: the handle keeps the model and the parent alive.
         let raw = explained(|| NonNull::new(unsafe { sys::llama_init_from_model(model.raw(), params) }))?;
@@ -151,7 +153,7 @@ impl Context {
             model: model.clone(),
             _parent: parent.map(|p| p.handle.clone()),
             #[cfg(target_arch = "x86_64")]
-            _attention: attention,
+            _kernels: kernels,
         };
         let context = Self { handle: Rc::new(handle), options };
         ensure!(!context.memory().is_null(), "the model keeps no memory of earlier tokens, so it cannot write text");

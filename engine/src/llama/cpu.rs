@@ -55,6 +55,14 @@ fn needed() -> Vec<(&'static str, bool)> {
     used.map(|(name, _, present)| (name, present)).collect()
 }
 
+/// Whether `bench-kernels` can run here.
+pub(super) fn has_own_kernels() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return bench_kernels::is_supported();
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
 /// The newest instruction set that the kernels use: `avx2`, `dotprod`.
 pub fn cpu_level() -> &'static str {
     needed().last().map_or("generic", |(name, _)| name)

@@ -8,6 +8,12 @@ use anyhow::{Context as _, Result, ensure};
 
 use super::{BackendFailed, Batch, Context, ContextOptions, Extent, Guess, Model, Token, explained, sys};
 
+/// The architectures whose graphs set `t_layer_inp` in the pinned llama.cpp. It aborts if a head reads any other's layers.
+const SHOW_THEIR_LAYERS: &str = "bailingmoe3 clef deepseek4 deepseek41 flint gemma4 gpt-oss granite granite_swa \
+    granitehybrid granitemoe graniteswitch hunyuan-dense hunyuan_vl k2-horizon lfm2 lfm2moe llama maion-coder mimo2 minicpm \
+    minimax-01 minimax-m2 mistral-large4 muse-glimmer muse-spark nanbeige nemotron_h nemotron_h_moe qwen3 qwen35 qwen35moe \
+    qwen3moe qwen3next qwen4exp sensenova_u1";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HeadKind {
     Mtp,
@@ -274,6 +280,11 @@ fn check_fit(kind: HeadKind, head: &Model, target: &Model) -> Result<()> {
         ensure!(head.has_mtp(), "llama.cpp cannot run the MTP layers of {architecture:?}");
         return Ok(());
     }
+    let target_architecture = target.architecture();
+    ensure!(
+        SHOW_THEIR_LAYERS.split_whitespace().any(|name| name == target_architecture),
+        "llama.cpp shows no head the hidden states of a {target_architecture:?} model"
+    );
     if kind == HeadKind::DSpark {
         ensure!(head.metadata("dflash.block_size").is_some(), "it does not state the size of its blocks");
     }

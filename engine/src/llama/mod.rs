@@ -3,14 +3,14 @@
 //! It uses the C bindings directly: the scheduler owns a model, two contexts and a drafting session that all refer to
 //! one another, which the borrowing wrappers of `llama-cpp-4` cannot express.
 
-#[cfg(target_arch = "x86_64")]
-mod attention;
 mod batch;
 mod context;
 mod cpu;
 mod grammar;
 mod guess;
 mod head;
+#[cfg(target_arch = "x86_64")]
+mod kernels;
 mod memory;
 mod model;
 pub(crate) mod quantize;

@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 
 use anyhow::{Result, ensure};
 
-use super::{Token, c_path, describe, explained, init, sys, text};
+use super::{Token, c_path, cpu, describe, explained, init, sys, text};
 
 /// Architectures whose files may hold MTP layers that the pinned llama.cpp cannot run.
 const WITHOUT_MTP_GRAPH: [&str; 6] = ["bailingmoe2", "dots3note", "exaone-moe", "exaone4", "glm4", "nemotron_h"];
@@ -18,6 +18,15 @@ pub struct Model {
     is_mtp_only: bool,
     has_markov_head: bool,
     is_outline: bool,
+    has_own_products: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Weights {
+    Absent,
+    /// llama.cpp may rearrange them for its own kernels.
+    Repacked,
+    AsInTheFile,
 }
 
 // SAFETY: a loaded model is only read.
@@ -27,16 +36,33 @@ unsafe impl Sync for Model {}
 impl Model {
     /// Loads a GGUF file. `gpu_layers` of `None` puts every layer on the GPU, if there is one.
     pub fn load(path: &Path, gpu_layers: Option<u32>, with_mtp: bool) -> Result<Self> {
-        Self::open(path, gpu_layers, with_mtp, false)
+        Self::open(path, gpu_layers, with_mtp, Weights::Repacked)
+    }
+
+    /// The model that this is the outline of. With `own_products`, `bench-kernels` multiplies if it suits the model.
+    pub fn fill_in(&self, path: &Path, own_products: bool) -> Result<Self> {
+        // The kernel has no product for experts, and AMX does more in one instruction than it can.
+        let has_experts =
+            self.metadata(&format!("{}.expert_count", self.architecture())).is_some_and(|count| count != "0");
+        let is_of_k_quants = ["Q4_K", "Q5_K", "Q6_K"].iter().any(|family| self.quantization().starts_with(family));
+        let suits =
+            cpu::has_own_kernels() && cpu::cpu_level() != "amx" && !self.on_gpu() && is_of_k_quants && !has_experts;
+        let weights = if own_products && suits { Weights::AsInTheFile } else { Weights::Repacked };
+        Self::open(path, self.gpu_layers, self.has_mtp, weights)
+    }
+
+    pub fn has_own_products(&self) -> bool {
+        self.has_own_products
     }
 
     /// The model without its weights. Its contexts allocate nothing and cannot run, but know their sizes.
     pub fn outline(path: &Path, gpu_layers: Option<u32>, with_mtp: bool) -> Result<Self> {
-        Self::open(path, gpu_layers, with_mtp, true)
+        Self::open(path, gpu_layers, with_mtp, Weights::Absent)
     }
 
-    fn open(file: &Path, gpu_layers: Option<u32>, with_mtp: bool, is_outline: bool) -> Result<Self> {
+    fn open(file: &Path, gpu_layers: Option<u32>, with_mtp: bool, weights: Weights) -> Result<Self> {
         init();
+        let (is_outline, has_own_products) = (weights == Weights::Absent, weights == Weights::AsInTheFile);
         let path = c_path(file)?;
         let mut no_devices = [std::ptr::null_mut()];
         // SAFETY: `path` and `no_devices` outlive the call.
@@ -44,6 +70,7 @@ impl Model {
             let mut params = sys::llama_model_default_params();
             params.n_gpu_layers = gpu_layers.map_or(-1, |layers| layers.min(i32::MAX as u32) as i32);
             params.load_mtp = with_mtp;
+            params.use_extra_bufts = !has_own_products;
             if is_outline {
                 (params.no_alloc, params.load_mode) = (true, sys::LLAMA_LOAD_MODE_NONE);
             }
@@ -53,8 +80,15 @@ impl Model {
             }
             NonNull::new(sys::llama_model_load_from_file(path.as_ptr(), params))
         })?;
-        let mut model =
-            Self { raw, gpu_layers, has_mtp: false, is_mtp_only: false, has_markov_head: false, is_outline };
+        let mut model = Self {
+            raw,
+            gpu_layers,
+            has_mtp: false,
+            is_mtp_only: false,
+            has_markov_head: false,
+            is_outline,
+            has_own_products,
+        };
         model.has_markov_head =
             model.architecture() == "dflash" && tensor_names(file).iter().any(|name| name == "markov_w1.weight");
         model.is_mtp_only = unsafe { sys::llama_model_n_layer_nextn(model.raw()) } > 0 && holds_only_mtp(file);

@@ -74,7 +74,7 @@ pub(super) fn sweep(folder: &Path) {
 }
 
 /// Replaces a small file so that readers see all of the old one or all of the new.
-pub(super) fn write_whole(path: &Path, contents: &[u8]) -> Result<()> {
+pub(crate) fn write_whole(path: &Path, contents: &[u8]) -> Result<()> {
     let mut file = temporary().make_in(create_parent(path)?, |path| File::create_new(path))?;
     file.write_all(contents)?;
     file.persist(path).with_context(|| format!("cannot write {}", path.display()))?;

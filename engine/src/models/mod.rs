@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 pub use cache::cache_dir;
+pub(crate) use cache::write_whole;
 pub use hub::Hub;
 use hub::{Choice, Repo};
 pub(crate) use hub::{is_drafter, is_projector};

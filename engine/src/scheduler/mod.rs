@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use crate::cache::{Disk, Prefix};
+use crate::cache::{Disk, Prefix, Shelf};
 use crate::draft::Drafter;
 use crate::llama::{BackendFailed, Context, Model, Projector};
 use crate::metrics::Metrics;
@@ -43,6 +43,7 @@ pub struct Scheduler {
     context: Context,
     model: Arc<Model>,
     projector: Option<Arc<Projector>>,
+    shelf: Shelf,
     disk: Option<Disk>,
     metrics: Arc<Metrics>,
     slots: Vec<Slot>,
@@ -57,6 +58,7 @@ impl Scheduler {
         context: Context,
         drafter: Drafter,
         projector: Option<Arc<Projector>>,
+        shelf: Shelf,
         disk: Option<Disk>,
         metrics: Arc<Metrics>,
     ) -> Self {
@@ -67,6 +69,7 @@ impl Scheduler {
             context,
             model,
             projector,
+            shelf,
             disk,
             metrics,
             slots,

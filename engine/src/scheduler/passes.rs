@@ -69,8 +69,9 @@ impl Scheduler {
         if checkpoint == Some(end) {
             prefix.checkpoint(self.context.save(sequence, Extent::Checkpoint));
         }
-        if !stream.is_scoring() {
-            self.drafter.prefilled(sequence, &batch, &prefix.tokens)?;
+        // A head needs this pass's hidden states. A draft model reads the prompt later, if it is worth asking.
+        if let Some(head) = self.drafter.head().filter(|_| !stream.is_scoring()) {
+            head.observe(&batch)?;
         }
         if is_last {
             stream.generate(self.context.logits(batch.len() - 1), &self.model)?;

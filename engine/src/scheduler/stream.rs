@@ -18,6 +18,10 @@ pub struct Job {
     /// The scheduler appends the reply to its tokens.
     pub prompt: Prompt,
     pub task: Task,
+    /// What lookup may copy besides the prompt: a call of each tool.
+    pub calls: Vec<Token>,
+    /// The last message is the user's, and not a tool's result.
+    pub follows_the_user: bool,
     pub use_cache: bool,
     /// Dropping the receiver cancels the job.
     pub events: UnboundedSender<Event>,

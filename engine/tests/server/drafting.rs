@@ -310,3 +310,9 @@ fn trying_a_slow_drafter_on_more_streams_than_a_pass_has_room_for_is_harmless() 
         }
     });
 }
+
+#[test]
+fn a_head_is_refused_for_a_model_whose_layers_it_cannot_read() {
+    let error = Served::try_start(&Tiny::Window.path(), &["--draft", &Tiny::Dflash.path()]).err().unwrap();
+    assert!(error.contains("shows no head the hidden states"), "{error}");
+}

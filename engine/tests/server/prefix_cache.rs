@@ -9,7 +9,7 @@ use crate::files_under;
 use crate::oracle::{Case, Oracle};
 use crate::tiny::Tiny;
 
-const MODELS: [Tiny; 2] = [Tiny::Llama, Tiny::Hybrid];
+const MODELS: [Tiny; 3] = [Tiny::Llama, Tiny::Hybrid, Tiny::Window];
 const SYSTEM_TOKENS: usize = 240;
 
 fn after_system_prompt(oracle: &mut Oracle, subject: &str, topic: &str) -> Case {
@@ -46,6 +46,60 @@ fn repeats_next_turns_and_shared_system_prompts_are_reused() {
             assert_eq!(server.metric("cached_tokens_total"), again + next + other);
         }
     }
+}
+
+/// The tokens of these turns, as the template writes them.
+fn length(turns: &[(&str, String)]) -> usize {
+    turns.iter().map(|(role, text)| role.len() + text.len() + 4).sum()
+}
+
+#[test]
+fn one_stream_keeps_its_conversations_through_what_agents_do() {
+    for model in MODELS {
+        // A small batch, so that a sliding window soon forgets.
+        let flags = ["--parallel", "1", "--context", "4096", "--batch", "32"];
+        let (server, mut oracle) = (Served::start(model, &flags), Oracle::new(model));
+        let reuses = |case: &Case, tokens: usize, what: &str| {
+            let cached = server.answers(case).cached;
+            assert!(cached + 2 >= tokens, "{model:?}, {what}: {cached} of {tokens}");
+        };
+        let first = after_system_prompt(&mut oracle, "tides", &"first ".repeat(20));
+        server.answers(&first);
+        for side in ["a title", "a summary", "a plan", "a name", "a check"] {
+            server.answers(&oracle.case(&format!("{side} {}", "for this ".repeat(8)), 10));
+        }
+        let second = oracle.follow_up(&first, 20);
+        reuses(&second, first.prompt_tokens, "after side requests");
+
+        let other = after_system_prompt(&mut oracle, "tides", &"other ".repeat(20));
+        reuses(&other, SYSTEM_TOKENS, "a second conversation with the same tools");
+        let third = oracle.follow_up(&second, 20);
+        reuses(&third, second.prompt_tokens, "back in the first");
+        reuses(&oracle.follow_up(&other, 20), other.prompt_tokens, "back in the second");
+
+        let history = &third.turns[..third.turns.len() - 1];
+        let replaced = oracle.case_after(history, "something else", 20);
+        reuses(&replaced, length(history), "a replaced last message");
+
+        let mut with_reasoning = replaced.turns.clone();
+        for step in 0..6 {
+            with_reasoning
+                .extend([("assistant", format!("thinking {step} ").repeat(6)), ("tool", "result ".repeat(9))]);
+            server.chat(&Case { turns: with_reasoning.clone(), answer: "abc".into(), ..Case::default() }.request());
+        }
+        let without = [&replaced.turns[..], &[("assistant", "done".to_owned())]].concat();
+        reuses(&oracle.case_after(&without, "thanks", 20), length(&replaced.turns), "dropped reasoning");
+    }
+}
+
+#[test]
+fn a_shelf_of_no_size_keeps_nothing() {
+    let (server, mut oracle) =
+        (Served::start(Tiny::Llama, &["--parallel", "1", "--cache-memory", "0"]), Oracle::new(Tiny::Llama));
+    let first = after_system_prompt(&mut oracle, "tides", "first");
+    server.answers(&first);
+    server.answers(&oracle.case("a title", 10));
+    assert!(server.answers(&first).cached < 16);
 }
 
 #[test]
@@ -86,6 +140,7 @@ fn a_prompt_is_warm_after_a_restart_and_so_is_its_drafter() {
     for (model, draft) in [
         (Tiny::Llama, "none"),
         (Tiny::Hybrid, "mtp"),
+        (Tiny::Window, &draft),
         (Tiny::Llama, &dflash),
         (Tiny::Hybrid, &eagle3),
         (Tiny::Llama, &draft),

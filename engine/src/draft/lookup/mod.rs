@@ -36,6 +36,8 @@ enum Kind {
     Resumed,
     /// The rest of an edit that has begun.
     Editing,
+    /// Within a call that the template and a tool's schema spell out.
+    Framing,
 }
 
 /// The rank of a match's length in `LENGTHS`, and its kind.
@@ -66,7 +68,9 @@ pub struct Cursor {
 
 #[derive(Default)]
 pub struct Lookup {
+    /// The tools' likely calls, the prompt, and the reply.
     text: Vec<Token>,
+    calls_end: usize,
     places: HashMap<Token, Vec<usize>>,
     cursor: Cursor,
     edits: Vec<Edit>,
@@ -74,10 +78,10 @@ pub struct Lookup {
 }
 
 impl Lookup {
-    pub fn new(prompt: &[Token]) -> Self {
-        let mut lookup = Self::default();
+    pub fn new(calls: &[Token], prompt: &[Token]) -> Self {
+        let mut lookup = Self { calls_end: calls.len(), ..Self::default() };
         let (head, tail) = prompt.split_at(prompt.len().saturating_sub(32));
-        head.iter().for_each(|&token| lookup.index(token));
+        calls.iter().chain(head).for_each(|&token| lookup.index(token));
         tail.iter().for_each(|&token| lookup.append(token));
         lookup.cursor.passage = None;
         lookup
@@ -187,6 +191,7 @@ impl Lookup {
         let kind = match distance(&best) {
             Some(_) => Kind::Resumed,
             None if usable().any(disagrees) => Kind::Contested,
+            None if best.next < self.calls_end => Kind::Framing,
             None => Kind::Plain,
         };
         Some((best, kind))
@@ -230,6 +235,7 @@ fn class(length: usize, kind: Kind) -> (Class, f32) {
     let prior = LENGTHS[rank].1;
     match kind {
         Kind::Resumed if rank + 1 < LENGTHS.len() => ((rank, kind), prior.powf(0.6)),
+        Kind::Framing => ((rank, kind), prior.powf(0.25)),
         Kind::Contested => ((rank, kind), prior * 0.5),
         _ => ((rank, Kind::Plain), prior),
     }
@@ -241,7 +247,7 @@ mod tests {
 
     /// What lookup would draft, at most `length` tokens, once it has seen `reply`.
     fn suggestions(prompt: &[Token], reply: impl IntoIterator<Item = Token>, length: usize) -> Vec<Suggestion> {
-        let mut lookup = Lookup::new(prompt);
+        let mut lookup = Lookup::new(&[], prompt);
         reply.into_iter().for_each(|token| lookup.push(token));
         let mut cursor = lookup.cursor();
         let next = || lookup.suggest(&cursor).inspect(|next| lookup.advance(&mut cursor, next.token));

@@ -1,4 +1,4 @@
-//! The models that answer: plain Llama, and the hybrid.
+//! The models that answer: plain Llama, the hybrid, and one with sliding windows.
 
 use super::{Builder, CONSTANT, HEAD, HEADS, INNER, LETTERS, MASK, NOISE, TOKENS, TURN_END, advance, when};
 
@@ -19,6 +19,28 @@ impl Builder {
         for layer in 0..layers {
             self.attention(layer, HEADS * HEAD, gain);
             self.feed_forward(layer, "ffn_norm", gain);
+        }
+        self
+    }
+
+    pub(super) fn sliding_window(mut self) -> Self {
+        const LAYERS: u64 = 4;
+        self.dimensions(LAYERS);
+        self.numbers(&[("attention.sliding_window", 48), ("attention.sliding_window_pattern", 2)]);
+        self.ends();
+        // Gemma scales its embeddings by the root of the width, and each layer's output to these sizes.
+        let scale = (self.width as f32).sqrt();
+        for layer in 0..LAYERS {
+            self.attention(layer, HEADS * HEAD, 1.0);
+            self.feed_forward(layer, "ffn_norm", 1.0);
+            for (norm, length, size) in [
+                ("attn_q_norm", HEAD, 6.0),
+                ("attn_k_norm", HEAD, 1.0),
+                ("post_attention_norm", self.width, 0.4 * scale),
+                ("post_ffw_norm", self.width, 0.1 * scale),
+            ] {
+                self.fill(&format!("blk.{layer}.{norm}.weight"), &[length], size);
+            }
         }
         self
     }

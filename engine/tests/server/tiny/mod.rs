@@ -73,6 +73,8 @@ pub enum Tiny {
     DsparkWithBonusAnchor,
     /// A Llama with many times the parameters of `Draft`.
     Deep,
+    /// Gemma 3, in which every other layer sees only a sliding window.
+    Window,
 }
 
 impl Tiny {
@@ -111,6 +113,7 @@ impl Tiny {
             Self::Dspark => new("dflash", WIDTH).vocabulary(0).dspark(true),
             Self::DsparkWithBonusAnchor => new("dflash", WIDTH).vocabulary(0).dspark(false),
             Self::Deep => new("llama", WIDTH).vocabulary(0).llama(24, 0.3),
+            Self::Window => new("gemma3", WIDTH).vocabulary(0).sliding_window(),
             Self::Eagle3 => new("eagle3", WIDTH).vocabulary(0).eagle3(),
             Self::Projector => new("clip", WIDTH).pooling_projector(),
             Self::GridProjector => new("clip", WIDTH).grid_projector(),

@@ -3,9 +3,6 @@
 //! Below 64 queries, llama.cpp's CPU kernel walks the whole cache once for each query and head, a key at a time. So a
 //! draft of k tokens costs k steps' worth of attention, and at a few thousand tokens of context that is most of a step.
 //! This kernel fetches each block of keys once, for all the queries and heads that read it.
-//!
-//! It is a crate of its own so that debug builds can optimise it.
-#![cfg(target_arch = "x86_64")]
 
 mod block;
 
@@ -17,11 +14,6 @@ use block::{BLOCK, Row};
 
 /// Queries that share one walk through the cache. Their sums must stay in the CPU's own caches.
 const TILE: usize = 32;
-
-/// Whether this CPU has the instructions that the kernel uses.
-pub fn is_supported() -> bool {
-    is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c")
-}
 
 /// A contiguous vector for each token and head. Strides count elements.
 #[derive(Clone, Copy)]

@@ -1,6 +1,7 @@
 use half::f16;
 
 use super::*;
+use crate::is_supported;
 
 const KEYS: usize = 5 * BLOCK;
 

@@ -9,7 +9,7 @@ use std::arch::asm;
 use std::arch::x86_64::*;
 use std::f32::consts::LOG2_E;
 
-use crate::Vectors;
+use super::Vectors;
 
 pub const BLOCK: usize = 64;
 const HIDDEN: i16 = 0xfc00_u16 as i16;
