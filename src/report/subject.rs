@@ -73,23 +73,22 @@ impl<'a> Subject<'a> {
 impl Summary {
     /// Takes out prompts, outputs and reference answers. A server's error may quote any of them, so those go too.
     pub fn hide_texts(&mut self) {
-        let summary = self;
-        summary.comparisons.iter_mut().flat_map(|it| &mut it.fidelity).for_each(|fidelity| fidelity.worst.clear());
-        summary.comparisons.iter_mut().flat_map(|it| &mut it.rows).for_each(|row| row.first_diff = None);
-        summary.arms.iter_mut().for_each(|arm| hide(&mut arm.identity.errors));
-        summary.cells.iter_mut().for_each(|cell| hide(&mut cell.errors));
-        summary.cells.iter_mut().flat_map(|cell| &mut cell.parted).for_each(|parted| parted.excerpts = None);
-        summary.warnings.iter_mut().for_each(|warning| warning.quote = None);
+        self.comparisons.iter_mut().flat_map(|it| &mut it.fidelity).for_each(|fidelity| fidelity.worst.clear());
+        self.comparisons.iter_mut().flat_map(|it| &mut it.rows).for_each(|row| row.first_diff = None);
+        self.arms.iter_mut().for_each(|arm| hide(&mut arm.identity.errors));
+        self.cells.iter_mut().for_each(|cell| hide(&mut cell.errors));
+        self.cells.iter_mut().flat_map(|cell| &mut cell.parted).for_each(|parted| parted.excerpts = None);
+        self.warnings.iter_mut().for_each(|warning| warning.quote = None);
         // The first release hid less, and only `bench verify` derives its files again.
-        if summary.derivation_sha256 == Definitions::First.sha256() {
-            for reason in summary.cells.iter_mut().flat_map(|cell| &mut cell.skipped) {
+        if self.derivation_sha256 == Definitions::First.sha256() {
+            for reason in self.cells.iter_mut().flat_map(|cell| &mut cell.skipped) {
                 reason.truncate(reason.find(": ").unwrap_or(reason.len()));
             }
             return;
         }
         // No list of the names that secrets go by is complete, so no argument is shown at all.
-        summary.arms.iter_mut().for_each(|arm| arm.identity.command.clear());
-        summary.cells.iter_mut().flat_map(|cell| &mut cell.skipped).for_each(|reason| *reason = PRIVATE.to_owned());
+        self.arms.iter_mut().for_each(|arm| arm.identity.command.clear());
+        self.cells.iter_mut().flat_map(|cell| &mut cell.skipped).for_each(|reason| *reason = PRIVATE.to_owned());
     }
 }
 

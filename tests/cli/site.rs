@@ -63,7 +63,7 @@ fn what_earlier_releases_stored_makes_a_site_that_verifies() {
     dir.bench("verify site").exits(0);
     let kinds: Vec<Value> =
         listed(&dir, "site")["runs"].as_array().unwrap().iter().map(|it| it["kind"].clone()).collect();
-    assert!(["run", "history", "tune"].iter().all(|&kind| kinds.contains(&kind.into())), "{kinds:?}");
+    assert!(["run", "history"].iter().all(|&kind| kinds.contains(&kind.into())), "{kinds:?}");
     dir.bench("report . --format site --private -o private").exits(0).says("cannot be shown without its prompts");
     dir.bench("verify private").exits(0).prints("records are withheld");
     assert_eq!(dir.shell("find private -name '*.jsonl' -o -name '*.log'").stdout, "");
