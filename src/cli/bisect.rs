@@ -14,15 +14,16 @@ use crate::series::{Series, Template};
 const AFTER_HELP: &str = "\
 Examples:
   bench bisect v1..main --build make --arm 'ours=llama.cpp,bin={checkout}/server,model=m.gguf'
+  bench bisect 0.30.0..0.32.2 --arm a=mlx-lm,model=mlx-community/Qwen3-4B-4bit
   bench bisect HEAD~40..HEAD plan.toml --metric ttft --out results/slow-start
 
 Exit codes: 0 found, 2 bad input, 3 an end does not build or run, 4 it cannot tell, 130 interrupted.";
 
-/// Find the commit that made an engine slower, or its text worse
+/// Find the commit or release that made an engine slower, or its text worse
 #[derive(Debug, clap::Args)]
 #[command(after_help = AFTER_HELP)]
 pub struct Args {
-    /// A commit that is good, and a later one that fails the gate against it
+    /// A commit that is good, and a later one that fails the gate against it; or two versions of a Python engine
     #[arg(value_name = "GOOD..BAD")]
     range: String,
     /// The engine, as for `bench run`; {checkout} stands for the folder of the commit under test
@@ -38,8 +39,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<Exit> {
-    let (template, repository) = args.flags.template_for_commits(args.arm.as_deref(), &args.gate_options)?;
-    let commits = repository.range(&args.range)?;
+    let (template, commits, _) = args.flags.template_for_range(args.arm.as_deref(), &args.range, &args.gate_options)?;
     series::conduct(template, |template, _| {
         let dir = args.out.clone().map_or_else(|| default_dir(&commits, &template), Ok)?;
         let search = |series: &mut Series| bisect::run(series, &commits);

@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::{Exit, emit, gate, note, series, terminal};
 use crate::model::Commit;
@@ -17,6 +17,7 @@ const AFTER_HELP: &str = "\
 Examples:
   bench history v1..main --build make --arm 'a=llama.cpp,bin={checkout}/srv,model=m.gguf' --out h
   bench history v1.0..main plan.toml --tags --out results/releases
+  bench history 0.30.0.. --arm a=mlx-lm,model=mlx-community/Qwen3-4B-4bit --out results/mlx
   bench report results/history -o history.html
 
 Exit codes: 0 done, 2 bad input, 3 the first commit or every other one does not build or run, 130 interrupted.";
@@ -25,7 +26,7 @@ Exit codes: 0 done, 2 bad input, 3 the first commit or every other one does not 
 #[derive(Debug, clap::Args)]
 #[command(after_help = AFTER_HELP)]
 pub struct Args {
-    /// The commit that the others are measured against, and the last one
+    /// The commit that the others are measured against, and the last one; or two versions of a Python engine
     #[arg(value_name = "FROM..TO")]
     range: String,
     /// The engine, as for `bench run`; {checkout} stands for the folder of the commit under test
@@ -47,9 +48,10 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<Exit> {
-    let (template, repository) = args.flags.template_for_commits(args.arm.as_deref(), &args.gate_options)?;
-    let range = repository.range(&args.range)?;
-    let tagged = args.tags.then(|| repository.tagged()).transpose()?;
+    let (template, range, repository) =
+        args.flags.template_for_range(args.arm.as_deref(), &args.range, &args.gate_options)?;
+    let tags = || repository.context("--tags needs a range of commits\n  help: leave it out for releases")?.tagged();
+    let tagged = args.tags.then(tags).transpose()?;
     series::conduct(template, |template, _| {
         let is_wanted = |at: usize, commit: &Commit| match &tagged {
             Some(tagged) => tagged.contains(&commit.hash),

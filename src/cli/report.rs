@@ -112,6 +112,10 @@ pub fn run(mut args: Args) -> Result<Exit> {
         return write_site(&args);
     }
     args.check_ending(format)?;
+    for input in args.inputs.iter_mut().filter(|input| format == Format::Issue && is_series(input)) {
+        input.push(report::series::run_at_fault(&Series::read(input)?.replay(Definitions::TODAY)?)?);
+        note(&format!("This is the report of {}.", input.display()));
+    }
     if let Some(dir) = args.inputs.iter().find(|input| is_series(input)) {
         return show_series(dir, &args, format);
     }

@@ -4,11 +4,12 @@ use anyhow::{Result, ensure};
 
 use super::run::{PlanFlags, command_line};
 use super::{Exit, complain, gate, note};
-use crate::commits::{self, DiskFull, Repository, Unbuilt};
+use crate::commits::{self, DiskFull, Package, Repository, Unbuilt};
 use crate::interrupt::{self, Interrupted};
 use crate::jobs::compare::BrokeOff;
-use crate::model::Arm;
+use crate::model::{Arm, Commit};
 use crate::plan::{Origin, Redactor};
+use crate::preset::Presets;
 use crate::series::{BrokenEnd, Template};
 
 #[derive(Debug, clap::Args)]
@@ -38,8 +39,14 @@ impl Flags {
         Ok(Template { plan, origin, policy, command, has_default_workload, retry_failed, redactor })
     }
 
-    /// [`Self::template`], for one arm that is to be built at many commits.
-    pub fn template_for_commits(&self, arm: Option<&str>, options: &gate::Options) -> Result<(Template, Repository)> {
+    /// [`Self::template`], for one arm that is to be built at the commits of `range`. An arm that takes nothing from a
+    /// checkout, and whose engine is a Python package, follows its releases and has no repository.
+    pub fn template_for_range(
+        &self,
+        arm: Option<&str>,
+        range: &str,
+        options: &gate::Options,
+    ) -> Result<(Template, Vec<Commit>, Option<Repository>)> {
         let mut template =
             self.template(arm.map(str::parse).into_iter().collect::<Result<_>>()?, crate::workload::REGRESSION)?;
         template.policy = options.series_policy(template.policy)?;
@@ -48,13 +55,22 @@ impl Flags {
             "this takes one arm, which it builds at each commit\n  help: for example, \
              --arm 'ours=llama.cpp,bin={{checkout}}/build/bin/llama-server,model=m.gguf'"
         );
-        let arm = &template.plan.arms[0];
-        ensure!(arm.rev.is_none(), "the range gives the commits\n  help: remove `rev` from the arm");
-        commits::check_names_checkout(arm)?;
         // As under a gate, two arms stay running if they fit.
         template.plan.restart.get_or_insert(false);
-        let repository = Repository::open(template.plan.repo.as_deref())?;
-        Ok((template, repository))
+        let (plan, arm) = (&template.plan, &template.plan.arms[0]);
+        ensure!(arm.rev.is_none(), "the range gives the commits\n  help: remove `rev` from the arm");
+        ensure!(arm.release.is_none(), "the range gives the releases\n  help: remove `release` from the arm");
+        if !commits::names_checkout(arm)
+            && plan.build.is_none()
+            && plan.repo.is_none()
+            && let Ok(package) = Package::of(arm, &Presets::load(&toml::Table::try_from(&plan.preset)?)?)
+        {
+            let releases = package.range(range)?;
+            return Ok((template, releases, None));
+        }
+        commits::check_names_checkout(arm)?;
+        let repository = Repository::open(plan.repo.as_deref())?;
+        Ok((template, repository.range(range)?, Some(repository)))
     }
 }
 

@@ -38,7 +38,8 @@ pub(super) struct Cache {
 
 /// What is to be built.
 pub(super) struct Recipe<'a> {
-    pub repository: &'a Repository,
+    /// A release has none, and its command starts in an empty folder.
+    pub repository: Option<&'a Repository>,
     pub commit: &'a Commit,
     /// Empty for an engine that needs no build.
     pub command: &'a str,
@@ -75,7 +76,8 @@ impl Cache {
     pub fn get(&self, recipe: &Recipe) -> Result<Build> {
         // A stored plan has `~` for the home directory, and must find the same build.
         let key = hash::of_json(&(&recipe.commit.hash, recipe.redactor.without_home(recipe.command)));
-        let entry = self.dir.join(format!("{}-{}", recipe.commit.short(), &key[..8]));
+        let start = if recipe.commit.is_release() { &key[8..16] } else { recipe.commit.short() };
+        let entry = self.dir.join(format!("{start}-{}", &key[..8]));
         recipe.get(&entry).map_err(|error| {
             if error.is::<Unbuilt>() || error.is::<DiskFull>() || !says_no_room(&format!("{error:#}")) {
                 return error;
@@ -156,7 +158,11 @@ impl Recipe<'_> {
     fn make(&self, entry: &Path) -> Result<()> {
         let (checkout, commit) = (entry.join(CHECKOUT), self.commit.clone());
         let script = placeholder::fill_script(self.command, &checkout_value(&checkout.to_string_lossy()))?;
-        if let Err(error) = self.repository.check_out(&commit.hash, &checkout) {
+        let filled = match self.repository {
+            Some(repository) => repository.check_out(&commit.hash, &checkout),
+            None => fs::create_dir(&checkout).map_err(Into::into),
+        };
+        if let Err(error) = filled {
             interrupt::check()?;
             let reason = self.redactor.text(&format!("{error:#}"));
             match error.downcast_ref() {
@@ -178,7 +184,8 @@ impl Recipe<'_> {
 
     /// Says how the build failed, if it did. What it leaves running is stopped, lest it take time from a measurement.
     fn build(&self, script: &str, entry: &Path, lacked_room: Arc<AtomicBool>) -> Result<Option<String>> {
-        note(&format!("Building {}.", self.commit.title()));
+        let (doing, work) = if self.commit.is_release() { ("Installing", "install") } else { ("Building", "build") };
+        note(&format!("{doing} {}.", self.commit.title()));
         let (log, redactor) = (entry.join(LOG), self.redactor.clone());
         let (status, process) = Process::run_script(script, &entry.join(CHECKOUT), &log, move |line| {
             lacked_room.fetch_or(says_no_room(line), Ordering::Relaxed);
@@ -190,13 +197,14 @@ impl Recipe<'_> {
         let lines: String = process.log_tail(LOG_LINES_SHOWN).lines().map(|line| format!("\n    {line}")).collect();
         let log = self.redactor.without_home(&log.to_string_lossy());
         let ending = if lines.is_empty() { String::new() } else { format!("\n  its log ({log}) ends:{lines}") };
-        Ok(Some(format!("its build failed ({status}){ending}")))
+        Ok(Some(format!("its {work} failed ({status}){ending}")))
     }
 
     fn missing_program(&self, checkout: &Path) -> Result<Option<String>> {
         for program in &self.programs {
             if host::find_program(placeholder::fill(program, &checkout_value(&checkout.to_string_lossy()))?).is_none() {
-                return Ok(Some(format!("it has no program {program}\n  help: check that --build makes that file")));
+                let help = if self.commit.is_release() { "choose a release that has it" } else { "check that --build makes that file" };
+                return Ok(Some(format!("it has no program {program}\n  help: {help}")));
             }
         }
         Ok(None)

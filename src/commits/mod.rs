@@ -1,14 +1,19 @@
-//! Commits as arms: an arm's `rev` is built in a checkout of bench's own, which its `{checkout}` then names.
+//! Commits and releases as arms. An arm's `rev` is built, or its `release` installed, in a folder of bench's own, which
+//! its `{checkout}` then names.
 
 mod builds;
 mod checkout;
 mod git;
+mod release;
+
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 
 pub use builds::Build;
 use builds::Recipe;
 pub use git::{Repository, leave_hook_environment};
+pub use release::Package;
 
 use crate::model::{Arm, Commit};
 use crate::placeholder::{self, Values};
@@ -19,7 +24,7 @@ const MAKE_ROOM: &str = "make room, or name another disk with BENCH_CACHE_DIR, a
 
 /// The commit is at fault, and not the plan.
 #[derive(Debug, thiserror::Error)]
-#[error("commit {}: {reason}", commit.title())]
+#[error("{} {}: {reason}", commit.noun(), commit.title())]
 pub struct Unbuilt {
     pub commit: Commit,
     pub reason: String,
@@ -41,6 +46,13 @@ pub fn pin(resolved: &mut Resolved) -> Result<Option<Repository>> {
     }
     let mut repository = None;
     for arm in &mut resolved.plan.arms {
+        if let Some(version) = &arm.release {
+            let checked = Package::of(arm, &resolved.presets).and(release::check(arm)).and(release::parse(version));
+            let release = checked.with_context(|| format!("arm `{}`", arm.name))?;
+            arm.release = Some(release.hash.clone());
+            resolved.commits.insert(arm.name.clone(), release);
+            continue;
+        }
         let Some(revision) = &arm.rev else {
             let name = &arm.name;
             ensure!(!names_checkout(arm), "arm `{name}` has {PLACEHOLDER}, but no commit\n  help: add rev=COMMIT");
@@ -59,18 +71,24 @@ pub fn pin(resolved: &mut Resolved) -> Result<Option<Repository>> {
     Ok(repository)
 }
 
-/// Builds every arm's commit, and tells the plan where. Hold the builds until the run has ended.
+/// Builds every arm's commit or installs its release, and tells the plan where. Hold the builds until the run has ended.
 pub fn prepare(resolved: &mut Resolved) -> Result<Vec<Build>> {
-    let Some(repository) = pin(resolved)? else { return Ok(Vec::new()) };
+    let repository = pin(resolved)?;
+    if resolved.commits.is_empty() {
+        return Ok(Vec::new());
+    }
     let cache = builds::Cache::open()?;
-    let command = resolved.plan.build.as_deref().unwrap_or_default();
     let mut builds = Vec::new();
     for arm in &resolved.plan.arms {
         let Some(commit) = resolved.commits.get(&arm.name) else { continue };
-        let has_commit = |other: &&Arm| resolved.commits.get(&other.name) == Some(commit);
-        let programs = resolved.plan.arms.iter().filter(has_commit).filter_map(built_program).collect();
-        let build =
-            cache.get(&Recipe { repository: &repository, commit, command, programs, redactor: &resolved.redactor })?;
+        let build = if arm.release.is_some() {
+            install(&cache, arm, commit, resolved)?
+        } else {
+            let has_commit = |other: &&Arm| resolved.commits.get(&other.name) == Some(commit);
+            let programs = resolved.plan.arms.iter().filter(has_commit).filter_map(built_program).collect();
+            let (repository, command) = (repository.as_ref(), resolved.plan.build.as_deref().unwrap_or_default());
+            cache.get(&Recipe { repository, commit, command, programs, redactor: &resolved.redactor })?
+        };
         resolved.checkouts.insert(arm.name.clone(), build.checkout.to_string_lossy().into_owned());
         builds.push(build);
     }
@@ -78,10 +96,36 @@ pub fn prepare(resolved: &mut Resolved) -> Result<Vec<Build>> {
     Ok(builds)
 }
 
+/// The index is asked whether it has the release only after a failure, so that a cached one needs no network.
+fn install(cache: &builds::Cache, arm: &Arm, commit: &Commit, resolved: &Resolved) -> Result<Build> {
+    let (package, mut started) = (Package::of(arm, &resolved.presets)?, arm.clone());
+    package.adopt(&mut started);
+    let (command, programs) = (&package.install_script(commit)?, Vec::from_iter(built_program(&started)));
+    let built = cache.get(&Recipe { repository: None, commit, command, programs, redactor: &resolved.redactor });
+    if built.as_ref().is_err_and(|error| error.is::<Unbuilt>()) {
+        release::check_uv()?;
+        if let Err(unknown) = package.find(commit)
+            && unknown.is::<release::Unknown>()
+        {
+            return Err(resolved.blame(arm, unknown));
+        }
+    }
+    built
+}
+
 impl Resolved {
+    /// What is installed with an arm's release, by name.
+    pub(crate) fn packages(&self, arm: &Arm) -> BTreeMap<String, String> {
+        let environment = arm.release.as_ref().and(self.checkouts.get(&arm.name));
+        environment.map(|folder| release::installed(folder.as_ref())).unwrap_or_default()
+    }
+
     /// The arm as it is started. The plan keeps `{checkout}`, so that it means the same on any machine.
     pub(crate) fn in_checkout(&self, arm: &Arm) -> Result<Arm> {
         let mut arm = arm.clone();
+        if arm.release.is_some() {
+            Package::of(&arm, &self.presets)?.adopt(&mut arm);
+        }
         if let Some(checkout) = self.checkouts.get(&arm.name) {
             let value = checkout_value(checkout);
             // The arguments go on from the command, which may end in `sh -c`.
@@ -116,7 +160,7 @@ pub fn check_names_checkout(arm: &Arm) -> Result<()> {
     Ok(())
 }
 
-fn names_checkout(arm: &Arm) -> bool {
+pub fn names_checkout(arm: &Arm) -> bool {
     let words = arm.command.iter().chain(&arm.args).chain(&arm.bin).chain(&arm.model).chain(&arm.draft);
     words.chain(arm.env.values()).any(|text| text.contains(PLACEHOLDER))
 }

@@ -103,6 +103,12 @@ pub struct ArmIdentity {
     /// The shared libraries that hold the engine's own code, as its processes had loaded them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub libraries: Vec<Source>,
+    /// The version that bench installed for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub release: Option<String>,
+    /// The version of every package in that release's environment.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub packages: BTreeMap<String, String>,
     /// The drafting that was asked for, as typed. `none` and null both mean that none was.
     pub draft: Option<String>,
     pub server: ServerIdentity,

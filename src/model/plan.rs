@@ -205,6 +205,9 @@ pub struct Arm {
     pub unlisted: bool,
     /// A commit to build. `{checkout}` in `bin`, `command`, `args`, `env`, `model` or `draft` stands for its folder.
     pub rev: Option<String>,
+    /// A version of a Python engine, which is installed with `uv` into an environment of bench's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub release: Option<String>,
     /// The engine's version in reports, beside what the server says. It may also be written as `labels.version`.
     pub version: Option<String>,
 }

@@ -45,6 +45,8 @@ pub struct Preset {
     pub tried: Option<String>,
     /// How to get the engine.
     pub install: Option<String>,
+    /// What `release=` installs: the engine's Python package, and then whatever else it needs.
+    pub packages: Vec<String>,
 
     bin: Option<String>,
     /// How the file names begin of the shared libraries that hold the engine's own code.

@@ -19,6 +19,8 @@ pub enum Format {
     /// The table, for a README or a pull request
     #[value(alias = "md")]
     Markdown,
+    /// A bug report to paste: both versions, the machine, the figures and the command, with nothing private
+    Issue,
     /// One self-contained page, with charts
     Html,
     /// A static site of all the runs under a folder, in the folder that -o names

@@ -14,6 +14,7 @@ pub mod gate;
 mod headline;
 pub(crate) mod index;
 mod input;
+mod issue;
 mod markdown;
 mod markup;
 pub mod output;

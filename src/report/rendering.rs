@@ -14,7 +14,7 @@ use super::subject::{Origin, Subject};
 use super::terminal::Terminal;
 use super::view::View;
 use super::{
-    Entry, Options, Presentation, Source, card, claim, csv, digest, headline, markdown, page, replies, shield,
+    Entry, Options, Presentation, Source, card, claim, csv, digest, headline, issue, markdown, page, replies, shield,
 };
 use crate::analysis::Definitions;
 use crate::document::Document;
@@ -202,6 +202,7 @@ impl<'a> Report<'a> {
         Ok(match format {
             Format::Table => Terminal { colour: options.colour, ..self.terminal }.draw(&self.document(Reader::User)),
             Format::Markdown => markdown::draw(&self.document(Reader::Public)),
+            Format::Issue => self.need_runs(format).and_then(|()| issue::render(&self.views()))?,
             Format::Csv => csv::render(&self.views())?,
             Format::Html | Format::Site => page::render(&self.views_for_readers(), format == Format::Site)?,
             Format::Svg => charts::svg(&self.views_for_readers(), options.chart.as_deref())?,

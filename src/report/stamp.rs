@@ -103,7 +103,7 @@ impl Stamp {
             (Format::Html | Format::Site | Format::Svg | Format::Badge | Format::Card, Some(last_tag)) => {
                 report.insert_str(last_tag, &self.comment())
             }
-            (Format::Markdown, _) => report += &format!("\n{}\n", self.comment()),
+            (Format::Markdown | Format::Issue, _) => report += &format!("\n{}\n", self.comment()),
             _ => report += &format!("\n{self}\n"),
         }
         report

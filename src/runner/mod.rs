@@ -66,6 +66,7 @@ impl Runner {
         for (arm, identity) in resolved.plan.arms.iter().zip(&mut identities) {
             identity.serving = serving(&resolved, identity);
             identity.commit = resolved.commits.get(&arm.name).cloned();
+            (identity.release, identity.packages) = (arm.release.clone(), resolved.packages(arm));
         }
         let scorer = score::Scorer::prepare(&resolved, &arms).await?;
         let host = host::facts();

@@ -74,7 +74,7 @@ fn explain(unresolved: &Unresolved, commits: &[Commit]) -> String {
         ),
         None => format!(
             "{symptom} It came with one of {}, and only the last of those could be measured.",
-            count(unresolved.suspects.clone().count(), "commit")
+            count(unresolved.suspects.clone().count(), commits[0].noun())
         ),
     }
 }

@@ -149,7 +149,7 @@ impl Series {
         // Paths are made of these, and must stay inside the folder.
         let is_hash =
             |commit: &Commit| commit.hash.len() >= 8 && commit.hash.bytes().all(|byte| byte.is_ascii_hexdigit());
-        ensure!(RESULTS.contains(&&*format!("{}.json", record.job)) && record.commits.iter().all(is_hash), damaged());
+        ensure!(RESULTS.contains(&&*format!("{}.json", record.job)) && record.commits.iter().all(|it| is_hash(it) || it.is_release()), damaged());
         Ok(Self { dir: dir.to_owned(), record, runs: Vec::new(), definitions: Definitions::TODAY, writer: None })
     }
 

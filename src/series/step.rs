@@ -59,7 +59,8 @@ impl Series {
         let arms = commits.iter().zip(&names).map(|(commit, name)| Arm {
             name: name.clone(),
             baseline: None,
-            rev: Some(commit.hash.clone()),
+            rev: (!commit.is_release()).then(|| commit.hash.clone()),
+            release: commit.is_release().then(|| commit.hash.clone()),
             ..arm.clone()
         });
         let step = Step { name: name.clone(), arms: arms.collect(), rounds, checks_text };
@@ -156,7 +157,7 @@ impl Series {
         note(&format!("Measuring {RUNS}/{}.", step.name));
         let mut resolved = template.resolve(plan)?;
         // A commit that fails the gate on a probe must fail here too.
-        resolved.sends_probes |= step.checks_text && resolved.plan.arms.iter().any(|arm| arm.rev.is_some());
+        resolved.sends_probes |= step.checks_text && !self.record.commits.is_empty();
         commits::pin(&mut resolved)?;
         let dir = self.run_dir(&step.name);
         let measured = if dir.join(MANIFEST).exists() {

@@ -53,7 +53,8 @@ impl Results<'_> {
         let name = self.names.get(arm).filter(|name| **name != summary.engine);
         let (version, server) = (self.summary.versions.get(arm), &summary.identity.server);
         if name.is_none() && version.is_none() {
-            return short(&summary.engine_and_version());
+            let release = summary.identity.release.as_ref().filter(|_| server.version.is_none());
+            return short(&join([Some(&summary.engine_and_version()), release].into_iter().flatten(), " "));
         }
         let stated = join([Some(name.unwrap_or(&summary.engine)), version].into_iter().flatten(), " ");
         let measured = join([Some(&server.engine), server.version.as_ref()].into_iter().flatten(), " ");

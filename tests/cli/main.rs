@@ -48,3 +48,4 @@ mod support;
 mod sweeps;
 mod tune;
 mod verify;
+mod versions;

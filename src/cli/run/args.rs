@@ -17,6 +17,7 @@ Examples:
   bench run --arm base=http://127.0.0.1:8080 --arm ours=builtin,model=model.gguf,draft=lookup
   bench run --gate --arm old=builtin,bin=old/bench,model=m.gguf --arm new=builtin,model=m.gguf
   bench run --build make --arm 'new=llama.cpp,rev=HEAD,bin={checkout}/server,model=m.gguf'
+  bench run --arm old=mlx-lm,release=0.31.0,model=./m --arm new=mlx-lm,release=0.32.2,model=./m
   bench run plan.toml --workload context --context 1K,8K,32K --dry-run
   bench run --resume results/my-run
 
@@ -30,8 +31,8 @@ pub struct Args {
     ///
     /// TARGET is the URL of a running server, `builtin`, a preset (see `bench list`) or `command`. Keys: model, draft,
     /// api_key_env, headers.NAME, certificate, route, unlisted, request, dialect, context, baseline, labels.NAME, and
-    /// for a started arm bin, args, env, parallel, command, generate and rev. With rev=COMMIT, {checkout} stands for
-    /// the folder in which bench has built that commit.
+    /// for a started arm bin, args, env, parallel, command, generate, rev and release. With rev=COMMIT, {checkout}
+    /// stands for the folder in which bench has built that commit. release=VERSION installs a Python engine with uv.
     #[arg(long = "arm", value_name = "NAME=TARGET")]
     arms: Vec<String>,
     /// The arm that the others are compared with

@@ -111,6 +111,9 @@ fn measure(resolved: Resolved, args: &Args) -> Result<Exit> {
         exit_without_a_gate(&measured)
     };
     note(&format!("\nSaved in {place}. For a page with charts: bench report {place} -o report.html"));
+    if manifest.arms.iter().filter(|arm| arm.release.is_some()).count() > 1 {
+        note(&format!("For a bug report to paste: bench report {place} --format issue"));
+    }
     if measured.has_failed_requests() {
         note(&format!("To measure what failed again: bench run --resume {place} --retry-failed"));
     }

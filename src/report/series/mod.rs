@@ -4,7 +4,7 @@ mod page;
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::format::Format;
 use super::{Presentation, Stamp, Terminal, VERSION, markdown};
@@ -12,7 +12,7 @@ use crate::analysis::Definitions;
 use crate::document::{Block, Document, Field, MISSING, Table, Tone};
 use crate::lists::{first_few, join};
 use crate::model::{
-    Bisection, FidelityVerdict, History, HistoryPoint, Metric, MetricRatios, Ranked, SeriesResult, Tuning,
+    Bisection, Commit, FidelityVerdict, History, HistoryPoint, Metric, MetricRatios, Ranked, SeriesResult, Tuning,
 };
 use crate::text::{count, json, shorten};
 use crate::verdict::{machine, number};
@@ -73,6 +73,25 @@ fn document(result: &SeriesResult) -> Document {
     }
 }
 
+/// The run that a bug report shows: the one that confirms the first culprit, or that of the first change for the worse.
+pub fn run_at_fault<'a>(result: &'a SeriesResult) -> Result<&'a str> {
+    let run = match result {
+        SeriesResult::Bisection(bisection) => bisection.culprits.first().and_then(|culprit| {
+            let parent = Commit { hash: culprit.parent.clone(), ..Commit::default() };
+            let name = format!("/{}-{}-confirm-", culprit.commit.short(), parent.short());
+            bisection.runs.iter().find(|run| run.contains(&name))
+        }),
+        SeriesResult::History(history) => history
+            .changes
+            .iter()
+            .find(|change| change.is_worse)
+            .and_then(|change| history.commits.iter().find(|point| point.commit.hash == change.commit)?.runs.first()),
+        SeriesResult::Tuning(_) => None,
+    };
+    let help = "help: to show two of its arms all the same, name one of the folders in its runs/";
+    run.map(String::as_str).with_context(|| format!("this series found no change for the worse to report\n  {help}"))
+}
+
 /// What a series found, in a few sentences.
 pub fn findings(result: &SeriesResult) -> Vec<String> {
     let mut sentences = Vec::new();
@@ -89,11 +108,12 @@ pub fn findings(result: &SeriesResult) -> Vec<String> {
 
 pub fn bisection(bisection: &Bisection) -> Document {
     let mut document = Document::default();
-    let (good, bad, builds) = (bisection.good.short(), bisection.bad.short(), count(bisection.builds, "build"));
+    let (noun, is_release) = (bisection.good.noun(), bisection.good.is_release());
+    let (good, bad, builds) = (bisection.good.short(), bisection.bad.short(), count(bisection.builds, if is_release { "install" } else { "build" }));
     document.push(Block::Title(format!("Bisection of {good}..{bad}, with {builds}")));
     let steps = Table::of(&bisection.steps)
         .text("Step", |step| step.purpose)
-        .text("Commit", |step| step.commit.short())
+        .text(&capitalised(noun), |step| step.commit.short())
         .text("Against", |step| step.baseline.short())
         .figure("Rounds", |step| rounds(step.rounds as usize))
         .text("Result", |step| first_line(&step.result));
@@ -101,9 +121,13 @@ pub fn bisection(bisection: &Bisection) -> Document {
 
     for (at, culprit) in bisection.culprits.iter().enumerate().rev() {
         let (commit, evidence) = (&culprit.commit, &culprit.evidence);
-        let opening = if at == 0 { "First bad commit" } else { "A later bad commit" };
-        document.push(Block::Verdict(Tone::Bad.on(format!("{opening}: {} ({})", commit.hash, commit.subject))));
-        document.push(Block::Text(format!("Against its parent, on fresh rounds: {evidence}")));
+        let opening = if at == 0 { "First bad" } else { "A later bad" };
+        let (name, parent) = match is_release {
+            true => (commit.hash.clone(), culprit.parent.as_str()),
+            false => (format!("{} ({})", commit.hash, commit.subject), "its parent"),
+        };
+        document.push(Block::Verdict(Tone::Bad.on(format!("{opening} {noun}: {name}"))));
+        document.push(Block::Text(format!("Against {parent}, on fresh rounds: {evidence}")));
         if commit.is_merge {
             let merge = commit.short();
             let range = format!("$(git merge-base {merge}^1 {merge}^2)..{merge}^2");
@@ -113,9 +137,11 @@ pub fn bisection(bisection: &Bisection) -> Document {
     if let Some(undecided) = &bisection.undecided {
         let opening = if bisection.first_bad.is_some() { "Its parent is bad too." } else { "Cannot tell." };
         document.push(Block::Verdict(Tone::Doubt.on(format!("{opening} {undecided}"))));
-        let remaining: Vec<&str> = bisection.remaining.iter().map(|hash| &hash[..8]).collect();
+        let remaining: Vec<&str> =
+            bisection.remaining.iter().map(|hash| if is_release { hash } else { &hash[..8] }).collect();
         let (first, last) = (remaining[0], remaining[remaining.len() - 1]);
-        document.push(Block::Text(format!("Remaining: {first}^..{last}, which is {}.", first_few(&remaining, 8))));
+        let range = if is_release { String::new() } else { format!("{first}^..{last}, which is ") };
+        document.push(Block::Text(format!("Remaining: {range}{}.", first_few(&remaining, 8))));
     }
     document
 }
@@ -150,7 +176,7 @@ fn history_verdict(history: &History) -> Field {
     let measured = || history.commits[1..].iter().filter(|point| point.skipped.is_none());
     // That nothing changed can be said only of the commits that were compared in full.
     let counted = measured().filter(|point| point.incomplete.is_none() || !history.changes.is_empty()).count();
-    let (measured, uncounted) = (count(counted, "commit"), history.commits.len() - 1 - counted);
+    let (measured, uncounted) = (count(counted, history.commits[0].commit.noun()), history.commits.len() - 1 - counted);
     let worse = history.changes.iter().filter(|change| change.is_worse).count();
     let (tone, found) = match (worse, history.changes.len() - worse) {
         (0, 0) => (Tone::Plain, "No change was found".to_owned()),
@@ -185,7 +211,7 @@ fn commits_table(history: &History) -> Table<'_, HistoryPoint> {
         _ => with_interval(&point.ratios, metric),
     };
     Table::of(&history.commits)
-        .text("Commit", |point| point.commit.short())
+        .text(&capitalised(history.commits[0].commit.noun()), |point| point.commit.short())
         .text("Subject", |point| shorten(&point.commit.subject, SUBJECT_CHARS))
         .spread(&metrics, |&metric| metric_title(metric), ratio)
         .figure("Rounds", |point| rounds(point.rounds as usize))
@@ -263,8 +289,11 @@ fn setting(values: &BTreeMap<String, String>) -> String {
 }
 
 fn metric_title(metric: Metric) -> String {
-    let title = metric.definition().title;
-    title[..1].to_uppercase() + &title[1..]
+    capitalised(metric.definition().title)
+}
+
+fn capitalised(words: &str) -> String {
+    words[..1].to_uppercase() + &words[1..]
 }
 
 /// `0.87× (0.85–0.89×)`.
