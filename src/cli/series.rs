@@ -55,6 +55,7 @@ impl Flags {
             "this takes one arm, which it builds at each commit\n  help: for example, \
              --arm 'ours=llama.cpp,bin={{checkout}}/build/bin/llama-server,model=m.gguf'"
         );
+        ensure!(template.plan.budget.is_none(), "a search of a range takes no budget\n  help: remove it from the plan");
         // As under a gate, two arms stay running if they fit.
         template.plan.restart.get_or_insert(false);
         let (plan, arm) = (&template.plan, &template.plan.arms[0]);

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use super::{Exit, emit, gate, note, series, terminal};
-use crate::model::{Kind, Metric};
+use crate::model::{Budget, Kind, Metric};
 use crate::plan::{Resolved, typed_path};
 use crate::series::Series;
 use crate::series::tune::{self, Variable};
@@ -34,6 +34,10 @@ pub struct Args {
     /// The most rounds that a setting gets in the race [default: --rounds, or else 24]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     max_rounds: Option<u32>,
+    /// Choose the cases that fit this time, such as 10m, and end the race when it is spent
+    #[arg(long, value_name = "TIME")]
+    budget: Option<Budget>,
+
     /// The directory for the runs and tune.json
     #[arg(long, value_name = "DIR", value_parser = typed_path())]
     out: PathBuf,
@@ -44,6 +48,7 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<Exit> {
     let mut settings = tune::settings(&args.arm, &args.variables)?;
     let mut template = args.flags.template(settings.iter().map(|it| it.arm.clone()).collect(), "gate")?;
+    template.plan.budget = args.budget.or(template.plan.budget);
     template.policy.max_rounds = args.max_rounds.or(template.plan.rounds).unwrap_or(template.policy.max_rounds);
     series::conduct(template, |mut template, redactor| {
         // Every heat must get the same commit, and paths that mean the same from any directory.

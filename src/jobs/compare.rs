@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 
 use crate::model::{Flag, Shard, Summary, WarningKind};
 use crate::plan::Resolved;
+use crate::runner::budget::{self, RoundLimits};
 use crate::runner::{Runner, Unfinished};
 use crate::store::{Run, Writer, ownership};
 use crate::{commits, interrupt};
@@ -49,6 +50,10 @@ pub fn run(mut resolved: Resolved, dir: &Path, start: Start) -> Result<Measured>
         }
     };
     let _builds = commits::prepare(&mut resolved)?;
+    if let (Some(time), None, None) = (resolved.plan.budget, &resolved.allowance, &unfinished) {
+        let (piloted, limits) = (budget::pilot(&resolved)?, RoundLimits::of(&resolved.plan));
+        budget::fit(&mut resolved, &piloted, time, limits)?;
+    }
     interrupt::block_on(async {
         let runner = match unfinished {
             Some(unfinished) => interrupt::unless_asked(unfinished.take_up(resolved)).await??,

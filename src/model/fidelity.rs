@@ -177,6 +177,7 @@ pub enum LeftOut {
     /// This bench was built without its engine.
     NoEngine,
     ReferenceFailed,
+    OutOfTime,
 }
 
 impl LeftOut {
@@ -197,6 +198,7 @@ impl LeftOut {
             Self::NoLogprobs => "for which the server gives no logprobs",
             Self::NoEngine => "since this bench was built without the engine that runs a reference",
             Self::ReferenceFailed => "after the reference failed",
+            Self::OutOfTime => "for which the budget left no time",
         }
     }
 }

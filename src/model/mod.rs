@@ -1,5 +1,6 @@
 //! Every stored type: the plan, the manifest, the records and the summary. It imports no other part of bench.
 
+mod budget;
 mod case;
 mod commit;
 mod conversation;
@@ -24,6 +25,7 @@ mod virtual_mac;
 mod warning;
 mod workload;
 
+pub use budget::*;
 pub use case::*;
 pub use commit::*;
 pub use conversation::*;

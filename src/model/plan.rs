@@ -8,7 +8,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Marker, Policy, parse_length};
+use super::{Budget, Marker, Policy, parse_length};
 
 /// What `bench run` measures. Flags override these keys.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -26,6 +26,12 @@ pub struct Plan {
     /// Run these cases or tasks alone.
     #[serde(deserialize_with = "one_or_many")]
     pub only: Vec<String>,
+    /// Leave these cases out, each as `workload/case`, with the turns that follow them. A budget fills this in.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub skip: Vec<String>,
+    /// Choose the rounds and the cases that fit this time, such as `10m`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget: Option<Budget>,
     /// Passes of every arm over every case: 4, or 6 to start with under a gate.
     pub rounds: Option<u32>,
     /// Warm-ups, each a short and a long prompt, for every arm in every round.
@@ -101,6 +107,8 @@ impl Default for Plan {
             baseline: None,
             workloads: Vec::new(),
             only: Vec::new(),
+            skip: Vec::new(),
+            budget: None,
             rounds: None,
             warmup: 1,
             max_tokens: None,

@@ -1,6 +1,6 @@
 //! The cases of a plan's workloads.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail, ensure};
@@ -42,7 +42,28 @@ pub(super) fn load(plan: &Plan, origin: &Origin) -> Result<Loaded> {
             *loaded.unselected.entry(workload).or_default() += all - kept;
         }
     }
-    Ok(Loaded { cases: if plan.mix { workload::mix(cases)? } else { cases }, ..loaded })
+    loaded.cases = if plan.mix { workload::mix(cases)? } else { cases };
+    let keys: HashSet<String> = loaded.cases.iter().map(Case::key).collect();
+    if let Some(unknown) = plan.skip.iter().find(|key| !keys.contains(*key)) {
+        let error = anyhow!("no case is named `{unknown}`; {}", text::suggest(unknown, keys.iter().sorted()));
+        return Err(origin.blame("skip", unknown, error));
+    }
+    skip(&plan.skip, &mut loaded.cases, &mut loaded.unselected);
+    ensure!(plan.skip.is_empty() || !loaded.cases.is_empty(), "`skip` leaves no case\n  help: skip fewer");
+    Ok(loaded)
+}
+
+/// A turn takes the turns after it along, which would not be warm without it.
+pub(super) fn skip(keys: &[String], cases: &mut Vec<Case>, unselected: &mut BTreeMap<String, usize>) {
+    let (keys, mut skipped): (HashSet<&String>, _) = (keys.iter().collect(), None);
+    cases.retain(|case| {
+        let follows = skipped.take().is_some_and(|previous| same_conversation(&previous, &case.info));
+        if follows || keys.contains(&case.key()) {
+            *unselected.entry(case.info.workload.clone()).or_default() += 1;
+            skipped = Some(case.info.clone());
+        }
+        skipped.is_none()
+    });
 }
 
 impl Loaded {

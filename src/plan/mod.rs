@@ -1,5 +1,6 @@
 //! What to run: arms, workloads and the order of work.
 
+mod allowance;
 mod arm_flag;
 mod cases;
 mod file;
@@ -9,6 +10,7 @@ mod paths;
 mod resolve;
 mod secrets;
 
+pub use allowance::{Allowance, Closing};
 pub use order::{Block, Schedule};
 pub use origin::Origin;
 pub(crate) use paths::typed_path;

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::{Origin, Redactor, Schedule, cases};
+use super::{Allowance, Origin, Redactor, Schedule, cases};
 use crate::model::{Arm, CaseInfo, Commit, Plan, Route, Shard, WorkloadIdentity, WorkloadProfile};
 use crate::preset::Presets;
 use crate::text;
@@ -34,6 +34,10 @@ pub struct Resolved {
     /// The commit of each arm that has a `rev`, and the folder that it is built in. `commits` fills them in.
     pub(crate) commits: BTreeMap<String, Commit>,
     pub(crate) checkouts: BTreeMap<String, String>,
+    /// Set once the plan has been fitted to its budget.
+    pub(crate) allowance: Option<Allowance>,
+    /// In a series, about how many such runs are to follow.
+    pub(crate) runs_ahead: usize,
 }
 
 /// How an arm is reached.
@@ -96,7 +100,19 @@ impl Resolved {
             command: Vec::new(),
             commits: BTreeMap::new(),
             checkouts: BTreeMap::new(),
+            allowance: None,
+            runs_ahead: 0,
         })
+    }
+
+    /// Adds to the plan's `skip`.
+    pub fn skip(&mut self, keys: Vec<String>) {
+        cases::skip(&keys, &mut self.cases, &mut self.unselected);
+        self.plan.skip.extend(keys);
+    }
+
+    pub fn is_late(&self) -> bool {
+        self.allowance.as_ref().is_some_and(|allowance| allowance.left_s() == 0.0)
     }
 
     /// Names the arm that an error is about, and its place in the plan.

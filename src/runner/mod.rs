@@ -2,6 +2,7 @@
 
 mod arm;
 mod batch;
+pub mod budget;
 mod engine_change;
 mod fit;
 mod generate;

@@ -110,6 +110,9 @@ impl Engines<'_> {
         let [baseline, commit] = [baseline, candidate].map(|at| self.commits[at].clone());
         self.steps.push(BisectStep { purpose, commit, baseline, rounds: 0, result: String::new() });
         self.gains.clear();
+        // The first gate, a step for each halving, the confirmation and the parent's gate.
+        let expected = 3 + (self.commits.len() - 1).next_power_of_two().ilog2() as usize;
+        self.series.steps_ahead = expected.saturating_sub(self.steps.len());
     }
 
     fn add_to_step(&mut self, rounds: u32, result: String) {

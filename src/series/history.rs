@@ -80,6 +80,7 @@ struct Visit {
 fn measure(series: &mut Series, tracker: &mut Tracker, commits: &[Commit], at: usize) -> Result<Visit> {
     let mut visit = Visit::default();
     visit.point.commit = commits[at].clone();
+    series.steps_ahead = commits.len() - 1 - at;
     let (rounds, runs_before) = (series.record.rounds, series.runs.len());
     // Today's rules may want more batches than an earlier release measured. Its history is shown from what it has.
     let is_of_earlier_rules = series.record.definitions()? < series.definitions;

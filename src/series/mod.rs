@@ -4,6 +4,7 @@
 //! same path up to where it was stopped, and anyone can follow that path with no engine.
 
 pub mod bisect;
+mod clock;
 mod engine;
 mod evidence;
 pub mod history;
@@ -57,6 +58,9 @@ pub struct Record {
     /// The size and time of each file that a tuning's command names, by the hash of its path.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     engine_files: BTreeMap<String, String>,
+    /// What a tuning's budget chose.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    fitted: Option<clock::Fitted>,
 }
 
 pub struct Series {
@@ -68,6 +72,9 @@ pub struct Series {
     definitions: Definitions,
     /// With the lock on `dir`. Without them, finished steps can only be read.
     writer: Option<(Template, Lock)>,
+    clock: Option<clock::Clock>,
+    /// About how many steps are to follow the next one.
+    steps_ahead: usize,
 }
 
 impl Record {
@@ -131,7 +138,7 @@ impl Series {
         store::unseal(dir)?;
         folder::remove_drafts(dir, &lock)?;
         let writer = Some((template, lock));
-        let series = Self { dir: dir.to_owned(), record, runs: Vec::new(), definitions: Definitions::TODAY, writer };
+        let series = Self { writer, ..Self::of(dir, record) };
         series.save_record().map(|()| series)
     }
 
@@ -150,7 +157,12 @@ impl Series {
         let is_hash =
             |commit: &Commit| commit.hash.len() >= 8 && commit.hash.bytes().all(|byte| byte.is_ascii_hexdigit());
         ensure!(RESULTS.contains(&&*format!("{}.json", record.job)) && record.commits.iter().all(|it| is_hash(it) || it.is_release()), damaged());
-        Ok(Self { dir: dir.to_owned(), record, runs: Vec::new(), definitions: Definitions::TODAY, writer: None })
+        Ok(Self::of(dir, record))
+    }
+
+    fn of(dir: &Path, record: Record) -> Self {
+        let (dir, definitions) = (dir.to_owned(), Definitions::TODAY);
+        Self { dir, record, runs: Vec::new(), definitions, writer: None, clock: None, steps_ahead: 0 }
     }
 
     /// The result that the finished runs give under some definitions. Nothing is built or measured.

@@ -154,8 +154,11 @@ impl Series {
         if let Some(seed) = &mut plan.seed {
             *seed = u64::from_str_radix(&hash::of_json(&(*seed, &step.name))[..13], 16)?;
         }
-        note(&format!("Measuring {RUNS}/{}.", step.name));
+        let number = self.runs.len() + 1;
+        note(&format!("Measuring {RUNS}/{}, step {number} of about {}.", step.name, number + self.steps_ahead));
         let mut resolved = template.resolve(plan)?;
+        resolved.runs_ahead = self.steps_ahead;
+        resolved.allowance = self.clock.as_ref().map(|clock| clock.allowance(&resolved, self.steps_ahead == 0));
         // A commit that fails the gate on a probe must fail here too.
         resolved.sends_probes |= step.checks_text && !self.record.commits.is_empty();
         commits::pin(&mut resolved)?;

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
+use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::clock::OutOfTime;
 use super::evidence::{self, Scope};
 use super::search::ratios;
 use super::search::tune::{self, Entry, Figures, Heat, Race};
@@ -98,8 +100,14 @@ pub fn run(series: &mut Series, settings: &[Setting], redactor: &Redactor) -> Re
     let arms: Vec<Arm> = settings.iter().map(|setting| setting.arm.clone()).collect();
     engine::start_anew_if_changed(series, &arms)?;
     series.record.settings = settings.iter().map(label).collect();
+    series.start_clock()?;
     series.begin()?;
-    let tuning = follow(series, &arms);
+    let mut tuning = follow(series, &arms);
+    if tuning.as_ref().is_err_and(|error| error.is::<OutOfTime>()) {
+        // The record now has fewer `max_rounds`, and by those anyone can follow the same path with no clock.
+        text::note(&format!("The budget ends the race after {} rounds.", series.record.policy.max_rounds));
+        tuning = series.save_record().and_then(|()| follow(series, &arms));
+    }
     engine::forget_files_that_it_wrote(series, &arms)?;
     tuning
 }
@@ -133,12 +141,24 @@ pub(super) fn follow(series: &mut Series, arms: &[Arm]) -> Result<Tuning> {
     let run_heat = |heat: Heat| {
         let arm = |&at: &usize| Arm { name: labels[at].name.clone(), ..arms.get(at).cloned().unwrap_or_default() };
         let (rounds, checks_text) = (Rounds::Exactly(heat.rounds), heat.checks_text);
+        let is_new = !series.run_dir(&heat.name).exists();
+        if let (Some(clock), Some(done @ 1..), true) = (&series.clock, heat.after, is_new)
+            && !clock.has_time_for(heat.settings.len(), heat.rounds)
+        {
+            series.record.policy.max_rounds = done;
+            bail!(OutOfTime);
+        }
+        series.steps_ahead = heat.after.map_or(0, |done| heats_ahead(heat.settings.len(), done + heat.rounds, max_rounds));
+        let began = Instant::now();
         let measured = series.take(Step {
             name: heat.name,
             arms: heat.settings.iter().map(arm).collect(),
             rounds,
             checks_text,
         })?;
+        if let Some(clock) = series.clock.as_mut().filter(|_| is_new && !checks_text) {
+            clock.round_s = began.elapsed().as_secs_f64() / (heat.settings.len() as f64 * f64::from(heat.rounds));
+        }
         for now in measured.run.manifest.arms.iter().filter(|_| series.follows_the_gate()) {
             let mut earlier = engines.iter().filter(|before| before.name == now.name);
             if let Some(change) = earlier.find_map(|before| runner::change_between(before, now)) {
@@ -182,6 +202,11 @@ pub(super) fn follow(series: &mut Series, arms: &[Arm]) -> Result<Tuning> {
         runs: series.runs.clone(),
     };
     series.save_result(&tuning).map(|()| tuning)
+}
+
+/// With the fresh rounds. About half the settings drop out in each heat.
+fn heats_ahead(settings: usize, done: u32, max_rounds: u32) -> usize {
+    1 + (settings.ilog2().saturating_sub(1).min(max_rounds.saturating_sub(done).div_ceil(4))) as usize
 }
 
 /// Reads one heat.

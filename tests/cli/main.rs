@@ -1,6 +1,7 @@
 //! The real binary against scripted and real servers.
 
 mod action;
+mod budget;
 mod builds;
 mod commits;
 mod completions;

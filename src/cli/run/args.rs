@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::PlanFlags;
 use crate::cli::{gate, init};
-use crate::model::{Manifest, Plan, Shard};
+use crate::model::{Budget, Manifest, Plan, Shard};
 use crate::plan::{Origin, typed_path};
 use crate::store::{Run, ownership};
 use crate::text;
@@ -40,6 +40,10 @@ pub struct Args {
     baseline: Option<String>,
     #[command(flatten)]
     flags: PlanFlags,
+    /// Choose the rounds and the cases that fit this time, such as 10m. Downloads and builds do not count
+    #[arg(long, value_name = "TIME")]
+    budget: Option<Budget>,
+
     /// The run directory [default: results/<UTC time>-<name>]
     #[arg(long, value_name = "DIR", value_parser = typed_path())]
     pub out: Option<PathBuf>,
@@ -86,6 +90,12 @@ impl Args {
             if let Some((gate, stored)) = plan.gate.as_mut().zip(run.manifest.plan.gate.as_ref()) {
                 gate.metrics = gate.metrics.take().or(stored.metrics.clone());
             }
+            // It also keeps what its budget chose.
+            let stored = &run.manifest.plan;
+            if stored.budget.is_some() {
+                (plan.budget, plan.rounds, plan.skip) = (stored.budget, stored.rounds, stored.skip.clone());
+                plan.gate.iter_mut().for_each(|policy| policy.max_rounds = stored.rounds());
+            }
             self.check_resumable(&plan, &run.manifest)?;
         }
         Ok((plan, origin))
@@ -111,6 +121,11 @@ impl Args {
     fn apply(&self, plan: &mut Plan) -> Result<()> {
         self.flags.apply(self.arms.iter().map(|flag| flag.parse()).collect::<Result<_>>()?, plan);
         plan.baseline = self.baseline.clone().or(plan.baseline.take());
+        plan.budget = self.budget.or(plan.budget);
+        ensure!(
+            plan.budget.is_none() || self.shard.is_none(),
+            "the shards of a run must have the same rounds and cases, so they take no budget\n  help: leave one out"
+        );
         if self.gate {
             plan.gate.get_or_insert_default();
         }

@@ -45,7 +45,9 @@ pub fn render(resolved: &Resolved, shard: Option<Shard>) -> Result<String> {
         count(rounds, "round"),
         2 * plan.warmup as usize * arms * rounds
     )?;
-    if plan.gate.is_some() {
+    if let Some(budget) = plan.budget {
+        writeln!(out, "A brief measurement first fits the rounds and the cases to {budget}.")?;
+    } else if plan.gate.is_some() {
         writeln!(out, "The gate adds rounds while it is inconclusive.")?;
     }
     Ok(out)

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Context, Error, Result};
 use tempfile::TempDir;
@@ -29,7 +30,13 @@ impl Rounds<'_> {
                     Err(change) => self.sit_out(arm, &change),
                 };
             }
-            Ready::Startable(launcher) => self.start(arm, launcher, round, cache).await,
+            Ready::Startable(launcher) => {
+                let began = Instant::now();
+                let started = self.start(arm, launcher, round, cache).await;
+                self.progress.foresee(|it| (it.started, it.starting) = (it.started + 1, it.starting + began.elapsed()));
+                self.starting_s += began.elapsed().as_secs_f64();
+                started
+            }
         };
         let observed = match live {
             Ok((live, start)) => self.observe(arm, &live, start).await.map(|()| live),

@@ -2,12 +2,15 @@
 
 mod arms;
 mod cases;
+mod schedule;
 mod state;
 
 use std::collections::{BTreeMap, HashSet};
+use std::time::Instant;
 
 use anyhow::Result;
 
+use super::budget::{Costs, Pace};
 use super::fit::Sizer;
 use super::progress::Progress;
 use super::recall::{History, Trials};
@@ -16,10 +19,8 @@ use super::reuse::Trail;
 use super::server::Server;
 use super::{Runner, generate};
 use crate::host::Sampler;
-use crate::model::{Marker, Plan, Scores, Unit};
+use crate::model::{Marker, Plan, Scores};
 use crate::plan::Block;
-use crate::store::Run;
-use crate::verdict::gate;
 use crate::workload::Case;
 
 /// Dropping it stops every server.
@@ -35,6 +36,10 @@ pub struct Rounds<'a> {
     sizer: Sizer,
     sampler: Sampler,
     progress: Progress,
+    /// Each case's weight in the progress bar.
+    work: Vec<u64>,
+    /// The time that starting servers has taken in this round.
+    starting_s: f64,
 }
 
 struct Live {
@@ -58,7 +63,11 @@ impl<'a> Rounds<'a> {
     pub fn new(runner: &'a mut Runner) -> Self {
         let (live, given_up, sizer) = Default::default();
         let (histories, trials) = runner.arms.iter().map(|_| (History::default(), Trials::default())).unzip();
+        let costs = Costs::new(&runner.resolved, &[], false);
+        let work = (0..runner.resolved.cases.len()).map(|case| costs.case_s(case, Pace::NOMINAL) as u64).collect();
         Self {
+            work,
+            starting_s: 0.0,
             runner,
             live,
             given_up,
@@ -74,24 +83,20 @@ impl<'a> Rounds<'a> {
     pub async fn run(mut self) -> Result<()> {
         // A resumed run may get other replies than those that were scored.
         Scores::save(&[], self.runner.writer.dir())?;
-        let mut first = 1;
-        loop {
-            let rounds = first..=self.runner.manifest.rounds;
-            self.progress
-                .expect(rounds.clone().flat_map(|round| self.blocks(round)).map(|block| self.work(&block.steps)).sum());
-            for round in rounds {
-                for block in self.blocks(round) {
-                    self.run_block(block).await?;
-                }
+        self.foresee(1);
+        let mut round = 0;
+        while round < self.runner.manifest.rounds {
+            let began = Instant::now();
+            (round, self.starting_s) = (round + 1, 0.0);
+            for block in self.blocks(round) {
+                self.run_block(block).await?;
             }
-            first = self.runner.manifest.rounds + 1;
-            let Some(rounds) = self.next_look()? else { break };
-            self.progress.note(&format!("Inconclusive after {} rounds; going on to {rounds}.", first - 1));
-            self.runner.manifest.rounds = rounds;
-            self.save()?;
+            let once_s = if self.runner.schedule.case_by_case { self.starting_s } else { 0.0 };
+            self.reschedule(round, began.elapsed().as_secs_f64() - once_s)?;
         }
         self.live.clear();
-        for arm in (0..self.runner.arms.len()).filter(|arm| !self.given_up.contains(arm)) {
+        let has_time = self.runner.resolved.allowance.is_none();
+        for arm in (0..self.runner.arms.len()).filter(|arm| has_time && !self.given_up.contains(arm)) {
             generate::add_rates(self.runner, arm, &self.progress).await;
         }
         drop(self.progress);
@@ -117,26 +122,6 @@ impl<'a> Rounds<'a> {
         blocks
     }
 
-    /// In decoded tokens, of which one costs about as much as eight of the prompt.
-    fn work(&self, steps: &[(usize, Unit)]) -> u64 {
-        let cases = steps.iter().flat_map(|(_, unit)| &self.runner.resolved.cases[unit.clone()]);
-        cases
-            .map(|case| {
-                (case.estimated_prompt_tokens() / 8 + u64::from(case.info.max_tokens)) * u64::from(case.info.requests)
-            })
-            .sum()
-    }
-
-    /// A shard sees too little of the plan to decide.
-    fn next_look(&self) -> Result<Option<u32>> {
-        let Some(policy) = self.plan().gate.as_ref().filter(|_| self.runner.manifest.shard.is_none()) else {
-            return Ok(None);
-        };
-        let summary = Run::open(self.runner.writer.dir())?.summarize()?;
-        Ok(gate::next_rounds(policy, self.plan().rounds(), &summary)
-            .filter(|&rounds| rounds > self.runner.manifest.rounds))
-    }
-
     async fn run_block(&mut self, block: Block) -> Result<()> {
         for &arm in &block.arms {
             if !self.live.contains_key(&arm) && !self.given_up.contains(&arm) {
@@ -154,15 +139,15 @@ impl<'a> Rounds<'a> {
             self.warm_up(arm, block.round, self.plan().warmup.max(least)).await;
             self.note_state(arm).await?;
         }
-        for step @ (arm, unit) in &block.steps {
+        for (arm, unit) in &block.steps {
             let attempt = self.runner.ledger.attempt(block.round, unit);
             self.ready_for(*arm, unit, block.round).await?;
             let mut trail = Trail::of(&self.runner.resolved.cases[unit.clone()]);
             for position in unit.clone() {
                 let case = self.runner.resolved.cases[position].clone();
                 self.run_case(*arm, &case, block.round, attempt, &mut trail).await?;
+                self.progress.advance(self.work[position]);
             }
-            self.progress.advance(self.work(std::slice::from_ref(step)));
         }
         for &arm in &block.arms {
             self.note_state(arm).await?;

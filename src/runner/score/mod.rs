@@ -187,7 +187,9 @@ impl Scoring<'_> {
                 self.progress.note(&format!("warning: the text was not all judged: {error}"));
             }
             for selection in &mut selections {
-                self.confirm(selection).await;
+                if !self.is_late() {
+                    self.confirm(selection).await;
+                }
                 let scores = &mut selection.scores;
                 // Nobody asked for logprobs, so a server that has none is left with the plain search of its text.
                 if !matches!(self.scorer, Scorer::Default) || !scores.left_out.contains_key(&LeftOut::NoLogprobs) {
@@ -223,7 +225,10 @@ impl Scoring<'_> {
         // On the GPU, a reference would share that GPU's faults, and prefer its text to a CPU baseline's.
         let on_cpu = self.identity(judge).is_some_and(|arm| arm.server.backend.as_deref() == Some("CPU"));
         match Engine::start(model, questions.context(), on_cpu, &self.redactor, &self.writer.log(REFERENCE_LOG)).await {
-            Ok(engine) => questions.ask(selections, &self.progress, async |it| engine.answer(it).await).await,
+            Ok(engine) => {
+                let answer = async |it: &_| if self.is_late() { Ok(Err(LeftOut::OutOfTime)) } else { engine.answer(it).await };
+                questions.ask(selections, &self.progress, answer).await
+            }
             Err(_) => {
                 selections.iter_mut().for_each(|selection| selection.leave_all_out(LeftOut::ReferenceFailed));
                 bail!("the reference did not start (see logs/{REFERENCE_LOG}.log)")
@@ -276,6 +281,8 @@ impl Scoring<'_> {
         let mut fields = sampled.map(|pair| pair.fields.clone()).unwrap_or_default();
         fields.retain(|field, _| ["temperature", "top_k", "top_p", "min_p"].contains(&field.as_str()));
         let count = if sampled.is_some() { SAMPLED_PROMPTS } else { GREEDY_PROMPTS };
+        let allowance = self.resolved.and_then(|resolved| resolved.allowance.as_ref());
+        let count = allowance.map_or(count, |allowance| count.min(allowance.untimed_prompts()));
         if wanting.is_empty() { Vec::new() } else { Untimed::plain(&self.run.manifest, count, &fields) }
     }
 
@@ -329,6 +336,10 @@ impl Scoring<'_> {
             reply.repeated =
                 again == first || up_to_it.is_some_and(|text| again.trim_start().starts_with(text.trim_start()));
         }
+    }
+
+    fn is_late(&self) -> bool {
+        self.resolved.is_some_and(Resolved::is_late)
     }
 
     fn is_gated(&self) -> bool {

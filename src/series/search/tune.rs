@@ -15,7 +15,7 @@ const LOSER_TAIL: f64 = 0.01;
 const NEGLIGIBLE_GAIN: f64 = 0.01;
 /// The rounds of each of the first two heats. One disturbed round can leave a setting with no figure from so few.
 pub const SHORT_HEAT: u32 = 2;
-const FRESH_ROUNDS: u32 = 6;
+pub const FRESH_ROUNDS: u32 = 6;
 /// A setting that seemed to finish sooner than the leader by this much joins the leader's fresh rounds.
 const SUSPICIOUS_LEAD: f64 = 0.1;
 
@@ -26,6 +26,8 @@ pub struct Heat<'a> {
     pub rounds: u32,
     /// The baseline is the reference setting, so the others' text is to be judged.
     pub checks_text: bool,
+    /// The rounds of the race before it. None for fresh rounds.
+    pub after: Option<u32>,
 }
 
 pub type ByRound = BTreeMap<u32, f64>;
@@ -70,7 +72,7 @@ pub fn race(
             break;
         }
         let rounds = if done < 4 { SHORT_HEAT } else { 4 }.min(max_rounds - done);
-        let entries = run(Heat { name: format!("heat-{number}"), settings: &alive, rounds, checks_text: done == 0 })?;
+        let entries = run(Heat { name: format!("heat-{number}"), settings: &alive, rounds, checks_text: done == 0, after: Some(done) })?;
         let has_baseline = entries[0].is_ok();
         let figures = race.accept(&alive, entries);
         alive.retain(|setting| figures.contains_key(setting));
@@ -231,7 +233,7 @@ impl Race {
             settings
                 .extend(self.seems_sooner_than(leader).filter(|&sooner| sooner != reference && sooner != challenger));
             let name = format!("fresh-{}", challenger + 1);
-            let entries = run(Heat { name, settings: &settings, rounds: FRESH_ROUNDS, checks_text: true })?;
+            let entries = run(Heat { name, settings: &settings, rounds: FRESH_ROUNDS, checks_text: true, after: None })?;
             let figures = self.accept(&settings, entries);
             let Some(of_challenger) = figures.get(&challenger).filter(|_| figures.contains_key(&reference)) else {
                 continue;

@@ -1,0 +1,79 @@
+//! A brief measurement of each arm, of which nothing is stored.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::Result;
+
+use super::Pace;
+use crate::model::Reply;
+use crate::plan::Resolved;
+use crate::runner::arm::{self, Ready};
+use crate::runner::progress::Progress;
+use crate::runner::request::Sender;
+use crate::runner::server::Server;
+use crate::runner::{residence, seed};
+use crate::workload::{self, Case, Padding};
+use crate::{host, interrupt};
+
+const DECODED_TOKENS: u32 = 16;
+
+pub struct Piloted {
+    /// An error is why the arm did not start or answer.
+    pub pace: Result<Pace, String>,
+    /// Downloads are no part of it.
+    pub took_s: f64,
+    pub(super) resident_mib: Option<u64>,
+}
+
+/// Starts each arm once and sends it two prompts. The plan's commits must have been built.
+pub fn pilot(resolved: &Resolved) -> Result<Vec<Piloted>> {
+    let work = async {
+        let (arms, progress) = (arm::prepare(resolved).await?, Progress::start());
+        progress.expect(arms.len() as u64);
+        let mut piloted = Vec::new();
+        for (arm, (ready, _)) in resolved.plan.arms.iter().zip(&arms) {
+            progress.doing(format!("trying {}", arm.name));
+            let began = Instant::now();
+            let pace = measure(ready, resolved).await.map_err(|error| resolved.redactor.text(&format!("{error:#}")));
+            let resident_mib = residence::needed_mib(resolved, arm, ready);
+            piloted.push(Piloted { pace, took_s: began.elapsed().as_secs_f64(), resident_mib });
+            progress.advance(1);
+        }
+        Ok(piloted)
+    };
+    interrupt::watch()?;
+    interrupt::block_on(async { interrupt::unless_asked(work).await? })
+}
+
+async fn measure(ready: &Ready, resolved: &Resolved) -> Result<Pace> {
+    let launcher = match ready {
+        Ready::Attached(sender) => return time_replies(sender).await.map(|(pace, _)| pace),
+        Ready::Startable(launcher) => launcher,
+    };
+    let (began, log) = (Instant::now(), tempfile::NamedTempFile::new()?);
+    let (server, sender, _) = Server::start(launcher, Arc::new(host::scratch_dir()?), log.path(), resolved).await?;
+    let (pace, replying_s) = time_replies(&sender).await?;
+    drop(server);
+    Ok(Pace { start_s: began.elapsed().as_secs_f64() - replying_s, ..pace })
+}
+
+/// The pace that the two warm-ups show, and the time that they took. The first also loads a model that is loaded on demand.
+async fn time_replies(sender: &Sender) -> Result<(Pace, f64)> {
+    let (began, [short, long]) = (Instant::now(), workload::warmups());
+    let ask = async |case: &Case, cap| {
+        sender.ask(&case.prompt(&seed::unique_marker(), Padding { seed: seed::random(), bytes: 0 }), cap).await
+    };
+    let (of_short, of_long) = (ask(&short, DECODED_TOKENS).await?, ask(&long, 2).await?);
+    let first_s = |reply: &Reply| reply.reads.first().map_or(reply.end_ns, |read| read.at_ns) as f64 / 1e9;
+    let (end_s, tokens) = (of_short.end_ns as f64 / 1e9, of_short.usage.completion_tokens.unwrap_or(DECODED_TOKENS.into()));
+    let decode_s = match of_short.reads.len() {
+        // A server that holds its reply back shows only the whole time.
+        0..=2 => end_s / tokens.max(1) as f64,
+        _ => (end_s - first_s(&of_short)) / tokens.saturating_sub(1).max(1) as f64,
+    };
+    let prefill_s = first_s(&of_long) / long.estimated_prompt_tokens() as f64;
+    let warm_up = |case: &Case| case.estimated_prompt_tokens() as f64 * prefill_s + f64::from(case.info.max_tokens) * decode_s;
+    let pace = Pace { start_s: 0.0, warm_up_s: warm_up(&short) + warm_up(&long), prefill_s, decode_s };
+    Ok((pace, began.elapsed().as_secs_f64()))
+}
