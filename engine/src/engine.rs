@@ -242,9 +242,13 @@ impl Engine {
         request: ScoreRequest,
         place: OwnedSemaphorePermit,
     ) -> Result<(Prepared, Vec<String>), Refusal> {
-        let (rendered, prompt) = self.render(&request.input)?;
-        let room = self.room_after(&prompt)?;
+        let (rendered, mut prompt) = self.render(&request.input)?;
         let vocabulary = self.vocabulary.get_or_init(|| Arc::new(Vocabulary::new(&self.model, &self.end_tokens)));
+        if let Some(tokens) = request.prompt_ids {
+            vocabulary.check(&tokens).context("`prompt_ids` is not valid")?;
+            prompt = Prompt { tokens, ..Prompt::default() };
+        }
+        let room = self.room_after(&prompt)?;
         let mut splits = Vec::new();
         for (index, reply) in request.replies.iter().enumerate() {
             let split = match (reply, &request.input) {
@@ -258,6 +262,7 @@ impl Engine {
                     self.check_size(turn.len())?;
                     Split::of_turn(&turn, vocabulary)
                 }
+                (WrittenReply::Ids { ids, listed }, _) => Split::of_ids(ids, listed, vocabulary),
                 (WrittenReply::Message { .. }, Input::Raw(_)) => Err(anyhow::anyhow!("a `message` needs `messages`")),
             };
             let split = split.with_context(|| format!("`replies[{index}]` cannot be scored"))?;
@@ -268,8 +273,8 @@ impl Engine {
             splits.push(split);
         }
         let texts = splits.iter().map(|split| split.text.clone()).collect();
-        let judge =
-            Judge { vocabulary: vocabulary.clone(), ignore_eos: request.ignore_eos, sampling: request.sampling };
+        let ScoreRequest { ignore_eos, sampling, top, .. } = request;
+        let judge = Judge { vocabulary: vocabulary.clone(), ignore_eos, sampling, top };
         let task = Task::Score(Box::new(Scorer::new(judge, splits, room)));
         let (sender, events) = unbounded_channel();
         // A cached prefix rounds as the passes that made it did, so a score would depend on earlier requests.

@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use crate::llama::{Model, Token};
 
 /// JSON has no minus infinity, and this is what OpenAI writes for it.
-const IMPOSSIBLE: f32 = -9999.0;
+pub const IMPOSSIBLE: f32 = -9999.0;
 
 pub struct TokenLogprobs {
     written: Candidate,
@@ -67,14 +67,14 @@ pub fn text_shape(tokens: &[TokenLogprobs], offset: &mut usize) -> Value {
     json!({"tokens": texts, "token_logprobs": logprobs, "top_logprobs": tops, "text_offset": offsets})
 }
 
-fn log_sum_exp(logits: &[f32]) -> f32 {
+pub fn log_sum_exp(logits: &[f32]) -> f32 {
     let largest = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
     let sum: f64 = logits.iter().filter(|logit| !logit.is_nan()).map(|logit| f64::from((logit - largest).exp())).sum();
     largest + sum.ln() as f32
 }
 
 /// The tokens with the `count` largest logits. Of equals the lower id comes first, as in greedy sampling.
-fn likeliest(logits: &[f32], count: usize) -> Vec<Token> {
+pub fn likeliest(logits: &[f32], count: usize) -> Vec<Token> {
     let mut top: Vec<Token> = Vec::with_capacity(count + 1);
     let mut floor = f32::NEG_INFINITY;
     for (token, &logit) in (0..).zip(logits) {

@@ -112,6 +112,7 @@ fn describe(arm: &Arm, identity: &ArmIdentity, weights: &Weights) -> ArmSummary 
         featured: labels.featured,
         load_s: stats::median(&load_s),
         memory_after_load_mib: stats::median(&memory_mib),
+        loss: None,
         identity: identity.clone(),
     }
 }

@@ -9,6 +9,7 @@ mod cell;
 mod compare;
 mod conversation;
 mod definitions;
+pub mod divergence;
 mod drafts;
 mod drift;
 mod estimate;

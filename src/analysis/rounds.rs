@@ -1,7 +1,9 @@
 //! Combines rounds into cells, so that the quotient of two cells is the geomean of their paired rounds' ratios.
 
+use std::borrow::Cow;
+
 use super::stats;
-use crate::model::{Cell, Figures, Flag, Metric, Phase, RoundFigures};
+use crate::model::{ArmIdentity, Cell, Figures, Flag, Metric, Phase, RoundFigures};
 
 /// An acceptance of nothing has no logarithm, and must still count as a fall.
 const LEAST_ACCEPTANCE: f64 = 0.01;
@@ -63,6 +65,18 @@ pub(super) fn pair_on(cells: &mut [&mut Cell], metric: Metric) {
             }
         }
     }
+}
+
+/// Two arms' cells, to be compared. If one arm dropped out of a race, they are paired anew on its rounds alone, so that
+/// it takes no round from the others.
+pub(super) fn shared<'a>(sides: [(&'a Cell, &ArmIdentity); 2]) -> [Cow<'a, Cell>; 2] {
+    let Some(last) = sides.iter().filter_map(|(_, arm)| arm.dropped_after).min() else {
+        return sides.map(|(cell, _)| Cow::Borrowed(cell));
+    };
+    let mut cells = sides.map(|(cell, _)| cell.clone());
+    cells.iter_mut().for_each(|cell| cell.rounds.retain(|round| round.round <= last));
+    pair(&mut cells.each_mut());
+    cells.map(Cow::Owned)
 }
 
 /// Fills in a cell's times and rates from its paired rounds, or from all its rounds if none is paired.

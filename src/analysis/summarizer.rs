@@ -198,7 +198,7 @@ impl<'a> Summarizer<'a> {
                 comparisons.len() - self.arms.matches.len()
             });
             let (of_case, rows) = self.fold_case(place, records);
-            self.gaps.add_case(&of_case, manifest.rounds);
+            self.gaps.add_case(&of_case, |arm| manifest.arms[arm].dropped_after.unwrap_or(manifest.rounds));
             cells.extend(of_case);
             for (comparison, row) in comparisons[first..].iter_mut().zip(rows) {
                 comparison.rows.push(row);
@@ -228,6 +228,7 @@ impl<'a> Summarizer<'a> {
             requests: self.requests,
             setups: self.arms.setups(self.definitions),
             versions: versions.collect(),
+            race: manifest.race.clone(),
             arms: self.arms.summaries,
             cells,
             comparisons: Vec::new(),
@@ -312,7 +313,8 @@ impl<'a> Summarizer<'a> {
                 }
             }
             let arms = [it.baseline, it.candidate];
-            rows.push(compare::row(arms.map(|arm| &cells[arm]), agreement, &flags, self.definitions));
+            let [baseline, candidate] = rounds::shared(arms.map(|arm| (&cells[arm], &self.manifest.arms[arm])));
+            rows.push(compare::row([&baseline, &candidate], agreement, &flags, self.definitions));
         }
         for (arm, flags) in shown {
             cells[arm].flags = flag::distinct(cells[arm].flags.iter().copied().chain(flags));
@@ -334,7 +336,8 @@ impl<'a> Summarizer<'a> {
                 .zip(measured)
                 .for_each(|(cell, rounds)| definitions::combine_by_medians(cell, rounds));
         }
-        let (mut stored, mut own): (Vec<_>, Vec<_>) = cells.iter_mut().partition(|cell| cell.is_stored);
+        let stayed = cells.iter_mut().zip(&self.manifest.arms).filter(|(_, arm)| arm.dropped_after.is_none());
+        let (mut stored, mut own): (Vec<_>, Vec<_>) = stayed.map(|(cell, _)| cell).partition(|cell| cell.is_stored);
         rounds::pair(&mut stored);
         rounds::pair(&mut own);
         cells.iter_mut().for_each(|cell| rounds::combine(cell, stats::geomean));

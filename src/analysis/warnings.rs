@@ -84,10 +84,10 @@ pub(super) struct Gaps {
 }
 
 impl Gaps {
-    /// `cells` are in the order of the arms.
-    pub fn add_case(&mut self, cells: &[Cell], rounds: u32) {
+    /// `cells` are in the order of the arms, and `rounds_of` gives the rounds that an arm was to have.
+    pub fn add_case(&mut self, cells: &[Cell], rounds_of: impl Fn(usize) -> u32) {
         for (arm, cell) in cells.iter().enumerate().filter(|(_, cell)| cell.skipped.is_none()) {
-            let (missing, all) = self.batches.entry(arm).or_default();
+            let ((missing, all), rounds) = (self.batches.entry(arm).or_default(), rounds_of(arm));
             *missing += u64::from(rounds).saturating_sub(cell.rounds.len() as u64);
             *all += u64::from(rounds);
         }

@@ -56,8 +56,8 @@ const SHARED: [Shared; 5] = [
     },
     Shared {
         command: "race",
-        workload: "tasks",
-        rounds: "Passes of every arm over every case [default: 4]",
+        workload: "four short tasks",
+        rounds: "Passes of every arm over every case [default: up to 6; with --budget, up to 24]",
         foreign: &["build", "repo"],
     },
     Shared {

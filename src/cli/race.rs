@@ -1,55 +1,82 @@
 //! `bench race`.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use itertools::Itertools;
 
 use super::run::{PlanFlags, claim_default_dir, command_line, exit_without_a_gate};
 use super::{Exit, complain, emit, note, terminal};
-use crate::document::Document;
+use crate::document::{Block, Document, Tone};
 use crate::interrupt::Interrupted;
 use crate::jobs::compare::{self, BrokeOff, Start};
-use crate::jobs::race::Lineup;
+use crate::jobs::race::{Lineup, serve_commands};
 use crate::lists::{group_by, join};
-use crate::model::{Arm, Plan};
+use crate::model::{Arm, Budget, Plan, Summary, Warning};
 use crate::plan::{Origin, Redactor, Resolved, typed_path};
 use crate::preset::{Preset, Presets};
+use crate::report::{self, Options, Presentation, Report, Source, format::Format};
 use crate::store::Writer;
-use crate::{report, text};
+use crate::verdict::{Results, each_once};
+use crate::{analysis, commits, runner};
 
 const AFTER_HELP: &str = "\
 Examples:
-  bench race HuggingFaceTB/SmolLM2-1.7B-Instruct
-  bench race model.gguf --engines llama.cpp,ollama
+  bench race HuggingFaceTB/SmolLM2-1.7B-Instruct --quants F16,Q8_0,Q4_K_M
+  bench race Qwen/Qwen3-4B-GGUF mlx-community/Qwen3-4B-4bit --quants Q8_0,Q4_K_M --budget 20m
+  bench race model.gguf --engines llama.cpp,ollama --workload prompts.jsonl
 
 Exit codes: 0 done, 2 bad input, 3 no engine loads the model or requests failed, 130 interrupted.";
 
-/// Tasks with short prompts and replies that outlast the cap, so that a race takes minutes.
-const TASKS: [&str; 4] = ["write_email", "story", "translate", "long_answer"];
+/// Tasks with short prompts and replies that outlast the cap, so that a race takes minutes. The last gives a drafter
+/// something to copy.
+const TASKS: [&str; 4] = ["write_email", "story", "long_answer", "proofread_doc"];
 const MAX_TOKENS: u32 = 64;
 
-/// Rank every installed engine that can load a model, in a few minutes
+/// Find what to run on this machine: race engines, quantisations and drafting on speed, memory and loss
 #[derive(Debug, clap::Args)]
-#[command(after_help = AFTER_HELP)]
+#[command(after_help = AFTER_HELP, mut_arg("plan", |plan| plan.long("plan").hide(true)))]
 pub struct Args {
-    /// A Hugging Face repository (owner/repo, owner/repo:Q4_K_M), a safetensors folder or a GGUF file
-    model: String,
+    /// One model in one or more formats: a Hugging Face repository (owner/repo, owner/repo:Q4_K_M), a folder of
+    /// safetensors or MLX weights, or a GGUF file. A plan's .toml file may follow
+    #[arg(required = true, value_name = "MODEL")]
+    models: Vec<String>,
+
+    /// The types of GGUF to race, picked from a GGUF repository or else imported from safetensors
+    #[arg(long, value_name = "TYPE,...", value_delimiter = ',')]
+    quants: Vec<String>,
+
     /// Race these presets alone; the first is the baseline
     #[arg(long, value_name = "PRESET,...", value_delimiter = ',')]
     engines: Vec<String>,
+
+    /// One more arm, as for `bench run`: a running server, a release, or an engine with settings of your own
+    #[arg(long = "arm", value_name = "NAME=TARGET")]
+    arms: Vec<String>,
+
+    /// Choose the rounds and the cases that fit this time. Downloads do not count [default: at most 10m]
+    #[arg(long, value_name = "TIME")]
+    budget: Option<Budget>,
+
     /// The run directory [default: results/<UTC time>-race]
     #[arg(long, value_name = "DIR", value_parser = typed_path())]
     out: Option<PathBuf>,
-    /// Get the model and say which engines would race, but start none
+
+    /// Get the models and say which arms would race, but start none
     #[arg(long)]
     dry_run: bool,
+
     #[command(flatten, next_help_heading = "As for `bench run`")]
     flags: PlanFlags,
 }
 
 pub fn run(args: &Args) -> Result<Exit> {
-    let (mut plan, origin) = args.flags.file.as_deref().map(Origin::read).transpose()?.unwrap_or_default();
+    let (files, models): (Vec<String>, Vec<String>) =
+        args.models.iter().cloned().partition(|name| name.ends_with(".toml"));
+    let files: Vec<PathBuf> = files.iter().map(PathBuf::from).chain(args.flags.file.clone()).collect();
+    ensure!(!models.is_empty() && files.len() < 2, "a race takes one model or more, and at most one plan");
+    let (mut plan, origin) = files.first().map(|file| Origin::read(file)).transpose()?.unwrap_or_default();
     args.flags.apply(Vec::new(), &mut plan);
     if plan.workloads.is_empty() && plan.trace.is_none() {
         plan.workloads = vec!["tasks".to_owned()];
@@ -58,11 +85,13 @@ pub fn run(args: &Args) -> Result<Exit> {
         }
         plan.max_tokens.get_or_insert(MAX_TOKENS);
     }
-    (plan.gate, plan.baseline) = Default::default();
+    plan.arms = args.arms.iter().map(|flag| flag.parse()).collect::<Result<_>>()?;
+    plan.arms.iter_mut().for_each(|arm: &mut Arm| arm.baseline = None);
+    (plan.gate, plan.baseline, plan.budget) = (None, None, args.budget.or(plan.budget));
     plan.name.get_or_insert_with(|| "race".to_owned());
-
+    plan.restart.get_or_insert(false);
     let redactor = Redactor::new(&plan);
-    race(args, plan, origin).or_else(|error| {
+    race(args, &models, plan, origin).or_else(|error| {
         let shown = anyhow!(redactor.text(&format!("{error:#}")));
         if error.is::<Interrupted>() {
             return Ok(Exit::Interrupted);
@@ -75,38 +104,38 @@ pub fn run(args: &Args) -> Result<Exit> {
     })
 }
 
-fn race(args: &Args, mut plan: Plan, origin: Origin) -> Result<Exit> {
+fn race(args: &Args, models: &[String], mut plan: Plan, origin: Origin) -> Result<Exit> {
     args.out.as_deref().map(Writer::check_free).transpose()?;
     let presets = Presets::load(&toml::Table::try_from(&plan.preset)?)?;
-    let mut lineup = Lineup::choose(&args.model, &candidates(&presets, &args.engines)?)?;
-    let mut resolve = |arms: &[Arm]| {
-        plan.arms = arms.to_vec();
-        plan.anchor_paths(Path::new("."));
-        Resolved::new(plan.clone(), origin.clone())
-    };
-    if !lineup.arms.is_empty() {
-        // A fault in the flags should not wait for the engines.
-        let checked = resolve(&lineup.arms)?;
-        checked.schedule(None)?;
-        if !args.dry_run {
-            note(&format!("Trying {} on the model.", join(lineup.arms.iter().map(|arm| &arm.name), ", ")));
-            lineup.qualify(&checked.plan)?;
-        }
-    }
+    let quants: Vec<String> =
+        args.quants.iter().map(|it| it.trim().to_uppercase()).filter(|it| !it.is_empty()).unique().collect();
+    let mut lineup = Lineup::choose(models, &quants, &candidates(&presets, &args.engines)?)?;
+    lineup.arms.append(&mut plan.arms);
     if lineup.arms.is_empty() {
-        emit(&terminal().draw(&with_left_out(Document::default(), &lineup)), None)?;
-        note("error: no installed engine can load this model");
-        return Ok(Exit::Failed);
+        return nothing_races(&lineup);
     }
+    plan.arms.clone_from(&lineup.arms);
+    plan.anchor_paths(Path::new("."));
+    // A fault in the flags should not wait for the engines.
+    let mut resolved = Resolved::new(plan, origin)?;
+    resolved.command = command_line();
+    resolved.schedule(None)?;
+    commits::pin(&mut resolved)?;
+    runner::check_launches(&resolved)?;
+    let names: Vec<String> = lineup.arms.iter().map(|arm| arm.name.clone()).collect();
     if args.dry_run {
         let mut document = Document::default();
-        document.section("Would race", lineup.arms.iter().map(|arm| arm.name.clone()).collect());
-        emit(&(terminal().draw(&with_left_out(document, &lineup)) + &full_run(&lineup.arms)?), None)?;
-        return Ok(Exit::Done);
+        document.section("Would race", names);
+        return emit(&terminal().draw(&with_left_out(document, &lineup)), None).map(|()| Exit::Done);
     }
 
-    let mut resolved = resolve(&lineup.arms)?;
-    resolved.command = command_line();
+    note(&format!("Trying {}.", names.join(", ")));
+    let _builds = lineup.qualify(&mut resolved)?;
+    if lineup.arms.is_empty() {
+        return nothing_races(&lineup);
+    }
+    let commands = lineup.arms.iter().map(|arm| Ok((arm.name.clone(), serve_commands(arm, &resolved)?)));
+    let commands = commands.collect::<Result<_>>()?;
     let dir = args.out.clone().map_or_else(|| claim_default_dir(&resolved.plan), Ok)?;
     let place = shlex::try_quote(&dir.to_string_lossy())?.into_owned();
     let measured = compare::run(resolved, &dir, Start::New(None))?;
@@ -114,10 +143,21 @@ fn race(args: &Args, mut plan: Plan, origin: Origin) -> Result<Exit> {
         note(&format!("Interrupted. To complete the run: bench run --resume {place}"));
         return Ok(Exit::Interrupted);
     }
-    let ranking = with_left_out(report::ranking::of(&measured.summary), &lineup);
-    emit(&(terminal().draw(&ranking) + &full_run(&lineup.arms)?), None)?;
-    note(&format!("\nSaved in {place}. For every case's figures: bench report {place}"));
+    emit(&outcome(&measured.summary, &lineup, &commands), None)?;
+    note(&format!("\nSaved in {place}. For a card: bench report {place} -o card.png"));
+    // The run is saved whatever becomes of its chart.
+    match save_chart(&dir, Source::Run(measured.run.clone())) {
+        Ok(Some(file)) => note(&format!("The chart of wait against loss is {}.", file.display())),
+        Ok(None) => {}
+        Err(error) => note(&format!("warning: no chart was written: {error:#}")),
+    }
     Ok(exit_without_a_gate(&measured))
+}
+
+fn nothing_races(lineup: &Lineup) -> Result<Exit> {
+    emit(&terminal().draw(&with_left_out(Document::default(), lineup)), None)?;
+    note("error: no installed engine can load this model");
+    Ok(Exit::Failed)
 }
 
 /// The presets that were named, or else all that can be started, the built-in engine first.
@@ -131,22 +171,42 @@ fn candidates<'a>(presets: &'a Presets, named: &[String]) -> Result<Vec<&'a Pres
 }
 
 fn with_left_out(mut document: Document, lineup: &Lineup) -> Document {
-    let alike = group_by(&lineup.left_out, |engine| &engine.reason).into_iter();
-    let items = alike.map(|(reason, engines)| {
-        let reason = reason.split_whitespace().join(" ");
-        format!("{}: {reason}", join(engines.iter().map(|engine| &engine.preset), ", "))
+    let alike = group_by(&lineup.left_out, |it| &it.reason).into_iter();
+    let items = alike.map(|(reason, all)| {
+        format!("{}: {}", join(all.iter().map(|it| &it.name), ", "), reason.split_whitespace().join(" "))
     });
     document.section("Left out", items.collect());
     document
 }
 
-/// An arm a line, which nothing folds, so that the command can be pasted.
-fn full_run(arms: &[Arm]) -> Result<String> {
-    let mut command = "\nFor all 20 tasks in full:\n  bench run".to_owned();
-    for Arm { name, model, draft, .. } in arms {
-        let keys = [("model", model), ("draft", draft)].map(|(key, value)| Some(format!(",{key}={}", value.as_ref()?)));
-        let flag = format!("{name}={name}{}", keys.into_iter().flatten().join(""));
-        command += &format!(" \\\n    --arm {}", shlex::try_quote(&text::printable(&flag))?);
+/// The ranking, and last the picks. Each command has a line of its own, which nothing folds, so that it can be pasted.
+fn outcome(summary: &Summary, lineup: &Lineup, commands: &BTreeMap<String, Vec<String>>) -> String {
+    let results = Results::new(summary);
+    let mut document = report::ranking::of(&results);
+    document.section("Warnings", each_once(&summary.warnings, Warning::with_quote));
+    let mut outcome = terminal().draw(&with_left_out(document, lineup));
+    for race in results.races().iter().take(1) {
+        for pick in &race.picks {
+            let sentence = Block::Verdict(Tone::Good.on(report::ranking::pick(&results, race, pick.place)));
+            outcome += &format!("\n{}", terminal().draw(&Document { blocks: vec![sentence] }));
+            outcome.extend(commands[&race.entrants[pick.place].arm.name].iter().map(|line| format!("  {line}\n")));
+        }
     }
-    Ok(command + "\n")
+    outcome
+}
+
+/// Beside the run, whose hashes cover every file inside it. A file of that name is left as it is.
+fn save_chart(dir: &Path, source: Source) -> Result<Option<PathBuf>> {
+    let sources = [source];
+    let report = Report::new(&sources, analysis::Definitions::TODAY, false, Presentation::default())?;
+    if report.charts()?.iter().all(|chart| chart.name != "front") {
+        return Ok(None);
+    }
+    let mut file =
+        if dir.file_name().is_some() { dir.components().collect() } else { dir.canonicalize()? }.into_os_string();
+    file.push("-front.svg");
+    let file = PathBuf::from(file);
+    ensure!(file.symlink_metadata().is_err(), "{} exists already", file.display());
+    let svg = report.render(Format::Svg, &Options { chart: Some("front".to_owned()), ..Options::default() })?;
+    report::output::write(&file, svg.as_bytes()).map(|()| Some(file))
 }

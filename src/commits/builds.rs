@@ -203,7 +203,11 @@ impl Recipe<'_> {
     fn missing_program(&self, checkout: &Path) -> Result<Option<String>> {
         for program in &self.programs {
             if host::find_program(placeholder::fill(program, &checkout_value(&checkout.to_string_lossy()))?).is_none() {
-                let help = if self.commit.is_release() { "choose a release that has it" } else { "check that --build makes that file" };
+                let help = if self.commit.is_release() {
+                    "choose a release that has it"
+                } else {
+                    "check that --build makes that file"
+                };
                 return Ok(Some(format!("it has no program {program}\n  help: {help}")));
             }
         }

@@ -113,7 +113,8 @@ impl<'a> Package<'a> {
         check_uv()?;
         let folder = tempfile::tempdir()?;
         std::fs::write(folder.path().join("wanted.in"), format!("{}{bounds}\n", self.name()))?;
-        let flags = "pip compile wanted.in --quiet --no-deps --no-header --no-annotate --only-binary :all: --resolution";
+        let flags =
+            "pip compile wanted.in --quiet --no-deps --no-header --no-annotate --only-binary :all: --resolution";
         let mut uv = Command::new("uv");
         uv.args(flags.split(' ')).arg(end).env("NO_COLOR", "1").current_dir(folder.path()).stdin(Stdio::null());
         let output = uv.output().context("cannot run uv")?;

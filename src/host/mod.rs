@@ -5,6 +5,8 @@
 // `apple` and `mapped` are for macOS. They call nothing, so they are tested everywhere.
 #[cfg(any(target_os = "macos", test))]
 mod apple;
+#[cfg(feature = "engine")]
+pub mod bandwidth;
 mod batch;
 mod facts;
 mod idle;

@@ -51,8 +51,8 @@ pub fn run(mut resolved: Resolved, dir: &Path, start: Start) -> Result<Measured>
     };
     let _builds = commits::prepare(&mut resolved)?;
     if let (Some(time), None, None) = (resolved.plan.budget, &resolved.allowance, &unfinished) {
-        let (piloted, limits) = (budget::pilot(&resolved)?, RoundLimits::of(&resolved.plan));
-        budget::fit(&mut resolved, &piloted, time, limits)?;
+        let (piloted, limits) = (budget::pilot_all(&resolved, time)?, RoundLimits::of(&resolved.plan));
+        budget::fit(&mut resolved, &piloted, time, piloted.iter().map(|arm| arm.took_s).sum(), limits)?;
     }
     interrupt::block_on(async {
         let runner = match unfinished {

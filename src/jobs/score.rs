@@ -13,7 +13,7 @@ use crate::model::{Plan, Summary};
 use crate::plan::{Origin, Redactor, Resolved};
 use crate::runner::score::{BASELINE, Scorer};
 use crate::store::folder::Lock;
-use crate::store::{LOGS, MANIFEST, RECORDS, Run, Writer, ownership};
+use crate::store::{DIVERGENCE, LOGS, MANIFEST, RECORDS, Run, Writer, ownership};
 use crate::{commits, file, interrupt};
 
 const NAME_A_REFERENCE: &str = "help: name the weights to judge by, with --reference MODEL";
@@ -152,7 +152,8 @@ fn copy(from: &Path, to: &Path) -> Result<()> {
     fs::create_dir_all(to.join(LOGS))?;
     let logs = fs::read_dir(from.join(LOGS)).into_iter().flatten().flatten();
     let logs = logs.filter(|log| log.path().is_file()).map(|log| Path::new(LOGS).join(log.file_name()));
-    for name in logs.chain([MANIFEST, RECORDS].map(PathBuf::from)) {
+    let divergence = Some(DIVERGENCE.into()).filter(|name| from.join(name).is_file());
+    for name in logs.chain([MANIFEST, RECORDS].map(PathBuf::from)).chain(divergence) {
         // `fs::copy` would keep a stored run's files read-only.
         std::io::copy(&mut fs::File::open(from.join(&name))?, &mut fs::File::create(to.join(&name))?)?;
     }

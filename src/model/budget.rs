@@ -28,9 +28,11 @@ impl FromStr for Budget {
     /// The unit is required: `10` could mean seconds or minutes.
     fn from_str(text: &str) -> Result<Self> {
         let letters: Vec<char> = text.to_lowercase().chars().filter(|c| !c.is_whitespace()).collect();
-        let words: Vec<String> = letters.chunk_by(|a, b| a.is_alphabetic() == b.is_alphabetic()).map(String::from_iter).collect();
+        let words: Vec<String> =
+            letters.chunk_by(|a, b| a.is_alphabetic() == b.is_alphabetic()).map(String::from_iter).collect();
         let term = |pair: &[String]| {
-            let (_, seconds) = UNITS.iter().find(|(names, _)| pair.get(1).is_some_and(|unit| names.contains(&&**unit)))?;
+            let (_, seconds) =
+                UNITS.iter().find(|(names, _)| pair.get(1).is_some_and(|unit| names.contains(&&**unit)))?;
             Some(pair[0].parse::<f64>().ok().filter(|number| *number >= 0.0)? * seconds)
         };
         let seconds = words.chunks(2).map(term).sum::<Option<f64>>().filter(|_| !words.is_empty());

@@ -128,6 +128,9 @@ pub struct Agreement {
     /// is likelier than it should be, as at a lower temperature. Null where no sampled text was scored.
     pub sampling_z: Option<f64>,
     pub sampled_tokens: u64,
+    /// The `kl` of the arm's `loss`, where its weights could be loaded and the arms' weights differ.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kl: Option<f64>,
 }
 
 /// A place at which an arm wrote what it should not have.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{CaseInfo, Commit, Marker, Outgrown, Plan, Serving, Shard, WorkloadProfile};
+use super::{CaseInfo, Commit, Marker, Outgrown, Plan, RaceFacts, Serving, Shard, WorkloadProfile};
 
 /// The version of the run directory that this build writes.
 pub const FORMAT: u32 = 1;
@@ -41,6 +41,9 @@ pub struct Manifest {
     /// By `workload/conversation`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub outgrown: BTreeMap<String, Outgrown>,
+    /// The run is a race, in which clear losers drop out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub race: Option<RaceFacts>,
     /// RFC 3339, UTC.
     pub started: String,
     pub resumed: Vec<String>,
@@ -117,6 +120,9 @@ pub struct ArmIdentity {
     pub generated: Vec<Generated>,
     /// Why the arm could not start, or died.
     pub errors: Vec<String>,
+    /// Its last round, if it dropped out of a race.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dropped_after: Option<u32>,
     #[serde(skip)]
     pub serving: Serving,
     /// The commit that its `rev` names.
@@ -129,6 +135,12 @@ pub struct ArmIdentity {
     /// It was measured in the earlier run that `gate --against` names, so its rounds pair with no others.
     #[serde(skip)]
     pub is_stored: bool,
+}
+
+impl ArmIdentity {
+    pub fn takes_part_in(&self, round: u32) -> bool {
+        self.dropped_after.is_none_or(|last| round <= last)
+    }
 }
 
 /// What a server is, as far as it tells.

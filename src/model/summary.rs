@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ArmIdentity, ByMetric, Fidelity, Flag, HostFacts, Kind, Metric, Setup, Source, Warning, WorkloadIdentity};
-use super::{CacheMiss, Parting};
+use super::{
+    ArmIdentity, ByMetric, CacheMiss, Fidelity, Flag, HostFacts, Kind, Loss, Metric, Parting, RaceFacts, Setup, Source,
+    Warning, WorkloadIdentity,
+};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Summary {
@@ -27,6 +29,8 @@ pub struct Summary {
     pub setups: BTreeMap<String, Setup>,
     /// By the arm's name: its `labels.version`.
     pub versions: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub race: Option<RaceFacts>,
     pub arms: Vec<ArmSummary>,
     /// One for every arm on every case, in the plan's order, even where nothing was measured.
     pub cells: Vec<Cell>,
@@ -78,6 +82,9 @@ pub struct ArmSummary {
     /// Medians over its starts.
     pub load_s: Option<f64>,
     pub memory_after_load_mib: Option<f64>,
+    /// What its weights lose, where they could be loaded and the arms' weights differ.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub loss: Option<Loss>,
     pub identity: ArmIdentity,
 }
 

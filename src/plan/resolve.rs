@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::{Allowance, Origin, Redactor, Schedule, cases};
-use crate::model::{Arm, CaseInfo, Commit, Plan, Route, Shard, WorkloadIdentity, WorkloadProfile};
+use crate::model::{Arm, CaseInfo, Commit, Plan, RaceFacts, Route, Shard, WorkloadIdentity, WorkloadProfile};
 use crate::preset::Presets;
 use crate::text;
 use crate::wire::{self, Endpoint};
@@ -38,6 +38,8 @@ pub struct Resolved {
     pub(crate) allowance: Option<Allowance>,
     /// In a series, about how many such runs are to follow.
     pub(crate) runs_ahead: usize,
+    /// Makes a new run a race.
+    pub(crate) race: Option<RaceFacts>,
 }
 
 /// How an arm is reached.
@@ -102,6 +104,7 @@ impl Resolved {
             checkouts: BTreeMap::new(),
             allowance: None,
             runs_ahead: 0,
+            race: None,
         })
     }
 

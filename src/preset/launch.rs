@@ -54,6 +54,14 @@ impl Preset {
         self.procedure(given, &Occasion::default()).map(|procedure| procedure.launch)
     }
 
+    /// The launch for everyday use. It lacks the options that are there to measure, such as a small context or no cache.
+    #[cfg(feature = "engine")]
+    pub(crate) fn everyday_launch(&self, given: &LaunchValues) -> Result<Launch> {
+        let mut preset = self.clone();
+        preset.option.retain(|_, part| part.names_the_model());
+        preset.launch(given)
+    }
+
     /// [`Self::launch`] for one plan, with what must happen around it.
     pub(crate) fn procedure(&self, given: &LaunchValues, occasion: &Occasion) -> Result<Procedure> {
         let name = &self.name;

@@ -54,6 +54,8 @@ pub struct Preset {
     pub model_kind: ModelKind,
     /// What `bench race` may give it as `model`.
     pub(crate) loads: Vec<Weights>,
+    /// For an engine that loads only from a library of its own: how to list that.
+    pub(crate) library: Option<Library>,
     launch: part::Part,
     /// Parts of the launch that give way to the user's own settings.
     option: BTreeMap<String, part::Part>,
@@ -93,6 +95,16 @@ pub(crate) enum Weights {
     Folder,
     /// A Hugging Face repository of safetensors.
     Repository,
+}
+
+/// The engine's program, with `args`, prints a JSON list of models. Each has its name and its path under these keys.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[cfg_attr(not(feature = "engine"), expect(dead_code, reason = "only a race reads it"))]
+pub(crate) struct Library {
+    pub args: Vec<String>,
+    pub name: String,
+    pub path: String,
 }
 
 /// What can go wrong while a server starts.

@@ -101,6 +101,11 @@ impl Part {
             && self.parallel_below.is_none_or(|limit| values.parallel < limit)
     }
 
+    #[cfg(feature = "engine")]
+    pub fn names_the_model(&self) -> bool {
+        self.args.iter().chain(self.setup.iter().flatten()).any(|word| word.contains("{model"))
+    }
+
     /// Adds all but its arguments, which it returns.
     pub fn add_to(&self, procedure: &mut Procedure, placeholders: &Placeholders) -> Result<Vec<String>> {
         let launch = &mut procedure.launch;

@@ -15,15 +15,18 @@ use crate::verdict::{Conclusion, Verdict, as_sentence, number};
 const WIDTH: f64 = 1200.0;
 const HEIGHT: f64 = 630.0;
 const MARGIN: f64 = 64.0;
-const COLUMN: f64 = WIDTH - 2.0 * MARGIN;
+pub(super) const COLUMN: f64 = WIDTH - 2.0 * MARGIN;
 /// The font of a PNG is a little wider than the one that a pen measures.
-const TEXT_WIDTH: f64 = 0.95 * COLUMN;
+pub(super) const TEXT_WIDTH: f64 = 0.95 * COLUMN;
 
-const fn pen(size: f64, bold: bool, class: &'static str) -> Pen {
+pub(super) const fn pen(size: f64, bold: bool, class: &'static str) -> Pen {
     Pen { size, bold, class, anchor: Anchor::Start }
 }
 
 pub fn svg(views: &[View]) -> Result<String> {
+    if let Some(card) = views.first().and_then(super::card_of_a_race::svg) {
+        return Ok(card);
+    }
     let (view, lead) = views
         .iter()
         .find_map(|view| Some((view, view.all_conclusions().next()?)))
@@ -39,16 +42,20 @@ pub fn svg(views: &[View]) -> Result<String> {
     for (line, y) in small_print(view, &lead).iter().zip([561.0, 587.0]) {
         lines(&mut canvas, y, pen(18.0, false, "soft"), line, 1);
     }
-    Ok(markup::finish(html! {
+    Ok(frame(canvas, &view.headline(&lead), accent(&lead)))
+}
+
+pub(super) fn frame(canvas: Canvas, title: &str, accent: &str) -> String {
+    markup::finish(html! {
         svg."bench-chart" xmlns="http://www.w3.org/2000/svg" width=(WIDTH) height=(HEIGHT)
             viewBox={ "0 0 " (WIDTH) " " (HEIGHT) } role="img" {
-            title { (view.headline(&lead)) }
+            title { (title) }
             style { (PreEscaped(STYLE)) }
             rect.paper width=(WIDTH) height=(HEIGHT) {}
-            rect class=(accent(&lead)) width=(WIDTH) height="10" {}
+            rect class=(accent) width=(WIDTH) height="10" {}
             g transform={ "translate(" (MARGIN) " 0)" } { (canvas.finish()) }
         }
-    }))
+    })
 }
 
 fn accent(lead: &Conclusion) -> &'static str {
@@ -60,7 +67,7 @@ fn accent(lead: &Conclusion) -> &'static str {
 }
 
 /// Text across the card, centred on `y`.
-fn lines(canvas: &mut Canvas, y: f64, pen: Pen, text: &str, most: usize) {
+pub(super) fn lines(canvas: &mut Canvas, y: f64, pen: Pen, text: &str, most: usize) {
     let lines = wrap(text, pen, TEXT_WIDTH, most);
     for (index, line) in lines.iter().enumerate().filter(|(_, line)| !line.is_empty()) {
         canvas.text((0.0, y + (index as f64 - (lines.len() - 1) as f64 / 2.0) * 1.3 * pen.size), pen, line);

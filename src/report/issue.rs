@@ -21,13 +21,38 @@ use crate::workload;
 
 /// The keys of a plan that are a flag of the same name, and hold only numbers or bench's own words.
 const PUBLIC_FLAGS: [&str; 15] = [
-    "rounds", "warmup", "max_tokens", "thinking", "concurrency", "context", "rate", "mix", "sample", "marker", "seed",
-    "timeout", "rest", "idle", "resident",
+    "rounds",
+    "warmup",
+    "max_tokens",
+    "thinking",
+    "concurrency",
+    "context",
+    "rate",
+    "mix",
+    "sample",
+    "marker",
+    "seed",
+    "timeout",
+    "rest",
+    "idle",
+    "resident",
 ];
 /// These change no figure, or the command has them in another form.
 const OTHERWISE_COVERED: [&str; 14] = [
-    "name", "arm", "baseline", "workloads", "only", "skip", "budget", "gate", "restart", "rates", "target", "labels",
-    "version", "start_timeout",
+    "name",
+    "arm",
+    "baseline",
+    "workloads",
+    "only",
+    "skip",
+    "budget",
+    "gate",
+    "restart",
+    "rates",
+    "target",
+    "labels",
+    "version",
+    "start_timeout",
 ];
 const PUBLIC_ARM_KEYS: [&str; 7] = ["release", "rev", "model", "draft", "context", "parallel", "route"];
 const MOST_PACKAGES: usize = 12;
@@ -68,7 +93,8 @@ fn report<'a>(view: &View<'a>, comparison: &'a Comparison, manifest: &Manifest) 
             .text("Weights", |arm| arm.weights.clone().unwrap_or_default())
             .text("Drafting", |arm| arm.drafting.as_deref().map(public_name).unwrap_or_default()),
     );
-    let typical = |it: &Conclusion, side: usize| number::with_unit(it.metric, it.typical_figures().map(|both| both[side]));
+    let typical =
+        |it: &Conclusion, side: usize| number::with_unit(it.metric, it.typical_figures().map(|both| both[side]));
     document.table(
         Table::of(&conclusions)
             .text("Metric", |it| it.metric.definition().heading)
@@ -79,8 +105,10 @@ fn report<'a>(view: &View<'a>, comparison: &'a Comparison, manifest: &Manifest) 
             .text("Verdict", |it| if it.metric == Metric::Memory { memory_verdict(it) } else { it.verdict.label() }),
     );
 
-    let is_builtin = manifest.plan.workloads.contains(&comparison.workload) && workload::is_builtin(&comparison.workload);
-    let work = if is_builtin { format!("the {} workload", comparison.workload) } else { "a workload of my own".to_owned() };
+    let is_builtin =
+        manifest.plan.workloads.contains(&comparison.workload) && workload::is_builtin(&comparison.workload);
+    let work =
+        if is_builtin { format!("the {} workload", comparison.workload) } else { "a workload of my own".to_owned() };
     let (cases, rounds) = (count(comparison.rows.len(), "case"), count(view.summary.run.rounds as usize, "round"));
     let machine = match arms.iter().any(|arm| machine::is_remote(arm)) {
         true => "unknown, since a server was reached over a network".to_owned(),
@@ -196,7 +224,10 @@ fn command(manifest: &Manifest, comparison: &Comparison, is_builtin: bool) -> Re
 
 fn set_keys<T: Serialize>(given: &T, unset: &T) -> Vec<(String, Value)> {
     let (Value::Object(given), unset) = (json!(given), json!(unset)) else { return Vec::new() };
-    given.into_iter().filter(|(key, value)| *value != unset[key] && !OTHERWISE_COVERED.contains(&key.as_str())).collect()
+    given
+        .into_iter()
+        .filter(|(key, value)| *value != unset[key] && !OTHERWISE_COVERED.contains(&key.as_str()))
+        .collect()
 }
 
 /// A value as a flag takes it.

@@ -3,6 +3,7 @@
 //! A renderer decides nothing: it shows what `verdict` has decided.
 
 mod card;
+mod card_of_a_race;
 mod charts;
 mod claim;
 mod csv;
@@ -21,7 +22,6 @@ pub mod output;
 mod page;
 mod presentation;
 mod private_history;
-#[cfg(any(feature = "engine", test))]
 pub(crate) mod ranking;
 pub(crate) mod raster;
 mod rendering;

@@ -1,61 +1,107 @@
-//! Every arm of a run in one table, the best first.
+//! Every arm of a race in one table, the quickest first, and what to pick.
 
-use crate::analysis::stats;
-use crate::document::{Block, Document, Field, MISSING, Table, Tone, name};
-use crate::lists::{distinct, join};
-use crate::model::{Comparison, Metric, Summary, Warning};
-use crate::verdict::{Conclusion, Results, Standing, as_sentence, each_once, number};
+use crate::document::{Block, Document, Field, MISSING, Table, Tone};
+use crate::lists::{group_by, join};
+use crate::model::Metric;
+use crate::text::{count, shorten};
+use crate::verdict::race::{Entrant, Race};
+use crate::verdict::{Results, as_sentence, number};
 
-pub fn of(summary: &Summary) -> Document {
-    let (results, mut document) = (Results::new(summary), Document::default());
-    for workload in distinct(summary.cells.iter().map(|cell| &cell.workload)) {
-        let comparisons: Vec<&Comparison> =
-            summary.comparisons.iter().filter(|comparison| &comparison.workload == workload).collect();
-        let mut standings = results.standings(&comparisons);
-        if standings.is_empty() {
-            standings.push(Standing { arm: &summary.arms[0].name, lead: None, finishes_later_than: None });
-        }
-        let metric = standings.iter().find_map(|it| it.lead.as_ref()).map_or(Metric::Decode, |lead| lead.metric);
-        let (title, machine) = (metric.definition().title, results.machine(&summary.arms));
-        document.push(Block::Heading(format!("{workload}, ranked by {title} on {machine}")));
-        document.table(table(&results, workload, &standings));
-        document.section("Notes", standings.iter().filter_map(|standing| remark(&results, standing)).collect());
+const NAME_CHARS: usize = 40;
+
+pub fn of(results: &Results) -> Document {
+    let mut document = Document::default();
+    for race in results.races() {
+        let (machine, rounds) =
+            (results.machine(&results.summary.arms), count(results.summary.run.rounds as usize, "round"));
+        document.push(Block::Heading(format!(
+            "{}, by the wait for {}: {rounds} on {machine}",
+            race.workload, race.awaited
+        )));
+        document.table(table(results, &race));
+        let findings = [race.basis_of_loss().into_iter().collect(), results.drafting(&race), remarks(results, &race)];
+        document.section("Notes", findings.into_iter().flatten().chain(results.bandwidth(&race)).collect());
     }
-    document.section("Warnings", each_once(&summary.warnings, Warning::with_quote));
     document
 }
 
-fn table<'a, 'r>(results: &Results, workload: &str, standings: &'a [Standing<'r>]) -> Table<'a, Standing<'r>> {
-    // An arm has a figure only if it has one on every case, or arms would be set side by side on different work.
-    let typical = |standing: &Standing, metric: Metric| {
-        let cells = results.summary.cells.iter().filter(|cell| cell.workload == workload && cell.arm == standing.arm);
-        let figures: Option<Vec<f64>> = cells.map(|cell| metric.of(&cell.figures)).collect();
-        number::of_metric(metric, figures.and_then(|figures| stats::geomean(&figures)))
-    };
-    Table::of(standings)
-        .text("Engine", |it| name(it.arm))
+/// A pick as a sentence: `Quickest: ours, with a wait of 1.20 s, a loss of 0.054 and 412 MiB.`
+pub fn pick(results: &Results, race: &Race, place: usize) -> String {
+    let (entrant, titles) = (&race.entrants[place], race.titles(place));
+    let figures = [
+        format!("wait {}", number::seconds(entrant.wait_s)),
+        entrant.kl().map(|_| format!("loss {}", entrant.loss())).unwrap_or_default(),
+        entrant.memory_mib.map(number::memory).unwrap_or_default(),
+    ];
+    let pick = format!(
+        "{}{}: {} ({}).",
+        titles[..1].to_uppercase(),
+        &titles[1..],
+        results.name(&entrant.arm.name),
+        join(figures, ", ")
+    );
+    join([pick, if race.picks[0].place == place { results.margin(race) } else { String::new() }], " ")
+}
+
+/// The table and the picks, for the report of a stored race.
+pub fn with_picks(results: &Results) -> Document {
+    let mut document = of(results);
+    if let Some(race) = results.races().first() {
+        document.section("Picks", race.picks.iter().map(|it| pick(results, race, it.place)).collect());
+    }
+    document
+}
+
+fn table<'a, 'r>(results: &Results, race: &'a Race<'r>) -> Table<'a, Entrant<'r>> {
+    let typical =
+        |it: &Entrant, metric| number::of_metric(metric, results.typical(race.workload, &it.arm.name, metric));
+    Table::of(&race.entrants)
+        .text("Arm", |it| shorten(&results.name(&it.arm.name), NAME_CHARS))
+        .figure("Wait", |it| number::seconds(it.wait_s.filter(|_| it.fault.is_none())))
+        .figure("Ratio", |it| match &it.lead {
+            Some(lead) => number::ratio(lead.shown_figures().map(|figures| figures.geomean_x)),
+            None => number::ratio(1.0),
+        })
+        .figure("95%\ninterval", |it| {
+            it.lead
+                .as_ref()
+                .filter(|lead| lead.shown_figures().is_some())
+                .map_or(MISSING.to_owned(), |lead| lead.interval())
+        })
+        .figure("Memory", |it| number::memory(it.memory_mib))
+        .figure("Loss", Entrant::loss)
+        .figure("Same\nchoice", Entrant::agreement)
         .figure("Decode\ntok/s", |it| typical(it, Metric::Decode))
         .figure("First\ntoken", |it| typical(it, Metric::Ttft))
-        .figure("End\nto end", |it| typical(it, Metric::E2e))
-        .figure("Ratio", |it| it.lead.as_ref().map_or(number::ratio(1.0), Conclusion::geomean))
-        .figure("95%\ninterval", |it| it.lead.as_ref().map_or(MISSING.to_owned(), Conclusion::interval))
-        .text("Verdict", |it| it.lead.as_ref().map_or("baseline", |lead| lead.verdict.label()))
-        .text("Text", |it| match it.lead.as_ref().and_then(|lead| results.text_verdict(lead.comparison)) {
-            Some(text) if text.is_degraded() => Tone::Bad.on(text.label),
-            Some(text) => text.label.into(),
-            None => Field::from(MISSING),
+        .text("Weights", |it| shorten(it.arm.weights.as_deref().unwrap_or_default(), NAME_CHARS))
+        .text("Text", |it| {
+            if it.fault.is_some() { Tone::Bad.on(results.text_of(it)) } else { Field::from(results.text_of(it)) }
         })
 }
 
-/// What the table has no room for.
-fn remark(results: &Results, standing: &Standing) -> Option<String> {
-    let mut sentences = vec![standing.demotion()];
-    if let Some(lead) = &standing.lead {
-        let text = results.text_verdict(lead.comparison).filter(|text| text.fidelity.reason.is_some());
-        sentences.push(lead.notes());
-        sentences.extend(text.map(|text| text.sentence));
-        sentences.push(as_sentence(results.differences(lead.comparison)));
+/// What the table has no room for. Arms with the same remark share a line.
+pub fn remarks(results: &Results, race: &Race) -> Vec<String> {
+    let mut remarks = Vec::new();
+    for entrant in &race.entrants {
+        let dropped = entrant.arm.identity.dropped_after.filter(|&last| last < results.summary.run.rounds);
+        let mut own = Vec::from_iter(dropped.map(|last| format!("Dropped out after round {last}.")));
+        if let Some(lead) = &entrant.lead {
+            own.extend([as_sentence(lead.shortfalls.clone()), lead.omissions()]);
+            let text = results.text_verdict(lead.comparison);
+            // Where no loss could be measured, the verdict on the arm's own replies stands in for it.
+            let lacks_a_loss = entrant.kl().is_none() && text.as_ref().is_some_and(|text| text.is_degraded());
+            own.extend(
+                text.filter(|text| text.forbids_a_win || text.forbids_a_loss || lacks_a_loss).map(|text| text.sentence),
+            );
+            if lead.figures.is_none() && entrant.wait_s.is_some() {
+                own.push("Its wait is worked out from its first token and its decode rate.".to_owned());
+            }
+        }
+        remarks.extend(
+            own.into_iter().filter(|remark| !remark.is_empty()).map(|remark| (remark, results.name(&entrant.arm.name))),
+        );
     }
-    let remark = join(sentences, " ");
-    (!remark.is_empty()).then(|| format!("{}: {remark}", results.name(standing.arm)))
+    let line =
+        |(remark, arms): (String, Vec<(_, String)>)| format!("{}: {remark}", join(arms.iter().map(|it| &it.1), ", "));
+    group_by(remarks, |it| it.0.clone()).into_iter().map(line).collect()
 }

@@ -84,7 +84,7 @@ impl<'a> Report<'a> {
     /// For sentences and pictures, whose readers know the engines and not the arms' ids.
     fn views_for_readers(&self) -> Vec<View<'_>> {
         let mut views = self.views();
-        for view in views.iter_mut().filter(|view| !view.is_imported) {
+        for view in views.iter_mut().filter(|view| !view.is_imported && view.summary.race.is_none()) {
             view.results.names = self.presentation.names_with_engines(view.summary);
         }
         views

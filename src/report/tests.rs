@@ -140,7 +140,9 @@ proptest! {
             render(Format::Markdown),
             tasks["provenance"]["limitations"].to_string(),
         ];
-        let for_the_user = [render(Format::Table), Terminal::default().draw(&ranking::of(&summary))];
+        let of_a_race = on_one_line(&Terminal::default().draw(&ranking::with_picks(&Results::new(&summary))));
+        prop_assert!(lead.shortfalls.iter().all(|shortfall| of_a_race.contains(shortfall)), "{}", of_a_race);
+        let for_the_user = [render(Format::Table)];
         for output in public.iter().chain(&for_the_user).map(|output| on_one_line(output)) {
             for (clause, terse) in lead.reservations().iter().zip(lead.reservations_in_short()) {
                 prop_assert!(output.contains(clause) || output.contains(&terse), "`{}` is not in: {}", clause, output);

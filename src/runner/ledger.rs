@@ -50,7 +50,8 @@ impl Ledger {
         // record. Where there is a gap before that record, an arm may have been sitting out, so each arm's next counts.
         let mut in_flight = usize::from(manifest.ended.is_none());
         for block in (1..=manifest.rounds).flat_map(|round| schedule.round(round)) {
-            for (arm, unit) in block.steps {
+            for (arm, unit) in block.steps.into_iter().filter(|(arm, _)| manifest.arms[*arm].takes_part_in(block.round))
+            {
                 let keys: Vec<Key> = unit.clone().map(|case| (block.round, arm, case)).collect();
                 let is_closed = keys.iter().all(|key| seen.closed.contains(key));
                 let is_retried = retry_failed && is_closed && keys.iter().any(|key| seen.failed.contains(key));

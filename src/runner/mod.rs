@@ -9,7 +9,7 @@ mod generate;
 mod identity;
 mod ledger;
 mod marker;
-mod precision;
+pub mod precision;
 mod progress;
 mod recall;
 mod recording;
@@ -95,6 +95,7 @@ impl Runner {
             profiles,
             unselected: resolved.unselected.clone(),
             kept_resident,
+            race: resolved.race.clone(),
             ..Default::default()
         };
         let writer = Writer::create(dir, &manifest)?;

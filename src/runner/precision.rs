@@ -9,12 +9,18 @@ use crate::text;
 
 const CONFIG_LIMIT_MIB: u64 = 4;
 
-/// What the `config.json` of an arm's folder or downloaded repository says: `4-bit`. The arm's own label outranks it.
+/// What the `config.json` and the tensors of an arm's folder or downloaded repository say: `4-bit`. The arm's own label outranks it.
 pub fn of(arm: &Arm) -> Option<String> {
     let model = arm.model.as_deref().filter(|_| arm.labels.weights.is_none())?;
     let folder = if Path::new(model).is_dir() { model.into() } else { snapshot(model)? };
     let config = text::read_file(&folder.join("config.json"), CONFIG_LIMIT_MIB).ok()?;
-    in_config(&serde_json::from_str(&config).ok()?)
+    #[cfg_attr(not(feature = "engine"), expect(unused_mut))]
+    let mut config: Value = serde_json::from_str::<serde_json::Map<_, _>>(&config).ok()?.into();
+    #[cfg(feature = "engine")]
+    if let Some(kind) = bench_engine::models::tensor_type(&folder) {
+        config["dtype"] = kind.to_lowercase().replace('f', "float").into();
+    }
+    in_config(&config)
 }
 
 fn in_config(config: &Value) -> Option<String> {
@@ -23,7 +29,7 @@ fn in_config(config: &Value) -> Option<String> {
     }
     let dtype =
         ["/dtype", "/torch_dtype", "/text_config/dtype"].iter().find_map(|key| config.pointer(key)?.as_str())?;
-    ["bfloat16", "float16"].contains(&dtype).then(|| "16-bit".to_owned())
+    ["bfloat16", "float16", "float32"].contains(&dtype).then(|| format!("{}-bit", &dtype[dtype.len() - 2..]))
 }
 
 #[cfg(feature = "engine")]

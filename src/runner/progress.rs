@@ -116,7 +116,10 @@ fn state(done: u64, total: u64, elapsed: Duration, outlook: Outlook) -> String {
     if outlook.runs_ahead == 0 {
         return state;
     }
-    format!("{state}, and {} for the whole series", HumanDuration(left + (elapsed + left).mul_f64(outlook.runs_ahead as f64)))
+    format!(
+        "{state}, and {} for the whole series",
+        HumanDuration(left + (elapsed + left).mul_f64(outlook.runs_ahead as f64))
+    )
 }
 
 #[cfg(test)]
@@ -129,6 +132,8 @@ mod tests {
         let loaded = Outlook { starts: 2, started: 2, starting: minutes(9), ..Outlook::default() };
         assert_eq!(state(1, 11, minutes(10), loaded), "50%, about 10 minutes left");
         assert_eq!(state(1, 11, minutes(10), Outlook { starts: 4, ..loaded }), "34%, about 19 minutes left");
-        assert!(state(1, 11, minutes(10), Outlook { runs_ahead: 2, ..loaded }).ends_with("50 minutes for the whole series"));
+        assert!(
+            state(1, 11, minutes(10), Outlook { runs_ahead: 2, ..loaded }).ends_with("50 minutes for the whole series")
+        );
     }
 }

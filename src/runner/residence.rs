@@ -41,7 +41,9 @@ pub(super) fn needed_mib(resolved: &Resolved, arm: &Arm, ready: &Ready) -> Optio
             .iter()
             .any(|flag| word.split('=').next() == Some(flag))
     };
-    let has_drafter = arm.draft.as_deref().is_some_and(|draft| !["none", "lookup"].contains(&draft));
+    // In a race, `auto` finds at most a head, which is small.
+    let is_small = |draft: &str| ["none", "lookup"].contains(&draft) || draft == "auto" && resolved.race.is_some();
+    let has_drafter = !arm.draft.as_deref().is_none_or(is_small);
     let is_frugal = FRUGAL_PRESETS.iter().any(|preset| arm.target.eq_ignore_ascii_case(preset));
     if !is_frugal || tokens > MOST_CACHED_TOKENS || has_drafter || arm.args.iter().any(sets_size) {
         return None;

@@ -45,7 +45,7 @@ impl Series {
             let sample = template.plan.arms.iter().step_by(settings.div_ceil(MOST_PILOTED)).cloned().collect();
             let mut resolved = template.resolve(Plan { arms: sample, ..template.plan.clone() })?;
             let _builds = commits::prepare(&mut resolved)?;
-            let piloted = budget::pilot(&resolved)?;
+            let piloted = budget::pilot_all(&resolved, budget)?;
             spent_s = piloted.iter().map(|arm| arm.took_s).sum();
             let paces: Vec<Pace> = piloted.into_iter().filter_map(|arm| arm.pace.ok()).collect();
             let mean = |of: fn(&Pace) -> f64| paces.iter().map(of).sum::<f64>() / paces.len().max(1) as f64;
@@ -61,7 +61,8 @@ impl Series {
             let (fewest, wanted) = (with_fresh(1, SHORT_HEAT), with_fresh(2, FRESH_ROUNDS));
             let (limits, paces) = (RoundLimits { fewest, wanted, most: wanted }, vec![pace; settings]);
             resolved.plan.arms.clone_from(&template.plan.arms);
-            let (_, skip) = budget::choose(&Costs::new(&resolved, &paces, resolved.plan.resident), budget, spent_s, limits)?;
+            let (_, skip) =
+                budget::choose(&Costs::new(&resolved, &paces, resolved.plan.resident), budget, spent_s, limits)?;
             budget::tell_skipped(&skip, resolved.cases.len());
             self.record.fitted = Some(Fitted { pace, skip });
         }

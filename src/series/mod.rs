@@ -156,7 +156,11 @@ impl Series {
         // Paths are made of these, and must stay inside the folder.
         let is_hash =
             |commit: &Commit| commit.hash.len() >= 8 && commit.hash.bytes().all(|byte| byte.is_ascii_hexdigit());
-        ensure!(RESULTS.contains(&&*format!("{}.json", record.job)) && record.commits.iter().all(|it| is_hash(it) || it.is_release()), damaged());
+        ensure!(
+            RESULTS.contains(&&*format!("{}.json", record.job))
+                && record.commits.iter().all(|it| is_hash(it) || it.is_release()),
+            damaged()
+        );
         Ok(Self::of(dir, record))
     }
 

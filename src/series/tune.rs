@@ -148,7 +148,8 @@ pub(super) fn follow(series: &mut Series, arms: &[Arm]) -> Result<Tuning> {
             series.record.policy.max_rounds = done;
             bail!(OutOfTime);
         }
-        series.steps_ahead = heat.after.map_or(0, |done| heats_ahead(heat.settings.len(), done + heat.rounds, max_rounds));
+        series.steps_ahead =
+            heat.after.map_or(0, |done| heats_ahead(heat.settings.len(), done + heat.rounds, max_rounds));
         let began = Instant::now();
         let measured = series.take(Step {
             name: heat.name,

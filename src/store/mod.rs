@@ -26,5 +26,7 @@ pub const SIGNATURE: &str = "SHA256SUMS.sig";
 pub const LOGS: &str = "logs";
 /// What a reference said of the run's text. A run in which nothing was scored has no such file.
 pub const SCORES: &str = "scores.json";
+/// How far each arm's weights are from the finest. Only a run whose arms' weights differ has it.
+pub const DIVERGENCE: &str = "divergence.json";
 /// All that bench reads or writes in a run.
-const RUN_FILES: [&str; 7] = [MANIFEST, RECORDS, SCORES, SUMMARY, SUMS, SIGNATURE, LOGS];
+const RUN_FILES: [&str; 8] = [MANIFEST, RECORDS, SCORES, DIVERGENCE, SUMMARY, SUMS, SIGNATURE, LOGS];

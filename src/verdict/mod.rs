@@ -16,6 +16,7 @@ mod lead;
 pub mod machine;
 mod names;
 pub mod number;
+pub mod race;
 mod ranking;
 #[cfg(test)]
 mod simulation;
@@ -28,7 +29,6 @@ pub use conclusion::{Conclusion, Figures, LeftOut};
 pub use conditions::{Answers, Conditions, Count, each_once};
 pub use lead::Layout;
 pub use names::{case_title, flag_name, flag_names, listed, load_name, short};
-pub use ranking::Standing;
 pub use winner::{Verdict, is_clear_loss, useful_interval};
 
 use crate::analysis::{CellIndex, Pair};

@@ -109,6 +109,14 @@ pub fn percent(fraction: impl Into<Option<f64>>) -> String {
     })
 }
 
+/// A divergence to two significant digits: `0.0021`, `0.054`.
+pub fn divergence(kl: impl Into<Option<f64>>) -> String {
+    shown(kl.into(), |kl| match kl {
+        ..0.0001 => "<0.0001".to_owned(),
+        _ => fixed(kl, (1.0 - kl.log10().floor()).clamp(1.0, 4.0) as usize),
+    })
+}
+
 /// With two decimals, as for an acceptance length: `2.38`.
 pub fn decimal(value: impl Into<Option<f64>>) -> String {
     shown(value.into(), |value| fixed(value, 2))

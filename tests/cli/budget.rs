@@ -46,11 +46,16 @@ fn a_gate_with_a_budget_does_not_stop_at_an_early_verdict() {
     assert_eq!((&judgement["rounds"], &judgement["looks"]), (&8.into(), &1.into()));
 }
 
+/// The replies end long before their cap, so the pilot expects 12 s of a round that takes a moment. A setting with no
+/// decode rate would get a second heat.
 #[test]
-fn a_tuning_with_a_budget_keeps_its_cases_and_verifies() {
+fn a_tuning_that_its_budget_ends_keeps_its_cases_and_verifies() {
     let (sandbox, server) = sandbox();
-    let line = format!("tune --arm 'e={server} {{step}}' --vary step=0.02,0.005,0.005000 {FLAGS} --budget 15s --out out");
-    let first = sandbox.bench(&line).exits(0).says("w/epic").says("step 1 of about").prints("Best: step=0.005");
+    sandbox.write("w.toml", sandbox.read("w.toml").replace("= 12", "= 1000"));
+    let flags = format!("{FLAGS} --only epic,two --reference none --budget 150s --out out");
+    let line = format!("tune --arm 'e={server} 0.012 {{more}}' --vary 'more=,--quirk buffered' {flags}");
+    let first = sandbox.bench(&line).exits(0).says("w/epic").says("step 1 of about").prints("Best: more=");
+    let first = first.says("The budget ends the race after 2 rounds.");
     sandbox.bench("verify out").exits(0).prints("they reproduce tune.json");
     let again = sandbox.bench(&line).exits(0);
     assert!(again.stdout == first.stdout && !again.stderr.contains("Measuring"));

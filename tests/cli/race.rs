@@ -1,29 +1,34 @@
 //! `bench race`, among stand-ins that the user's presets name.
+
 #![cfg(feature = "engine")]
+
+use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;
 
 use crate::run::column;
 use crate::support::Sandbox;
+use crate::versions;
 
 const QUICK: &str = "--rounds 3 --warmup 0 --rest 0 --max-tokens 12 --only story --reference none";
 
-/// A preset of the scripted server. `extra` are its flags.
-fn install(sandbox: &Sandbox, name: &str, loads: &str, extra: &[&str]) {
+/// A preset of the scripted server. `extra` are its flags, and `keys` further lines of the preset.
+fn install(sandbox: &Sandbox, name: &str, loads: &str, extra: &[&str], keys: &str) {
     let args = json!([&["--model", "m", "--port", "{port}"], extra].concat());
-    let preset = format!("bin = {}\nloads = [{loads}]\nlaunch.args = {args}\n", json!(Sandbox::scripted_server()));
+    let preset =
+        format!("bin = {}\nloads = [{loads}]\nlaunch.args = {args}\n{keys}", json!(Sandbox::scripted_server()));
     sandbox.write(&format!("config/presets/{name}.toml"), preset);
 }
 
 /// The file is too short for the built-in engine to load.
 fn sandbox() -> Sandbox {
-    let sandbox = Sandbox::new();
+    let sandbox = versions::sandbox();
     sandbox.write("m.gguf", b"GGUF\x03\0\0\0");
-    install(&sandbox, "steady", "'gguf'", &["--step", "0.008"]);
-    install(&sandbox, "swift", "'gguf'", &["--step", "0.002"]);
-    install(&sandbox, "tardy", "'gguf'", &["--step", "0.03"]);
-    install(&sandbox, "tensors", "'folder'", &[]);
-    install(&sandbox, "catalogue", "", &[]);
+    install(&sandbox, "steady", "'gguf'", &["--step", "0.03"], "");
+    install(&sandbox, "swift", "'gguf'", &["--step", "0.01"], "");
+    install(&sandbox, "tardy", "'gguf'", &["--step", "0.12"], "");
+    install(&sandbox, "tensors", "'folder'", &[], "");
+    install(&sandbox, "catalogue", "", &[], "");
     sandbox.write("config/presets/absent.toml", "bin = 'no-such-program'\nloads = ['gguf']\n");
     sandbox
 }
@@ -32,21 +37,69 @@ fn sandbox() -> Sandbox {
 fn a_race_ranks_the_engines_that_load_the_model_and_says_why_the_others_are_out() {
     let sandbox = sandbox();
     let engines = "builtin,steady,tardy,swift,tensors,catalogue,absent";
-    let raced = sandbox.bench(&format!("race m.gguf --engines {engines} {QUICK} --out run")).exits(0);
-    let raced = raced
+    let raced = sandbox
+        .bench_with("COLUMNS", "200", &format!("race m.gguf --engines {engines} {QUICK} --out run"))
+        .exits(0)
         .prints("builtin: it failed on this model")
         .prints("tensors: it loads no GGUF file")
         .prints("catalogue: it names models in its own way")
         .prints("absent: not installed")
-        .prints("Same text");
-    let rows = raced.stdout.lines().filter(|line| line.contains('×')).filter_map(|line| line.split(' ').next());
+        .prints(": swift (wait ")
+        .prints("scripted_server --model m --port 8080 --step 0.01\n");
+    let rows = raced.stdout.lines().filter(|line| line.contains("×  ")).filter_map(|line| line.split(' ').next());
     assert_eq!(rows.collect::<Vec<_>>(), ["swift", "steady", "tardy"], "{}", raced.stdout);
 
-    sandbox.bench("verify run").exits(0);
+    // The loser keeps its figures, and costs the others none of their rounds.
+    let summary = sandbox.json("run/summary.json");
+    assert_eq!(column(summary["arms"].as_array().unwrap(), "name"), json!(["steady", "tardy", "swift"]));
+    let last = summary["arms"][1]["identity"]["dropped_after"].as_u64().unwrap();
+    let rounds = |arm: usize| summary["cells"][arm]["rounds"].as_array().unwrap();
+    assert!(last < 3 && rounds(1).len() as u64 == last && rounds(2).len() == 3);
+    assert!(rounds(2).iter().all(|round| !round["unpaired"].as_array().unwrap().contains(&json!("e2e"))));
+    assert!(summary["comparisons"][0]["e2e"]["geomean"].as_f64().unwrap() < 0.5);
+    assert!(!summary["warnings"].to_string().contains("incomplete"));
+    sandbox.bench("run --resume run").exits(0).says("complete already");
+
+    sandbox.bench("verify run-front.svg run").exits(0);
+    let card = sandbox.bench("report run --format card").exits(0).prints("Quickest here: swift").stdout;
+    assert!([">steady<", ">tardy<"].iter().all(|arm| card.contains(arm)), "{card}");
+    sandbox.bench("report run").exits(0).prints(&format!("tardy: Dropped out after round {last}."));
+}
+
+#[test]
+fn each_engine_runs_each_set_of_weights_with_and_without_its_drafting() {
+    let sandbox = sandbox();
+    sandbox.write("m-Q4_0.gguf", b"GGUF\x03\0\0\0");
+    sandbox.write("m-Q8_0.gguf", b"GGUF\x03\0\0\0 and more");
+    install(
+        &sandbox,
+        "guesser",
+        "'gguf'",
+        &["--step", "0.03"],
+        "draft.none = {}\ndraft.lookup.args = ['--per-step', '4']",
+    );
+    sandbox.write("plan.toml", "name = 'mine'");
+    let line = format!("race m-Q4_0.gguf m-Q8_0.gguf plan.toml --engines guesser {QUICK} --out run");
+    sandbox.bench(&line).exits(0).prints("Drafting helps guesser-Q8_0 (").prints("--per-step 4");
     let manifest = sandbox.json("run/manifest.json");
-    assert_eq!(column(manifest["arms"].as_array().unwrap(), "name"), json!(["steady", "tardy", "swift"]));
-    let full_run = &raced.stdout[raced.stdout.find("bench run \\").unwrap()..];
-    sandbox.shell(&format!("{} --dry-run", full_run.trim_end())).exits(0).prints("swift").prints("agent_step_8k");
+    let names = ["guesser-Q8_0", "guesser-Q8_0+draft", "guesser-Q4_0", "guesser-Q4_0+draft"];
+    assert_eq!(
+        (column(manifest["arms"].as_array().unwrap(), "name"), &manifest["plan"]["name"]),
+        (json!(names), &json!("mine"))
+    );
+}
+
+#[test]
+fn an_arm_that_writes_junk_or_does_not_install_is_no_pick() {
+    let sandbox = sandbox();
+    install(&sandbox, "junk", "'gguf'", &["--step", "0.001", "--quirk", "split"], "");
+    let arms = "--arm new=acme,release=1.2.0 --arm none=acme,release=9.9";
+    versions::bench(&sandbox, &format!("race m.gguf --engines steady,junk {arms} {QUICK}"))
+        .exits(0)
+        .prints("new: release 1.2.0: its install failed")
+        .prints("acme has no release 9.9")
+        .prints("degraded text")
+        .prints("Quickest: steady");
 }
 
 #[test]
@@ -54,25 +107,45 @@ fn a_race_finds_the_installed_engines_by_itself() {
     let sandbox = sandbox();
     let printed = sandbox.bench("race m.gguf --dry-run").exits(0).stdout;
     let entered = printed.split("Left out").next().unwrap();
-    assert!(entered.starts_with("Would race\n  builtin\n"), "{printed}");
+    assert!(entered.starts_with("Would race\n  builtin\n  builtin+draft\n"), "{printed}");
     assert!(entered.contains("swift") && !entered.contains("absent") && !entered.contains("tensors"), "{printed}");
     assert!(!sandbox.path("results").exists());
 }
 
 #[test]
-fn weights_that_cannot_be_imported_still_race_where_they_load_as_they_are() {
+fn each_engine_gets_the_format_that_it_loads() {
     let sandbox = sandbox();
-    sandbox.write("novel/config.json", r#"{"model_type": "novel"}"#);
+    sandbox.write("novel/config.json", r#"{"model_type": "novel", "quantization": {"bits": 4}}"#);
     sandbox.write("novel/model.safetensors", "no weights");
-    let race = |model: &str| sandbox.bench(&format!("race {model} --engines swift,tensors --dry-run"));
-    race("./novel").exits(0).prints("Would race\n  tensors\n").prints("swift: cannot import");
-    race("./novel:Q4_0").exits(3).prints("tensors: it cannot load the same Q4_0 weights");
+    let race = |models: &str| sandbox.bench(&format!("race {models} --engines swift,tensors,shelf --dry-run"));
+    let shelf = sandbox.write("shelf", "#!/bin/sh\necho '[{\"id\": \"k\", \"at\": \"acme/x/M.gguf\"}]'");
+    std::fs::set_permissions(&shelf, std::fs::Permissions::from_mode(0o755)).unwrap();
+    let preset = format!("bin = {}\nlibrary = {{ args = [], name = 'id', path = 'at' }}", json!(shelf));
+    sandbox.write("config/presets/shelf.toml", preset);
+
+    race("m.gguf ./novel").exits(0).prints("Would race\n  swift-m\n  tensors-4bit\n  shelf-m\n");
+    race("./novel")
+        .exits(0)
+        .prints("race\n  tensors\n")
+        .prints("./novel:F16: cannot import")
+        .prints("its library lacks");
+    race("./novel:Q4_0").exits(3).prints("tensors: it loads no GGUF file");
+}
+
+#[test]
+fn weights_that_cannot_fit_are_left_out_unread() {
+    let sandbox = sandbox();
+    std::fs::File::create(sandbox.path("huge.gguf")).unwrap().set_len(8 << 40).unwrap();
+    let raced = sandbox.bench("race huge.gguf m.gguf --engines swift --dry-run").exits(0).prints("race\n  swift");
+    let has_a_card = !bench::internal::host_facts().gpus.is_empty() && cfg!(target_os = "linux");
+    assert!(has_a_card || raced.stdout.contains("weights of 8,388,608 MiB do not fit"), "{}", raced.stdout);
 }
 
 #[test]
 fn a_race_with_a_bad_model_engine_or_case_is_refused_before_anything_starts() {
     let sandbox = sandbox();
-    sandbox.bench("race missing.gguf").exits(2).says("does not exist");
+    sandbox.bench("race m.gguf missing.gguf").exits(2).says("does not exist");
+    sandbox.bench("race m.gguf --quants Q4_0").exits(2).says("--quants needs a repository or a folder");
     sandbox.bench("race m.gguf --engines swfit").exits(2).says("swift");
     let refused = sandbox.bench("race m.gguf --engines swift --only stroy").exits(2).says("story");
     assert!(!refused.stderr.contains("Trying") && !sandbox.path("results").exists());

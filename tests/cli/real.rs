@@ -108,3 +108,19 @@ fn a_real_tool_call_is_valid_and_other_arguments_are_degraded() {
     sandbox.bench("score run").exits(0);
     assert_verdict(&fidelity(&sandbox, "run-scored"), "degraded", "reference");
 }
+
+#[test]
+#[ignore = "needs a real model"]
+fn real_quantisations_get_their_losses_in_order() {
+    let sandbox = Sandbox::new();
+    let models = ["Q4_K_M", "F16", "Q8_0"].map(model).join(" ");
+    let work = "--only story,write_email --max-tokens 32 --rounds 2 --warmup 0 --rest 0 --seed 1";
+    sandbox.bench(&format!("race {models} --engines builtin {work} --out run")).exits(0).prints("reads its weights at");
+    sandbox.bench("verify run").exits(0);
+
+    let summary = sandbox.json("run/summary.json");
+    let [f16, q8, q4] = [0, 2, 4].map(|arm| &summary["arms"][arm]["loss"]);
+    let kl = |loss: &Value| loss["kl"].as_f64().unwrap();
+    assert!(f16["is_reference"] == true && 0.0 < kl(q8) && 5.0 * kl(q8) < kl(q4), "{f16} {q8} {q4}");
+    assert!(q8["tokens"] == q4["tokens"] && summary["comparisons"][3]["fidelity"]["candidate"]["kl"] == q4["kl"]);
+}

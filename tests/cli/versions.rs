@@ -109,8 +109,11 @@ fn a_bug_report_holds_nothing_private() {
     };
     let line = format!("run {} {} --workload payroll.toml --rounds 2 --rest 0 --out run", arm("a"), arm("b"));
     bench(&sandbox, &line).exits(0);
-    let issue = sandbox.bench("report run --format issue").exits(0).prints("model=m.bin").prints("`args`, `env`").stdout;
-    for private in ["payroll", "salaries", "merger", "clients", "codename", "falcon", &*sandbox.path("").to_string_lossy()] {
+    let issue =
+        sandbox.bench("report run --format issue").exits(0).prints("model=m.bin").prints("`args`, `env`").stdout;
+    for private in
+        ["payroll", "salaries", "merger", "clients", "codename", "falcon", &*sandbox.path("").to_string_lossy()]
+    {
         assert!(!issue.contains(private), "{private} is in {issue}");
     }
 }

@@ -177,17 +177,23 @@ async fn count_in(api: Api, engine: Arc<Engine>, body: Upload) -> Result<Respons
 async fn score(State(engine): Shared, body: Upload) -> Result<Json<Value>, ApiError> {
     let (body, place) = (body?, engine.reserve()?);
     let start = move || {
-        let (Prepared { job, events, .. }, texts) = engine.prepare_scoring(ScoreRequest::parse(&body)?, place)?;
-        let prompt_tokens = job.prompt.tokens.len();
+        let request = ScoreRequest::parse(&body)?;
+        let gives_ids = request.top > 0;
+        let (Prepared { job, events, .. }, texts) = engine.prepare_scoring(request, place)?;
+        let mut answer = json!({"prompt_tokens": job.prompt.tokens.len()});
+        if gives_ids {
+            answer["prompt_ids"] = json!(job.prompt.tokens);
+        }
         engine.submit(job)?;
-        Ok((prompt_tokens, texts, events))
+        Ok((answer, texts, events))
     };
-    let (prompt_tokens, texts, mut events) = off_thread(start).await?;
+    let (mut answer, texts, mut events) = off_thread(start).await?;
     match events.recv().await {
         Some(Event::Scored(replies)) => {
             let replies: Vec<_> =
                 texts.iter().zip(replies).map(|(text, tokens)| json!({"text": text, "tokens": tokens})).collect();
-            Ok(Json(json!({"prompt_tokens": prompt_tokens, "replies": replies})))
+            answer["replies"] = replies.into();
+            Ok(Json(answer))
         }
         Some(Event::Failed(message)) => Err(ApiError::internal(message)),
         _ => Err(ApiError::internal("the engine has stopped")),

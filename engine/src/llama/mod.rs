@@ -34,7 +34,7 @@ pub use grammar::Grammar;
 pub use guess::Guess;
 pub use head::{Head, HeadKind};
 pub use memory::Footprint;
-pub use model::{Model, holds_only_mtp};
+pub use model::{Model, holds_only_mtp, tensor_sizes};
 pub use template::{Chat, Message, Rendered, Span, Templates, ToolCall, ToolChoice};
 pub use vision::{Chunk, ImageChunk, Projector};
 

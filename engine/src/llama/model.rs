@@ -90,7 +90,7 @@ impl Model {
             has_own_products,
         };
         model.has_markov_head =
-            model.architecture() == "dflash" && tensor_names(file).iter().any(|name| name == "markov_w1.weight");
+            model.architecture() == "dflash" && tensor_sizes(file).iter().any(|(name, _)| name == "markov_w1.weight");
         model.is_mtp_only = unsafe { sys::llama_model_n_layer_nextn(model.raw()) } > 0 && holds_only_mtp(file);
         model.has_mtp = with_mtp && model.can_run_mtp(&path);
         Ok(model)
@@ -303,18 +303,19 @@ unsafe extern "C" {
     fn gguf_init_from_file(path: *const c_char, parameters: GgufParameters) -> *mut c_void;
     fn gguf_get_n_tensors(file: *const c_void) -> i64;
     fn gguf_get_tensor_name(file: *const c_void, index: i64) -> *const c_char;
+    fn gguf_get_tensor_size(file: *const c_void, index: i64) -> usize;
     fn gguf_free(file: *mut c_void);
 }
 
 /// Whether a file holds a model's MTP layers without the model. llama.cpp loads such a file, and crashes on running it
 /// as anything but a head.
 pub fn holds_only_mtp(path: &Path) -> bool {
-    let names = tensor_names(path);
+    let names: Vec<String> = tensor_sizes(path).into_iter().map(|(name, _)| name).collect();
     names.iter().any(|name| name.contains(".nextn.")) && !names.iter().any(|name| name.starts_with("blk.0."))
 }
 
-/// Empty for a file that is not GGUF.
-fn tensor_names(path: &Path) -> Vec<String> {
+/// Each tensor's name and bytes. Empty for a file that is not GGUF.
+pub fn tensor_sizes(path: &Path) -> Vec<(String, u64)> {
     let Ok(path) = c_path(path) else { return Vec::new() };
     // SAFETY: only the header is read, and the names are copied before it is freed.
     unsafe {
@@ -322,9 +323,10 @@ fn tensor_names(path: &Path) -> Vec<String> {
         if file.is_null() {
             return Vec::new();
         }
-        let names = (0..gguf_get_n_tensors(file)).map(|index| text(gguf_get_tensor_name(file, index))).collect();
+        let tensor = |index| (text(gguf_get_tensor_name(file, index)), gguf_get_tensor_size(file, index) as u64);
+        let tensors = (0..gguf_get_n_tensors(file)).map(tensor).collect();
         gguf_free(file);
-        names
+        tensors
     }
 }
 

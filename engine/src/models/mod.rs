@@ -6,6 +6,7 @@ pub mod gguf;
 mod hub;
 mod import;
 mod progress;
+mod sizes;
 mod source;
 mod split;
 
@@ -19,6 +20,7 @@ pub use hub::Hub;
 use hub::{Choice, Repo};
 pub(crate) use hub::{is_drafter, is_projector};
 use import::Import;
+pub use sizes::{bytes_a_token, tensor_type};
 use source::{RepoName, Source};
 
 /// A model that is ready to load.
@@ -48,7 +50,7 @@ pub fn resolve_projector(name: &str, quant: Option<&str>) -> Result<Option<Local
 }
 
 /// Whether `name` is a file or folder that exists, or has the form of a repository's name.
-pub(crate) fn could_be_model(name: &str) -> bool {
+pub fn could_be_model(name: &str) -> bool {
     source::parse(name).is_ok()
 }
 
@@ -116,6 +118,28 @@ impl Store {
             }
         };
         Ok((form, tag))
+    }
+
+    /// The folder of the safetensors called `name`, as they were published. It downloads them, and imports nothing.
+    pub fn folder(&self, name: &str) -> Result<PathBuf> {
+        let repo = match source::parse(name)?.0 {
+            Source::File(path) | Source::Folder(path) => return Ok(std::path::absolute(path)?),
+            Source::Repo(repo) => repo,
+        };
+        let fetch = || {
+            let (opened, _) = Repo::open(&self.hub, &self.cache, &repo, None)?;
+            opened.fetch_safetensors()?;
+            opened.record_revision();
+            // Engines name a model after its folder, and some serve every folder beside it.
+            let commit = file_name(&opened.folder());
+            let link = self.cache.join("folders").join(commit).join(&repo.repo);
+            let fresh = cache::temporary().make_in(cache::create_parent(&link)?, |path| {
+                std::os::unix::fs::symlink(std::path::absolute(opened.folder())?, path)
+            })?;
+            fresh.persist(&link)?;
+            anyhow::Ok(std::path::absolute(link)?)
+        };
+        fetch().with_context(|| format!("cannot get the model {name}"))
     }
 
     /// See [`resolve_projector`].

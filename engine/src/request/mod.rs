@@ -16,6 +16,7 @@ pub use translated::{Purpose, Translated, in_own_words};
 const MAX_STOPS: usize = 64;
 const MAX_STOP_BYTES: usize = 1024;
 const MAX_TOP_LOGPROBS: usize = 20;
+const MAX_SCORED_TOP: usize = 1024;
 /// How other servers are asked to constrain a reply. To ignore these would be to answer another question.
 const FOREIGN_CONSTRAINTS: [&str; 9] = [
     "grammar",
@@ -47,6 +48,10 @@ pub struct ScoreRequest {
     pub ignore_eos: bool,
     /// The distribution that the replies should have been drawn from.
     pub sampling: Option<Sampling>,
+    /// How many of the likeliest tokens to list at each place.
+    pub top: usize,
+    /// These take the place of the prompt that `input` gives.
+    pub prompt_ids: Option<Vec<Token>>,
 }
 
 #[derive(Deserialize)]
@@ -61,6 +66,8 @@ pub enum WrittenReply {
     },
     /// A reply with reasoning or tool calls, whose framing its server has parsed away.
     Message { message: Map<String, Value> },
+    /// Tokens that another model has scored, and for each the ones whose probabilities are wanted in its place.
+    Ids { ids: Vec<Token>, listed: Vec<Vec<Token>> },
 }
 
 #[derive(Clone, Copy)]
@@ -144,6 +151,10 @@ impl ScoreRequest {
         let asked = fields.take("sampling")?.map(|asked| sampling(&mut Fields(asked), 0));
         let asked = asked.transpose().context("`sampling` is not valid")?;
         ensure!(asked.as_ref().is_none_or(|it| it.temperature > 0.0), "`sampling.temperature` must be above 0");
+        let top = fields.take("top")?.unwrap_or(0);
+        ensure!(top <= MAX_SCORED_TOP, "`top` is {top}; it must be from 0 to {MAX_SCORED_TOP}");
+        let prompt_ids: Option<Vec<Token>> = fields.take("prompt_ids")?;
+        ensure!(prompt_ids.as_ref().is_none_or(|ids| !ids.is_empty()), "`prompt_ids` must hold a token");
         let replies: Vec<Value> = fields.take("replies")?.unwrap_or_default();
         ensure!(!replies.is_empty(), "`replies` must hold at least one {{\"chunks\": [TEXT, ...], \"stopped\": BOOL}}");
         let reply =
@@ -152,6 +163,8 @@ impl ScoreRequest {
             replies: replies.into_iter().enumerate().map(reply).collect::<Result<_>>()?,
             input: Input::chat_or_raw(&mut fields)?,
             sampling: asked,
+            top,
+            prompt_ids,
             ignore_eos: fields.take("ignore_eos")?.unwrap_or(false),
         })
     }

@@ -15,6 +15,8 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result};
 use serde::Serialize;
 
+use crate::llama::Token;
+use crate::logprobs::{IMPOSSIBLE, likeliest, log_sum_exp};
 use crate::sampling::{Sampling, most_likely};
 pub use reader::Reader;
 use split::Piece;
@@ -44,6 +46,24 @@ pub struct ScoredToken {
     deviation: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     variance: Option<f64>,
+    #[serde(flatten)]
+    distribution: Option<Distribution>,
+}
+
+/// The model's distribution at one place, as far as it was asked for. Two models' give their divergence.
+#[derive(Serialize)]
+struct Distribution {
+    id: Token,
+    best_id: Option<Token>,
+    logprobs: Vec<(Token, f32)>,
+}
+
+impl Distribution {
+    fn new(id: Token, logits: &[f32], listed: &[Token]) -> Self {
+        let total = log_sum_exp(logits);
+        let logprobs = listed.iter().map(|&token| (token, (logits[token as usize] - total).max(IMPOSSIBLE)));
+        Self { id, best_id: most_likely(logits), logprobs: logprobs.collect() }
+    }
 }
 
 pub struct Scorer {
@@ -81,6 +101,13 @@ impl Scorer {
         for index in first..end {
             let (guess, logits) = (&split.pieces[index], reader.context.logits(index - first));
             let scored = self.judge.score(guess, logits)?;
+            // Models can be held against each other only on the same tokens, so no detour is tried.
+            if self.judge.top > 0 || !split.listed.is_empty() {
+                let listed = split.listed.get(index).cloned().unwrap_or_else(|| likeliest(logits, self.judge.top));
+                let distribution = Some(Distribution::new(guess.token, logits, &listed));
+                self.scored.push(ScoredToken { distribution, ..scored });
+                continue;
+            }
             let budget = match split.is_whole_chunk(guess) {
                 // A sampled token need not be the likeliest that fits.
                 true if self.judge.sampling.is_some() => 0.0,
@@ -139,6 +166,8 @@ pub struct Judge {
     pub vocabulary: Arc<Vocabulary>,
     pub ignore_eos: bool,
     pub sampling: Option<Sampling>,
+    /// How many of the likeliest tokens to list at each place.
+    pub top: usize,
 }
 
 impl Judge {
@@ -158,7 +187,7 @@ impl Judge {
         let (deviation, variance) =
             drawn.map(|(deviation, variance)| (deviation.max(LOWEST_DEVIATION), variance)).unzip();
         let (at, text, best) = (piece.bytes.start, text(piece.token), text(best));
-        Ok(ScoredToken { at, text, margin, best, could_end, deviation, variance })
+        Ok(ScoredToken { at, text, margin, best, could_end, deviation, variance, distribution: None })
     }
 
     /// The likeliest of the tokens that the text could continue with at `at`.

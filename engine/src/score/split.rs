@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 
 use super::Vocabulary;
 use crate::llama::Token;
@@ -11,6 +11,8 @@ pub struct Split {
     /// Where each chunk starts, and where the last one ends.
     boundaries: Vec<usize>,
     pub pieces: Vec<Piece>,
+    /// For each piece, the tokens whose probabilities are wanted in its place. Empty unless it was given as ids.
+    pub listed: Vec<Vec<Token>>,
 }
 
 #[derive(Clone)]
@@ -34,7 +36,7 @@ impl Split {
             let &token = vocabulary.end_tokens.first().context("it is `stopped`, but the model has no end token")?;
             pieces.push(Piece { token, bytes: at..at });
         }
-        Ok(Self { text: chunks.concat(), boundaries, pieces })
+        Ok(Self { text: chunks.concat(), boundaries, pieces, listed: Vec::new() })
     }
 
     /// A turn as a chat template writes it, with its control tokens, up to its first end token.
@@ -49,7 +51,20 @@ impl Split {
             }
         }
         let text = String::from_utf8(bytes).context("its tokens do not spell it")?;
-        Ok(Self { boundaries: vec![0, text.len()], text, pieces })
+        Ok(Self { boundaries: vec![0, text.len()], text, pieces, listed: Vec::new() })
+    }
+
+    pub fn of_ids(ids: &[Token], listed: &[Vec<Token>], vocabulary: &Vocabulary) -> Result<Self> {
+        ensure!(listed.len() == ids.len(), "`listed` must hold a list for each of `ids`");
+        vocabulary.check(ids.iter().chain(listed.iter().flatten()))?;
+        let (mut bytes, mut pieces) = (Vec::new(), Vec::new());
+        for &token in ids {
+            let start = bytes.len();
+            bytes.extend(vocabulary.model.spelling(token));
+            pieces.push(Piece { token, bytes: start..bytes.len() });
+        }
+        let text = String::from_utf8_lossy(&bytes).into_owned();
+        Ok(Self { boundaries: vec![0, text.len()], text, pieces, listed: listed.to_vec() })
     }
 
     /// The text from `at` that one token could cover: the rest of its chunk. A server holds half a character back, so

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 
 use crate::llama::{Model, Token};
 
@@ -24,6 +24,12 @@ impl Vocabulary {
         by_bytes.remove(&[][..]);
         let longest = by_bytes.keys().map(Vec::len).max().unwrap_or(0);
         Self { model: model.clone(), end_tokens: end_tokens.to_vec(), by_bytes, longest }
+    }
+
+    pub fn check<'a>(&self, ids: impl IntoIterator<Item = &'a Token>) -> Result<()> {
+        let size = self.model.vocabulary_size() as Token;
+        ensure!(ids.into_iter().all(|id| (0..size).contains(id)), "token ids must be from 0 to {}", size - 1);
+        Ok(())
     }
 
     /// Every token that `bytes` begins with, and its length, from the shortest to the longest.

@@ -18,6 +18,36 @@ fn texts(tokens: &[Scored]) -> Vec<&str> {
 }
 
 #[test]
+fn a_distribution_is_the_oracles_and_is_given_again_for_the_same_ids() {
+    let (server, mut oracle) = (Served::start(Tiny::Llama, &["--batch", "32"]), Oracle::new(Tiny::Llama));
+    let (case, text) = (oracle.case("lists", 70), "thequickbrownfoxjumpsoverthelazydogs");
+    let first = server.call(SCORE, &merged(&case.request(), json!({"top": 3, "replies": [{"chunks": [text]}]})));
+    let tokens = first["replies"][0]["tokens"].as_array().unwrap();
+    assert_eq!(tokens.len(), text.len());
+    for (token, odds) in tokens.iter().zip(oracle.probabilities(&case, text, 1.0)) {
+        let (best, listed) = (odds.iter().copied().fold(0.0, f64::max), &token["logprobs"]);
+        assert!(listed[0][0] == token["best_id"] && listed[2][1].as_f64() <= listed[1][1].as_f64(), "{token}");
+        assert!((listed[0][1].as_f64().unwrap() - best.ln()).abs() < ROUNDING, "{token}");
+    }
+
+    let ids: Vec<&Value> = tokens.iter().map(|token| &token["id"]).collect();
+    let listed: Vec<Value> = tokens.iter().map(|token| json!([token["logprobs"][2][0]])).collect();
+    let mut again = merged(
+        &ask("another"),
+        json!({"prompt_ids": first["prompt_ids"], "replies": [{"ids": ids, "listed": listed}]}),
+    );
+    let second = server.call(SCORE, &again);
+    for (at, token) in tokens.iter().enumerate() {
+        assert_eq!(second["replies"][0]["tokens"][at]["logprobs"], json!([token["logprobs"][2]]));
+    }
+    for (pointer, wrong) in [("/replies/0/listed/0/0", -1), ("/prompt_ids/0", 1 << 30)] {
+        let before = std::mem::replace(again.pointer_mut(pointer).unwrap(), wrong.into());
+        assert_eq!(server.post(SCORE).json(&again).send().unwrap().status(), 400);
+        *again.pointer_mut(pointer).unwrap() = before;
+    }
+}
+
+#[test]
 fn margins_are_the_oracles_for_every_reply_of_a_request() {
     for model in [Tiny::Llama, Tiny::Hybrid] {
         let (server, mut oracle) = (Served::start(model, &["--batch", "32"]), Oracle::new(model));

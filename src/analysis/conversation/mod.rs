@@ -76,7 +76,8 @@ pub(super) fn complete(manifest: &Manifest, samples: &Samples, summary: &mut Sum
         let conversation = Conversation { manifest, samples, turns };
         let doubts = (0..arms).map(|arm| conversation.fill(arm, rules, &mut summary.cells)).collect_vec();
         let closing = &mut summary.cells[last.cell..last.cell + arms];
-        let (mut stored, mut own): (Vec<_>, Vec<_>) = closing.iter_mut().partition(|cell| cell.is_stored);
+        let stayed = closing.iter_mut().zip(&manifest.arms).filter(|(_, arm)| arm.dropped_after.is_none());
+        let (mut stored, mut own): (Vec<_>, Vec<_>) = stayed.map(|(cell, _)| cell).partition(|cell| cell.is_stored);
         rounds::pair_on(&mut stored, Metric::Conversation);
         rounds::pair_on(&mut own, Metric::Conversation);
         for cell in closing.iter_mut() {
@@ -161,7 +162,8 @@ impl Conversation<'_> {
         else {
             return;
         };
-        let [theirs, ours] = [baseline, candidate].map(|arm| closing[arm].level(Metric::Conversation));
+        let cells = rounds::shared([baseline, candidate].map(|arm| (&closing[arm], &self.manifest.arms[arm])));
+        let [theirs, ours] = cells.map(|cell| cell.level(Metric::Conversation));
         let row = &mut comparison.rows[places[places.len() - 1]];
         row.ratios[Metric::Conversation] = Metric::Conversation.ratio(theirs, ours).filter(|_| obstacles.is_empty());
         if row.ratios[Metric::Conversation].is_none() {

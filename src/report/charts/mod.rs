@@ -3,6 +3,7 @@
 pub(super) mod bars;
 mod cases;
 mod conversation;
+mod front;
 mod matrix;
 mod measure;
 mod notes;
@@ -96,6 +97,8 @@ impl Gallery {
             charts.extend(absolute(view));
             charts.extend(timeline::chart(view)?);
             charts.extend(further_ratios);
+            let place = if view.summary.race.is_some() { 0 } else { charts.len() };
+            charts.splice(place..place, front::charts(view));
             charts.iter_mut().for_each(|chart| chart.credit = credit(view));
             of_views.push(charts);
         }
@@ -156,7 +159,10 @@ fn credit(view: &View) -> Vec<String> {
     };
     let degraded = view.comparisons().into_iter().filter_map(|comparison| {
         let text = view.text_verdict(comparison).filter(|text| text.is_degraded())?;
-        Some(format!("{}: {}", view.name(&comparison.candidate), text.label))
+        // In a race, other weights are the point, and their cost is shown as a loss.
+        let is_shown =
+            view.summary.race.is_some() && !text.forbids_a_win && view.arm(&comparison.candidate)?.loss.is_some();
+        (!is_shown).then(|| format!("{}: {}", view.name(&comparison.candidate), text.label))
     });
     let warnings = [distinct(degraded), view.warnings()].concat();
     let conditions = join([model, view.machine(arms), versions, view.date(), origin], " · ");

@@ -47,6 +47,9 @@ fn of_file(file_name: &str, file: &Published) -> Document {
 
 fn of_run(view: &View, reader: Reader) -> Document {
     let mut document = opening(view);
+    if view.summary.race.is_some() {
+        document.blocks.extend(super::ranking::with_picks(view).blocks);
+    }
     let marks = Marks::of(view);
     for name in distinct(view.summary.cells.iter().map(|cell| &cell.workload)) {
         let mut comparisons = view.summary.comparisons.iter().filter(|comparison| &comparison.workload == name);

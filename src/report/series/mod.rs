@@ -74,18 +74,18 @@ fn document(result: &SeriesResult) -> Document {
 }
 
 /// The run that a bug report shows: the one that confirms the first culprit, or that of the first change for the worse.
-pub fn run_at_fault<'a>(result: &'a SeriesResult) -> Result<&'a str> {
+pub fn run_at_fault(result: &SeriesResult) -> Result<&str> {
     let run = match result {
         SeriesResult::Bisection(bisection) => bisection.culprits.first().and_then(|culprit| {
             let parent = Commit { hash: culprit.parent.clone(), ..Commit::default() };
             let name = format!("/{}-{}-confirm-", culprit.commit.short(), parent.short());
             bisection.runs.iter().find(|run| run.contains(&name))
         }),
-        SeriesResult::History(history) => history
-            .changes
-            .iter()
-            .find(|change| change.is_worse)
-            .and_then(|change| history.commits.iter().find(|point| point.commit.hash == change.commit)?.runs.first()),
+        SeriesResult::History(history) => {
+            history.changes.iter().find(|change| change.is_worse).and_then(|change| {
+                history.commits.iter().find(|point| point.commit.hash == change.commit)?.runs.first()
+            })
+        }
         SeriesResult::Tuning(_) => None,
     };
     let help = "help: to show two of its arms all the same, name one of the folders in its runs/";
@@ -109,7 +109,11 @@ pub fn findings(result: &SeriesResult) -> Vec<String> {
 pub fn bisection(bisection: &Bisection) -> Document {
     let mut document = Document::default();
     let (noun, is_release) = (bisection.good.noun(), bisection.good.is_release());
-    let (good, bad, builds) = (bisection.good.short(), bisection.bad.short(), count(bisection.builds, if is_release { "install" } else { "build" }));
+    let (good, bad, builds) = (
+        bisection.good.short(),
+        bisection.bad.short(),
+        count(bisection.builds, if is_release { "install" } else { "build" }),
+    );
     document.push(Block::Title(format!("Bisection of {good}..{bad}, with {builds}")));
     let steps = Table::of(&bisection.steps)
         .text("Step", |step| step.purpose)

@@ -1,10 +1,15 @@
 //! How long a plan will take. It errs high: every reply is taken to run to its cap.
 
+use std::collections::HashMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::fidelity::NO_REFERENCE;
+use crate::lists::distinct_by;
 use crate::model::{Budget, Cache, same_conversation};
 use crate::plan::{Closing, Resolved};
+use crate::runner::score::divergence::{PROMPT_TOKENS, TEXT_TOKENS};
+use crate::verdict::race::FAR_BEHIND;
 use crate::workload::Case;
 
 /// At this length, attention has doubled the cost of a token.
@@ -97,12 +102,28 @@ pub struct Costs<'a> {
 impl<'a> Costs<'a> {
     pub fn new(resolved: &'a Resolved, paces: &'a [Pace], is_resident: bool) -> Self {
         let cases = &resolved.cases;
-        let demands = (0..cases.len()).map(|at| Demand::of(&cases[at], cases[..at].last())).collect();
+        let (mut demands, mut turns) = (Vec::new(), HashMap::new());
+        for (at, case) in cases.iter().enumerate() {
+            let previous = match &case.info.turn {
+                Some(turn) => {
+                    turns.insert((&case.info.workload, &turn.conversation, turn.number), case);
+                    turn.follows
+                        .and_then(|number| turns.get(&(&case.info.workload, &turn.conversation, number)).copied())
+                }
+                None => cases[..at].last(),
+            };
+            demands.push(Demand::of(case, previous));
+        }
         Self { resolved, paces, is_resident, demands }
     }
 
     pub fn case_s(&self, case: usize, pace: Pace) -> f64 {
         self.demands[case].seconds(pace)
+    }
+
+    #[cfg(feature = "engine")]
+    pub fn cases_s(&self, pace: Pace) -> f64 {
+        self.demands.iter().map(|demand| demand.seconds(pace)).sum()
     }
 
     /// No turn comes before those that lead to it.
@@ -137,20 +158,31 @@ impl<'a> Costs<'a> {
 
     fn rounds_s(&self, cases: &[usize], rounds: u32) -> f64 {
         let plan = &self.resolved.plan;
-        let mut total = 0.0;
-        for (arm, &pace) in plan.arms.iter().zip(self.paces) {
-            let work: f64 = cases.iter().map(|&case| self.case_s(case, pace)).sum();
-            let rounds = f64::from(rounds);
-            let starts = if arm.is_attached() { 0.0 } else if self.is_resident { 1.0 } else { rounds };
+        let works: Vec<f64> =
+            self.paces.iter().map(|&pace| cases.iter().map(|&case| self.case_s(case, pace)).sum()).collect();
+        let (mut total, least) = (0.0, works.iter().copied().fold(f64::INFINITY, f64::min));
+        for ((arm, pace), work) in plan.arms.iter().zip(self.paces).zip(works) {
+            let drops_out =
+                self.resolved.race.is_some() && arm.name != plan.baseline() && work > 1.25 * FAR_BEHIND * least;
+            let rounds = if drops_out { 1.0 } else { f64::from(rounds) };
+            let starts = if arm.is_attached() {
+                0.0
+            } else if self.is_resident {
+                1.0
+            } else {
+                rounds
+            };
             total += starts * (plan.rest + plan.idle + pace.start_s);
-            total += rounds * (f64::from(plan.warmup) * pace.warm_up_s + work);
+            let warm_ups = if self.is_resident && self.resolved.race.is_some() { 1.0 } else { rounds };
+            total += warm_ups * f64::from(plan.warmup) * pace.warm_up_s + rounds * work;
         }
         total
     }
 
     fn closing(&self, cases: &[usize], rounds: u32, budget: Budget) -> Closing {
         let (plan, mut closing) = (&self.resolved.plan, Closing::default());
-        let may_ask = self.resolved.sends_probes || plan.reference.is_some() || plan.arms.iter().any(|arm| !arm.is_attached());
+        let may_ask =
+            self.resolved.sends_probes || plan.reference.is_some() || plan.arms.iter().any(|arm| !arm.is_attached());
         if plan.arms.len() < 2 || !may_ask || plan.reference.as_deref() == Some(NO_REFERENCE) {
             return closing;
         }
@@ -158,7 +190,9 @@ impl<'a> Costs<'a> {
         let demands = || cases.iter().map(|&case| self.demands[case]);
         let (judge, arms) = (self.paces[0], self.paces.len() as f64);
         closing.restarts_s = of_all(&|pace| pace.start_s);
-        closing.untimed_prompt_s = of_all(&|pace| pace.reply_s(UNTIMED)) + judge.scoring_s(UNTIMED[0], arms * UNTIMED[1]);
+        let untimed = [UNTIMED[0], plan.max_tokens.map_or(UNTIMED[1], |cap| UNTIMED[1].min(cap.into()))];
+        closing.untimed_prompt_s =
+            of_all(&|pace| pace.reply_s(untimed)) + judge.scoring_s(untimed[0], arms * untimed[1]);
 
         let longest = demands().map(|demand| demand.tokens[0]).fold(0.0, f64::max);
         if self.resolved.sends_probes || longest >= LONG_PROMPT_TOKENS {
@@ -169,8 +203,24 @@ impl<'a> Costs<'a> {
             closing.fixed_s += of_all(&|pace| pace.reply_s(GATE_PROBES));
         }
 
+        let sets =
+            distinct_by(plan.arms.iter().zip(self.paces).filter(|(arm, _)| !arm.is_attached()), |(arm, _)| &arm.model);
+        if sets.len() > 1 {
+            // Whatever engine runs a GGUF file, the built-in one reads it, and is taken to be as quick as the quickest.
+            let quickest =
+                self.paces.iter().copied().min_by(|a, b| a.prefill_s.total_cmp(&b.prefill_s)).unwrap_or(judge);
+            let shortest = demands().map(|demand| demand.tokens[0]).fold(f64::INFINITY, f64::min);
+            let prompts = (8.0 * shortest).min(PROMPT_TOKENS as f64).max(shortest);
+            for (arm, &own) in sets {
+                let reader =
+                    if arm.model.as_ref().is_some_and(|model| model.ends_with(".gguf")) { quickest } else { own };
+                closing.fixed_s += reader.start_s + reader.scoring_s(prompts, TEXT_TOKENS as f64);
+            }
+        }
+
         let requests: f64 = demands().map(|demand| demand.requests).sum();
-        let a_pair = demands().map(|it| judge.scoring_s(it.tokens[0], arms * it.tokens[1])).sum::<f64>() / cases.len() as f64;
+        let a_pair =
+            demands().map(|it| judge.scoring_s(it.tokens[0], arms * it.tokens[1])).sum::<f64>() / cases.len() as f64;
         let mut scoring_s = 2.0 * judge.start_s + (requests * f64::from(rounds)).min(SCORED_PAIRS) * a_pair;
         if requests < UNTIMED_PROMPTS {
             scoring_s += closing.restarts_s + UNTIMED_PROMPTS * closing.untimed_prompt_s;

@@ -5,10 +5,10 @@ mod pilot;
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 pub use cost::{Costs, Pace};
-pub use pilot::{Piloted, pilot};
+pub use pilot::{Piloted, Unpaced, pilot};
 
 use crate::lists::first_few;
 use crate::model::{Budget, Plan};
@@ -53,13 +53,39 @@ pub struct TooSmall {
     pub needed: Budget,
 }
 
+/// Two rounds take at least twice as long as the pilot, which therefore ends at this share of the budget.
+pub const PILOT_SHARE: f64 = 1.0 / 3.0;
+
+/// Pilots every arm of a plan, and refuses a budget that is too small even for that.
+pub fn pilot_all(resolved: &Resolved, budget: Budget) -> Result<Vec<Piloted>> {
+    let piloted = pilot(resolved, PILOT_SHARE * budget.seconds, None)?;
+    let tried = piloted.iter().take_while(|arm| !matches!(arm.pace, Err(Unpaced::OutOfTime))).count();
+    let more = Budget { seconds: 2.0 * budget.seconds * piloted.len() as f64 / (tried + 1) as f64 };
+    ensure!(
+        tried == piloted.len(),
+        "a budget of {budget} is too small: a third of it passed before arm `{}` had started and answered two short \
+         prompts\n  help: two rounds need more than that, so try --budget {more}",
+        resolved.plan.arms[tried].name
+    );
+    Ok(piloted)
+}
+
 /// The rounds that fit, and the keys of the cases that do not. `spent_s` of the budget are gone already.
-pub fn choose(costs: &Costs, budget: Budget, spent_s: f64, limits: RoundLimits) -> Result<(u32, Vec<String>), TooSmall> {
+pub fn choose(
+    costs: &Costs,
+    budget: Budget,
+    spent_s: f64,
+    limits: RoundLimits,
+) -> Result<(u32, Vec<String>), TooSmall> {
     let order = costs.cheapest_first();
+    // A request for a title, with which a recording may begin, is no work to compare by itself.
+    let is_side = |&at: &usize| costs.resolved.cases[at].info.turn.as_ref().is_some_and(|turn| turn.is_side);
+    let first = 1 + order.iter().position(|at| !is_side(at)).unwrap_or(0);
     let fits = |cases: usize, rounds: u32| spent_s + costs.total_s(&order[..cases], rounds, budget) <= budget.seconds;
-    let Some(wanted) = (limits.fewest..=limits.wanted).rev().find(|&rounds| fits(1, rounds)) else {
+    let Some(wanted) = (limits.fewest..=limits.wanted).rev().find(|&rounds| fits(first, rounds)) else {
         // The time that is kept for scoring grows with the budget, and the next pilot will not take the same time.
-        let least = |budget| Budget { seconds: 1.15 * (spent_s + costs.total_s(&order[..1], limits.fewest, budget)) };
+        let least =
+            |budget| Budget { seconds: 1.15 * (spent_s + costs.total_s(&order[..first], limits.fewest, budget)) };
         return Err(TooSmall { given: budget, rounds: limits.fewest, needed: least(least(least(budget))) });
     };
     let kept = Vec::from_iter(1..=order.len()).partition_point(|&cases| fits(cases, wanted));
@@ -78,10 +104,15 @@ pub fn tell_skipped(skipped: &[String], of: usize) {
 }
 
 /// Gives the plan its rounds, its cases and its allowance. `piloted` has one for each arm.
-pub fn fit(resolved: &mut Resolved, piloted: &[Piloted], budget: Budget, limits: RoundLimits) -> Result<(), TooSmall> {
+pub fn fit(
+    resolved: &mut Resolved,
+    piloted: &[Piloted],
+    budget: Budget,
+    spent_s: f64,
+    limits: RoundLimits,
+) -> Result<(), TooSmall> {
     // An arm that failed its pilot fails at once in the run too, which reports it.
     let paces: Vec<Pace> = piloted.iter().map(|arm| arm.pace.as_ref().copied().unwrap_or_default()).collect();
-    let spent_s = piloted.iter().map(|arm| arm.took_s).sum();
     let needed_mib = piloted.iter().map(|arm| arm.resident_mib).sum();
     let is_resident = resolved.schedule(None).is_ok_and(|schedule| schedule.case_by_case)
         || super::residence::fit_together(resolved, needed_mib, &crate::host::facts());

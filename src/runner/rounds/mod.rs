@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::time::Instant;
 
 use anyhow::Result;
+use itertools::Itertools;
 
 use super::budget::{Costs, Pace};
 use super::fit::Sizer;
@@ -19,7 +20,7 @@ use super::reuse::Trail;
 use super::server::Server;
 use super::{Runner, generate};
 use crate::host::Sampler;
-use crate::model::{Marker, Plan, Scores};
+use crate::model::{Divergence, Marker, Plan, Scores};
 use crate::plan::Block;
 use crate::workload::Case;
 
@@ -40,6 +41,8 @@ pub struct Rounds<'a> {
     work: Vec<u64>,
     /// The time that starting servers has taken in this round.
     starting_s: f64,
+    /// The arms' replies will have to be scored. Until the first round has ended, this is a guess.
+    replies_differ: bool,
 }
 
 struct Live {
@@ -65,7 +68,10 @@ impl<'a> Rounds<'a> {
         let (histories, trials) = runner.arms.iter().map(|_| (History::default(), Trials::default())).unzip();
         let costs = Costs::new(&runner.resolved, &[], false);
         let work = (0..runner.resolved.cases.len()).map(|case| costs.case_s(case, Pace::NOMINAL) as u64).collect();
+        let replies_differ =
+            !runner.resolved.plan.arms.iter().map(|arm| (&arm.target, &arm.model, &arm.draft)).all_equal();
         Self {
+            replies_differ,
             work,
             starting_s: 0.0,
             runner,
@@ -83,6 +89,7 @@ impl<'a> Rounds<'a> {
     pub async fn run(mut self) -> Result<()> {
         // A resumed run may get other replies than those that were scored.
         Scores::save(&[], self.runner.writer.dir())?;
+        Divergence::save(&[], self.runner.writer.dir())?;
         self.foresee(1);
         let mut round = 0;
         while round < self.runner.manifest.rounds {
@@ -92,7 +99,9 @@ impl<'a> Rounds<'a> {
                 self.run_block(block).await?;
             }
             let once_s = if self.runner.schedule.case_by_case { self.starting_s } else { 0.0 };
-            self.reschedule(round, began.elapsed().as_secs_f64() - once_s)?;
+            let round_s = began.elapsed().as_secs_f64() - once_s;
+            let share_left = self.drop_losers(round)?;
+            self.reschedule(round, share_left * round_s)?;
         }
         self.live.clear();
         let has_time = self.runner.resolved.allowance.is_none();
@@ -116,13 +125,18 @@ impl<'a> Rounds<'a> {
     fn blocks(&self, round: u32) -> Vec<Block> {
         let mut blocks = self.runner.schedule.round(round);
         for block in &mut blocks {
-            block.steps.retain(|(arm, unit)| !self.runner.ledger.is_finished(round, *arm, unit));
+            block.steps.retain(|(arm, unit)| {
+                self.runner.manifest.arms[*arm].takes_part_in(round)
+                    && !self.runner.ledger.is_finished(round, *arm, unit)
+            });
             block.arms.retain(|arm| block.steps.iter().any(|(stepping, _)| stepping == arm));
         }
         blocks
     }
 
     async fn run_block(&mut self, block: Block) -> Result<()> {
+        // A race has many arms and little work for each, so one that has kept running is not warmed up again.
+        let warm: HashSet<usize> = self.live.keys().copied().filter(|_| self.runner.manifest.race.is_some()).collect();
         for &arm in &block.arms {
             if !self.live.contains_key(&arm) && !self.given_up.contains(&arm) {
                 self.bring_up(arm, block.round, None).await?;
@@ -136,7 +150,8 @@ impl<'a> Rounds<'a> {
         for &arm in &block.arms {
             // A model that another arm has evicted must load again, and that is never to be timed.
             let least = u32::from(self.runner.resolved.may_be_evicted(&self.plan().arms[arm]));
-            self.warm_up(arm, block.round, self.plan().warmup.max(least)).await;
+            let times = if warm.contains(&arm) { 0 } else { self.plan().warmup };
+            self.warm_up(arm, block.round, times.max(least)).await;
             self.note_state(arm).await?;
         }
         for (arm, unit) in &block.steps {

@@ -95,7 +95,7 @@ class Question:
         self.model, self.vocabulary, self.body = model, vocabulary, body
         is_raw = "prompt" in body
         self.text = body["prompt"] if is_raw else self.render(body["messages"], opens_reply=True)
-        self.prompt = vocabulary.tokenizer.encode(self.text, add_special_tokens=is_raw)
+        self.prompt = body.get("prompt_ids") or vocabulary.tokenizer.encode(self.text, add_special_tokens=is_raw)
         self.cache = make_prompt_cache(model)
         for start in range(0, len(self.prompt) - 1, 4 * BLOCK):
             model(mx.array([self.prompt[:-1][start : start + 4 * BLOCK]]), cache=self.cache)
@@ -171,13 +171,33 @@ class Question:
                 at, left = at + 1, left - 1
         return tokens, scored
 
+    def distributions(self, tokens: list[int], listed: list[list[int]] | None) -> list[Json]:
+        """The log probabilities at each place: of the tokens that are listed for it, or else of the likeliest."""
+        scored = []
+        for at, logits in enumerate(self.logits_before(tokens)):
+            top = self.body.get("top", 0)
+            ids = listed[at] if listed else mx.argpartition(-logits, top)[:top].tolist()
+            if not all(0 <= token < logits.size for token in ids):
+                raise ValueError("an id is not in the vocabulary")
+            logprobs = mx.maximum(logits[mx.array(ids)] - mx.logsumexp(logits), -MAX_MARGIN).tolist()
+            place = {"id": tokens[at], "best_id": logits.argmax().item(), "logprobs": list(zip(ids, logprobs))}
+            scored.append(self.judge(tokens[at], logits) | place)
+        return scored
+
     def score(self, reply: Json) -> Json:
         vocabulary = self.vocabulary
-        if "message" in reply:
-            tokens, scored = self.judge_chunks([self.message_tokens(reply["message"])])
+        if "ids" in reply:
+            chunks = [reply["ids"]]
+        elif "message" in reply:
+            chunks = [self.message_tokens(reply["message"])]
         else:
             chunks = [vocabulary.spell(chunk.encode()) for chunk in reply["chunks"]]
-            tokens, scored = self.judge_chunks([*chunks, vocabulary.end_tokens[:1] if reply.get("stopped") else []])
+            chunks.append(vocabulary.end_tokens[:1] if reply.get("stopped") else [])
+        if "ids" in reply or self.body.get("top"):
+            tokens = [token for chunk in chunks for token in chunk]
+            scored = self.distributions(tokens, reply.get("listed"))
+        else:
+            tokens, scored = self.judge_chunks(chunks)
         text = b""
         for at, token in enumerate(tokens):
             wrote, best = vocabulary.spelling(token), scored[at]["best"]
@@ -214,7 +234,8 @@ def serve(name: str, port: int) -> None:
             except Exception as error:  # noqa: BLE001
                 self.answer(500 if isinstance(error, ArithmeticError) else 400, {"error": type(error).__name__})
             else:
-                self.answer(200, {"prompt_tokens": len(question.prompt), "replies": replies})
+                ids = {"prompt_ids": question.prompt} if body.get("top") else {}
+                self.answer(200, {"prompt_tokens": len(question.prompt), "replies": replies} | ids)
 
     HTTPServer(("127.0.0.1", port), Handler).serve_forever()
 

@@ -1,5 +1,6 @@
 //! Scores the arms' text, after all timing and with one model in memory at a time. The verdict is the analysis's.
 
+pub(super) mod divergence;
 mod excerpt;
 mod logprobs;
 mod message;
@@ -25,7 +26,9 @@ use super::request::Sender;
 use super::server::Server;
 use crate::analysis::fidelity::{NO_REFERENCE, UNEXPLAINED_MARGIN};
 use crate::analysis::weights::Weights;
-use crate::model::{ArmIdentity, Comparison, FidelityMethod, LeftOut, Record, Reference, ScoredPair, Scores};
+use crate::model::{
+    ArmIdentity, Comparison, Divergence, FidelityMethod, LeftOut, Record, Reference, ScoredPair, Scores,
+};
 use crate::plan::{Redactor, Resolved};
 use crate::store::{Run, Writer};
 use pairs::Selection;
@@ -120,6 +123,9 @@ impl Scorer {
         let may_ask = run.manifest.arms.iter().any(|arm| scoring.ready(&arm.name).is_some());
         if matches!(self, Self::Off) || matches!(self, Self::Default) && !may_ask || run.manifest.arms.len() < 2 {
             return Ok(());
+        }
+        if may_ask {
+            Divergence::save(&scoring.divergences().await?, writer.dir())?;
         }
         let summary = run.summarize()?;
         let comparable = summary.comparisons.iter().filter(|comparison| comparison.compared > 0);
@@ -226,7 +232,8 @@ impl Scoring<'_> {
         let on_cpu = self.identity(judge).is_some_and(|arm| arm.server.backend.as_deref() == Some("CPU"));
         match Engine::start(model, questions.context(), on_cpu, &self.redactor, &self.writer.log(REFERENCE_LOG)).await {
             Ok(engine) => {
-                let answer = async |it: &_| if self.is_late() { Ok(Err(LeftOut::OutOfTime)) } else { engine.answer(it).await };
+                let answer =
+                    async |it: &_| if self.is_late() { Ok(Err(LeftOut::OutOfTime)) } else { engine.answer(it).await };
                 questions.ask(selections, &self.progress, answer).await
             }
             Err(_) => {

@@ -231,7 +231,7 @@ fn take_turns<'a>(pairs: Vec<ReplyPair<'a>>, group: fn(&ReplyPair<'a>) -> (&'a s
 }
 
 /// The prompt that was sent, by its hash. A raw prompt stays in its record, and has no messages.
-fn whole_prompt(record: &Record, run: &Run, resolved: Option<&Resolved>) -> Option<Prompt> {
+pub fn whole_prompt(record: &Record, run: &Run, resolved: Option<&Resolved>) -> Option<Prompt> {
     let (asked, sha256) = (record.request.asked(), &record.request.prompt_sha256);
     if let Some(raw) = asked.raw {
         return (hash::of_json(&raw) == *sha256).then(Prompt::default);

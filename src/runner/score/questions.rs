@@ -150,7 +150,7 @@ fn sampling(pair: &Pair) -> Result<Option<Value>, LeftOut> {
 }
 
 /// What shapes the prompt and the choice of a token, and nothing else. Arms that agree in it share one pass.
-fn body(pair: &Pair, arm: usize) -> Value {
+pub fn body(pair: &Pair, arm: usize) -> Value {
     let request = &pair.sides[arm].request;
     let asked = request.asked();
     if let Some(raw) = asked.raw {
@@ -172,7 +172,7 @@ fn body(pair: &Pair, arm: usize) -> Value {
 }
 
 /// Errs high, since the reference's template and tokenizer may not be the arm's. No token is shorter than a byte.
-fn context(body: &Value, prompt_tokens: Option<u64>, excerpt: &Excerpt) -> u64 {
+pub fn context(body: &Value, prompt_tokens: Option<u64>, excerpt: &Excerpt) -> u64 {
     const TEMPLATE_TOKENS: u64 = 512;
     let body_bytes = body.to_string().len() as u64;
     // A server that cuts a prompt, or counts wrongly, must not decide how much room it gets.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::time::{sleep, timeout};
 
@@ -68,6 +68,10 @@ impl Model {
         let (path, mlx_python) = (PathBuf::from(name), Some(mlx::python_of(program)?));
         let name = path.file_name()?.to_string_lossy().into_owned();
         Some(Self { path, mlx_python, identity: Reference { name, sha256: None } })
+    }
+
+    pub fn is(&self, other: &Self) -> bool {
+        self.path == other.path || self.identity.sha256.is_some() && self.identity.sha256 == other.identity.sha256
     }
 
     /// Whether this build of bench can run it.
@@ -143,11 +147,21 @@ impl Engine {
         }
     }
 
-    /// An error quotes nothing that the engine said, which may hold the prompt.
     pub async fn answer(&self, question: &Question) -> Result<Answer> {
         let mut body = question.body.clone();
         body["replies"] = json!(question.excerpts);
-        let Ok(page) = Page::fetch(&self.endpoint, ROUTE, Some(&body), self.patience).await else {
+        let answer = match self.ask(&body).await? {
+            Ok(answer) => answer,
+            Err(cause) => return Ok(Err(cause)),
+        };
+        let replies = Vec::<Reading>::deserialize(&answer["replies"]).ok();
+        let replies = replies.filter(|replies| replies.len() == question.excerpts.len());
+        Ok(Ok(replies.context("the reference's answer is damaged")?))
+    }
+
+    /// One request to the score route. An error quotes nothing that the engine said, which may hold the prompt.
+    pub async fn ask(&self, body: &Value) -> Result<Result<Value, LeftOut>> {
+        let Ok(page) = Page::fetch(&self.endpoint, ROUTE, Some(body), self.patience).await else {
             // Its socket closes a moment before its exit can be seen.
             sleep(4 * POLL_INTERVAL).await;
             match self.process.exited() {
@@ -160,8 +174,6 @@ impl Engine {
             400 | 413 => return Ok(Err(LeftOut::Refused)),
             status => ensure!(page.is_success(), "the reference failed while scoring (status {status})"),
         }
-        let replies = Vec::<Reading>::deserialize(&page.json["replies"]).ok();
-        let replies = replies.filter(|replies| replies.len() == question.excerpts.len());
-        Ok(Ok(replies.context("the reference's answer is damaged")?))
+        Ok(Ok(page.json))
     }
 }

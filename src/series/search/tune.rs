@@ -72,7 +72,13 @@ pub fn race(
             break;
         }
         let rounds = if done < 4 { SHORT_HEAT } else { 4 }.min(max_rounds - done);
-        let entries = run(Heat { name: format!("heat-{number}"), settings: &alive, rounds, checks_text: done == 0, after: Some(done) })?;
+        let entries = run(Heat {
+            name: format!("heat-{number}"),
+            settings: &alive,
+            rounds,
+            checks_text: done == 0,
+            after: Some(done),
+        })?;
         let has_baseline = entries[0].is_ok();
         let figures = race.accept(&alive, entries);
         alive.retain(|setting| figures.contains_key(setting));
@@ -233,7 +239,8 @@ impl Race {
             settings
                 .extend(self.seems_sooner_than(leader).filter(|&sooner| sooner != reference && sooner != challenger));
             let name = format!("fresh-{}", challenger + 1);
-            let entries = run(Heat { name, settings: &settings, rounds: FRESH_ROUNDS, checks_text: true, after: None })?;
+            let entries =
+                run(Heat { name, settings: &settings, rounds: FRESH_ROUNDS, checks_text: true, after: None })?;
             let figures = self.accept(&settings, entries);
             let Some(of_challenger) = figures.get(&challenger).filter(|_| figures.contains_key(&reference)) else {
                 continue;

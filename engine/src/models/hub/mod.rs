@@ -147,6 +147,30 @@ impl<'a> Repo<'a> {
         Ok(import)
     }
 
+    /// Fetches the weights, and the small files beside them that an engine reads.
+    pub fn fetch_safetensors(&self) -> Result<()> {
+        const ENDINGS: [&str; 5] = [".json", ".jinja", ".txt", ".model", ".tiktoken"];
+        let paths = self.listing.paths();
+        let is_small = |path: &&&str| !path.contains('/') && ENDINGS.iter().any(|ending| path.ends_with(ending));
+        self.fetch(&paths.iter().filter(is_small).map(|&path| path.to_owned()).collect::<Vec<_>>())?;
+        self.fetch(&self.safetensors())
+    }
+
+    /// Some repositories hold the same weights again under other names.
+    fn safetensors(&self) -> Vec<String> {
+        let is_weights =
+            |path: &&str| path.starts_with("model") && path.ends_with(".safetensors") && !path.contains('/');
+        self.listing.paths().into_iter().filter(is_weights).map(Into::into).collect()
+    }
+
+    pub fn weight_bytes(&self, choice: &Choice) -> u64 {
+        let files = match choice {
+            Choice::Gguf { parts } => parts.clone(),
+            Choice::Safetensors { .. } => self.safetensors(),
+        };
+        files.iter().filter_map(|path| self.listing.file(path)).fold(0, |sum, file| sum.saturating_add(file.size))
+    }
+
     fn fetch_file(&self, file: &RemoteFile) -> Result<()> {
         let Some(id) = file.id() else {
             bail!(

@@ -4,6 +4,7 @@ pub mod band;
 pub mod bars;
 mod canvas;
 pub mod dots;
+pub mod front;
 pub mod heat;
 pub mod lines;
 mod scale;
@@ -19,6 +20,7 @@ pub enum Plot {
     Lines(lines::Lines),
     Heat(heat::Heat),
     Stacks(stacks::Stacks),
+    Front(front::Front),
 }
 
 impl Plot {
@@ -30,6 +32,7 @@ impl Plot {
             Self::Lines(plot) => plot.draw(canvas),
             Self::Heat(plot) => plot.draw(canvas),
             Self::Stacks(plot) => plot.draw(canvas),
+            Self::Front(plot) => plot.draw(canvas),
         }
     }
 }
