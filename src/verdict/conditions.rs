@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::{Conclusion, Results, flag_name, listed};
 use crate::lists::{distinct, first_few, group_by, join};
-use crate::model::{Cell, Comparison, Flag, Row, Warning};
+use crate::model::{Cell, Comparison, Flag, Metric, Row, Warning};
 use crate::text;
 
 #[derive(Debug, Clone, Copy, Serialize)]
@@ -89,6 +89,10 @@ impl<'a> Results<'a> {
         let mut flags: Vec<Flag> = conclusion.counted.iter().flat_map(|pair| pair.row.flags.clone()).collect();
         // The first three only bear on other figures, and the run has a warning for the last.
         flags.retain(|flag| !matches!(flag, Flag::Buffered | Flag::Short | Flag::Derived | Flag::ClientBehind));
+        // A conversation's total needs no rate, and charges for a shorter reply.
+        if conclusion.metric == Metric::Conversation {
+            flags.retain(|flag| !matches!(flag, Flag::UnequalWork | Flag::UntimedToolCall | Flag::HeldOutput));
+        }
         flags.sort();
         for same in flags.chunk_by(Flag::eq) {
             let cases = text::count(same.len(), "counted case");

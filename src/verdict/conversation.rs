@@ -55,10 +55,11 @@ impl<'a> Results<'a> {
             ));
             let causes = group_by(misses.iter().copied(), |cell| cell.figures.cache_miss);
             for (cause, cells) in &causes {
-                let scope = if causes.len() > 1 { format!(" on {}", which(cells, is_alone)) } else { String::new() };
-                sentences.push(blame(*cause, cells, &scope));
+                let opening =
+                    if causes.len() > 1 { format!("On {} the", which(cells, is_alone)) } else { "The".into() };
+                sentences.push(format!("{opening} {}.", blame(*cause, cells)));
             }
-        } else if unknown.len() < later.len() {
+        } else if unknown.is_empty() && !later.is_empty() {
             sentences.push(format!("{by_clock}{name} had no cache miss."));
         }
         if !unknown.is_empty() {
@@ -85,15 +86,15 @@ impl<'a> Results<'a> {
     }
 }
 
-fn blame(cause: Option<CacheMiss>, cells: &[&Cell], scope: &str) -> String {
+fn blame(cause: Option<CacheMiss>, cells: &[&Cell]) -> String {
     match cause {
         Some(CacheMiss::Client) => {
             let places = distinct(cells.iter().filter_map(|cell| Some(cell.parted.as_ref()?.place.as_str())));
-            format!("The client changed {}{scope}.", first_few(&places, 2))
+            format!("client changed {}", first_few(&places, 2))
         }
-        Some(CacheMiss::Template) => format!("The chat template rewrote earlier text{scope}."),
-        Some(CacheMiss::Engine) => format!("The engine did not reuse a prefix that was unchanged{scope}."),
-        None => format!("The engine or its chat template may be the cause{scope}."),
+        Some(CacheMiss::Template) => "chat template rewrote earlier text".to_owned(),
+        Some(CacheMiss::Engine) => "engine did not reuse an unchanged prefix".to_owned(),
+        None => "engine or its chat template may be the cause".to_owned(),
     }
 }
 

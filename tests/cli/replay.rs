@@ -161,7 +161,7 @@ fn a_miss_is_blamed_on_the_client_the_template_or_the_engine() {
     let engines = [Engine { slots: 1, ..CACHING }, Engine { rewrites: true, ..CACHING }];
     let run = replay(&log(|turn| turn / 5), engines, "--rounds 1");
     assert_eq!([run.misses("a"), run.misses("b")], [["3 engine", "5 client"], ["4 template", "5 client"]]);
-    assert!(run.report.contains("The client changed the system prompt on turn 5."), "{}", run.report);
+    assert!(run.report.contains("On turn 5 the client changed the system prompt."), "{}", run.report);
     run.sandbox.bench("report run --format html").exits(0).prints("Where the wait went").prints("My secret hour is 1.");
     for format in ["html", "svg", "markdown", "json", "csv", "table", "claims"] {
         let private = run.sandbox.bench(&format!("report run --private --format {format}")).exits(0);
@@ -187,6 +187,16 @@ fn a_turn_that_one_arm_cannot_hold_ends_the_conversation_for_both() {
         assert!(cells[3]["conversation_s"].is_f64() && cells[4]["e2e_s"].is_null());
     }
     assert!(run.report.contains("conversation 1 ends before turn 4 for all arms: `b` refused about"), "{}", run.report);
+}
+
+#[test]
+fn a_tuning_ranks_by_the_total_wait() {
+    let sandbox = Sandbox::new();
+    let [without, with] = [Engine { slots: 0, ..CACHING }, CACHING].map(Engine::start);
+    sandbox.write("work.jsonl", log(|_| 9));
+    let settings = format!("--arm 'a=http://127.0.0.1:{{at}}' --vary at={},{}", without.port, with.port);
+    let tuning = sandbox.bench(&format!("tune {settings} --workload work.jsonl --rounds 3 --out tuned")).exits(0);
+    tuning.prints("2 settings by conversation time").prints(&format!("Best: at={}.", with.port));
 }
 
 #[test]

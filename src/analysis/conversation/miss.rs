@@ -2,7 +2,7 @@
 //! margin for what was estimated.
 
 use super::sample::{FRAMING_TOKENS, Pace, Sample};
-use crate::model::{CacheMiss, Parting, WarmUp};
+use crate::model::{CacheMiss, Parting};
 
 /// A miss has at least this many tokens. A cache may keep only whole blocks, so in a long prompt it has a block.
 const FEWEST_TOKENS: f64 = 64.0;
@@ -34,7 +34,8 @@ pub(super) struct Finding {
 pub(super) struct Replay<'a> {
     pub turns: Vec<(Option<&'a Sample>, Option<usize>)>,
     pub pace: Pace,
-    pub warm_up: WarmUp,
+    /// The least that any request of the run waited for this arm's first output.
+    pub shortest_wait_s: Option<f64>,
 }
 
 /// A turn's prompt in tokens, from its start.
@@ -62,6 +63,7 @@ struct Reread {
 /// What the first turn, which is cold, shows of the time that a prompt takes.
 #[derive(Debug, Clone, Copy)]
 struct Clock {
+    /// The most of a wait that may not depend on the prompt. A slow network would look like a miss on every turn.
     overhead_s: f64,
     token_s: f64,
     cold_tokens: f64,
@@ -76,7 +78,7 @@ impl Replay<'_> {
             let prompt = self.stretches(sample, earlier)?;
             let reread = match sample.cached_tokens.filter(|_| has_counts) {
                 Some(cached) => Some(prompt.by_count(cached as f64)),
-                None => clock.and_then(|clock| prompt.by_clock(clock, self.least_reading_s(sample))),
+                None => clock.and_then(|clock| self.by_clock(sample, prompt, clock)),
             };
             Some((prompt, reread))
         };
@@ -89,7 +91,9 @@ impl Replay<'_> {
         let clears_the_template = known().all(|(_, prompt, reread)| reread.offered >= 0.8 * prompt.offered)
             && (known().count() > 1 || has_counts)
             || known().any(|(sample, _, reread)| sample.reuse.rewritable_bytes > 0 && reread.offered == 0.0);
-        let has_hits = known().any(|(_, _, reread)| reread.offered + reread.displaced == 0.0);
+        let has_hits = known().any(|(_, prompt, reread)| {
+            reread.offered + reread.displaced == 0.0 && prompt.whole - prompt.known <= BLOCK_TOKENS
+        });
 
         let finding = |(at, judged): (usize, Option<(Stretches, _)>)| {
             let (sample, follows) = self.turns[at];
@@ -171,12 +175,24 @@ impl Replay<'_> {
 
     /// Null for a reply in one piece, unless the arm's pace is known well enough to take the writing out.
     fn reading_s(&self, sample: &Sample, has_hits: bool) -> Option<f64> {
-        let writing_s = (self.pace.least > 0.0 || has_hits).then(|| sample.tokens * self.pace.at_most(NOISE));
-        sample.reading_s.or(writing_s.map(|writing_s| (sample.e2e_s - writing_s).max(0.0)))
+        // The upper bound is near the truth only if some turn had little to read.
+        let token_s = if has_hits { self.pace.most } else { Some(self.pace.least).filter(|&least| least > 0.0) };
+        sample.reading_s.or(token_s.map(|token_s| (sample.e2e_s - sample.tokens * token_s).max(0.0)))
+    }
+
+    /// A miss must show in the least that the reading can have taken, and a hit in the most.
+    fn by_clock(&self, sample: &Sample, prompt: Stretches, clock: Clock) -> Option<Reread> {
+        let is_miss = |reread: &Reread| reread.offered + reread.displaced > 0.0;
+        let most = prompt.by_clock(clock, self.most_reading_s(sample));
+        match prompt.by_clock(clock, self.least_reading_s(sample)).filter(is_miss) {
+            Some(least) if least.offered > 0.0 => most.or(Some(least)),
+            Some(displaced_alone) => Some(displaced_alone),
+            None => most.filter(|reread| !is_miss(reread)),
+        }
     }
 
     fn least_reading_s(&self, sample: &Sample) -> f64 {
-        let token_s = self.pace.at_most(2.0 * NOISE);
+        let token_s = self.pace.at_most(NOISE.max(1.0 + self.tokens(sample) / DOUBLING_TOKENS));
         match sample.reading_s {
             Some(reading_s) if sample.is_framed => reading_s - FRAMING_TOKENS * token_s,
             Some(reading_s) => reading_s,
@@ -184,17 +200,20 @@ impl Replay<'_> {
         }
     }
 
-    /// Null unless the time is seen to depend on the prompt. A slow network would look like a miss on every turn.
+    fn most_reading_s(&self, sample: &Sample) -> f64 {
+        sample.reading_s.unwrap_or(sample.e2e_s - sample.tokens * self.pace.least)
+    }
+
     fn clock(&self) -> Option<Clock> {
         let first = self.first().filter(|first| !first.may_have_been_cached)?;
-        let cold_s = first.reading_s.unwrap_or(first.e2e_s - first.tokens * self.pace.least);
-        let (cold_tokens, waits) = (self.tokens(first), self.later().map(|it| it.reading_s.unwrap_or(it.e2e_s)));
-        let shortest_s = waits.chain(self.warm_up.first_output_s).fold(cold_s, f64::min);
+        let cold_s = self.most_reading_s(first);
+        let (cold_tokens, waits) = (self.tokens(first), self.later().map(|sample| self.most_reading_s(sample)));
+        let shortest_s = waits.chain(self.shortest_wait_s).fold(cold_s, f64::min);
         let grows = self.later().any(|sample| {
             let times = self.tokens(sample) / cold_tokens;
             times >= 1.4 && self.least_reading_s(sample) >= 0.85 * times * cold_s
         });
-        let overhead_s = if shortest_s < cold_s / 2.0 { Some(shortest_s) } else { grows.then_some(0.0) }?;
+        let overhead_s = if grows && shortest_s >= cold_s / 2.0 { 0.0 } else { shortest_s };
         (cold_s > 0.0 && cold_tokens > 0.0).then_some(Clock { overhead_s, token_s: cold_s / cold_tokens, cold_tokens })
     }
 }
@@ -231,8 +250,10 @@ impl Stretches {
         let (new, displaced, due) = (self.whole - self.known, self.known - self.offered, self.whole - self.offered);
         let depth = |tokens: f64| 1.0 + tokens / (2.0 * DOUBLING_TOKENS);
         let slowest_hit = NOISE * due * (depth(self.offered + self.whole) / depth(clock.cold_tokens)).max(1.0);
-        let is_displaced =
-            displaced >= self.fewest_displaced() && past_overhead.max(read / NOISE) >= new + displaced / 2.0;
+        // A turn that hit bounds the overhead too, and has its own new tokens in that bound.
+        let is_mostly_reading = clock.overhead_s < clock.token_s * clock.cold_tokens / 2.0;
+        let least_read = if is_mostly_reading { past_overhead.max(read / NOISE) } else { past_overhead };
+        let is_displaced = displaced >= self.fewest_displaced() && least_read >= new + displaced / 2.0;
         let displaced = if is_displaced { displaced } else { 0.0 };
         if self.offered >= due.max(self.fewest_offered()) && past_overhead >= slowest_hit + self.offered / 2.0 {
             return Some(Reread { offered: (read - due).min(self.offered), displaced });

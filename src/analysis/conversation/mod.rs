@@ -17,7 +17,7 @@ use crate::lists::group_by;
 use crate::model::{CaseInfo, Cell, Comparison, Figures, Flag, Manifest, Metric, Summary, Turn, WarmUp};
 use miss::{Finding, Replay};
 use sample::Pace;
-use wait::Rules;
+use wait::{Charges, Rules};
 
 /// On one turn these make the total that of other work: a prompt that was cut is read sooner.
 const OBSTACLES: [Flag; 2] = [Flag::TruncatedPrompt, Flag::UnequalPrompts];
@@ -31,6 +31,8 @@ pub(super) type Samples = HashMap<[usize; 2], BTreeMap<u32, Sample>>;
 struct Conversation<'a> {
     manifest: &'a Manifest,
     samples: &'a Samples,
+    /// By arm: the best that it did on any request of the run.
+    best: &'a [WarmUp],
     turns: Vec<Placed<'a>>,
 }
 
@@ -42,6 +44,15 @@ struct Placed<'a> {
     place: usize,
     /// That of the first arm, in the summary. The others follow it.
     cell: usize,
+}
+
+/// What speaks against one arm's totals.
+#[derive(Default)]
+struct Doubts {
+    /// Why rounds have none.
+    flags: Vec<Flag>,
+    /// That of each round's [`Charges`].
+    shares: Vec<f64>,
 }
 
 /// Fills in the cells of every turn, and the rows of every last turn.
@@ -63,6 +74,11 @@ pub(super) fn complete(manifest: &Manifest, samples: &Samples, summary: &mut Sum
     };
     let rows_of = |it: &Comparison| it.rows.iter().map(|row| row.case.clone()).zip(0..).collect::<HashMap<_, usize>>();
     let rows = comparisons.iter().map(rows_of).collect_vec();
+    let mut best = manifest.arms.iter().map(|arm| arm.serving.warm_up.unwrap_or_default()).collect_vec();
+    for (&[_, arm], rounds) in samples {
+        let waits = rounds.values().map(|sample| WarmUp { first_output_s: sample.reading_s, token_s: None });
+        best[arm] = waits.fold(best[arm], WarmUp::best);
+    }
 
     for (_, all) in group_by(placed, |it| (&it.case.workload, &it.turn.conversation)) {
         let turns = all.iter().copied().filter(|it| manifest.outgrown_by(it.case).is_none()).collect_vec();
@@ -73,7 +89,7 @@ pub(super) fn complete(manifest: &Manifest, samples: &Samples, summary: &mut Sum
             }
         }
         let Some(&last) = turns.last() else { continue };
-        let conversation = Conversation { manifest, samples, turns };
+        let conversation = Conversation { manifest, samples, best: &best, turns };
         let doubts = (0..arms).map(|arm| conversation.fill(arm, rules, &mut summary.cells)).collect_vec();
         let closing = &mut summary.cells[last.cell..last.cell + arms];
         let stayed = closing.iter_mut().zip(&manifest.arms).filter(|(_, arm)| arm.dropped_after.is_none());
@@ -104,20 +120,20 @@ impl Conversation<'_> {
         (0..self.manifest.arms.len()).filter_map(of_arm).collect()
     }
 
-    /// Fills in an arm's cells, but for the mean of the totals. Returns why a round has no total, if one has none.
-    fn fill(&self, arm: usize, rules: Rules, cells: &mut [Cell]) -> Vec<Flag> {
-        let warm_up: WarmUp = self.manifest.arms[arm].serving.warm_up.unwrap_or_default();
+    /// Fills in an arm's cells, but for the mean of the totals.
+    fn fill(&self, arm: usize, rules: Rules, cells: &mut [Cell]) -> Doubts {
+        let WarmUp { first_output_s: shortest_wait_s, token_s } = self.best[arm];
         let all = || self.turns.iter().filter_map(|turn| self.rounds(turn, arm)).flatten();
         let replies = all().map(|(_, sample)| sample);
-        let usual_pace = Pace::measured(replies.clone()).unwrap_or_else(|| Pace::bounded(replies, warm_up));
-        let (mut findings, mut doubts) = (vec![Vec::new(); self.turns.len()], Vec::new());
+        let usual_pace = Pace::measured(replies.clone()).unwrap_or_else(|| Pace::bounded(replies, token_s));
+        let (mut findings, mut doubts) = (vec![Vec::new(); self.turns.len()], Doubts::default());
         for round in all().map(|(&round, _)| round).sorted().dedup() {
             let own = self.turns.iter().map(|turn| self.rounds(turn, arm)?.get(&round)).collect_vec();
             let pace = Pace::measured(own.iter().flatten().copied()).unwrap_or(usual_pace);
             let follows = self.turns.iter().enumerate().map(|(at, Placed { turn, .. })| {
                 turn.follows.and_then(|number| (number as usize).checked_sub(1)).filter(|&earlier| earlier < at)
             });
-            let replay = Replay { turns: own.iter().copied().zip(follows).collect(), pace, warm_up };
+            let replay = Replay { turns: own.iter().copied().zip(follows).collect(), pace, shortest_wait_s };
             for ((turn, finding), findings) in self.turns.iter().zip(replay.findings()).zip(&mut findings) {
                 if let Some((finding, figures)) = finding.zip(figures_of(&mut cells[turn.cell + arm], round)) {
                     finding.fill(figures);
@@ -128,11 +144,11 @@ impl Conversation<'_> {
             let Some(own) = own.into_iter().collect::<Option<Vec<&Sample>>>() else { continue };
             let turns = self.turns.iter().zip(&own).map(|(turn, &own)| (own, self.replies(turn, round))).collect_vec();
             match wait::charges(&turns, pace, rules) {
-                _ if own[0].was_cached => doubts.push(Flag::Cached),
-                None => doubts.push(Flag::UnequalWork),
-                Some(charges) => {
-                    let total_s = own.iter().map(|sample| sample.e2e_s).chain(charges.iter().copied()).sum();
-                    for (at, (turn, charged_s)) in self.turns.iter().zip(charges).enumerate() {
+                _ if own[0].was_cached => doubts.flags.push(Flag::Cached),
+                None => doubts.flags.push(Flag::UnequalWork),
+                Some(Charges { by_turn, total_s, doubt }) => {
+                    doubts.shares.push(doubt);
+                    for (at, (turn, charged_s)) in self.turns.iter().zip(by_turn).enumerate() {
                         if let Some(figures) = figures_of(&mut cells[turn.cell + arm], round) {
                             figures.charged_s = Some(charged_s);
                             figures.conversation_s = stats::positive(total_s).filter(|_| at + 1 == own.len());
@@ -146,13 +162,7 @@ impl Conversation<'_> {
     }
 
     /// `closing` and `doubts` have one for each arm.
-    fn compare(
-        &self,
-        comparison: &mut Comparison,
-        rows: &HashMap<String, usize>,
-        closing: &[Cell],
-        doubts: &[Vec<Flag>],
-    ) {
+    fn compare(&self, comparison: &mut Comparison, rows: &HashMap<String, usize>, closing: &[Cell], doubts: &[Doubts]) {
         let places = self.turns.iter().map(|turn| rows[&turn.case.id]).collect_vec();
         let turns_with = |flag: &Flag| places.iter().filter(|&&at| comparison.rows[at].flags.contains(flag)).count();
         let mut obstacles = OBSTACLES.into_iter().filter(|flag| turns_with(flag) > 0).collect_vec();
@@ -165,9 +175,12 @@ impl Conversation<'_> {
         let cells = rounds::shared([baseline, candidate].map(|arm| (&closing[arm], &self.manifest.arms[arm])));
         let [theirs, ours] = cells.map(|cell| cell.level(Metric::Conversation));
         let row = &mut comparison.rows[places[places.len() - 1]];
-        row.ratios[Metric::Conversation] = Metric::Conversation.ratio(theirs, ours).filter(|_| obstacles.is_empty());
+        let (ratio, doubts) = (Metric::Conversation.ratio(theirs, ours), [&doubts[baseline], &doubts[candidate]]);
+        let doubt = doubts.iter().filter_map(|it| stats::mean(&it.shares)).sum();
+        obstacles.extend(ratio.filter(|&ratio| !wait::stands_out(ratio, doubt)).map(|_| Flag::UnequalWork));
+        row.ratios[Metric::Conversation] = ratio.filter(|_| obstacles.is_empty());
         if row.ratios[Metric::Conversation].is_none() {
-            let causes = obstacles.iter().chain(&doubts[baseline]).chain(&doubts[candidate]);
+            let causes = obstacles.iter().chain(doubts.iter().flat_map(|it| &it.flags));
             row.flags = flag::distinct(row.flags.iter().chain(causes).copied());
         }
     }

@@ -3,7 +3,7 @@
 use crate::analysis::request::Measured;
 use crate::analysis::stats;
 use crate::analysis::stream::seconds;
-use crate::model::{Flag, Record, Reuse, WarmUp};
+use crate::model::{Flag, Record, Reuse};
 
 /// A server sends nothing of a tool call until it has read about this many tokens of framing and name.
 pub(super) const FRAMING_TOKENS: f64 = 16.0;
@@ -80,9 +80,9 @@ impl Pace {
 
     /// For replies that come in one piece. An arm writes no faster than on a warm-up's short prompt, and no slower than
     /// if a turn's whole time had gone into writing.
-    pub fn bounded<'a>(samples: impl Iterator<Item = &'a Sample>, warm_up: WarmUp) -> Self {
+    pub fn bounded<'a>(samples: impl Iterator<Item = &'a Sample>, on_a_warm_up: Option<f64>) -> Self {
         let most = samples.filter_map(|sample| stats::positive(sample.e2e_s / sample.tokens)).reduce(f64::min);
-        Self { least: warm_up.token_s.unwrap_or(0.0).min(most.unwrap_or(0.0)), most }
+        Self { least: on_a_warm_up.unwrap_or(0.0).min(most.unwrap_or(0.0)), most }
     }
 
     /// The upper bound, held to `times` the lower one where there is one. With no cache, every turn is mostly reading.

@@ -52,7 +52,7 @@ fn uncounted(mut turns: Vec<Sample>) -> Vec<Sample> {
 
 fn findings(turns: &[Sample]) -> Vec<Finding> {
     let turns = turns.iter().enumerate().map(|(at, turn)| (Some(turn), at.checked_sub(1))).collect();
-    Replay { turns, pace: PACE, warm_up: WarmUp::default() }.findings().into_iter().flatten().collect()
+    Replay { turns, pace: PACE, shortest_wait_s: None }.findings().into_iter().flatten().collect()
 }
 
 fn causes(turns: &[Sample]) -> Vec<(usize, CacheMiss)> {
@@ -137,8 +137,21 @@ fn a_template_that_is_not_shown_is_blamed_only_by_the_count_of_what_it_dropped()
 }
 
 fn totals(replies: [&Sample; 2], pace: Pace) -> [Option<f64>; 2] {
-    replies
-        .map(|own| Some(((own.e2e_s + wait::charges(&[(own, replies.into())], pace, RULES)?[0]) * 1e6).round() / 1e6))
+    replies.map(|own| Some((wait::charges(&[(own, replies.into())], pace, RULES)?.total_s * 1e6).round() / 1e6))
+}
+
+#[test]
+fn an_engine_with_no_cache_is_never_cleared_because_its_calls_come_in_one_piece() {
+    let cold = |it: Sample| Sample { reading_s: None, token_s: None, ..turn(it.reuse.sent, 0) };
+    let turns = uncounted(healthy().into_iter().map(cold).collect());
+    for token_s in [Some(0.009), None] {
+        let pace = Pace::bounded(turns.iter(), token_s);
+        let turns = turns.iter().enumerate().map(|(at, turn)| (Some(turn), at.checked_sub(1))).collect();
+        for finding in (Replay { turns, pace, shortest_wait_s: Some(0.03) }).findings().into_iter().flatten().skip(1) {
+            assert_ne!(finding.reread_tokens, Some(0.0));
+            assert_eq!(finding.cause, token_s.and(Some(Engine)));
+        }
+    }
 }
 
 #[test]
@@ -154,7 +167,8 @@ fn writing_less_gains_nothing_and_a_loop_costs_nothing() {
 #[test]
 fn replies_in_one_piece_count_unless_the_charge_would_be_a_guess() {
     let whole = |tokens| Sample { reading_s: None, token_s: None, ..reply(tokens) };
-    let pace = Pace::bounded([whole(20.0)].iter(), WarmUp::default());
+    let pace = Pace::bounded([whole(20.0)].iter(), None);
     assert_eq!(totals([&whole(20.0), &whole(20.0)], pace), [Some(1.2); 2]);
     assert_eq!(totals([&whole(20.0), &whole(200.0)], pace), [None, Some(3.0)]);
+    assert!(wait::stands_out(3.0, 0.2) && wait::stands_out(1.0, 0.03) && !wait::stands_out(0.85, 0.15));
 }

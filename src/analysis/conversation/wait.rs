@@ -5,8 +5,22 @@
 
 use super::sample::{Pace, Sample};
 
-/// Where an arm's pace is known only within bounds, they may move the total by no more than this share.
-const MOST_DOUBT: f64 = 0.05;
+/// Where an arm's pace is known only within bounds, they may move its total by no more than this share.
+const MOST_DOUBT: f64 = 0.25;
+/// Beyond this share they must also be small beside the difference between two arms, of which they could be a part.
+const HARMLESS_DOUBT: f64 = 0.05;
+
+/// What an arm's turns are charged in one round.
+pub(super) struct Charges {
+    pub by_turn: Vec<f64>,
+    pub total_s: f64,
+    /// The share of the total by which it may be too high.
+    pub doubt: f64,
+}
+
+pub(super) fn stands_out(ratio: f64, doubt: f64) -> bool {
+    doubt <= HARMLESS_DOUBT.max(ratio.ln().abs() / 3.0)
+}
 
 /// How the arms' replies are brought to one length.
 #[derive(Debug, Clone, Copy)]
@@ -17,9 +31,9 @@ pub(super) struct Rules {
     pub may_draft: bool,
 }
 
-/// The charge for each of an arm's turns. Null if it would rest too much on a pace that was not measured. Each turn
+/// Null if the total would rest too much on a pace that was not measured. Each turn
 /// comes with all arms' replies to it, the arm's own included.
-pub(super) fn charges(turns: &[(&Sample, Vec<&Sample>)], pace: Pace, rules: Rules) -> Option<Vec<f64>> {
+pub(super) fn charges(turns: &[(&Sample, Vec<&Sample>)], pace: Pace, rules: Rules) -> Option<Charges> {
     let sum = |amount: fn(&Sample) -> f64| turns.iter().map(|(own, _)| amount(own)).sum::<f64>();
     let tokens_a_byte = sum(|own| own.tokens) / sum(|own| own.bytes).max(1.0);
     let (mut charges, mut doubt_s) = (Vec::new(), 0.0);
@@ -36,7 +50,7 @@ pub(super) fn charges(turns: &[(&Sample, Vec<&Sample>)], pace: Pace, rules: Rule
         charges.push(charge.max(own.reading_s.unwrap_or(0.0) - own.e2e_s));
     }
     let total_s = sum(|own| own.e2e_s) + charges.iter().sum::<f64>();
-    (doubt_s <= MOST_DOUBT * total_s).then_some(charges)
+    (doubt_s <= MOST_DOUBT * total_s).then(|| Charges { by_turn: charges, total_s, doubt: doubt_s / total_s })
 }
 
 /// Negative for a loop, which is cut to the longest reply that does not loop.

@@ -51,7 +51,7 @@ fn chart(view: &View, columns: &[&[Cell]], is_one_of_several: bool) -> Chart {
     let plot = Plot::Stacks(Stacks {
         axis: Axis::new("Seconds", Spacing::Linear),
         layers: LAYERS.into(),
-        columns: columns.iter().map(|cells| cells[0].turn.map(|it| it.to_string()).unwrap_or_default()).collect(),
+        columns: columns.iter().map(|cells| cells[0].turn.map_or("side".to_owned(), |it| it.to_string())).collect(),
         columns_title: "Turn".to_owned(),
         panels: panels.collect(),
     });
@@ -84,7 +84,10 @@ fn panel(view: &View, cells: &[&Cell], notes: &mut Notes) -> Panel {
         let places = distinct(alike.iter().map(|(_, cell)| place(cell)));
         let rank = |cell: &Cell| places.iter().position(|it| *it == place(cell)).unwrap_or(0).min(MOST_PLACES);
         for (_, group) in group_by(alike.iter().copied(), |(_, cell)| rank(cell)) {
-            let remark = remark(cause, &group.iter().map(|(_, cell)| *cell).collect_vec());
+            let mut remark = remark(cause, &group.iter().map(|(_, cell)| *cell).collect_vec());
+            if cause == Some(CacheMiss::Engine) && group.iter().all(|&(at, _)| at > 0 && cells[at - 1].turn.is_none()) {
+                remark += " A side request came just before, and may have taken its place in the cache.";
+            }
             let letter = notes.label(view, String::new(), [], &[remark]).notes;
             group.iter().for_each(|&(at, _)| stacks[at].notes.clone_from(&letter));
         }

@@ -6,7 +6,7 @@ use super::Reader;
 use super::workload::Line;
 use crate::document::{Document, Field, Tone, name};
 use crate::lists::{distinct, first_few, group_by, join};
-use crate::model::{Cell, Flag, Summary, Warning};
+use crate::model::{Cell, Flag, Metric, Summary, Warning};
 use crate::report::view::View;
 use crate::text::{count, shorten};
 use crate::verdict::each_once;
@@ -25,7 +25,9 @@ impl<'a> Marks<'a> {
         let mut arms = BTreeMap::new();
         for comparison in &view.summary.comparisons {
             // A flag of the whole comparison is spelt out under its verdict.
-            let is_own = |flag: &Flag| !comparison.flags.contains(flag);
+            // Replies of other lengths are charged for in a conversation's total.
+            let is_charged = |flag: &Flag| *flag == Flag::UnequalWork && comparison.ratios[Metric::Conversation].n > 0;
+            let is_own = |flag: &Flag| !comparison.flags.contains(flag) && !is_charged(flag);
             let of_rows = comparison.rows.iter().flat_map(|row| row.flags.clone());
             arms.extend(of_rows.filter(is_own).map(|flag| (flag, Vec::new())));
         }

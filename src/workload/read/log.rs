@@ -102,8 +102,10 @@ impl Log {
         });
         match read {
             Err(_) if !row_is_at_fault && self.is_certain && window.is_on_its_last_line() => {
-                self.warnings
-                    .push(format!("{place}, line {}: the last line is cut short, and is skipped", window.line));
+                self.warnings.push(format!(
+                    "{place}, line {}: the last line is cut short or damaged, and is skipped",
+                    window.line
+                ));
                 Ok(())
             }
             other => other,
