@@ -17,7 +17,6 @@ Examples:
   bench run --arm base=http://127.0.0.1:8080 --arm ours=builtin,model=model.gguf,draft=lookup
   bench run --gate --arm old=builtin,bin=old/bench,model=m.gguf --arm new=builtin,model=m.gguf
   bench run --build make --arm 'new=llama.cpp,rev=HEAD,bin={checkout}/server,model=m.gguf'
-  bench run --arm old=mlx-lm,release=0.31.0,model=./m --arm new=mlx-lm,release=0.32.2,model=./m
   bench run plan.toml --workload context --context 1K,8K,32K --dry-run
   bench run --resume results/my-run
 
@@ -40,7 +39,9 @@ pub struct Args {
     baseline: Option<String>,
     #[command(flatten)]
     flags: PlanFlags,
-    /// Choose the rounds and the cases that fit this time, such as 10m. Downloads and builds do not count
+    /// Fit the rounds and cases to this time: 10m
+    ///
+    /// Downloads and builds do not count.
     #[arg(long, value_name = "TIME")]
     budget: Option<Budget>,
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::path::Path;
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use serde::Deserialize;
@@ -88,7 +89,7 @@ impl Scoring<'_> {
         let texts = self.texts(&finest_arms)?;
         let Some(context) = texts.iter().map(|text| text.context).max() else { return Ok(Vec::new()) };
         self.progress.expect(texts.len() as u64 * sets.len() as u64);
-        let read = match self.read_first(&reference, &texts, context).await {
+        let read = match self.read_first(&reference, &texts, context, sets.len()).await {
             Ok(read) => read,
             Err(error) => return Ok(self.without_a_loss(&reference, &error)),
         };
@@ -199,15 +200,22 @@ impl Scoring<'_> {
         Ok(texts)
     }
 
-    /// The texts that the reference takes, with its tokens and its likeliest choices.
+    /// The texts that the reference takes, with its tokens and its likeliest choices. Under a budget, they end when it
+    /// has had its share of the time that is left for all `readers`.
     async fn read_first<'t>(
         &self,
         reference: &Model,
         texts: &'t [Text],
         context: u64,
+        readers: usize,
     ) -> Result<Vec<(&'t Text, Answer)>> {
+        let allowance = self.resolved.and_then(|resolved| resolved.allowance.as_ref());
+        let (began, share_s) = (Instant::now(), allowance.map_or(f64::INFINITY, |it| it.left_s() / readers as f64));
         let (engine, mut read) = (self.load(reference, context).await?, Vec::new());
         for text in texts {
+            if !read.is_empty() && began.elapsed().as_secs_f64() > share_s {
+                break;
+            }
             let mut body = text.body.clone();
             body["top"] = LISTED.into();
             if let Ok(answer) = engine.ask(&body).await? {
