@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 import urllib.request
+from itertools import islice
 from pathlib import Path
 
 WINDOW = 128
@@ -38,7 +39,7 @@ def count_tokens(text: str) -> int:
 
 def prompts(model: str) -> list[str]:
     """Beginnings of the tasks' documents that are one token longer than half a window."""
-    found = []
+    found: list[str] = []
     with subprocess.Popen(["bench", "serve", model, "--port", str(PORT), "--draft", "none"]) as server:
         try:
             while subprocess.run(
@@ -51,7 +52,7 @@ def prompts(model: str) -> list[str]:
                 text = (ROOT / "workloads/tasks" / name).read_text()
                 for part in (text, text[len(text) // 2 :].split(" ", 1)[1].lstrip()):
                     cuts = (part[: word.end()] for word in re.finditer(r"\w+|\S", part[:600]))
-                    found += [cut for cut in cuts if count_tokens(cut) == WINDOW // 2 + 1][:1]
+                    found += islice((cut for cut in cuts if len(cut) > 120 and count_tokens(cut) == WINDOW // 2 + 1), 1)
         finally:
             server.terminate()
     return found
@@ -89,7 +90,8 @@ def main(reference: str, *others: str) -> None:
             run("llama-perplexity", "-m", reference, *common)
             for index, model in enumerate(others):
                 printed = run("llama-perplexity", "-m", model, *common, "--kl-divergence")
-                theirs[index] += float(re.findall(r"Mean\s+KLD:\s+(\S+)", printed)[0]) / len(whole)
+                # The window's row has the perplexity, its ratio and then the divergence, each with its error.
+                theirs[index] += float(re.findall(r"(\S+) ±", printed.split("KL Divergence")[1])[2]) / len(whole)
 
         comparisons = json.loads((folder / "run/summary.json").read_text())["comparisons"]
         errors = []
