@@ -80,7 +80,10 @@ impl Front {
         let front: Vec<(f64, f64)> =
             rows.iter().filter(|(mark, _)| mark.is_on_the_front).map(|(_, place)| *place).collect();
         if front.len() > 1 && !is_narrow {
-            canvas.line("leader series soft", &front);
+            // In steps, because a slanting line would strike through the labels.
+            let step = |&[(from, _), (x, y)]: &[(f64, f64); 2]| [(from, y - PITCH / 2.0), (x, y - PITCH / 2.0), (x, y)];
+            let steps: Vec<_> = [front[0]].into_iter().chain(front.array_windows().flat_map(step)).collect();
+            canvas.line("leader series soft", &steps);
         }
         for (mark, (x, y)) in rows {
             let pen = Pen::LABEL.bold(mark.is_bold).class(mark.colour.class());
