@@ -16,6 +16,14 @@ pub struct Pair<'a> {
     pub candidate: &'a Cell,
 }
 
+impl Pair<'_> {
+    /// Whether one of the arms ran the case, or would have but for the other.
+    pub fn is_due(&self) -> bool {
+        let Self { baseline, candidate, .. } = self;
+        baseline.skipped.is_none() || candidate.skipped.is_none() || baseline.spared != candidate.spared
+    }
+}
+
 impl ArmSummary {
     /// `llama.cpp b9222`. Some engines open their version with their name.
     pub fn engine_and_version(&self) -> String {
@@ -33,13 +41,18 @@ impl Cell {
         self.requests > self.failed
     }
 
+    /// It was skipped, and not for another arm's sake.
+    pub fn is_refused(&self) -> bool {
+        self.skipped.is_some() && !self.spared
+    }
+
     /// The rounds in which a request completed.
     pub fn measured_rounds(&self) -> impl Iterator<Item = &RoundFigures> {
         self.rounds.iter().filter(|round| round.requests > round.failed)
     }
 
     /// The rounds that both cells have, side by side.
-    pub(super) fn beside<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = (&'a RoundFigures, &'a RoundFigures)> {
+    pub(crate) fn beside<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = (&'a RoundFigures, &'a RoundFigures)> {
         self.rounds.iter().filter_map(|round| {
             let at = other.rounds.binary_search_by_key(&round.round, |theirs| theirs.round).ok()?;
             Some((round, &other.rounds[at]))

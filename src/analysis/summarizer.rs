@@ -53,6 +53,8 @@ struct CaseRecords {
     rounds: Vec<(usize, Round)>,
     /// The reason, by arm.
     skipped: BTreeMap<usize, String>,
+    /// The arms that served a turn which another had no room for.
+    spared: BTreeSet<usize>,
     /// One for each of [`Arms::matches`].
     agreements: Vec<Agreement>,
     tool_bytes: u64,
@@ -98,9 +100,11 @@ impl<'a> Summarizer<'a> {
         if let Outcome::Skipped { reason } = &record.reply.outcome {
             case.skipped.entry(key.arm).or_insert_with(|| reason.clone());
         }
-        // An arm may have had its turn before another was found to have no room for it.
         if let Some(outgrown) = self.manifest.outgrown_by(&self.manifest.cases[key.case]) {
             case.skipped.entry(key.arm).or_insert_with(|| outgrown.reason.clone());
+            if record.reply.is_complete() && !self.manifest.has_no_room(&record.arm, &self.manifest.cases[key.case]) {
+                case.spared.insert(key.arm);
+            }
             return;
         }
         let setting = Setting {
@@ -287,6 +291,7 @@ impl<'a> Summarizer<'a> {
         }
         let fold = |(arm, rounds): (usize, &Vec<Round>)| Cell {
             skipped: records.skipped.remove(&arm).filter(|_| rounds.is_empty()),
+            spared: records.spared.contains(&arm),
             ..cell::fold(
                 case,
                 &self.manifest.arms[arm].name,

@@ -1,5 +1,7 @@
 //! The turns of a replayed conversation, and what their prompts have in common.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -23,10 +25,15 @@ pub struct Turn {
 
 /// The first turn of a conversation that some arm's context could not hold.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Outgrown {
     pub turn: u32,
     /// In bench's own words, with the arm and the numbers.
     pub reason: String,
+    /// The round that showed it. In that round each arm goes on as far as it can, which shows who is to blame.
+    pub round: u32,
+    /// By arm: the first turn that it had no room for.
+    pub ends: BTreeMap<String, u32>,
 }
 
 /// What a turn's prompt has in common with that of the turn which it continues.
@@ -115,15 +122,30 @@ impl Manifest {
         self.outgrown.get(&turn.key(&case.workload)).filter(|outgrown| outgrown.turn <= turn.number)
     }
 
-    /// Ends a turn's conversation there, for all arms.
-    pub fn end_conversation_at(&mut self, case: &CaseInfo, cause: &str) {
-        if let Some(turn) = case.turn.as_ref().filter(|_| self.outgrown_by(case).is_none()) {
+    /// Whether an arm had no room for a turn, or for one before it.
+    pub fn has_no_room(&self, arm: &str, case: &CaseInfo) -> bool {
+        let end = self.outgrown_by(case).and_then(|outgrown| outgrown.ends.get(arm));
+        end.zip(case.turn.as_ref()).is_some_and(|(&end, turn)| end <= turn.number)
+    }
+
+    /// Why an arm is not even sent a turn.
+    pub fn stops(&self, arm: &str, case: &CaseInfo, round: u32) -> Option<&Outgrown> {
+        self.outgrown_by(case).filter(|outgrown| round > outgrown.round || self.has_no_room(arm, case))
+    }
+
+    /// Ends a conversation for all arms at a turn that `arm` has no room for.
+    pub fn end_conversation_at(&mut self, case: &CaseInfo, arm: &str, round: u32, cause: &str) {
+        let Some(turn) = case.turn.as_ref().filter(|_| !self.has_no_room(arm, case)) else { return };
+        let is_earliest = self.outgrown_by(case).is_none();
+        let outgrown = self.outgrown.entry(turn.key(&case.workload)).or_default();
+        outgrown.ends.insert(arm.to_owned(), turn.number);
+        if is_earliest {
             let what = match turn.is_side {
                 true => format!("`{}` is left out", case.id),
                 false => format!("conversation {} ends before turn {}", turn.conversation, turn.number),
             };
-            let reason = format!("{what} for all arms: {cause}");
-            self.outgrown.insert(turn.key(&case.workload), Outgrown { turn: turn.number, reason });
+            (outgrown.turn, outgrown.round, outgrown.reason) =
+                (turn.number, round, format!("{what} for all arms: {cause}"));
         }
     }
 }

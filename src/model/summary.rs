@@ -106,6 +106,9 @@ pub struct Cell {
     pub errors: Vec<String>,
     /// Why the arm did not run this case.
     pub skipped: Option<String>,
+    /// The arm served this turn, which is skipped only because another arm had no room for it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub spared: bool,
     /// Times and rates are geometric means over rounds, and token counts medians; acceptance is from summed counts, and peaks are maxima.
     #[serde(flatten)]
     pub figures: Figures,

@@ -137,7 +137,9 @@ impl<'a> Claim<'a> {
         let (verdict, withheld) = match conclusion.verdict {
             Faster => (Verdict::Faster, None),
             Slower => (Verdict::Slower, None),
-            NoRatio | Degraded | DegradedBaseline | Incomplete => (Verdict::Withheld, Some(Withheld::NoRatio)),
+            NoRatio | Degraded | DegradedBaseline | Incomplete | AgainstTheClock => {
+                (Verdict::Withheld, Some(Withheld::NoRatio))
+            }
             Imported => (Verdict::Withheld, Some(Withheld::Imported)),
             NoInterval => (Verdict::Withheld, Some(Withheld::NoInterval)),
             IncludesOne | TooFewRounds | OneOfSeveral(_) => (Verdict::Withheld, Some(Withheld::IncludesOne)),

@@ -14,7 +14,7 @@ use crate::verdict::gate::{Design, FindingKind, Judgement, Verdict, judge};
 const WORK_UNDONE: [Flag; 2] = [Flag::TruncatedPrompt, Flag::EmptyReply];
 
 pub(super) fn shows_work_undone(cell: &Cell) -> bool {
-    cell.skipped.is_some() || WORK_UNDONE.iter().any(|flag| cell.flags.contains(flag))
+    cell.is_refused() || WORK_UNDONE.iter().any(|flag| cell.flags.contains(flag))
 }
 
 /// The cases that a figure is taken over.
@@ -115,14 +115,18 @@ impl Measured {
         pairs.retain(|pair| pair.row.flags.contains(&Flag::CutOff) && [arm, other].contains(&&*pair.baseline.arm));
         let (mut all, mut undone) = (0, Vec::new());
         for ours in summary.cells.iter().filter(|cell| cell.arm == arm) {
-            let theirs = index.get(&ours.workload, &ours.case, other).filter(|cell| cell.skipped.is_none());
+            let theirs = index.get(&ours.workload, &ours.case, other).filter(|cell| !cell.is_refused());
             let Some(theirs) = theirs else { continue };
             let is_ours_alone = |flag: &Flag| ours.flags.contains(flag) && !theirs.flags.contains(flag);
             let is_cut_off = ours.figures.output_tokens < theirs.figures.output_tokens
                 && pairs.iter().any(|pair| (&pair.baseline.workload, &pair.row.case) == (&ours.workload, &ours.case));
             let flag = WORK_UNDONE.into_iter().find(is_ours_alone);
             let flag = flag.or(is_cut_off.then_some(Flag::CutOff));
-            let refusal = ours.skipped.as_ref().map(|reason| format!("it was skipped ({})", first_line(reason)));
+            let refusal = ours
+                .skipped
+                .as_ref()
+                .filter(|_| !ours.spared)
+                .map(|reason| format!("it was skipped ({})", first_line(reason)));
             undone.extend(refusal.or(flag.and_then(Flag::obstacle).map(str::to_owned)).map(|why| (ours, why)));
             all += 1;
         }

@@ -291,6 +291,9 @@ impl Judge<'_> {
                 _ => Metric::E2e,
             };
             figures.finish = figures.by_metric.get(&finish).cloned().unwrap_or_default();
+            if finish == Metric::Conversation && !is_baseline {
+                figures.finish = results.waits(summary.comparisons.iter().filter(|it| it.candidate == arm)).finish();
+            }
         }
         Ok(figures)
     }

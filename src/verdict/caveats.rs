@@ -62,7 +62,7 @@ impl<'a> Results<'a> {
         others
     }
 
-    /// The work that was not done, with its share: `ours failed on 4 of 6 cases`.
+    /// The work that was not done, with its share: `ours failed on 4 of 6 cases`. Then the waits that went uncounted.
     pub(super) fn shortfalls(&self, comparison: &'a Comparison) -> Vec<String> {
         let pairs = self.pairs(comparison);
         let mut shortfalls = Vec::new();
@@ -72,18 +72,19 @@ impl<'a> Results<'a> {
                 shortfalls.push(format!("{what} {cases} of {}", count(pairs.len(), "case")));
             }
         };
-        let both_skipped = |pair: &Pair| pair.baseline.skipped.is_some() && pair.candidate.skipped.is_some();
+        let both_skipped = |pair: &Pair| !pair.is_due();
         let has_ended = self.summary.run.ended.is_some();
         let failed = |cell: &Cell| cell.failed > 0 || has_ended && cell.requests == 0 && cell.skipped.is_none();
         for (side, arm) in [&comparison.baseline, &comparison.candidate].into_iter().enumerate() {
             let name = self.name(arm);
             tell(format!("{name} failed on"), &|pair| failed([pair.baseline, pair.candidate][side]));
             tell(format!("{name} skipped"), &|pair| {
-                [pair.baseline, pair.candidate][side].skipped.is_some() && !both_skipped(pair)
+                [pair.baseline, pair.candidate][side].is_refused() && pair.is_due()
             });
         }
         tell("both skipped".to_owned(), &both_skipped);
         tell("a prompt or reply was cut short on".to_owned(), &is_cut_short);
+        shortfalls.extend(self.hidden_waits(comparison));
         shortfalls
     }
 

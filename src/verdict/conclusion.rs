@@ -20,7 +20,7 @@ pub struct Conclusion<'a> {
     pub counted: Vec<Pair<'a>>,
     pub left_out: Vec<LeftOut<'a>>,
     pub trade_offs: Vec<TradeOff>,
-    /// The work that was not done, as clauses.
+    /// The work that was not done or not counted, as clauses.
     pub shortfalls: Vec<String>,
     /// What readers call the two arms.
     pub baseline: String,

@@ -3,6 +3,7 @@
 use itertools::Itertools;
 
 use super::{Conclusion, Results, number};
+use crate::analysis::stats;
 use crate::lists::{distinct, first_few, group_by, join};
 use crate::model::{CacheMiss, Cell, Figures, Metric};
 use crate::text::count;
@@ -14,6 +15,12 @@ const MOST_TURNS: usize = 6;
 /// A figure summed over turns. Null if none has it.
 pub fn total(turns: &[&Cell], figure: fn(&Figures) -> Option<f64>) -> Option<f64> {
     turns.iter().filter_map(|cell| figure(&cell.figures)).sum1()
+}
+
+/// The same from each turn's mean over the rounds, in which a miss that moves between turns is not lost.
+pub fn mean_total(turns: &[&Cell], figure: fn(&Figures) -> Option<f64>) -> Option<f64> {
+    let mean = |cell: &&Cell| stats::mean(&cell.rounds.iter().filter_map(|it| figure(&it.figures)).collect_vec());
+    turns.iter().filter_map(mean).sum1()
 }
 
 pub fn missed(cell: &Cell) -> bool {
@@ -39,15 +46,14 @@ impl<'a> Results<'a> {
         let is_alone = turns.iter().map(|cell| &cell.conversation).all_equal();
         let (misses, others): (Vec<&Cell>, Vec<&Cell>) = later.iter().partition(|cell| missed(cell));
         let unknown = others.iter().copied().filter(|cell| cell.figures.reread_tokens.is_none()).collect_vec();
+        let (belied, unknown): (Vec<&Cell>, Vec<&Cell>) = unknown.into_iter().partition(|it| is_belied(&it.figures));
         let by_clock = later.iter().all(|cell| cell.figures.cached_tokens.is_none());
         let by_clock = if by_clock { "Going by the clock, " } else { "" };
 
         let mut sentences = Vec::new();
         if !misses.is_empty() {
             let tokens = total(&misses, |it| Some(it.reread_tokens? as f64))?;
-            let all_s = total(&turns, |it| it.e2e_s)?;
-            let decimals = usize::from(all_s < 30.0) + usize::from(all_s < 3.0);
-            let [lost, all] = [total(&misses, |it| it.lost_s)?.min(all_s), all_s].map(|it| number::fixed(it, decimals));
+            let [lost, all] = seconds_of(total(&misses, |it| it.lost_s)?, &turns)?;
             sentences.push(format!(
                 "{by_clock}{name} read {} tokens again on {}, which cost {lost} of its {all} seconds.",
                 roughly(tokens),
@@ -59,7 +65,27 @@ impl<'a> Results<'a> {
                     if causes.len() > 1 { format!("On {} the", which(cells, is_alone)) } else { "The".into() };
                 sentences.push(format!("{opening} {}.", blame(*cause, cells)));
             }
-        } else if unknown.is_empty() && !later.is_empty() {
+        }
+        let with = |test: fn(&Figures) -> bool| {
+            others.iter().copied().filter(|cell| cell.rounds.iter().any(|it| test(&it.figures))).collect_vec()
+        };
+        let strays = with(|it| it.reread_tokens > Some(0));
+        if let Some(tokens) = mean_total(&strays, |it| Some(it.reread_tokens? as f64)) {
+            let [lost, all] = seconds_of(mean_total(&strays, |it| it.lost_s)?, &turns)?;
+            sentences.push(format!(
+                "{by_clock}{name} missed its cache in some rounds on {}. On average it read {} tokens again there, \
+                 which cost {lost} of its {all} seconds.",
+                which(&strays, is_alone),
+                roughly(tokens)
+            ));
+        }
+        // One slow turn is noise. As many as over half the rounds are not, on whichever turns they fall.
+        let slow = others.iter().flat_map(|cell| &cell.rounds).filter(|it| is_belied(&it.figures)).count();
+        if !belied.is_empty() || others.iter().map(|cell| cell.rounds.len()).max().is_some_and(|most| 2 * slow > most) {
+            let turns = which(&with(is_belied), is_alone);
+            sentences.push(format!("{name} reports cache hits on {turns}, but they took as long as misses."));
+        }
+        if sentences.is_empty() && unknown.is_empty() && !later.is_empty() {
             sentences.push(format!("{by_clock}{name} had no cache miss."));
         }
         if !unknown.is_empty() {
@@ -84,6 +110,18 @@ impl<'a> Results<'a> {
         let arms = [&comparison.candidate, &comparison.baseline].into_iter();
         arms.filter(|_| conclusion.metric == Metric::Conversation).filter_map(clause).collect()
     }
+}
+
+/// Whether the server counted a hit, and the clock showed a miss.
+fn is_belied(figures: &Figures) -> bool {
+    figures.reread_tokens.is_none() && figures.cached_tokens > Some(0) && figures.reusable_tokens > Some(0)
+}
+
+/// A part of the turns' wait, and the whole.
+fn seconds_of(part_s: f64, turns: &[&Cell]) -> Option<[String; 2]> {
+    let all_s = mean_total(turns, |it| it.e2e_s)?;
+    let decimals = usize::from(all_s < 30.0) + usize::from(all_s < 3.0);
+    Some([part_s.min(all_s), all_s].map(|it| number::fixed(it, decimals)))
 }
 
 fn blame(cause: Option<CacheMiss>, cells: &[&Cell]) -> String {

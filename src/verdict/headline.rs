@@ -75,7 +75,7 @@ impl Conclusion<'_> {
             Verdict::DegradedBaseline => format!("{baseline} writes degraded text beside {candidate}"),
             Verdict::Incomplete => format!("Too much went undone to compare {candidate} with {baseline}"),
             Verdict::TooFewRounds => format!("Too few rounds to compare {candidate} with {baseline}"),
-            Verdict::IncludesOne | Verdict::OneOfSeveral(_) => {
+            Verdict::IncludesOne | Verdict::OneOfSeveral(_) | Verdict::AgainstTheClock => {
                 format!("No clear winner in {} between {candidate} and {baseline}", definition.title)
             }
             Verdict::NoRatio | Verdict::Imported | Verdict::NoInterval => format!("{candidate} against {baseline}"),
@@ -93,6 +93,7 @@ impl Conclusion<'_> {
             Verdict::Imported => "an imported file holds no rounds, so its figures have no interval".to_owned(),
             Verdict::NoInterval => "an interval needs two rounds or more in which both arms were measured".to_owned(),
             Verdict::TooFewRounds => "there were too few rounds to tell a difference from the noise".to_owned(),
+            Verdict::AgainstTheClock => "the arm that leads at equal length did not finish sooner".to_owned(),
             Verdict::IncludesOne => format!("the 95% interval, {}, reaches 1×", self.interval()),
             Verdict::OneOfSeveral(candidates) => {
                 format!("among {candidates} candidates, noise alone gives one a ratio this clear too often")

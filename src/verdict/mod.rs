@@ -20,6 +20,7 @@ pub mod race;
 mod ranking;
 #[cfg(test)]
 mod simulation;
+mod waits;
 mod winner;
 
 use std::collections::{BTreeMap, HashMap};

@@ -51,10 +51,10 @@ impl<'a> Results<'a> {
         let mut gains = Gains::default();
         match &standing.lead {
             None => gains.by_round.extend((1..=self.summary.run.rounds).map(|round| (round, 0.0))),
-            Some(lead) if lead.comparison.baseline == baseline => {
-                let finish = if lead.metric == Metric::Conversation { lead.metric } else { Metric::E2e };
-                gains = Gains::of(&self.pairs(lead.comparison), finish)
-            }
+            Some(lead) if lead.comparison.baseline == baseline => match lead.metric {
+                Metric::Conversation => gains.by_round = self.waits([lead.comparison]).finish(),
+                _ => gains = Gains::of(&self.pairs(lead.comparison), Metric::E2e),
+            },
             Some(_) => {}
         }
         gains

@@ -30,6 +30,8 @@ pub enum Verdict {
     IncludesOne,
     /// The interval excludes 1×, but one of this many equal candidates would often do as well.
     OneOfSeveral(usize),
+    /// The arm with the better conversation time did not finish sooner: it wrote more, looped, or lost on side requests.
+    AgainstTheClock,
 }
 
 impl Verdict {
@@ -54,7 +56,7 @@ impl Verdict {
             Self::Imported => "no claim: imported",
             Self::NoInterval => "no claim: no interval",
             Self::TooFewRounds => "too few rounds",
-            Self::IncludesOne | Self::OneOfSeveral(_) => "no clear winner",
+            Self::IncludesOne | Self::OneOfSeveral(_) | Self::AgainstTheClock => "no clear winner",
         }
     }
 }
@@ -76,7 +78,7 @@ impl<'a> Results<'a> {
         }
     }
 
-    fn verdict_on_speed(&self, comparison: &Comparison, metric: Metric) -> Verdict {
+    fn verdict_on_speed(&self, comparison: &'a Comparison, metric: Metric) -> Verdict {
         let ratios = comparison.ratios[metric];
         let Some(estimate) = ratios.estimate() else {
             return match ratios.n {
@@ -98,10 +100,13 @@ impl<'a> Results<'a> {
         if clearer.any(|(rank, chance)| chance * (chances.len() - rank) as f64 > TAIL) {
             return Verdict::OneOfSeveral(chances.len());
         }
+        if metric == Metric::Conversation && self.is_against_the_clock(comparison, estimate.mean) {
+            return Verdict::AgainstTheClock;
+        }
         if estimate.mean > 0.0 { Verdict::Faster } else { Verdict::Slower }
     }
 
-    /// The share of the work that an arm did not do. A case that both arms skip is not part of it.
+    /// The share of the work that an arm did not do. A case that neither arm can serve is not part of it.
     fn share_undone(&self, comparison: &'a Comparison) -> f64 {
         let of_cell = |cell: &Cell| match cell.requests {
             0 => f64::from(u8::from(cell.skipped.is_some() || self.summary.run.ended.is_some())),
@@ -110,7 +115,7 @@ impl<'a> Results<'a> {
         let undone =
             |pair: &Pair| if is_cut_short(pair) { 1.0 } else { of_cell(pair.baseline).max(of_cell(pair.candidate)) };
         let mut pairs = self.pairs(comparison);
-        pairs.retain(|pair| pair.baseline.skipped.is_none() || pair.candidate.skipped.is_none());
+        pairs.retain(Pair::is_due);
         if self.is_imported || pairs.is_empty() {
             0.0
         } else {

@@ -1,6 +1,7 @@
 //! An agent's log, replayed on servers that have a prefix cache or lack one.
 
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -18,9 +19,20 @@ struct Engine {
     /// Of a reply, at 2 ms each.
     tokens: usize,
     context: Option<usize>,
+    fault: Option<Fault>,
 }
 
-const CACHING: Engine = Engine { slots: 4, rewrites: false, calls_in_one_piece: false, tokens: 12, context: None };
+#[derive(Clone, Copy, PartialEq)]
+enum Fault {
+    /// Each round it misses on another turn.
+    Flaky,
+    /// It counts hits, and reads everything.
+    FalseCount,
+    SlowSideRequest,
+}
+
+const CACHING: Engine =
+    Engine { slots: 4, rewrites: false, calls_in_one_piece: false, tokens: 12, context: None, fault: None };
 
 impl Engine {
     fn template(self, body: &Value) -> String {
@@ -38,7 +50,7 @@ impl Engine {
     }
 
     fn start(self) -> Server {
-        let cache = Mutex::new(Vec::<String>::new());
+        let (cache, rounds) = (Mutex::new(Vec::<String>::new()), AtomicUsize::new(0));
         Server::start(move |request, connection| {
             let prompt = match request.path.as_str() {
                 "/v1/models" => return connection.respond(200, json!({"data": [{"id": "m", "owned_by": "llamacpp"}]})),
@@ -53,10 +65,18 @@ impl Engine {
             let mut cache = cache.lock().unwrap();
             let shared = |kept: &String| kept.bytes().zip(prompt.bytes()).take_while(|(a, b)| a == b).count();
             let (tokens, cached) = (prompt.len() / 4, cache.iter().map(shared).max().unwrap_or(0) / 4);
+            let turn = request.body["messages"].as_array().unwrap().len() / 2;
+            let round = rounds.fetch_add(usize::from(turn == 1), Ordering::Relaxed);
+            let (cached, read) = match self.fault {
+                Some(Fault::Flaky) if turn == 2 + round % 4 => (0, tokens),
+                Some(Fault::FalseCount) => (cached, 4 * tokens),
+                Some(Fault::SlowSideRequest) if turn == 0 => (cached, 20_000),
+                _ => (cached, tokens - cached),
+            };
             cache.insert(0, prompt);
             cache.truncate(self.slots);
             connection.begin_stream()?;
-            std::thread::sleep(Duration::from_micros(50) * (tokens - cached) as u32);
+            std::thread::sleep(Duration::from_micros(50) * read as u32);
             let chunk = |delta: Value| json!({"choices": [{"index": 0, "delta": delta}]});
             for word in 0..self.tokens {
                 std::thread::sleep(Duration::from_millis(2));
@@ -187,6 +207,58 @@ fn a_turn_that_one_arm_cannot_hold_ends_the_conversation_for_both() {
         assert!(cells[3]["conversation_s"].is_f64() && cells[4]["e2e_s"].is_null());
     }
     assert!(run.report.contains("conversation 1 ends before turn 4 for all arms: `b` refused about"), "{}", run.report);
+}
+
+#[test]
+fn a_refused_turn_is_held_against_an_arm_only_if_the_other_can_serve_it() {
+    let small = Engine { context: Some(2500), ..CACHING };
+    for (engines, name) in [([CACHING, small], "b"), ([small, CACHING], "a")] {
+        let run = replay(&log(|_| 9), engines, "--rounds 2");
+        let headline = run.sandbox.bench("report run --format headline").exits(0);
+        headline.prints("No claim of speed").prints(&format!("{name} skipped 2 of 6 cases"));
+        run.sandbox.bench("gate run").exits(3).prints(&format!("`{name}` was skipped"));
+    }
+    let run = replay(&log(|_| 9), [small, small], "--rounds 2");
+    let headline = run.sandbox.bench("report run --format headline").exits(0).prints("both skipped 2 of 6 cases");
+    assert!(!headline.stdout.contains("No claim of speed"), "{}", headline.stdout);
+}
+
+#[test]
+fn a_tuning_rejects_a_setting_that_refuses_turns() {
+    let sandbox = Sandbox::new();
+    let engines = [Engine { slots: 0, ..CACHING }, Engine { context: Some(2500), ..CACHING }];
+    let [slow, small] = engines.map(Engine::start);
+    sandbox.write("work.jsonl", log(|_| 9));
+    let settings = format!("--arm 'a=http://127.0.0.1:{{at}}' --vary at={},{}", slow.port, small.port);
+    let tuning = sandbox.bench(&format!("tune {settings} --workload work.jsonl --rounds 3 --out tuned")).exits(0);
+    tuning.prints(&format!("Best: at={}.", slow.port)).prints("did not do the same work");
+}
+
+#[test]
+fn an_arm_that_keeps_its_user_waiting_longer_is_not_called_sooner() {
+    let engines = [Engine { slots: 0, ..CACHING }, Engine { tokens: 120, ..CACHING }];
+    let run = replay(&log(|_| 9), engines, "--rounds 3");
+    assert!(run.ratio() > 1.0, "{}", run.report);
+    for baseline in ["a", "b"] {
+        let headline = run.sandbox.bench(&format!("report run --format headline --baseline {baseline}")).exits(0);
+        let headline = headline.prints("by the clock the replay took");
+        assert!(!headline.stdout.contains("as fast as"), "{}", headline.stdout);
+    }
+}
+
+#[test]
+fn a_miss_that_moves_and_a_hit_that_the_clock_belies_are_told() {
+    let engines = [Fault::Flaky, Fault::FalseCount].map(|fault| Engine { fault: Some(fault), ..CACHING });
+    let report = replay(&log(|_| 9), engines, "--rounds 4").report;
+    assert!(report.contains("a missed its cache in some rounds on turns 2 to 5."), "{report}");
+    assert!(report.contains("b reports cache hits on turns") && !report.contains("no cache miss"), "{report}");
+}
+
+#[test]
+fn a_loss_on_side_requests_reaches_the_headline_and_fails_the_gate() {
+    let run = replay(&log(|_| 9), [CACHING, Engine { fault: Some(Fault::SlowSideRequest), ..CACHING }], "--rounds 5");
+    run.sandbox.bench("report run --format headline").exits(0).prints("side requests took");
+    run.sandbox.bench("gate run").exits(1).prints("side requests took");
 }
 
 #[test]

@@ -76,9 +76,12 @@ impl Replay<'_> {
         let judge = |&(sample, follows): &(Option<&Sample>, Option<usize>)| {
             let (sample, earlier) = (sample?, self.turns[follows?].0?);
             let prompt = self.stretches(sample, earlier)?;
+            let by_clock = clock.and_then(|clock| self.by_clock(sample, prompt, clock));
             let reread = match sample.cached_tokens.filter(|_| has_counts) {
-                Some(cached) => Some(prompt.by_count(cached as f64)),
-                None => clock.and_then(|clock| self.by_clock(sample, prompt, clock)),
+                // A hit that took as long as a miss may be a false count or a slow cache, so it shows nothing.
+                Some(cached) => Some(prompt.by_count(cached as f64))
+                    .filter(|counted| counted.offered > 0.0 || by_clock.is_none_or(|timed| timed.offered == 0.0)),
+                None => by_clock,
             };
             Some((prompt, reread))
         };

@@ -211,10 +211,11 @@ fn combine(cell: &mut Cell, rounds: &[Finding]) {
     let agrees =
         |finding: &&&Finding| 2 * typical.iter().filter(|it| it.cause == finding.cause).count() > typical.len();
     let blamed = typical.iter().find(agrees);
+    let is_known = 2 * all.iter().filter(|it| !it.is_by_clock && it.reread_tokens.is_none()).count() <= all.len();
     let finding = Finding {
         reusable_tokens,
-        reread_tokens: median(typical, |it| it.reread_tokens),
-        lost_s: median(typical, |it| it.lost_s),
+        reread_tokens: median(typical, |it| it.reread_tokens).filter(|_| is_known),
+        lost_s: median(typical, |it| it.lost_s).filter(|_| is_known),
         writing_s: median(&all, |it| it.writing_s),
         cause: blamed.and_then(|it| it.cause),
         ..Finding::default()

@@ -116,6 +116,13 @@ fn a_server_that_always_says_0_is_judged_by_the_clock() {
 }
 
 #[test]
+fn a_counted_hit_that_took_as_long_as_a_miss_is_neither() {
+    let third = Sample { cached_tokens: Some(2200), ..turn(overlap(2200, 2400, 2200, 0), 0) };
+    let found = findings(&with_third(third)).iter().map(|it| it.reread_tokens).collect_vec();
+    assert_eq!(found, [Some(0.0), Some(0.0), None, Some(0.0), Some(0.0)]);
+}
+
+#[test]
 fn a_change_that_cost_nothing_is_no_miss() {
     let replaced_last_message = turn(overlap(2200, 2400, 1800, 0), 1800);
     let engine_coped = turn(overlap(2200, 2400, 10, 2180), 2190);

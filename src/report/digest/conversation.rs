@@ -8,7 +8,7 @@ use crate::document::{Block, Document, Table, Tone, name};
 use crate::lists::group_by;
 use crate::model::{CacheMiss, Cell, Metric};
 use crate::text::count;
-use crate::verdict::conversation::{missed, total};
+use crate::verdict::conversation::{mean_total, missed, total};
 use crate::verdict::figures::{CACHED_TOKENS, END_TO_END, LOST, OUTPUT_TOKENS, PROMPT_TOKENS, TTFT};
 use crate::verdict::number;
 
@@ -63,8 +63,10 @@ fn totals(document: &mut Document, workload: &Workload) {
             .group("Conversation", |(last, _)| name(last.cell.conversation.as_deref().unwrap_or_default()))
             .when(workload.arms.len() > 1, |table| table.text("Arm", |(last, _)| name(&last.cell.arm)))
             .figure("Turns", |(_, cells)| cells.len().to_string())
-            .figure("Waited", |(_, cells)| number::seconds(total(cells, |it| it.e2e_s)))
-            .figure("Of that,\nlost", |(_, cells)| number::seconds(total(cells, |it| it.lost_s).filter(|&it| it > 0.0)))
+            .figure("Waited", |(_, cells)| number::seconds(mean_total(cells, |it| it.e2e_s)))
+            .figure("Of that,\nlost", |(_, cells)| {
+                number::seconds(mean_total(cells, |it| it.lost_s).filter(|&it| it > 0.0))
+            })
             .figure("Charged for\nlength", |(_, cells)| {
                 total(cells, |it| it.charged_s).filter(|&it| it != 0.0).map_or(String::new(), signed)
             })

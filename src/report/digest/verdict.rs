@@ -126,7 +126,7 @@ fn sentence(lead: &Conclusion) -> Field {
         Verdict::NoRatio | Verdict::Imported => format!("No winner: {reason}."),
         Verdict::NoInterval => NO_INTERVAL.to_owned(),
         Verdict::TooFewRounds => format!("Too few rounds to tell {geomean} on {title} from noise; raise --rounds."),
-        Verdict::IncludesOne | Verdict::OneOfSeveral(_) => {
+        Verdict::IncludesOne | Verdict::OneOfSeveral(_) | Verdict::AgainstTheClock => {
             format!("No clear winner on {title}: {geomean}, and {reason}.")
         }
     })

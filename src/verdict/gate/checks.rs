@@ -18,8 +18,9 @@ pub(super) fn of_data(results: &Results, design: Design) -> Vec<Finding> {
     let mut findings = Vec::new();
     for arm in &summary.arms {
         let pairs = summary.comparisons.iter().flat_map(|comparison| results.pairs(comparison));
-        let due = pairs.filter(|pair| pair.baseline.skipped.is_none() || pair.candidate.skipped.is_none());
+        let due = pairs.filter(Pair::is_due);
         let sides = due.flat_map(|pair| [(pair.baseline, design.baseline_rounds()), (pair.candidate, design.rounds)]);
+        let sides = sides.filter(|(cell, _)| !cell.spared);
         let mut lacking: Vec<(&Cell, u32)> =
             sides.filter(|(cell, rounds)| cell.arm == arm.name && cell.rounds.len() < *rounds as usize).collect();
         // A baseline's cell stands in the rows of each of its candidates.
@@ -51,7 +52,7 @@ fn failed_requests(summary: &Summary, arm: &str) -> Option<Finding> {
 fn missing_cells(lacking: &[(&Cell, u32)]) -> Option<Finding> {
     let ((cell, rounds), others) = lacking.split_first()?;
     let what = match &cell.skipped {
-        Some(reason) => format!("was skipped ({reason}), but the other arm was not"),
+        Some(reason) => format!("was skipped ({reason}), but the other arm could serve it"),
         None => format!("has {} of {}", cell.rounds.len(), count(*rounds as usize, "round")),
     };
     let more = match others.len() {

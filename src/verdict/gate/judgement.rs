@@ -111,6 +111,8 @@ pub enum FindingKind {
     /// The arms' text differs, and nothing showed that it is right.
     UnjudgedText,
     Limit,
+    /// A replay's side requests add more to its wait than conversation time may.
+    SideRequests,
     /// An answer went wrong in some rounds only, or was cut at the token cap.
     FlippedAnswer,
     /// Some cases are not in a geomean.
@@ -131,7 +133,7 @@ impl Finding {
         use FindingKind::*;
         let verdict = match kind {
             NoCandidate | FailedRequests | MissingCells | Mismatch | Unmeasured => Some(Verdict::Invalid),
-            WrongAnswer | ChangedOutput | Limit => Some(Verdict::Regressed),
+            WrongAnswer | ChangedOutput | Limit | SideRequests => Some(Verdict::Regressed),
             UnjudgedText => Some(Verdict::Inconclusive),
             FlippedAnswer | LeftOut | Loss => None,
         };

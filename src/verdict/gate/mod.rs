@@ -9,6 +9,7 @@ mod stored;
 mod tests;
 mod text;
 mod trial;
+mod waits;
 
 pub use judgement::{Finding, FindingKind, Judgement, Test, Verdict};
 pub use stored::judge_against;
@@ -60,6 +61,7 @@ pub fn judge(summary: &Summary, policy: &Policy, design: Design) -> Judgement {
     findings.extend(broken);
     findings.extend(checks::exact(&results, policy));
     findings.extend(trial::tolerated_losses(&results, &tests));
+    findings.extend(waits::check(&results, &tests, design));
     let commits = summary.arms.iter().filter_map(|arm| Some((arm.name.clone(), arm.identity.commit.clone()?)));
     let on_speed = Judgement::new(design, tests, findings);
     // Empty replies degrade the text too, but the run is then invalid, and must not become merely regressed.

@@ -20,7 +20,7 @@ const MISSES: f64 = 0.2;
 /// A single case fails the run only beyond this many tolerances.
 pub const LARGE: f64 = 2.0;
 /// Two rounds can agree by chance, which would look like certainty.
-const FEWEST_ROUNDS: u32 = 3;
+pub(super) const FEWEST_ROUNDS: u32 = 3;
 
 pub(super) fn pass_tail(design: Design) -> f64 {
     FALSE_PASSES / f64::from(design.looks)

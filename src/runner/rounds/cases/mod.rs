@@ -66,36 +66,35 @@ impl Rounds<'_> {
         }
         let is_repeat = self.histories[arm].begin(case);
         while self.measure(arm, case, &blank, is_repeat).await? == Ran::WithRefusedField {}
-        if self.runner.manifest.outgrown_by(info).is_some() { self.save() } else { Ok(()) }
+        if self.runner.manifest.has_no_room(&blank.arm, info) { self.save() } else { Ok(()) }
     }
 
-    /// The context of each arm for which it is known, with the arm's name.
-    fn contexts(&self) -> impl Iterator<Item = (u64, &str)> {
+    /// The context of each arm for which it is known.
+    fn contexts(&self) -> impl Iterator<Item = u64> {
         let known = |at: usize, planned: &Arm, identity: &ArmIdentity| match self.live.get(&at) {
             Some(live) => context(self.plan(), at, live),
             None => identity.server.context_tokens.or(planned.context.map(|length| length.0)),
         };
         let arms = self.plan().arms.iter().zip(&self.runner.manifest.arms).enumerate();
-        arms.filter_map(move |(at, (arm, identity))| Some((known(at, arm, identity)?, arm.name.as_str())))
+        arms.filter_map(move |(at, (arm, identity))| known(at, arm, identity))
     }
 
-    /// Ends a conversation for all arms at a turn that one of them is known to have no room for.
+    /// Ends a conversation at a turn that the arm is known to have no room for.
     async fn end_if_outgrown(&mut self, arm: usize, case: &Case, slot: Slot) -> Result<()> {
-        let is_open = case.info.turn.is_some() && self.runner.manifest.outgrown_by(&case.info).is_none();
-        let (true, Some(live), Some((least, name))) = (is_open, self.live.get(&arm), self.contexts().min()) else {
-            return Ok(());
-        };
-        let prompt = || prompt(self.runner, arm, case, slot);
-        let Some(reason) = fit::exceeds(case, prompt, &live.sender.client, Some(least)).await else { return Ok(()) };
+        let name = self.plan().arms[arm].name.clone();
+        let is_open = case.info.turn.is_some() && self.runner.manifest.stops(&name, &case.info, slot.round).is_none();
+        let (true, Some(live)) = (is_open, self.live.get(&arm)) else { return Ok(()) };
+        let (prompt, room) = (|| prompt(self.runner, arm, case, slot), context(self.plan(), arm, live));
+        let Some(reason) = fit::exceeds(case, prompt, &live.sender.client, room).await else { return Ok(()) };
         let cause = format!("{reason}, which is that of `{name}`");
-        self.runner.manifest.end_conversation_at(&case.info, &cause);
+        self.runner.manifest.end_conversation_at(&case.info, &name, slot.round, &cause);
         self.save()
     }
 
     /// Lowers, for all arms, each cap that some arm is known to have no room for.
     async fn fit_caps(&mut self, arm: usize, case: &Case, slot: Slot) {
         let Some(live) = self.live.get(&arm) else { return };
-        let contexts: Vec<u64> = self.contexts().map(|(tokens, _)| tokens).collect();
+        let contexts: Vec<u64> = self.contexts().collect();
         for part in case.parts() {
             let prompt = || prompt(self.runner, arm, &part.with_replies(&self.runner.manifest), slot);
             let cap = part.cap(&self.runner.manifest);
@@ -108,7 +107,7 @@ impl Rounds<'_> {
     /// Why a running arm must skip the case. A mix or a trace is sent whole or not at all, so that arms do equal work.
     async fn obstacle(&self, arm: usize, case: &Case, slot: Slot) -> Option<String> {
         let live = self.live.get(&arm)?;
-        if let Some(outgrown) = self.runner.manifest.outgrown_by(&case.info) {
+        if let Some(outgrown) = self.runner.manifest.stops(&self.plan().arms[arm].name, &case.info, slot.round) {
             return Some(outgrown.reason.clone());
         }
         if case.info.restart && live.server.is_none() {
@@ -171,7 +170,7 @@ impl Rounds<'_> {
                 let tokens = case.estimated_prompt_tokens();
                 let room = window.map_or("its context".to_owned(), |tokens| format!("its context of {tokens}"));
                 let cause = format!("`{}` refused about {tokens} prompt tokens as too long for {room}", record.arm);
-                manifest.end_conversation_at(&case.info, &cause);
+                manifest.end_conversation_at(&case.info, &record.arm, round, &cause);
             }
             // Among different requests it stays a failure, or the others would pass for the whole.
             if let Some(reason) = reason_to_skip(&record).filter(|_| !case.has_members()) {
