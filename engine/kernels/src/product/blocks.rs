@@ -55,18 +55,19 @@ impl Format for Q4K {
     unsafe fn header(block: *const u8) -> Header {
         // SAFETY: the caller's promises.
         unsafe {
-            // The last four scales and minima keep their low bits in the third word, and their high bits above the others'.
-            let [scales, minima, rest] = block.add(4).cast::<[i32; 3]>().read_unaligned();
-            let (six, four, high) = (0x3f3f_3f3f, 0x0f0f_0f0f, 0x3030_3030);
-            let all = _mm_setr_epi32(
-                scales & six,
-                rest & four | scales >> 2 & high,
-                minima & six,
-                rest >> 4 & four | minima >> 2 & high,
+            // The last four scales and minima keep their low bits in the last word, and their high bits above the others'.
+            let words = _mm_loadu_si128(block.cast());
+            let low = _mm_srlv_epi32(_mm_shuffle_epi32::<0b11_10_11_01>(words), _mm_setr_epi32(0, 0, 0, 4));
+            let high = _mm_srli_epi32::<2>(_mm_shuffle_epi32::<0b10_10_01_01>(words));
+            let (six, four, two) = (0x3f3f_3f3f, 0x0f0f_0f0f, 0x3030_3030);
+            let all = _mm_or_si128(
+                _mm_and_si128(low, _mm_setr_epi32(six, four, six, four)),
+                _mm_and_si128(high, _mm_setr_epi32(0, two, 0, two)),
             );
             // Each serves two groups.
             let (scales, offsets) = (_mm_unpacklo_epi8(all, all), _mm_unpackhi_epi8(all, all));
-            Header { scale: half(block), scales, offset: -half(block.add(2)), offsets }
+            let halves = _mm_cvtph_ps(words);
+            Header { scale: _mm_cvtss_f32(halves), scales, offset: -_mm_cvtss_f32(_mm_movehdup_ps(halves)), offsets }
         }
     }
 
@@ -152,6 +153,21 @@ impl Activations {
     }
 }
 
+/// For each quarter of a block, the shuffle that spreads the scales of its four groups in the order of [`halves`].
+pub struct Spreads([__m256i; 4]);
+
+impl Spreads {
+    #[target_feature(enable = "avx2")]
+    pub fn new() -> Self {
+        let spread = |first: i64| {
+            let [a, b, c, d] = [0, 2, 1, 3].map(|group| (first + group) * 0x0101_0101_0101_0101);
+            _mm256_setr_epi64x(a, b, c, d)
+        };
+        // Given constants, the compiler makes three shuffles of each.
+        Self(std::hint::black_box([0, 4, 8, 12].map(spread)))
+    }
+}
+
 pub struct Weights {
     quants: [[__m256i; 2]; 4],
     /// A 16-bit scale for each two quants.
@@ -164,7 +180,7 @@ impl Weights {
     /// # Safety
     /// As for [`Format`].
     #[inline(always)]
-    pub unsafe fn unpack<F: Format>(block: *const u8) -> Self {
+    pub unsafe fn unpack<F: Format>(block: *const u8, spreads: &Spreads) -> Self {
         // SAFETY: the caller's promises.
         unsafe {
             let header = F::header(block);
@@ -181,13 +197,9 @@ impl Weights {
                     ),
                 ],
             };
-            const BYTES: i64 = 0x0101_0101_0101_0101;
             for quarter in 0..4 {
                 weights.quants[quarter] = halves(F::quants(block, 2 * quarter), F::quants(block, 2 * quarter + 1));
-                let group = 4 * quarter as i64;
-                let order =
-                    _mm256_setr_epi64x(group * BYTES, (group + 2) * BYTES, (group + 1) * BYTES, (group + 3) * BYTES);
-                weights.scales[quarter] = _mm256_srai_epi16::<8>(_mm256_shuffle_epi8(both, order));
+                weights.scales[quarter] = _mm256_srai_epi16::<8>(_mm256_shuffle_epi8(both, spreads.0[quarter]));
             }
             weights
         }

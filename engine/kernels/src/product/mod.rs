@@ -9,16 +9,14 @@ use std::arch::x86_64::*;
 use std::cell::RefCell;
 use std::ops::Range;
 
-use blocks::{Activations, BLOCK, Format, Q4K, Q5K, Q6K, Weights};
+use blocks::{Activations, BLOCK, Format, Q4K, Q5K, Q6K, Spreads, Weights};
 
 /// The tokens that share one unpacking, and the rows that share one fetch of their activations. The sums of both
 /// together, and one block of activations for each token, must fit the first-level cache.
 const TOKENS: usize = 32;
 const ROWS: usize = 16;
-/// Up to this many tokens the weights' way from memory is the limit, so they are read in the order in which they lie.
-const FEW_TOKENS: usize = 8;
 /// How far ahead of a block the next ones are asked for, in bytes.
-const PREFETCH: usize = 768;
+const PREFETCH: usize = 2048;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Quant {
@@ -88,21 +86,58 @@ impl Product {
 
     #[target_feature(enable = "avx2,fma,f16c")]
     unsafe fn multiply<F: Format>(&self, quantised: &[Activations], rows: Range<usize>) {
-        let (blocks, group) = (self.width / BLOCK, if self.tokens <= FEW_TOKENS { 1 } else { ROWS });
+        // SAFETY: the caller's promises.
+        unsafe {
+            match self.tokens {
+                1 => self.multiply_few::<F, 1>(quantised, rows),
+                2 => self.multiply_few::<F, 2>(quantised, rows),
+                3 => self.multiply_few::<F, 3>(quantised, rows),
+                4 => self.multiply_few::<F, 4>(quantised, rows),
+                5 => self.multiply_few::<F, 5>(quantised, rows),
+                6 => self.multiply_few::<F, 6>(quantised, rows),
+                7 => self.multiply_few::<F, 7>(quantised, rows),
+                8 => self.multiply_few::<F, 8>(quantised, rows),
+                _ => self.multiply_many::<F>(quantised, rows),
+            }
+        }
+    }
+
+    /// Reads the weights in the order in which they lie, and keeps the sums in registers.
+    #[target_feature(enable = "avx2,fma,f16c")]
+    unsafe fn multiply_few<F: Format, const COUNT: usize>(&self, quantised: &[Activations], rows: Range<usize>) {
+        let (blocks, spreads) = (quantised.as_chunks::<COUNT>().0, Spreads::new());
+        let mut start = self.weights.wrapping_add(rows.start * blocks.len() * F::BYTES);
+        for row in rows {
+            let mut sums = [_mm256_setzero_ps(); COUNT];
+            for activations in blocks {
+                // SAFETY: a whole block starts there.
+                let weights = unsafe { fetch::<F>(start, &spreads) };
+                for (sum, activations) in sums.iter_mut().zip(activations) {
+                    *sum = _mm256_add_ps(*sum, weights.times(activations));
+                }
+                start = start.wrapping_add(F::BYTES);
+            }
+            for (token, sum) in sums.into_iter().enumerate() {
+                // SAFETY: the output has a number for each token and row.
+                unsafe { *self.output.add(token * self.rows + row) = total(sum) };
+            }
+        }
+    }
+
+    #[target_feature(enable = "avx2,fma,f16c")]
+    unsafe fn multiply_many<F: Format>(&self, quantised: &[Activations], rows: Range<usize>) {
+        let (blocks, spreads) = (self.width / BLOCK, Spreads::new());
         let mut sums = [_mm256_setzero_ps(); ROWS * TOKENS];
-        for first in rows.clone().step_by(group) {
-            let rows = first..rows.end.min(first + group);
+        for first in rows.clone().step_by(ROWS) {
+            let rows = first..rows.end.min(first + ROWS);
             for tile in self.tiles() {
                 let (count, of_tile) = (tile.len(), &quantised[tile.start * blocks..tile.end * blocks]);
                 for block in 0..blocks {
                     let activations = &of_tile[block * count..][..count];
                     for row in rows.clone() {
                         let start = self.weights.wrapping_add((row * blocks + block) * F::BYTES);
-                        for line in (0..F::BYTES).step_by(64) {
-                            _mm_prefetch::<_MM_HINT_T0>(start.wrapping_add(PREFETCH + line).cast());
-                        }
                         // SAFETY: a whole block starts there.
-                        let weights = unsafe { Weights::unpack::<F>(start) };
+                        let weights = unsafe { fetch::<F>(start, &spreads) };
                         for (sum, activations) in sums[(row - first) * count..][..count].iter_mut().zip(activations) {
                             *sum = _mm256_add_ps(*sum, weights.times(activations));
                         }
@@ -117,6 +152,18 @@ impl Product {
                 }
             }
         }
+    }
+}
+
+/// Unpacks a block, and asks for one that lies ahead.
+#[inline(always)]
+unsafe fn fetch<F: Format>(block: *const u8, spreads: &Spreads) -> Weights {
+    // SAFETY: the caller's promises. A prefetch may name any address.
+    unsafe {
+        for line in (0..F::BYTES).step_by(64) {
+            _mm_prefetch::<_MM_HINT_T0>(block.wrapping_add(PREFETCH + line).cast());
+        }
+        Weights::unpack::<F>(block, spreads)
     }
 }
 
