@@ -9,18 +9,18 @@ use clap::ArgGroup;
 use super::{Exit, emit, note, runs, stream, terminal, warn_if_changed};
 use crate::analysis::Definitions;
 use crate::formats::series::Selection;
+use crate::model::Plan;
 use crate::plan::typed_path;
 use crate::report::embed::Host;
 use crate::report::format::Format;
 use crate::report::raster::{self, Picture};
 use crate::report::series::SeriesReport;
-use crate::report::{self, Options, Presentation, Report, Source, Terminal, output};
+use crate::report::{self, Options, Presentation, Report, Source, Stamp, Terminal, output};
 use crate::series::Series;
 use crate::site::{self, Texts};
 use crate::store::SUMS;
 use crate::store::series::{self as stored_series, is_series};
-use crate::text;
-use crate::verify;
+use crate::{home, text, verify};
 
 /// Show a run as a table, a page, a spreadsheet or one of the published formats
 #[derive(Debug, clap::Args)]
@@ -123,6 +123,9 @@ pub fn run(mut args: Args) -> Result<Exit> {
         output::check_place(file, &args.inputs)?;
     }
     let sources = report::open(&args.inputs)?;
+    if let Some(file) = args.output.as_ref().filter(|file| file.is_file() && !args.check) {
+        check_replaceable(file, &sources)?;
+    }
     // Checking the seal reads every file of a run again, so it has a thread of its own.
     let report = std::thread::scope(|scope| {
         scope.spawn(|| sources.iter().filter_map(Source::run).for_each(warn_if_changed));
@@ -144,6 +147,22 @@ pub fn run(mut args: Args) -> Result<Exit> {
     };
     caveats.iter().for_each(|caveat| note(&format!("note: {caveat}")));
     Ok(exit)
+}
+
+/// `-o` replaces a whole file. These two kinds are easily named by a slip, and no report could take their place.
+fn check_replaceable(file: &Path, sources: &[Source]) -> Result<()> {
+    let (place, real) = (file.display(), file.canonicalize()?);
+    for Plan { workloads, corpus, trace, .. } in sources.iter().filter_map(Source::run).map(|run| &run.manifest.plan) {
+        let mut inputs = workloads.iter().chain(corpus).chain(trace);
+        ensure!(
+            !inputs.any(|input| Path::new(&home::expand(input)).canonicalize().is_ok_and(|input| input == real)),
+            "{place} holds this run's prompts\n  help: write the report to another file"
+        );
+    }
+    let has_markers = Host::read(file)
+        .is_ok_and(|host| Stamp::of_text(host.text()).is_none() && host.slots().is_ok_and(|slots| !slots.is_empty()));
+    ensure!(!has_markers, "{place} has bench's markers, and -o would replace all of it\n  help: use --update");
+    Ok(())
 }
 
 fn write_site(args: &Args) -> Result<Exit> {

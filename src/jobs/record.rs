@@ -57,8 +57,9 @@ impl Recorder {
         }
     }
 
-    fn row(&self, Passed { route, started, headers, body, is_streamed, reply }: &Passed) -> Result<Value> {
+    fn row(&self, Passed { route, started, target, headers, body, is_streamed, reply }: &Passed) -> Result<Value> {
         let mut secrets = self.secrets.clone();
+        secrets.learn_url(target);
         for (name, value) in headers {
             secrets.learn_fields(name.as_str(), &value.to_str().unwrap_or_default().into());
         }

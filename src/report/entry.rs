@@ -54,7 +54,7 @@ pub struct Outcome {
     #[serde(skip)]
     pub in_short: String,
     #[serde(skip)]
-    pub versions: String,
+    pub conditions: String,
     /// A reader who saw the ratio alone would be misled.
     #[serde(skip)]
     pub is_doubted: bool,
@@ -138,6 +138,9 @@ impl Outcome {
         let cases = comparison.rows.iter().map(|row| &row.case).collect_vec();
         let asked =
             (view.summary.max_tokens, view.summary.requests.thinking_on > 0, &view.summary.requests.temperatures);
+        let versions = join(distinct([conditions.candidate_version, conditions.baseline_version]), " against ");
+        let settings =
+            [view.share_of_workload(comparison), asked.1.then(|| "thinking on".to_owned())].into_iter().flatten();
         Self {
             workload: comparison.workload.clone(),
             baseline: lead.baseline.clone(),
@@ -151,7 +154,10 @@ impl Outcome {
             caveats: lead.reservations(),
             work: crate::hash::of_json(&(content, cases, asked)),
             in_short: join(parts, "; "),
-            versions: join(distinct([conditions.candidate_version, conditions.baseline_version]), " against "),
+            conditions: join(
+                [versions, format!("{} workload", comparison.workload)].into_iter().chain(settings),
+                " · ",
+            ),
             is_doubted: !lead.reservations().is_empty() || text.is_some_and(|text| !text.is_the_same()),
         }
     }

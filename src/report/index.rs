@@ -18,16 +18,15 @@ const MOST_STOPS: usize = 120;
 /// Groups beyond this many get a table of contents.
 const FEW_GROUPS: usize = 2;
 
-/// So many runs fit beside a card.
-const FEW_RUNS: usize = 3;
-
 /// The runs of one model on one machine, newest first.
 type Group<'a> = ((&'a String, &'a String), Vec<&'a Entry>);
 
 /// `entries` are newest first. Each has its page at its path and `.html`, and any card at its path and `.svg`.
 pub fn render(entries: &[Entry], title: Option<&str>) -> String {
     let (runs, series): (Vec<&Entry>, Vec<&Entry>) = entries.iter().partition(|entry| entry.is_run());
-    let groups: Vec<Group> = group_by(runs.iter().copied(), |entry| (&entry.model, &entry.machine));
+    // A model's machines stand together.
+    let by_model = group_by(runs.iter().copied(), |entry| &entry.model).into_iter().flat_map(|(_, entries)| entries);
+    let groups: Vec<Group> = group_by(by_model, |entry| (&entry.model, &entry.machine));
     let (models, machines) =
         (distinct(entries.iter().map(|it| &it.model)).len(), distinct(entries.iter().map(|it| &it.machine)).len());
     let title = title.unwrap_or("Benchmark results");
@@ -68,51 +67,50 @@ fn contents(groups: &[Group]) -> Markup {
 
 fn newest(place: usize, ((model, machine), entries): &Group) -> Markup {
     let entry = entries[0];
-    let trends = trends(entries);
+    let outcomes = entries.iter().flat_map(|&entry| entry.comparisons.iter().map(move |outcome| (entry, outcome)));
+    let mut alike = group_by(outcomes, |(_, it)| (&it.work, &it.baseline, &it.candidate, it.metric)).into_iter();
+    // The card's comparison comes first. No other chart may stand beside the card, where it would pass for its past.
+    let own = if entry.comparisons.is_empty() { None } else { alike.next() };
+    let others: Vec<_> = alike.filter(|(_, points)| points.len() > 1).collect();
     html! {
         section id={ "result-" (place + 1) } {
             h2.group { (model) " " span.soft { "on " (machine) } }
             div.pair {
-                div {
-                    @if entry.comparisons.is_empty() {
-                        (levels(&[entry], false))
-                    } @else {
-                        a href={ (entry.path) ".html" } {
-                            img.card src={ (entry.path) ".svg" } width="1200" height="630" alt=(entry.headline);
-                        }
-                        p.caption { (entry.headline) }
+                @if entry.comparisons.is_empty() {
+                    div { (levels(&[entry], false)) }
+                } @else {
+                    a.card href={ (entry.path) ".html" } {
+                        img src={ (entry.path) ".svg" } width="1200" height="630" alt=(entry.headline);
                     }
-                    p { a href={ (entry.path) ".html" } { "The run of " (entry.day()) } }
                 }
-                @match trends.first() {
-                    Some(first) => (first),
-                    None => (log(&entries[..entries.len().min(FEW_RUNS)], false)),
+                div {
+                    p.caption { (entry.headline) " " a href={ (entry.path) ".html" } { "The run of " (entry.day()) } }
+                    @if let Some((_, points)) = own.filter(|(_, points)| points.len() > 1) { (trend(&points)) }
                 }
             }
-            @if trends.len() > 1 {
+            @if !others.is_empty() {
                 details.data {
-                    summary { (count(trends.len() - 1, "more comparison")) " over time" }
-                    div.pair { @for trend in &trends[1..] { (trend) } }
+                    summary { (count(others.len(), "other comparison")) " over time" }
+                    div.pair { @for (_, points) in &others { (trend(points)) } }
                 }
             }
-            @if entries.len() > FEW_RUNS || !trends.is_empty() {
+            @if entries.len() > 1 {
                 details.data { summary { "All " (entries.len()) " runs" } (log(entries, false)) }
             }
         }
     }
 }
 
-/// A chart for each comparison that several runs made on the same work.
-fn trends(entries: &[&Entry]) -> Vec<Markup> {
-    let outcomes = entries.iter().flat_map(|&entry| entry.comparisons.iter().map(move |outcome| (entry, outcome)));
-    let alike = group_by(outcomes, |(_, it)| (&it.work, &it.baseline, &it.candidate, it.metric));
-    alike.iter().filter(|(_, points)| points.len() > 1).map(|(_, points)| trend(points)).collect()
-}
-
+/// The runs that made one comparison on the same work, newest first.
 fn trend(points: &[(&Entry, &Outcome)]) -> Markup {
     let (shown, newest) = (&points[..points.len().min(MOST_STOPS)], points[0].1);
+    let shares_days = distinct(shown.iter().map(|(entry, _)| entry.day())).len() < shown.len();
     let stop = |(entry, outcome): &(&Entry, &Outcome)| Stop {
-        label: entry.day().to_owned(),
+        label: if shares_days {
+            entry.date.chars().take(16).collect::<String>().replace('T', " ")
+        } else {
+            entry.day().to_owned()
+        },
         value: outcome.geomean_x,
         bounds: outcome.low.zip(outcome.high).map(Into::into),
         is_flagged: outcome.is_doubted,
@@ -125,16 +123,16 @@ fn trend(points: &[(&Entry, &Outcome)]) -> Markup {
             figcaption {
                 h3 { (title) }
                 p.soft {
-                    "By " (newest.metric.definition().title) " on the " (printable(&newest.workload)) " workload. Above 1×, "
-                    (newest.candidate) " is faster."
+                    "By " (newest.metric.definition().title) " on the " (printable(&newest.workload)) " workload, up to "
+                    (points[0].0.day()) ". Above 1×, " (newest.candidate) " is faster."
                 }
             }
             (band.inline(TREND_WIDTH, "wide", &title))
             (band.inline(NARROW, "narrow", &title))
             ul.notes { li {
-                "Each point is a run, and the band is its 95% interval."
+                "The runs are evenly spaced, and the band is the 95% interval of each."
                 @if points.len() > shown.len() { " These are the newest " (shown.len()) " of " (points.len()) "." }
-                @if any(|it| it.is_flagged) { " A diamond has a caveat, which the list of runs gives." }
+                @if any(|it| it.is_flagged && it.value.is_some()) { " A diamond has a caveat, which the list of runs gives." }
                 @if any(|it| it.value.is_some() && it.bounds.is_none() && !it.is_flagged) { " A ring has no interval." }
                 @if any(|it| it.value.is_none()) { " A cross gave no ratio." }
             } }
@@ -148,7 +146,7 @@ fn log(entries: &[&Entry], names_the_setting: bool) -> Markup {
             a href={ (entry.path) ".html" } { (entry.day()) }
             div {
                 @for outcome in &entry.comparisons {
-                    p { (outcome.in_short) "." br; span.soft { (join([&outcome.versions, &outcome.workload], " · ")) } }
+                    p { (outcome.in_short) "." br; span.soft { (outcome.conditions) } }
                 }
                 @if entry.comparisons.is_empty() { p { (entry.verdict) } }
                 @if names_the_setting {

@@ -52,7 +52,12 @@ fn exhibit(view: &View, case: &str, arms: &[&str], replies: &Replies) -> String 
             Some((round, texts)) => {
                 format!("{case}, round {round}\n\n{}", quote(&names.join(" and "), "wrote", texts[0]))
             }
-            None => format!("{case}: no request was answered by {}.\n", names.join(" and ")),
+            None => {
+                let is_silent = |arm: &&&str| !replies.values().any(|by_arm| by_arm.contains_key(**arm));
+                let silent: Vec<String> = arms.iter().filter(is_silent).map(|arm| view.name(arm)).collect();
+                let who = if silent.is_empty() { "both arms".to_owned() } else { silent.join(" or ") };
+                format!("{case}: no request was answered by {who}.\n")
+            }
         };
     };
     let shared: String = texts[0].chars().zip(texts[1].chars()).take_while(|(a, b)| a == b).map(|(a, _)| a).collect();

@@ -68,8 +68,7 @@ pub fn check(site: &Path, signers: Option<&Path>) -> Result<Findings> {
     findings.confirmed = format!("its {} hold, and give its {pages} pages and cards", count(copies.len(), "folder"));
     findings.remark_on_authors_words(&stamp.presentation);
     if !withheld.is_empty() {
-        let heading =
-            "records are withheld, so the rounds' figures and the verdict on the text rest on the author's word in:";
+        let heading = "records are withheld, so the rounds, flags, warnings and the verdict on the text rest on the author's word in:";
         findings.remark(heading, withheld);
     }
     let mut others = Vec::new();

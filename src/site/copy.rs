@@ -1,13 +1,13 @@
 //! What a site holds of each run and series, and putting it there.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::catalog::{self, Found, LeftOut};
-use super::{RUNS, SERIES};
+use super::{RUNS, SERIES, pages};
 use crate::model::{ArmIdentity, HostFacts};
 use crate::store::series::{self as stored, RECORD, RESULTS};
 use crate::store::{Run, SCORES, SUMS, folder, sums, withheld};
@@ -56,6 +56,26 @@ pub fn plan<'a>(found: &'a [Found], texts: Texts, left_out: &mut Vec<LeftOut>) -
         copies.insert(copy.place.clone(), copy);
     }
     copies.into_values().collect()
+}
+
+/// Refuses a site that holds texts which `texts` would not publish, and which none of `copies` replaces. They are not
+/// removed, because the site may have their only copy.
+pub fn check_none_shows_more(site: &Path, copies: &[Copy], texts: Texts) -> Result<()> {
+    let replaced: BTreeSet<&PathBuf> = copies.iter().map(|copy| &copy.place).collect();
+    for (place, found) in pages::copies(site)?.iter().filter(|(place, _)| !replaced.contains(place)) {
+        let runs = match found {
+            Found::Run(dirs) => catalog::open(dirs).into_iter().collect(),
+            Found::Series(dir) => catalog::runs_of_series(dir),
+            Found::Withheld(_) => Vec::new(),
+        };
+        ensure!(
+            runs.iter().all(|run| may_be_shown(run, texts)),
+            "{0} holds prompts and replies that this command would not publish, so nothing was written\n  help: keep \
+             them with --with-texts, or move {0}* out of the site; as an input, a run comes back without its texts",
+            site.join(place).display()
+        );
+    }
+    Ok(())
 }
 
 fn may_be_shown(run: &Run, texts: Texts) -> bool {

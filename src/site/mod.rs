@@ -72,6 +72,7 @@ pub fn publish(inputs: &[PathBuf], site: &Path, texts: Texts, look: &Presentatio
     let _lock = (!is_dry).then(|| Lock::create(site)).transpose()?;
 
     let copies = copy::plan(&found, texts, &mut published.left_out);
+    copy::check_none_shows_more(site, &copies, texts)?;
     published.withheld = copies.iter().filter(|copy| copy.is_withheld).count();
     for changed in in_parallel(&copies, |copy| copy.make(site, is_dry)) {
         published.changed.extend(changed?);

@@ -78,7 +78,9 @@ impl<'a> Results<'a> {
 
     fn evidence(&self, comparison: &Comparison, fidelity: &Fidelity) -> String {
         if fidelity.method == FidelityMethod::Identical {
-            return "every output is identical".to_owned();
+            let is_whole = comparison.compared as usize == comparison.rows.len();
+            return if is_whole { "every output is identical" } else { "every output that both gave is identical" }
+                .to_owned();
         }
         let is_faithful = fidelity.verdict == FidelityVerdict::Faithful;
         let mut clauses = Vec::new();

@@ -23,12 +23,31 @@ pub fn withheld(dir: &Path) -> Result<Findings> {
     if difference::repeats_a_key(&json, &stated) {
         findings.mismatches.push(format!("{FIGURES} repeats a key, which can hide an edit"));
     }
+    check_counts(&summary, &mut findings.mismatches);
     let derived = serde_json::to_value(with_ratios_of_rounds(summary, &mut findings.mismatches))?;
     let prefix = format!("{FIGURES}: ");
     Compared::by_figures(&stated, derived, Definitions::TODAY).tell(&prefix, "its rounds give", &mut findings);
     findings.confirmed = "its ratios and intervals follow from the figures of its rounds".to_owned();
-    findings.note("its records are withheld, so those figures and the verdict on the text rest on the author's word");
+    findings.note("its records are withheld, so those figures, the flags, the warnings and the verdict on the text rest on the author's word");
     Ok(findings)
+}
+
+/// The counts that decide whether any claim is made, and how many rounds it is said to rest on.
+fn check_counts(summary: &Summary, mismatches: &mut Vec<String>) {
+    for cell in &summary.cells {
+        let of_rounds =
+            cell.rounds.iter().fold((0, 0), |sum, it| (sum.0 + u64::from(it.requests), sum.1 + u64::from(it.failed)));
+        if of_rounds != (cell.requests.into(), cell.failed.into()) {
+            let (case, arm) = (&cell.case, &cell.arm);
+            mismatches.push(format!(
+                "{FIGURES}: the requests or failures of `{arm}` on `{case}` are not those of its rounds"
+            ));
+        }
+    }
+    let most = summary.cells.iter().map(|cell| cell.rounds.len()).max().unwrap_or(0);
+    if most > 0 && most != summary.run.rounds as usize {
+        mismatches.push(format!("{FIGURES}: run.rounds is {}, but its cells have {most}", summary.run.rounds));
+    }
 }
 
 fn with_ratios_of_rounds(stated: Summary, mismatches: &mut Vec<String>) -> Summary {

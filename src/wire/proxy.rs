@@ -33,6 +33,8 @@ const HOP_BY_HOP: [&str; 6] = ["connection", "keep-alive", "proxy-connection", "
 pub struct Passed {
     pub route: Route,
     pub started: Timestamp,
+    /// The path and the query.
+    pub target: String,
     pub headers: HeaderMap,
     pub body: Bytes,
     pub is_streamed: bool,
@@ -68,7 +70,7 @@ impl Proxy {
             if let Some(encodings) = head.headers.get_mut(header::ACCEPT_ENCODING) {
                 *encodings = HeaderValue::from_static("identity");
             }
-            tap = Some(Tap::new(Arc::clone(&self), route, head.headers.clone(), body.clone()));
+            tap = Some(Tap::new(Arc::clone(&self), route, head.uri.to_string(), head.headers.clone(), body.clone()));
             request = Request::from_parts(head, body.into());
         }
         match (self.forward(request).await, tap) {
@@ -145,9 +147,16 @@ struct Tap {
 }
 
 impl Tap {
-    fn new(proxy: Arc<Proxy>, route: Route, headers: HeaderMap, body: Bytes) -> Self {
-        let passed =
-            Passed { route, started: Timestamp::now(), headers, body, is_streamed: false, reply: Reply::default() };
+    fn new(proxy: Arc<Proxy>, route: Route, target: String, headers: HeaderMap, body: Bytes) -> Self {
+        let passed = Passed {
+            route,
+            started: Timestamp::now(),
+            target,
+            headers,
+            body,
+            is_streamed: false,
+            reply: Reply::default(),
+        };
         let open = Some((passed, ReplyReader::new(route.protocol(), None)));
         Self { proxy, sent: Instant::now(), status: StatusCode::OK, open, whole: Vec::new() }
     }

@@ -85,6 +85,8 @@ fn a_site_grows_withholds_the_users_text_and_leaves_their_files() {
 
     dir.bench(&format!("{WRITE} --with-texts")).exits(0);
     assert!(leaks(&dir) && !dir.bench("verify site").exits(0).stdout.contains("withheld"));
+    dir.bench("report results/may --format site -o site").exits(2).says("holds prompts and replies");
+    dir.bench("report site --format site -o site --private").exits(2).says("nothing was written");
     fs::remove_dir_all(dir.path("results/may")).unwrap();
     dir.bench(WRITE).exits(0).says("shows 3 results");
     assert!(!leaks(&dir));
@@ -116,9 +118,14 @@ fn no_edit_of_a_site_verifies() {
 
     let mut figures = dir.json(&format!("{withheld}/figures.json"));
     figures["comparisons"][0]["decode"]["geomean"] = json!(9.0);
+    (figures["run"]["rounds"], figures["cells"][0]["requests"]) = (json!(40), json!(40));
     dir.write(&format!("{withheld}/figures.json"), figures.to_string());
     dir.shell(&format!("cd {withheld} && shasum -a 256 figures.json > SHA256SUMS")).exits(0);
-    dir.bench(&format!("verify {withheld}")).exits(1).prints("comparisons[0].decode.geomean");
+    dir.bench(&format!("verify {withheld}"))
+        .exits(1)
+        .prints("comparisons[0].decode.geomean")
+        .prints("run.rounds is 40")
+        .prints("not those of its rounds");
     fs::remove_dir_all(dir.path(&withheld)).unwrap();
     dir.bench("verify site").exits(1).prints("index.html");
 }
@@ -133,6 +140,9 @@ fn a_case_shows_where_the_replies_part() {
     let at = &dir.json("run/summary.json")["comparisons"][0]["rows"][0]["first_diff_char"];
     let shown = dir.bench("report run --case one").exits(0).prints(&format!("the replies part at character {at}."));
     shown.prints("a went on:").prints("b went on:").prints("a and c wrote:");
+    dir.bench("report run --format csv -o own.jsonl").exits(2).says("holds this run's prompts");
+    dir.write("README.md", "Mine\n<!-- bench:start -->\n<!-- bench:end -->\nMore\n");
+    dir.bench("report run -o README.md").exits(2).says("use --update");
     dir.bench("report run --case onne").exits(2).says("did you mean `one`?");
     dir.bench("report run --case one --private").exits(2);
 }

@@ -28,8 +28,8 @@ fn withheld(view: &View) -> Markup {
             h2 { "Verify" }
             p {
                 "The author withheld this run's records, which hold prompts and replies. " code { "bench verify" }
-                " checks this page against each round's figures. Those figures and the verdict on the text rest on the \
-                 author's word. The withheld files have these SHA-256 hashes:"
+                " checks this page against each round's figures. Those figures, the flags, the warnings and the verdict on \
+                 the text rest on the author's word. The withheld files have these SHA-256 hashes:"
             }
             div.exact { (facts(&hashes)) }
         }

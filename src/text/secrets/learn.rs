@@ -147,6 +147,13 @@ impl Scrubber {
                 _ if SECRET_FLAGS.contains(&argument) || argument.eq_ignore_ascii_case("bearer") => {
                     self.learn(argument, value);
                 }
+                // JSON whose quotes and spaces a shell has taken for its own: `{key: value}`.
+                (_, _)
+                    if argument.strip_suffix(':').is_some_and(|key| names_a_secret(key.trim_start_matches('{')))
+                        && value.ends_with([',', '}']) =>
+                {
+                    self.learn(argument, value.trim_end_matches([',', '}']));
+                }
                 _ if is_flag && names_a_secret(argument) => {
                     self.learn(argument, value);
                     if argument.trim_end_matches('s').ends_with("key") {
@@ -178,6 +185,12 @@ impl Scrubber {
         {
             self.learn_fields(name, &json);
             return self.search_json(name, &json, depth);
+        }
+        // JSON whose quotes a shell has taken for its own: `{key:value}`.
+        if argument.starts_with(['{', '[']) && argument.contains(':') {
+            for piece in argument.split(['{', '}', '[', ']', ',']).map(str::trim).filter(|piece| piece.contains(':')) {
+                self.search_argument(name, piece, depth);
+            }
         }
         let has_words = argument.contains(char::is_whitespace);
         // In the script of `sh -c`, a leading `NAME=` ends with its word. Elsewhere its value runs to the end.

@@ -201,6 +201,9 @@ mod tests {
             "serve --config '{\"hub\": {\"authToken\": \"%\"}}'",
             "serve --from https://me:%@hub.example/m",
             "serve --from 'https://hub.example/m?v=2&sig=%'",
+            "serve --config {\"hub\":{\"a\":1,\"api_key\":\"%\"}}",
+            "CFG={\"token\":\"%\"} serve",
+            "serve --config {\"api_key\": \"%\"}",
             "curl -u me:%",
             "serve '[\"--api-key\",\"%\"]'",
         ];

@@ -1,6 +1,7 @@
 //! CSV as spreadsheets save it: any common separator, a title above the headings, empty rows and columns.
 
 use std::cmp::Reverse;
+use std::collections::HashSet;
 
 use anyhow::{Context, Result, bail, ensure};
 use csv::{ReaderBuilder, StringRecord};
@@ -8,8 +9,10 @@ use serde_json::Value;
 
 use super::json::MAX_ROW_VALUES;
 use super::row::{Row, Syntax, is_known, letters, plain_key};
+use super::unsent::is_remark;
 use super::window::Window;
 use super::{Columns, Visit, error_at};
+use crate::text;
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
 /// How far down the headings may stand.
@@ -22,6 +25,8 @@ struct Headings {
     end: usize,
     /// In their plain spelling.
     keys: Vec<String>,
+    /// The columns whose heading an earlier one has too.
+    repeated: HashSet<usize>,
 }
 
 /// Returns the first line at which a text in quotes may have swallowed other rows.
@@ -93,7 +98,9 @@ fn find_headings(text: &str, columns: &Columns) -> Option<Headings> {
     let with = |separator| {
         records(text, separator).take(MAX_TITLE_ROWS).find_map(|(end, record)| {
             let keys: Vec<String> = record.iter().map(plain_key).collect();
-            keys.iter().any(|key| (columns.is_wanted)(key)).then_some(Headings { separator, end, keys })
+            let mut seen = HashSet::new();
+            let repeated = (0..keys.len()).filter(|&at| !keys[at].is_empty() && !seen.insert(&keys[at])).collect();
+            keys.iter().any(|key| (columns.is_wanted)(key)).then_some(Headings { separator, end, keys, repeated })
         })
     };
     // The first of equals wins, so a file of one column is read as separated by commas.
@@ -127,6 +134,12 @@ impl Headings {
         for column in 0..record.len().max(self.keys.len()) {
             let cell = record.get(column).filter(|cell| !cell.trim().is_empty());
             match self.keys.get(column) {
+                Some(key) if cell.is_some() && self.repeated.contains(&column) && self.repeats(column, record) => {
+                    bail!(
+                        "two columns have the heading `{}`, and only one could be sent; give each its own",
+                        text::printable(key)
+                    )
+                }
                 Some(key) if !key.is_empty() => row.push((key.clone(), cell.into())),
                 // The first column may hold the row numbers that pandas and R write.
                 _ if cell.is_none() || column == 0 => {}
@@ -137,6 +150,13 @@ impl Headings {
             }
         }
         Ok(row)
+    }
+
+    /// Whether an earlier column has this one's heading and another value, unless both are only remarks.
+    fn repeats(&self, column: usize, record: &StringRecord) -> bool {
+        let (key, cell) = (&self.keys[column], &record[column]);
+        let mut earlier = self.keys.iter().zip(record).take(column);
+        earlier.any(|(other, value)| other == key && value != cell && !value.trim().is_empty()) && !is_remark(key)
     }
 
     /// Whether each line of a record has all the columns, as when two stray quotes have joined rows.

@@ -38,7 +38,8 @@ pub(super) struct Options {
 impl fmt::Display for Options {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         if self.lettered && self.texts.len() <= 26 {
-            self.texts.iter().zip('A'..).map(|(text, letter)| format!("{letter}. {}", text.trim())).join("\n").fmt(f)
+            let given = self.texts.iter().zip('A'..).filter(|(text, _)| !text.is_empty());
+            given.map(|(text, letter)| format!("{letter}. {}", text.trim())).join("\n").fmt(f)
         } else {
             self.texts.join("\n").fmt(f)
         }
@@ -50,9 +51,17 @@ pub(super) fn of(row: &Row) -> Option<Options> {
         return Some(options);
     }
     // A table of JSON need not keep its columns in order. `option10` follows `option9`.
-    let columns = in_series(row, &STEMS).into_iter().sorted_by_key(|(key, _)| (key.len(), letters(key)));
-    let options: Option<Vec<_>> = columns.map(|(key, value)| Some((key.clone(), option(value)?))).collect();
-    let (columns, texts): (Vec<_>, Vec<_>) = options?.into_iter().unzip();
+    let order = |key: &String| (key.len(), letters(key));
+    let given = in_series(row, &STEMS).into_iter().sorted_by_key(|(key, _)| order(key));
+    let blank = row.fields.iter().filter(|(key, value)| !is_given(value) && is_in_series(key, &STEMS)).collect_vec();
+    let (mut columns, mut texts) = (Vec::new(), Vec::new());
+    for (key, value) in given {
+        // An empty column keeps its letter, since an option may say "both A and C".
+        let place = columns.len() + blank.iter().filter(|(other, _)| order(other) < order(key)).count();
+        texts.resize(place, String::new());
+        texts.push(option(value)?);
+        columns.push(key.clone());
+    }
     // `a` and `b` alone may as well be the numbers of a sum.
     (!texts.is_empty() && columns != ["a", "b"]).then_some(Options { columns, texts, lettered: true })
 }
@@ -104,13 +113,21 @@ pub(super) fn may_hold_options(key: &str) -> bool {
 
 /// The columns of a row that hold some of its options, or may.
 pub(super) fn possible_columns(row: &Row) -> impl Iterator<Item = &(String, Value)> {
-    let lists = row.fields.iter().filter(|(key, _)| DOUBTFUL_LISTS.contains(&letters(key).as_str()));
+    let is_lettered = |value: &Value| {
+        value.as_object().is_some_and(|it| it.len() > 1 && it.keys().all(|name| is_in_series(name, &STEMS)))
+    };
+    let lists = row.fields.iter().filter(move |(key, value)| {
+        DOUBTFUL_LISTS.contains(&letters(key).as_str()) || letters(key) == "answers" && is_lettered(value)
+    });
     in_series(row, &STEMS).into_iter().chain(in_series(row, &DOUBTFUL_STEMS)).chain(lists)
+}
+
+fn is_given(value: &Value) -> bool {
+    !value.is_null() && value != ""
 }
 
 /// One column called `b` is no series of options.
 fn in_series<'a>(row: &'a Row, stems: &[&str]) -> Vec<&'a (String, Value)> {
-    let is_given = |value: &Value| !value.is_null() && value != "";
     let columns = row.fields.iter().filter(|(key, value)| is_given(value) && is_in_series(key, stems)).collect_vec();
     if columns.len() > 1 { columns } else { Vec::new() }
 }

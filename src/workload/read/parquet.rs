@@ -87,8 +87,11 @@ fn value(field: &Field, in_list: bool) -> Value {
         },
         Field::TimestampMillis(time) => json!(jiff::Timestamp::from_millisecond(*time).ok()),
         Field::TimestampMicros(time) => json!(jiff::Timestamp::from_microsecond(*time).ok()),
-        Field::Date(number) | Field::TimeMillis(number) | Field::Int(number) => json!(number),
-        Field::TimeMicros(number) | Field::Long(number) => json!(number),
+        Field::Date(days) => json!(civil(i64::from(*days).saturating_mul(86_400_000_000)).map(|it| it.date())),
+        Field::TimeMillis(time) => json!(civil(1000 * i64::from(*time)).map(|it| it.time())),
+        Field::TimeMicros(time) => json!(civil(*time).map(|it| it.time())),
+        Field::Int(number) => json!(number),
+        Field::Long(number) => json!(number),
         Field::Double(number) => json!(number),
         Field::Group(row) => {
             let is_kept = |key: &str, field: &Field| !in_list || *field != Field::Null || key == "content";
@@ -103,6 +106,11 @@ fn value(field: &Field, in_list: bool) -> Value {
         // Through its text, a 32-bit 0.7 stays 0.7.
         number => serde_json::from_str(&number.to_string()).unwrap_or_default(),
     }
+}
+
+/// The date and the time so many microseconds after the start of 1970.
+fn civil(microseconds: i64) -> Option<jiff::civil::DateTime> {
+    jiff::Timestamp::from_microsecond(microseconds).ok().map(|time| jiff::tz::Offset::UTC.to_datetime(time))
 }
 
 /// The decoder panics on some damaged files, where it should return an error. This makes it one, and prints nothing.
@@ -121,4 +129,15 @@ fn guarded<T>(decode: impl FnOnce() -> Result<T, ParquetError>) -> Result<T> {
     let decoded = panic::catch_unwind(AssertUnwindSafe(decode));
     DECODING.set(false);
     Ok(decoded.map_err(|_| anyhow!("its structure makes no sense"))??)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn dates_and_times_read_as_people_write_them() {
+        let fields = [Field::Date(18263), Field::TimeMillis(11_040_000), Field::TimeMicros(11_040_000_000)];
+        assert_eq!(fields.map(|field| value(&field, false)), ["2020-01-02", "03:04:00", "03:04:00"]);
+    }
 }

@@ -60,6 +60,17 @@ fn options_follow_their_question_and_nothing_marks_the_right_one() {
 }
 
 #[test]
+fn no_option_loses_its_letter_or_hides_behind_a_name() {
+    let (workload, _) = read("a.csv", "id,question,A,B,C,D,E\n1,Q,x,,z,A and C,\n");
+    assert_eq!(said(&workload), "1 = u:Q\n\nA. x\nC. z\nD. A and C");
+    for table in ["question,context,context\nQ,one,two\n", "question,option,option\nQ,x,y\n"] {
+        assert!(refusal("a.csv", table).contains("two columns have the heading"));
+    }
+    let quiz = json!({"question": "Q", "answers": {"a": "rose", "b": "sky"}, "correct_answer": "a"});
+    assert!(refusal("a.jsonl", quiz.to_string()).contains("`answers` may be part of the question"));
+}
+
+#[test]
 fn passages_histories_and_rows_inside_rows_are_sent() {
     let squad = json!({"context": "D", "qas": [{"id": "q", "question": "Q", "answers": [{"text": "REF"}]}]});
     let rows = [

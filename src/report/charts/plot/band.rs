@@ -61,11 +61,18 @@ impl Band {
         }
         canvas.line("leader axis", &[(left, level), (right, level)]);
         canvas.line("axis", &[(left, bottom), (right, bottom)]);
-        let label_width = self.stops.iter().map(|stop| Pen::SMALL.width(&stop.label)).fold(0.0, f64::max) + 12.0;
+        let label_width = self.stops.iter().map(|stop| Pen::SMALL.width(&stop.label)).fold(0.0, f64::max);
+        // A wide label at the edge is moved inwards.
+        let label_width = label_width + 12.0 + (label_width / 2.0 - 32.0).max(0.0);
         // From the far end, so that the newest stop has a label.
         for (at, stop) in self.stops.iter().enumerate().rev().step_by((label_width / spacing).ceil() as usize) {
             canvas.line("axis", &[(x(at), bottom), (x(at), bottom + 4.0)]);
-            canvas.text((x(at), bottom + 16.0), Pen::SMALL.anchor(Anchor::Middle), &stop.label);
+            let half = Pen::SMALL.width(&stop.label) / 2.0;
+            canvas.text(
+                (x(at).min(canvas.width - half).max(half), bottom + 16.0),
+                Pen::SMALL.anchor(Anchor::Middle),
+                &stop.label,
+            );
         }
         self.draw_marks(canvas, x, (top, bottom));
 
