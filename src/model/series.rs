@@ -144,6 +144,9 @@ pub struct Tuning {
     pub metric: Metric,
     /// The setting that every ratio is against.
     pub reference: BTreeMap<String, String>,
+    /// Why bench cannot vouch that the best setting writes the reference's text. Left out if it can.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub text_doubt: Option<String>,
     /// The best is first, and the rejected are last.
     pub ranking: Vec<Ranked>,
     /// The timed requests, and those of every setting for `max_rounds` rounds.

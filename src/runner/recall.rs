@@ -6,6 +6,8 @@
 
 use std::collections::{HashMap, HashSet};
 
+use serde_json::json;
+
 use super::request::Sender;
 use super::seed;
 use crate::analysis::{is_drafted_from_memory, stats};
@@ -180,7 +182,9 @@ fn fresh_prompt(trial: usize) -> Prompt {
         syllables.iter().flat_map(|consonants| [letter(*consonants), letter(b"aeiou")]).collect::<String>()
     };
     let content = format!("{} {} {}.", name(), SUBJECTS[trial % SUBJECTS.len()], name());
-    Prompt::of_user(&content)
+    // The marker goes into the greeting, so that a cache which goes by the last message alone is met too.
+    let turns = [("user", "Hello."), ("assistant", "Hello. What shall I write?"), ("user", &content)];
+    Prompt { messages: turns.map(|(role, text)| json!({"role": role, "content": text})).into(), ..Prompt::default() }
 }
 
 #[cfg(test)]

@@ -138,6 +138,7 @@ pub(super) fn follow(series: &mut Series, arms: &[Arm]) -> Result<Tuning> {
     ensure!((1..=MOST_SETTINGS).contains(&labels.len()), "the tuning's list of settings is damaged");
 
     let (mut requests, mut requests_a_round, mut engines) = (0, 0, Vec::<ArmIdentity>::new());
+    let mut text_doubts = BTreeMap::new();
     let run_heat = |heat: Heat| {
         let arm = |&at: &usize| Arm { name: labels[at].name.clone(), ..arms.get(at).cloned().unwrap_or_default() };
         let (rounds, checks_text) = (Rounds::Exactly(heat.rounds), heat.checks_text);
@@ -164,6 +165,12 @@ pub(super) fn follow(series: &mut Series, arms: &[Arm]) -> Result<Tuning> {
             let mut earlier = engines.iter().filter(|before| before.name == now.name);
             if let Some(change) = earlier.find_map(|before| runner::change_between(before, now)) {
                 bail!("{change} during the tuning\n  help: give the same command again, to tune it as it is now");
+            }
+        }
+        let results = Results::new(&measured.summary);
+        for comparison in results.summary.comparisons.iter().filter(|_| checks_text && series.follows_the_gate()) {
+            if let Some(text) = results.text_verdict(comparison).filter(|text| !text.is_the_same()) {
+                text_doubts.insert(comparison.candidate.clone(), text.sentence);
             }
         }
         engines.extend(measured.run.manifest.arms.iter().cloned());
@@ -197,6 +204,7 @@ pub(super) fn follow(series: &mut Series, arms: &[Arm]) -> Result<Tuning> {
         arm: race.best.map(|best| labels[best].arm.clone()).filter(|arm| !arm.is_empty()),
         metric,
         reference: values(race.reference),
+        text_doubt: race.best.and_then(|best| text_doubts.remove(&labels[best].name)),
         ranking: ranking.into_iter().map(|(_, ranked)| ranked).collect(),
         requests,
         full_grid_requests: requests_a_round * labels.len() as u64 * u64::from(max_rounds),

@@ -11,6 +11,8 @@ use crate::text::count;
 /// A metric that gets no claim of its own is told only beyond this factor. Memory, for one, differs a little between
 /// any two engines, and with hardly any noise.
 const LEAST_WATCHED: f64 = 1.05;
+/// A single case is told as an exception to the verdict only beyond this factor.
+const LEAST_EXCEPTION: f64 = 1.1;
 
 /// A clear gain or loss on another metric than the verdict's, which the verdict would hide.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -60,6 +62,50 @@ impl<'a> Results<'a> {
             other.metric != metric && (!verdict.names_a_winner() || other.is_loss() == (verdict == Verdict::Faster))
         });
         others
+    }
+
+    /// Where a winner clearly loses: on some of the cases, as at one end of a sweep, or on another workload.
+    pub(super) fn exceptions(
+        &self,
+        comparison: &Comparison,
+        metric: Metric,
+        verdict: Verdict,
+        counted: &[Pair],
+    ) -> Vec<String> {
+        if !verdict.names_a_winner() {
+            return Vec::new();
+        }
+        let has_won = verdict == Verdict::Faster;
+        let (side, opposite) = if has_won { ("worse", Verdict::Slower) } else { ("better", Verdict::Faster) };
+        let against = |ratio: f64| if has_won { 1.0 / ratio } else { ratio };
+        // Among many cases, some intervals miss 1 by chance. One that is wholly beyond the margin seldom does.
+        let is_clear = |pair: &&Pair| {
+            pair.row.ratios[metric].is_some_and(|ratio| against(ratio) > LEAST_EXCEPTION)
+                && self
+                    .case_interval(comparison, pair.row, metric)
+                    .is_some_and(|ends| ends.iter().all(|&end| against(end) > LEAST_EXCEPTION))
+        };
+        let ratios: Vec<f64> = counted.iter().filter(is_clear).filter_map(|pair| pair.row.ratios[metric]).collect();
+        let mut exceptions = Vec::new();
+        if let Some(&furthest) = ratios.iter().max_by(|a, b| against(**a).total_cmp(&against(**b))) {
+            let (all, furthest) = (count(counted.len(), metric.subject()), number::ratio(round_down(furthest)));
+            exceptions.push(format!("{side} on {} of {all} ({furthest})", ratios.len()));
+        }
+        for other in &self.summary.comparisons {
+            if (&other.baseline, &other.candidate) == (&comparison.baseline, &comparison.candidate)
+                && other.workload != comparison.workload
+                && let lead = self.metrics(other)[0]
+                && self.verdict(other, lead) == opposite
+            {
+                let ratio = number::ratio(other.ratios[lead].geomean.map(round_down));
+                exceptions.push(format!(
+                    "{side} {} on {} ({ratio})",
+                    lead.definition().title,
+                    super::short(&other.workload)
+                ));
+            }
+        }
+        exceptions
     }
 
     /// The work that was not done, with its share: `ours failed on 4 of 6 cases`. Then the waits that went uncounted.

@@ -20,6 +20,8 @@ pub struct Conclusion<'a> {
     pub counted: Vec<Pair<'a>>,
     pub left_out: Vec<LeftOut<'a>>,
     pub trade_offs: Vec<TradeOff>,
+    /// The cases and the other workloads on which the other arm clearly wins, as clauses.
+    pub exceptions: Vec<String>,
     /// The work that was not done or not counted, as clauses.
     pub shortfalls: Vec<String>,
     /// What readers call the two arms.
@@ -84,6 +86,7 @@ impl<'a> Results<'a> {
             metric,
             verdict,
             figures: Figures::of(comparison.ratios[metric], &counted, metric),
+            exceptions: self.exceptions(comparison, metric, verdict, &counted),
             counted,
             left_out: others.into_iter().map(|pair| self.left_out(pair, metric)).collect(),
             trade_offs: self.trade_offs(comparison, metric, verdict),
@@ -181,13 +184,18 @@ impl Conclusion<'_> {
         number::interval(figures.and_then(|it| it.low), figures.and_then(|it| it.high))
     }
 
-    /// What no output may show this verdict without: its trade-offs, and the work that was not done.
+    /// What no output may show this verdict without: its trade-offs, its exceptions, and the work that was not done.
     pub fn reservations(&self) -> Vec<String> {
-        self.trade_offs.iter().map(|other| other.clause()).chain(self.shortfalls.clone()).collect()
+        self.reservations_with(TradeOff::clause)
     }
 
     pub fn reservations_in_short(&self) -> Vec<String> {
-        self.trade_offs.iter().map(|other| other.in_short()).chain(self.shortfalls.clone()).collect()
+        self.reservations_with(TradeOff::in_short)
+    }
+
+    fn reservations_with(&self, words: fn(TradeOff) -> String) -> Vec<String> {
+        let trade_offs = self.trade_offs.iter().copied().map(words);
+        trade_offs.chain(self.exceptions.clone()).chain(self.shortfalls.clone()).collect()
     }
 
     /// The reservations and the omissions, as sentences.

@@ -281,6 +281,9 @@ pub fn tuning(tuning: &Tuning) -> Document {
             format!("The reference, {reference}, failed after its first rounds, so no fresh rounds confirm this.");
         verdict = Tone::Doubt.on(format!("{} {doubt}", verdict.text));
     }
+    if let Some(doubt) = &tuning.text_doubt {
+        verdict = Tone::Doubt.on(format!("{} bench does not vouch for its text. {doubt}", verdict.text));
+    }
     if let Some(best) = ranked.first().filter(|it| it.ratios.bounds(Metric::E2e).is_some_and(|[_, high]| high < 1.0)) {
         verdict.text += &format!(" It finishes its replies later: {}.", with_interval(&best.ratios, Metric::E2e));
     }

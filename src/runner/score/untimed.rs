@@ -81,6 +81,7 @@ impl Untimed {
             let mut probe =
                 Self::new(&format!("call-{}", city.to_lowercase()), &text, CALL_TOKENS, Some(ProbeKind::ToolCall));
             probe.prompt.tools = vec![json!({"type": "function", "function": function})];
+            probe.fact = city.to_lowercase();
             probe
         };
         [("Lisbon", 3), ("Osaka", 12), ("Nairobi", 5)].map(probe).into()
@@ -149,7 +150,10 @@ impl Untimed {
     fn is_passed(&self, kind: ProbeKind, record: &Record) -> bool {
         record.reply.is_complete()
             && match kind {
-                ProbeKind::ToolCall => makes_a_valid_call(record),
+                ProbeKind::ToolCall => {
+                    let mut calls = record.reply.tool_calls().into_iter();
+                    makes_a_valid_call(record) && calls.any(|call| call.arguments.to_lowercase().contains(&self.fact))
+                }
                 ProbeKind::TwoStreams => !is_plainly_broken(record),
                 ProbeKind::PlantedFact => record.said().answer.contains(&self.fact),
             }
