@@ -85,6 +85,25 @@ fn on_one_line(text: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
+#[test]
+fn a_winner_is_shown_with_the_cases_that_it_loses() {
+    let record = |arm: &str, case: &str, round: u32| {
+        let tok_s = match (arm, case) {
+            ("old", _) => 50.0,
+            (_, "c5") => 30.0,
+            _ => 100.0,
+        };
+        paced(0.5, tok_s + f64::from(round) / 10.0).at(arm, case, round)
+    };
+    let records = itertools::iproduct!(["old", "new"], CASES, 1..=ROUNDS).map(|(arm, case, at)| record(arm, case, at));
+    let records: Vec<Record> = records.collect();
+    for (arms, exception) in [(["old", "new"], "worse on 1 of 5 cases (0.60×)"), (["new", "old"], "better on 1 of 5")] {
+        let summary = summarize(&manifest(&arms, &CASES, ROUNDS), records.clone());
+        let reservations = Results::new(&summary).lead(&summary.comparisons[0]).reservations();
+        assert!(reservations.iter().any(|it| it.starts_with(exception)), "{reservations:?}");
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 150, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
