@@ -228,6 +228,7 @@ impl<'a> Summarizer<'a> {
             run: facts(manifest),
             kinds: manifest.profiles.iter().map(|(name, profile)| (name.clone(), profile.kind)).collect(),
             cases_offered: self.cases_offered(),
+            beyond_budget: manifest.plan.budget.map(|_| manifest.plan.skip.clone()).unwrap_or_default(),
             max_tokens: manifest.plan.max_tokens,
             requests: self.requests,
             setups: self.arms.setups(self.definitions),

@@ -147,6 +147,9 @@ pub struct Tuning {
     /// Why bench cannot vouch that the best setting writes the reference's text. Left out if it can.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub text_doubt: Option<String>,
+    /// The cases that a budget left out.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub beyond_budget: Vec<String>,
     /// The best is first, and the rejected are last.
     pub ranking: Vec<Ranked>,
     /// The timed requests, and those of every setting for `max_rounds` rounds.

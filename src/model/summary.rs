@@ -22,6 +22,9 @@ pub struct Summary {
     pub kinds: BTreeMap<String, Kind>,
     /// By workload: how many cases it has, run or not.
     pub cases_offered: BTreeMap<String, usize>,
+    /// The cases that a budget left out, each as `workload/case`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub beyond_budget: Vec<String>,
     /// The plan's cap on replies, where it overrides the workloads' own.
     pub max_tokens: Option<u32>,
     pub requests: RequestsSent,

@@ -27,10 +27,11 @@ pub fn svg(view: &View) -> Option<String> {
     let title = view.presentation.title.clone().or(view.winner_in_words(&race))?;
     let size = if pen(44.0, true, "t1").width(&title) <= TEXT_WIDTH { 44.0 } else { 32.0 };
     lines(&mut canvas, 54.0, pen(size, true, "t1"), &title, 1);
-    let caveats = winner.lead.iter().flat_map(|lead| lead.shortfalls.clone());
+    let caveats = view.doubts(&race, winner).into_iter();
     let warnings = view.warnings().len();
     let caveats = caveats.chain((warnings > 0).then(|| format!("the report has {}", count(warnings, "warning"))));
-    lines(&mut canvas, 112.0, pen(18.0, false, "ink"), &join([view.margin(&race), as_sentence(caveats)], " "), 2);
+    // What does not fit is cut from the end, so the doubts come first.
+    lines(&mut canvas, 112.0, pen(18.0, false, "ink"), &join([as_sentence(caveats), view.margin(&race)], " "), 2);
     rows(&mut canvas, view, &race);
 
     canvas.line("grid", &[(0.0, BOTTOM + 8.0), (COLUMN, BOTTOM + 8.0)]);

@@ -5,8 +5,8 @@ use super::view::View;
 use crate::text;
 
 pub fn of(view: &View) -> String {
-    let lead = view.all_conclusions().next();
-    lead.map_or(NOTHING_COMPARED.to_owned(), |lead| text::printable(&view.headline(&lead)))
+    let headline = super::ranking::headline(view).or_else(|| Some(view.headline(&view.all_conclusions().next()?)));
+    headline.map_or(NOTHING_COMPARED.to_owned(), |headline| text::printable(&headline))
 }
 
 pub fn render(views: &[View]) -> String {

@@ -175,8 +175,9 @@ fn public_name(name: &str) -> String {
     let is_repository = name.matches('/').count() == 1
         && name.starts_with(char::is_alphanumeric)
         && !name.ends_with(".gguf")
-        && !name.contains(":~");
-    let last = name.split(['?', '#']).next().unwrap_or_default().trim_end_matches('/').rsplit('/').next();
+        && !name.contains(":~")
+        && !name.contains('\\');
+    let last = name.split(['?', '#']).next().unwrap_or_default().trim_end_matches('/').rsplit(['/', '\\']).next();
     if is_repository { name } else { last.unwrap_or_default() }.to_owned()
 }
 

@@ -40,7 +40,18 @@ pub fn pick(results: &Results, race: &Race, place: usize) -> String {
         results.name(&entrant.arm.name),
         join(figures, ", ")
     );
-    join([pick, if race.picks[0].place == place { results.margin(race) } else { String::new() }], " ")
+    let margin = if race.picks[0].place == place { results.margin(race) } else { String::new() };
+    join([pick, margin, as_sentence(results.doubts(race, entrant))], " ")
+}
+
+/// Nothing unless the run is a race with a winner.
+pub fn headline(results: &Results) -> Option<String> {
+    results.summary.race.as_ref()?;
+    let race = results.races().into_iter().next()?;
+    let (winner, finding) = (race.winner()?, results.winner_in_words(&race)?);
+    let setting = join([results.model(&winner.arm.name), results.machine(&results.summary.arms)], ", ");
+    let finding = format!("{finding}, by the wait for {} on {setting}.", race.awaited);
+    Some(join([finding, results.margin(&race), as_sentence(results.doubts(&race, winner))], " "))
 }
 
 /// The table and the picks, for the report of a stored race.

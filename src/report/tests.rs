@@ -97,7 +97,8 @@ fn a_winner_is_shown_with_the_cases_that_it_loses() {
     };
     let records = itertools::iproduct!(["old", "new"], CASES, 1..=ROUNDS).map(|(arm, case, at)| record(arm, case, at));
     let records: Vec<Record> = records.collect();
-    for (arms, exception) in [(["old", "new"], "worse on 1 of 5 cases (0.60×)"), (["new", "old"], "better on 1 of 5")] {
+    for (arms, exception) in [(["old", "new"], "worse on 1 of 5 cases (0.60×)"), (["new", "old"], "better on 1 of 5")]
+    {
         let summary = summarize(&manifest(&arms, &CASES, ROUNDS), records.clone());
         let reservations = Results::new(&summary).lead(&summary.comparisons[0]).reservations();
         assert!(reservations.iter().any(|it| it.starts_with(exception)), "{reservations:?}");

@@ -19,7 +19,7 @@ const MOST_PILOTED: usize = 4;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Fitted {
     pace: Pace,
-    skip: Vec<String>,
+    pub(super) skip: Vec<String>,
 }
 
 pub(super) struct Clock {

@@ -204,6 +204,7 @@ pub(super) fn follow(series: &mut Series, arms: &[Arm]) -> Result<Tuning> {
         arm: race.best.map(|best| labels[best].arm.clone()).filter(|arm| !arm.is_empty()),
         metric,
         reference: values(race.reference),
+        beyond_budget: series.record.fitted.iter().flat_map(|fitted| fitted.skip.clone()).collect(),
         text_doubt: race.best.and_then(|best| text_doubts.remove(&labels[best].name)),
         ranking: ranking.into_iter().map(|(_, ranked)| ranked).collect(),
         requests,

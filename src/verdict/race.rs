@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 
+use super::winner::is_clear_loss_among;
 use super::{Conclusion, Layout, Results, Verdict, is_clear_loss, number};
 use crate::analysis::{Gains, stats};
 use crate::lists::{distinct, first_few, group_by, join};
@@ -17,6 +18,10 @@ const SAME_KL: f64 = 0.0002;
 const SAME_MEMORY: f64 = 0.03;
 /// Drafting takes memory, so it is picked only if it clearly helps, or seems to by this factor.
 const WORTH_DRAFTING: f64 = 1.05;
+/// Even a coarse quantisation makes its model's own choice more often than this.
+const SAME_MODEL_AGREEMENT: f64 = 0.3;
+
+const NO_FIGURE: &str = "no figure";
 
 pub struct Race<'a> {
     pub workload: &'a str,
@@ -116,7 +121,7 @@ impl<'a> Results<'a> {
         };
         let memory_mib =
             stats::max(&self.cells_of(workload, &arm.name).filter_map(|it| it.figures.peak_memory_mib).collect_vec());
-        Entrant { arm, lead, wait_s, memory_mib, fault: fault.or(wait_s.is_none().then_some("no figure")), gains }
+        Entrant { arm, lead, wait_s, memory_mib, fault: fault.or(wait_s.is_none().then_some(NO_FIGURE)), gains }
     }
 
     fn cells_of(&self, workload: &str, arm: &str) -> impl Iterator<Item = &'a Cell> {
@@ -169,7 +174,7 @@ impl<'a> Results<'a> {
     pub fn margin(&self, race: &Race) -> String {
         let Some(winner) = race.winner() else { return String::new() };
         let level = race.level_with_the_winner().map(|it| self.name(&it.arm.name)).collect_vec();
-        let ahead = race.entrants.iter().filter(|it| it.fault.is_none() && winner.is_ahead_of(it)).find_map(|rival| {
+        let ahead = race.entrants.iter().filter(|it| it.fault.is_none() && race.is_behind(it)).find_map(|rival| {
             let gain = winner.gains.over(&rival.gains).estimate()?;
             let ([low, high], ratio) = (gain.interval()?, number::ratio(gain.mean.exp()));
             let (rival, interval) = (self.name(&rival.arm.name), number::interval(Some(low), Some(high)));
@@ -177,6 +182,27 @@ impl<'a> Results<'a> {
         });
         let level = (!level.is_empty()).then(|| format!("These rounds do not tell it from {}.", first_few(&level, 3)));
         join([ahead, level].into_iter().flatten(), " ")
+    }
+
+    /// What no output may show a pick without.
+    pub fn doubts(&self, race: &Race, pick: &Entrant) -> Vec<String> {
+        let mut doubts = Vec::from_iter(pick.lead.iter().flat_map(|lead| lead.shortfalls.clone()));
+        let text = pick.lead.as_ref().and_then(|lead| self.text_verdict(lead.comparison));
+        if text.is_some_and(|text| !text.is_degraded() && text.fidelity.verdict != FidelityVerdict::Faithful) {
+            doubts.push("its text is not shown to be right".to_owned());
+        }
+        if pick.arm.loss.as_ref().is_some_and(|loss| loss.agreement < SAME_MODEL_AGREEMENT) {
+            doubts.push(format!("its weights seem to be another model's (same choice {})", pick.agreement()));
+        }
+        let unmeasured = race.entrants.iter().filter(|it| it.fault == Some(NO_FIGURE));
+        let unmeasured = unmeasured.map(|it| self.name(&it.arm.name)).collect_vec();
+        if !unmeasured.is_empty() {
+            doubts.push(format!("{} could not be compared", first_few(&unmeasured, 3)));
+        }
+        if !self.summary.beyond_budget.is_empty() {
+            doubts.push(format!("{} did not fit the time", count(self.summary.beyond_budget.len(), "longer case")));
+        }
+        doubts
     }
 
     /// The winner in a few words, which claim no more than the rounds show.
@@ -240,10 +266,21 @@ impl<'a> Race<'a> {
     }
 
     /// An arm that dropped out has lost, although it may have too few rounds for an interval.
-    fn level_with_the_winner(&self) -> impl Iterator<Item = &Entrant<'a>> {
+    fn rivals(&self) -> impl Iterator<Item = &Entrant<'a>> {
         let running = self.entrants.iter().filter(|it| it.fault.is_none() && it.arm.identity.dropped_after.is_none());
-        running
-            .filter(|it| self.winner().is_some_and(|winner| winner.arm.name != it.arm.name && !winner.is_ahead_of(it)))
+        running.filter(|it| self.winner().is_some_and(|winner| winner.arm.name != it.arm.name))
+    }
+
+    fn level_with_the_winner(&self) -> impl Iterator<Item = &Entrant<'a>> {
+        self.rivals().filter(|it| !self.is_behind(it))
+    }
+
+    /// Noise seldom puts one arm ahead of all. It often parts some pair, so a lead over only some is held to all pairs.
+    fn is_behind(&self, entrant: &Entrant<'a>) -> bool {
+        let Some(winner) = self.winner() else { return false };
+        let rivals = self.rivals().count();
+        let pairs = if self.rivals().all(|it| winner.is_ahead_of(it)) { 1 } else { rivals * (rivals + 1) / 2 };
+        entrant.gains.over(&winner.gains).estimate().is_some_and(|gain| is_clear_loss_among(gain, pairs))
     }
 
     fn entrant(&self, name: &str) -> Option<&Entrant<'a>> {

@@ -137,7 +137,12 @@ fn chance(gain: Estimate) -> f64 {
 
 /// Whether a gain would be called slower.
 pub fn is_clear_loss(gain: Estimate) -> bool {
-    gain.mean < 0.0 && chance(gain) <= TAIL
+    is_clear_loss_among(gain, 1)
+}
+
+/// The same for the clearest of so many comparisons.
+pub(super) fn is_clear_loss_among(gain: Estimate, comparisons: usize) -> bool {
+    gain.mean < 0.0 && chance(gain) * comparisons as f64 <= TAIL
 }
 
 /// The interval, if it is worth showing.

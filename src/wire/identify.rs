@@ -170,9 +170,12 @@ fn bare(name: &str) -> &str {
 
 /// A file's stem, a folder's name, or a repository as it is.
 fn weights_name(model: &str) -> String {
-    let is_path = model.starts_with(['/', '.', '~']) || model.ends_with(".gguf") || model.matches('/').count() > 1;
+    let is_path = model.starts_with(['/', '.', '~'])
+        || model.ends_with(".gguf")
+        || model.contains('\\')
+        || model.matches('/').count() > 1;
     let name = bare(model);
-    if is_path { name.rsplit('/').next().unwrap_or(name) } else { name }.to_owned()
+    if is_path { name.rsplit(['/', '\\']).next().unwrap_or(name) } else { name }.to_owned()
 }
 
 /// The version in `mlx_vlm/0.8.6` or `bench 0.1.0 (...)`. Reports put the engine's name before it themselves.

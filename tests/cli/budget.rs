@@ -46,6 +46,14 @@ fn a_gate_with_a_budget_does_not_stop_at_an_early_verdict() {
     assert_eq!((&judgement["rounds"], &judgement["looks"]), (&8.into(), &1.into()));
 }
 
+#[test]
+fn a_gate_does_not_pass_without_the_cases_that_its_budget_left_out() {
+    let (sandbox, server) = sandbox();
+    let arms = format!("--arm 'a={server} 0.02' --arm 'b={server} 0.005' --metric decode --reference none");
+    let gate = sandbox.bench(&format!("run --gate {arms} {FLAGS} --max-rounds 6 --budget 3m --out run"));
+    gate.exits(4).prints("The budget left 1 case untested: w/epic.");
+}
+
 /// The replies end long before their cap, so the pilot expects 12 s of a round that takes a moment. A setting with no
 /// decode rate would get a second heat.
 #[test]
@@ -55,7 +63,7 @@ fn a_tuning_that_its_budget_ends_keeps_its_cases_and_verifies() {
     let flags = format!("{FLAGS} --only epic,two --reference none --budget 150s --out out");
     let line = format!("tune --arm 'e={server} 0.012 {{more}}' --vary 'more=,--quirk buffered' {flags}");
     let first = sandbox.bench(&line).exits(0).says("w/epic").says("step 1 of about").prints("Best: more=");
-    let first = first.says("The budget ends the race after 2 rounds.");
+    let first = first.says("The budget ends the race after 2 rounds.").prints("The budget left out the longest cases");
     sandbox.bench("verify out").exits(0).prints("they reproduce tune.json");
     let again = sandbox.bench(&line).exits(0);
     assert!(again.stdout == first.stdout && !again.stderr.contains("Measuring"));

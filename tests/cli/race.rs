@@ -61,6 +61,7 @@ fn a_race_ranks_the_engines_that_load_the_model_and_says_why_the_others_are_out(
     sandbox.bench("run --resume run").exits(0).says("complete already");
 
     sandbox.bench("verify run-front.svg run").exits(0);
+    sandbox.bench("report run --format headline").exits(0).prints("Quickest here: swift, by the wait for a reply");
     let card = sandbox.bench("report run --format card").exits(0).prints("Quickest here: swift").stdout;
     assert!([">steady<", ">tardy<"].iter().all(|arm| card.contains(arm)), "{card}");
     sandbox.bench("report run").exits(0).prints(&format!("tardy: Dropped out after round {last}."));

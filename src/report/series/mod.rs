@@ -281,6 +281,11 @@ pub fn tuning(tuning: &Tuning) -> Document {
             format!("The reference, {reference}, failed after its first rounds, so no fresh rounds confirm this.");
         verdict = Tone::Doubt.on(format!("{} {doubt}", verdict.text));
     }
+    if !tuning.beyond_budget.is_empty() {
+        let cases = crate::lists::first_few(&tuning.beyond_budget, 8);
+        let doubt = format!("The budget left out the longest cases, on which another setting may win: {cases}.");
+        verdict = Tone::Doubt.on(format!("{} {doubt}", verdict.text));
+    }
     if let Some(doubt) = &tuning.text_doubt {
         verdict = Tone::Doubt.on(format!("{} bench does not vouch for its text. {doubt}", verdict.text));
     }

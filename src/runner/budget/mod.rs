@@ -37,7 +37,9 @@ impl RoundLimits {
             Some(policy) => (FEWEST_GATED_ROUNDS, policy.max_rounds.max(plan.rounds())),
             None => (FEWEST_ROUNDS, plan.rounds.unwrap_or(MOST_ROUNDS)),
         };
-        Self { fewest: fewest.min(plan.rounds()), wanted: plan.rounds(), most }
+        let fewest = fewest.min(plan.rounds());
+        // A gate cannot pass without all its cases, so it gives up rounds first.
+        Self { fewest, wanted: if plan.gate.is_some() { fewest } else { plan.rounds() }, most }
     }
 }
 

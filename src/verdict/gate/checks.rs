@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Design, Finding, FindingKind};
 use crate::analysis::Pair;
+use crate::lists::first_few;
 use crate::model::{Better, Cell, Flag, Metric, Policy, Summary, WarningKind};
 use crate::text::{count, shorten};
 use crate::verdict::Results;
@@ -38,6 +39,17 @@ pub(super) fn of_data(results: &Results, design: Design) -> Vec<Finding> {
         ));
     }
     findings
+}
+
+/// A budget drops the longest cases, which is where a slower prefill or a broken cache shows.
+pub(super) fn beyond_budget(summary: &Summary) -> Option<Finding> {
+    let cases = &summary.beyond_budget;
+    let message = format!(
+        "The budget left {} untested: {}. Give a larger --budget, or choose the cases with --only.",
+        count(cases.len(), "case"),
+        first_few(cases, 8)
+    );
+    (!cases.is_empty()).then(|| Finding::new(FindingKind::BeyondBudget, message))
 }
 
 fn failed_requests(summary: &Summary, arm: &str) -> Option<Finding> {

@@ -110,6 +110,8 @@ pub enum FindingKind {
     ChangedOutput,
     /// The arms' text differs, and nothing showed that it is right.
     UnjudgedText,
+    /// A budget left cases out, on which the candidate may be slower.
+    BeyondBudget,
     Limit,
     /// A replay's side requests add more to its wait than conversation time may.
     SideRequests,
@@ -134,7 +136,7 @@ impl Finding {
         let verdict = match kind {
             NoCandidate | FailedRequests | MissingCells | Mismatch | Unmeasured => Some(Verdict::Invalid),
             WrongAnswer | ChangedOutput | Limit | SideRequests => Some(Verdict::Regressed),
-            UnjudgedText => Some(Verdict::Inconclusive),
+            UnjudgedText | BeyondBudget => Some(Verdict::Inconclusive),
             FlippedAnswer | LeftOut | Loss => None,
         };
         Self { kind, verdict, workload: None, case: None, arm: None, message: message.into() }

@@ -59,6 +59,7 @@ pub fn judge(summary: &Summary, policy: &Policy, design: Design) -> Judgement {
         findings.extend(unmeasured);
     }
     findings.extend(broken);
+    findings.extend(checks::beyond_budget(summary));
     findings.extend(checks::exact(&results, policy));
     findings.extend(trial::tolerated_losses(&results, &tests));
     findings.extend(waits::check(&results, &tests, design));
