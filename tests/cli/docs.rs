@@ -8,8 +8,9 @@ use crate::support::{Sandbox, in_repository};
 
 fn pages() -> Vec<(PathBuf, String)> {
     let docs = std::fs::read_dir(in_repository("docs")).unwrap().map(|entry| entry.unwrap().path());
-    let files =
-        docs.chain([in_repository("README.md")]).filter(|file| file.extension().is_some_and(|kind| kind == "md"));
+    let files = docs
+        .chain(["README.md", "CONTRIBUTING.md"].map(in_repository))
+        .filter(|file| file.extension().is_some_and(|kind| kind == "md"));
     files.map(|file| (file.clone(), std::fs::read_to_string(file).unwrap())).collect()
 }
 

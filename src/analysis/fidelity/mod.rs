@@ -1,4 +1,4 @@
-//! Whether two arms write the right text. `docs/fidelity.md` gives the methods and their error rates.
+//! Whether two arms write the right text. `docs/fidelity.md` gives the methods.
 
 mod calls;
 mod coverage;

@@ -1,4 +1,4 @@
-//! Whether a candidate may pass against its baseline. `docs/gate.md` gives the method and its error rates.
+//! Whether a candidate may pass against its baseline. `docs/gate.md` gives the method.
 
 mod checks;
 mod judgement;
