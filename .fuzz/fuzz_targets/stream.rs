@@ -1,10 +1,16 @@
 //! No bytes may make the SSE decoder or the reply reader panic, and no cut may change what they read.
 #![no_main]
-#![allow(dead_code)]
+#![allow(dead_code, unused_imports)]
 
 // The files are included, not linked, so that the fuzzer builds without the HTTP and TLS stacks.
+#[path = "../../src/wire/calls.rs"]
+mod calls;
 #[path = "../../src/wire/fault.rs"]
 mod fault;
+#[path = "../../src/wire/filler.rs"]
+mod filler;
+#[path = "../../src/model/reasoning.rs"]
+mod reasoning;
 #[path = "../../src/model/record.rs"]
 mod record;
 #[path = "../../src/model/prompt.rs"]
@@ -20,6 +26,7 @@ mod sse;
 
 mod model {
     pub use crate::prompt::*;
+    pub(crate) use crate::reasoning::*;
     pub use crate::record::*;
 }
 

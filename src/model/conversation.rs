@@ -36,36 +36,6 @@ pub struct Outgrown {
     pub ends: BTreeMap<String, u32>,
 }
 
-/// What a turn's prompt has in common with that of the turn which it continues.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Reuse {
-    /// Of the messages and tools, as the client sends them.
-    pub sent: Overlap,
-    /// Where those part: `the tools`, `message 3 (tool)`. Null if the turn only appends.
-    pub place: Option<String>,
-    /// Of the text that the server's chat template makes of them, if the server shows it.
-    pub rendered: Option<Overlap>,
-    /// When a user speaks again, some templates move the tools or drop the reasoning since the user last spoke. These
-    /// are the bytes of the earlier prompt that this would displace, and those of them that are reasoning.
-    pub rewritable_bytes: u64,
-    pub reasoning_bytes: u64,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Overlap {
-    pub bytes: u64,
-    pub earlier_bytes: u64,
-    /// At the start of both.
-    pub shared_bytes: u64,
-    /// Of the rest, those that the earlier prompt held too.
-    pub repeated_bytes: u64,
-    /// The text around the place where they part: the earlier prompt's, then this one's.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub excerpts: Option<[String; 2]>,
-}
-
 /// Why a server read tokens again that it had read before.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]

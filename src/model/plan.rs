@@ -8,7 +8,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Budget, Marker, Policy, parse_length};
+use super::{Budget, Marker, Policy, Route, parse_length};
 
 /// What `bench run` measures. Flags override these keys.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -218,20 +218,6 @@ pub struct Arm {
     pub release: Option<String>,
     /// The engine's version in reports, beside what the server says. It may also be written as `labels.version`.
     pub version: Option<String>,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Route {
-    /// `/v1/chat/completions`: messages, which the server puts into the model's template.
-    #[default]
-    Chat,
-    /// `/v1/completions`: the prompt's text as it is, for base models.
-    Completions,
-    /// `/v1/responses`: OpenAI's Responses API.
-    Responses,
-    /// `/v1/messages`: Anthropic's Messages API.
-    Messages,
 }
 
 /// How reports describe an arm. Each has a default, taken from the server.

@@ -1,9 +1,22 @@
 //! The part of a request that is alike for all arms.
 
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::Route;
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Route {
+    /// `/v1/chat/completions`: messages, which the server puts into the model's template.
+    #[default]
+    Chat,
+    /// `/v1/completions`: the prompt's text as it is, for base models.
+    Completions,
+    /// `/v1/responses`: OpenAI's Responses API.
+    Responses,
+    /// `/v1/messages`: Anthropic's Messages API.
+    Messages,
+}
 
 /// The part of a request that is alike for all arms, in OpenAI's chat shape.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]

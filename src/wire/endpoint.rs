@@ -10,31 +10,12 @@ use percent_encoding::percent_decode_str;
 use reqwest::Url;
 use tokio_rustls::TlsConnector;
 
-use super::protocol::{Chat, Completions, Messages, Protocol, Responses};
 use super::{Fault, check_header, header_value, tls};
 use crate::address;
 use crate::model::{Arm, Route};
 use crate::text::{self, Scrubber};
 
 const HIDDEN: &str = "[hidden]";
-
-impl Route {
-    pub fn protocol(self) -> &'static dyn Protocol {
-        match self {
-            Self::Chat => &Chat,
-            Self::Completions => &Completions,
-            Self::Responses => &Responses,
-            Self::Messages => &Messages,
-        }
-    }
-
-    /// The route that a path ends in, and what stands before that.
-    pub(crate) fn ending(path: &str) -> Option<(&str, Self)> {
-        [Self::Chat, Self::Completions, Self::Responses, Self::Messages].into_iter().find_map(|route| {
-            Some((path.trim_end_matches('/').strip_suffix(route.protocol().path().strip_prefix("/v1")?)?, route))
-        })
-    }
-}
 
 #[derive(Clone)]
 pub struct Endpoint {

@@ -15,7 +15,6 @@ mod translated;
 use std::borrow::Cow;
 
 use bench_translate::Api;
-
 use serde_json::{Map, Value};
 
 pub use chat::Chat;
@@ -24,10 +23,28 @@ pub use messages::Messages;
 pub use responses::Responses;
 pub use translated::{Recorded, as_chat, read_body};
 
-use crate::model::{Prompt, Request, Usage};
+use crate::model::{Prompt, Request, Route, Usage};
 
 /// The first that owns a stored body reads it.
 pub const ALL: [&dyn Protocol; 4] = [&Completions, &Responses, &Messages, &Chat];
+
+impl Route {
+    pub fn protocol(self) -> &'static dyn Protocol {
+        match self {
+            Self::Chat => &Chat,
+            Self::Completions => &Completions,
+            Self::Responses => &Responses,
+            Self::Messages => &Messages,
+        }
+    }
+
+    /// The route that a path ends in, and what stands before that.
+    pub(crate) fn ending(path: &str) -> Option<(&str, Self)> {
+        [Self::Chat, Self::Completions, Self::Responses, Self::Messages].into_iter().find_map(|route| {
+            Some((path.trim_end_matches('/').strip_suffix(route.protocol().path().strip_prefix("/v1")?)?, route))
+        })
+    }
+}
 
 /// Stands for the finish reason of a server that says only that its reply is complete, even if the cap cut it.
 pub const COMPLETED: &str = "completed";

@@ -87,7 +87,7 @@ fn an_error_gives_the_file_the_line_and_the_cause() {
         ("a.jsonl", "\n".into(), "has no cases"),
         ("a.csv", "id,prompt\na,x\n\nb,one, two\n".into(), "line 4: column 3 has a value but no heading"),
         ("a.csv", "id,prompt\na,\"x\nb,y\n".into(), "line 2: a quote opens in this row and never closes"),
-        ("a.csv", "id,prompt,prompt\na,x,y\n".into(), "line 2: `prompt` is given twice"),
+        ("a.csv", "id,prompt,prompt\na,x,y\n".into(), "line 2: two columns have the heading `prompt`"),
         ("a.csv", "id,words\na,x\n".into(), "line 1: no row of headings has a `prompt`"),
         ("a.csv", "id, prompt, expect\na, \"Hello, world\"\n".into(), "line 2: a space stands before the quote"),
         ("a.tsv", "id\tprompt\na\t\"To be\nb\tHe is 6\" tall\n".into(), "line 2: a quote opens column 2 but does not"),
