@@ -119,14 +119,18 @@ fn streams_share_a_pass_whichever_slots_they_hold() {
 #[test]
 fn a_draft_model_keeps_nothing_of_a_request_that_is_off_the_cache() {
     stand_in::alone(|| {
-        let server = Served::start(Tiny::Llama, &["--draft", &Tiny::Draft.path(), "--parallel", "1"]);
-        let case = Oracle::new(Tiny::Llama).case("cold", 1);
+        let flags = ["--draft-fixed", "--draft-max", "2", "--no-lookup", "--parallel", "1", "--cache-memory", "0"];
+        let draft = ["--draft", &Tiny::Draft.path(), "--batch", "32"];
+        let server = Served::start(Tiny::Llama, &[&draft[..], &flags[..]].concat());
+        let case = Oracle::new(Tiny::Llama).case(&"cold ".repeat(40), 4);
         let passes = |cache: bool| {
             stand_in::take_passes();
             events(server.ask(&case.with(json!({"cache_prompt": cache, "stream": true})))).for_each(drop);
             stand_in::take_passes().len()
         };
-        // Each model reads the prompt in one pass. Only the last request finds the drafter ready.
-        assert_eq!([false, false, true, false, true, true].map(passes), [2, 2, 2, 2, 2, 1]);
+        // Each model reads the prompt in passes of 32 tokens. Only the last request finds both of them ready.
+        let [cold @ .., warm] = [false, false, true, false, true, true].map(passes);
+        assert_eq!(cold, [cold[0]; 5]);
+        assert!(cold[0] - warm > case.prompt_tokens.div_ceil(32), "{cold:?}, {warm}");
     });
 }
