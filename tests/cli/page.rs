@@ -297,5 +297,5 @@ fn shared_published_files_look_sound_in_a_browser() {
     names.iter().for_each(|name| drop(dir.write(name, std::fs::read(folder.join(name)).unwrap())));
     check_in_browser(&dir, &names.join(" "), "imported, not measured by bench");
     // The file's own `decode.median` and best ratio for its headline model, rounded down.
-    dir.bench("report tasks.json --format html").exits(0).prints(">1.50×</dd>").prints(">4.27×</dd>");
+    dir.bench("report tasks.json --format html").exits(0).prints("The median is 1.50×, the best 4.27×");
 }

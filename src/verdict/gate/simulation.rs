@@ -66,7 +66,9 @@ impl Scenario {
                 let summary = of_rounds(&["a", "b"], &["c1", "c2", "c3", "c4"], wanted, |arm, _, round| {
                     Some(measured[round as usize - 1][arm])
                 });
-                verdict = judge(&summary, &policy, Design { rounds: wanted, stored_rounds: None, looks }).verdict;
+                // Simulated rounds have figures, and no text to judge.
+                let design = Design { rounds: wanted, stored_rounds: None, looks };
+                verdict = judge(&summary, &policy, design).waiving_unjudged_text().verdict;
                 look = policy.look_after(wanted);
             }
             verdicts.push(verdict);
