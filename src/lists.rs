@@ -38,6 +38,11 @@ pub fn first_few<S: AsRef<str>>(names: &[S], limit: usize) -> String {
     if names.len() > limit { format!("{shown} and {} more", names.len() - limit) } else { shown }
 }
 
+/// As many of these cases as a sentence has room for.
+pub fn some_cases(cases: &[String]) -> String {
+    first_few(cases, 8)
+}
+
 /// The labelled findings that are known.
 pub fn known<const N: usize>(findings: [(&str, Option<String>); N]) -> Vec<(String, String)> {
     let entry = |(label, finding): (&str, Option<String>)| Some((label.to_owned(), finding?));

@@ -11,7 +11,7 @@ use super::{Exit, complain, emit, note, terminal};
 use crate::document::{Block, Document, Tone};
 use crate::interrupt::Interrupted;
 use crate::jobs::compare::{self, BrokeOff, Start};
-use crate::jobs::race::{Lineup, serve_commands};
+use crate::jobs::race::{Lineup, better_baseline, serve_commands};
 use crate::lists::{group_by, join};
 use crate::model::{Arm, Budget, Plan, Summary, Warning};
 use crate::plan::{Origin, Redactor, Resolved, typed_path};
@@ -27,7 +27,7 @@ Examples:
   bench race Qwen/Qwen3-4B-GGUF mlx-community/Qwen3-4B-4bit --quants Q8_0,Q4_K_M --budget 20m
   bench race model.gguf --engines llama.cpp,ollama --workload prompts.jsonl
 
-Exit codes: 0 done, 2 bad input, 3 no engine loads the model or requests failed, 130 interrupted.";
+Exit codes: 0 done, 2 bad input, 3 no arm can be picked or requests failed, 130 interrupted.";
 
 /// Tasks with short prompts and replies that outlast the cap, so that a race takes minutes. The last gives a drafter
 /// something to copy.
@@ -143,13 +143,27 @@ fn race(args: &Args, models: &[String], mut plan: Plan, origin: Origin) -> Resul
         note(&format!("Interrupted. To complete the run: bench run --resume {place}"));
         return Ok(Exit::Interrupted);
     }
-    emit(&outcome(&measured.summary, &lineup, &commands), None)?;
-    note(&format!("\nSaved in {place}. For a card: bench report {place} -o card.png"));
+    let (baseline, rebased) = better_baseline(&measured)?.unzip();
+    let summary = rebased.as_ref().unwrap_or(&measured.summary);
+    emit(&outcome(summary, &lineup, &commands), None)?;
+    let mut report = format!("bench report {place}");
+    if let Some(name) = &baseline {
+        note(&format!(
+            "\nThe ratios are against {name}, because {} cannot serve as the baseline.",
+            lineup.arms[0].name
+        ));
+        report += &format!(" --baseline {}", shlex::try_quote(name)?);
+    }
+    note(&format!("\nSaved in {place}. For a card: {report} -o card.png"));
     // The run is saved whatever becomes of its chart.
-    match save_chart(&dir, Source::Run(measured.run.clone())) {
+    match save_chart(&dir, Source::Run(measured.run.clone()), baseline) {
         Ok(Some(file)) => note(&format!("The chart of wait against loss is {}.", file.display())),
         Ok(None) => {}
         Err(error) => note(&format!("warning: no chart was written: {error:#}")),
+    }
+    if Results::new(summary).won_race().is_none() {
+        note("error: no arm can be picked; the column Text says why");
+        return Ok(Exit::Failed);
     }
     Ok(exit_without_a_gate(&measured))
 }
@@ -185,7 +199,7 @@ fn outcome(summary: &Summary, lineup: &Lineup, commands: &BTreeMap<String, Vec<S
     let mut document = report::ranking::of(&results);
     document.section("Warnings", each_once(&summary.warnings, Warning::with_quote));
     let mut outcome = terminal().draw(&with_left_out(document, lineup));
-    for race in results.races().iter().take(1) {
+    if let Some(race) = &results.won_race() {
         for pick in &race.picks {
             let sentence = Block::Verdict(Tone::Good.on(report::ranking::pick(&results, race, pick.place)));
             outcome += &format!("\n{}", terminal().draw(&Document { blocks: vec![sentence] }));
@@ -196,9 +210,14 @@ fn outcome(summary: &Summary, lineup: &Lineup, commands: &BTreeMap<String, Vec<S
 }
 
 /// Beside the run, whose hashes cover every file inside it. A file of that name is left as it is.
-fn save_chart(dir: &Path, source: Source) -> Result<Option<PathBuf>> {
+fn save_chart(dir: &Path, source: Source, baseline: Option<String>) -> Result<Option<PathBuf>> {
     let sources = [source];
-    let report = Report::new(&sources, analysis::Definitions::TODAY, false, Presentation::default())?;
+    let report = Report::new(
+        &sources,
+        analysis::Definitions::TODAY,
+        false,
+        Presentation { baseline, ..Presentation::default() },
+    )?;
     if report.charts()?.iter().all(|chart| chart.name != "front") {
         return Ok(None);
     }

@@ -21,15 +21,12 @@ const LONGEST_BAR: f64 = 3.0;
 
 /// Nothing unless the run is a race with a winner.
 pub fn svg(view: &View) -> Option<String> {
-    view.summary.race.as_ref()?;
-    let race = view.races().into_iter().next()?;
+    let race = view.won_race()?;
     let (winner, mut canvas) = (race.winner()?, Canvas::new(COLUMN));
     let title = view.presentation.title.clone().or(view.winner_in_words(&race))?;
     let size = if pen(44.0, true, "t1").width(&title) <= TEXT_WIDTH { 44.0 } else { 32.0 };
     lines(&mut canvas, 54.0, pen(size, true, "t1"), &title, 1);
-    let caveats = view.doubts(&race, winner).into_iter();
-    let warnings = view.warnings().len();
-    let caveats = caveats.chain((warnings > 0).then(|| format!("the report has {}", count(warnings, "warning"))));
+    let caveats = ranking::caveats(view, &race);
     // What does not fit is cut from the end, so the doubts come first.
     lines(&mut canvas, 112.0, pen(18.0, false, "ink"), &join([as_sentence(caveats), view.margin(&race)], " "), 2);
     rows(&mut canvas, view, &race);
@@ -63,7 +60,7 @@ pub fn svg(view: &View) -> Option<String> {
 fn rows(canvas: &mut Canvas, view: &View, race: &Race) {
     let pitch = ((BOTTOM - TOP) / race.entrants.len() as f64).min(56.0);
     let size = (0.68 * pitch).min(20.0);
-    let waits: Vec<f64> = race.entrants.iter().filter(|it| it.fault.is_none()).filter_map(|it| it.wait_s).collect();
+    let waits: Vec<f64> = race.entrants.iter().filter_map(|it| it.wait_s).collect();
     let longest =
         stats::max(&waits).zip(stats::median(&waits)).map_or(1.0, |(most, median)| most.min(LONGEST_BAR * median));
     let has_losses = race.basis_of_loss().is_some();
@@ -80,8 +77,7 @@ fn rows(canvas: &mut Canvas, view: &View, race: &Race) {
             _ => "t0",
         };
         canvas.fitted((0.0, y), ink, &view.name(&entrant.arm.name), BARS.0 - 16.0);
-        let wait_s = entrant.wait_s.filter(|_| entrant.fault.is_none());
-        if let Some(wait_s) = wait_s {
+        if let Some(wait_s) = entrant.wait_s {
             let (width, height) = ((BARS.1 - BARS.0) * (wait_s / longest).min(1.0), 0.56 * pitch.min(40.0));
             canvas.rect(class, (BARS.0, y - height / 2.0), (width, height));
             if wait_s > longest {
@@ -89,11 +85,11 @@ fn rows(canvas: &mut Canvas, view: &View, race: &Race) {
             }
         }
         let figures =
-            [number::seconds(wait_s), entrant.loss(), entrant.agreement(), number::memory(entrant.memory_mib)];
+            [number::seconds(entrant.wait_s), entrant.loss(), entrant.agreement(), number::memory(entrant.memory_mib)];
         for (figure, (_, right)) in figures.iter().zip(FIGURES).filter(|(_, (heading, _))| shown(heading)) {
             canvas.text((right, y), ink.anchor(Anchor::End), figure);
         }
-        let (remark, class) = entrant.fault.map_or((titles.as_str(), class), |fault| (fault, "t2"));
+        let (remark, class) = entrant.fault.map_or((titles.as_str(), class), |fault| (fault.name(), "t2"));
         let mut remark_pen = pen(size.min(17.0), true, class);
         remark_pen.size *= ((COLUMN + 40.0 - REMARKS) / remark_pen.width(remark)).min(1.0);
         if !remark.is_empty() {

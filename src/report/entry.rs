@@ -4,7 +4,7 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::view::View;
-use super::{Terminal, headline, series};
+use super::{Terminal, headline, ranking, series};
 use crate::analysis::stats;
 use crate::lists::{distinct, group_by, join};
 use crate::model::{Cell, FidelityVerdict, Flag, Metric, SeriesResult, WorkloadIdentity};
@@ -78,6 +78,9 @@ impl Entry {
         let mut verdict = comparisons.first().map_or("Nothing is compared".to_owned(), |first| first.in_short.clone());
         if comparisons.len() > 1 {
             verdict += &format!("; {}", count(comparisons.len() - 1, "more comparison"));
+        }
+        if let Some(race) = view.won_race() {
+            verdict = join(view.winner_in_words(&race).into_iter().chain(ranking::caveats(view, &race)), "; ");
         }
         let finished = summary.run.ended.is_some();
         Self {

@@ -5,7 +5,10 @@ use super::view::View;
 use crate::text;
 
 pub fn of(view: &View) -> String {
-    let headline = super::ranking::headline(view).or_else(|| Some(view.headline(&view.all_conclusions().next()?)));
+    let headline = match view.won_race() {
+        Some(race) => super::ranking::headline(view, &race),
+        None => view.all_conclusions().next().map(|lead| view.headline(&lead)),
+    };
     headline.map_or(NOTHING_COMPARED.to_owned(), |headline| text::printable(&headline))
 }
 

@@ -44,14 +44,17 @@ pub fn pick(results: &Results, race: &Race, place: usize) -> String {
     join([pick, margin, as_sentence(results.doubts(race, entrant))], " ")
 }
 
-/// Nothing unless the run is a race with a winner.
-pub fn headline(results: &Results) -> Option<String> {
-    results.summary.race.as_ref()?;
-    let race = results.races().into_iter().next()?;
-    let (winner, finding) = (race.winner()?, results.winner_in_words(&race)?);
+pub fn headline(results: &Results, race: &Race) -> Option<String> {
+    let (winner, finding) = (race.winner()?, results.winner_in_words(race)?);
     let setting = join([results.model(&winner.arm.name), results.machine(&results.summary.arms)], ", ");
     let finding = format!("{finding}, by the wait for {} on {setting}.", race.awaited);
-    Some(join([finding, results.margin(&race), as_sentence(results.doubts(&race, winner))], " "))
+    Some(join([finding, results.margin(race), as_sentence(results.doubts(race, winner))], " "))
+}
+
+/// The winner's doubts, and the number of the run's warnings, as clauses.
+pub fn caveats(results: &Results, race: &Race) -> Vec<String> {
+    let (doubts, warnings) = (race.winner().map(|winner| results.doubts(race, winner)), results.warnings().len());
+    doubts.into_iter().flatten().chain((warnings > 0).then(|| count(warnings, "warning"))).collect()
 }
 
 /// The table and the picks, for the report of a stored race.
@@ -63,12 +66,12 @@ pub fn with_picks(results: &Results) -> Document {
     document
 }
 
-fn table<'a, 'r>(results: &Results, race: &'a Race<'r>) -> Table<'a, Entrant<'r>> {
+pub fn table<'a, 'r>(results: &Results, race: &'a Race<'r>) -> Table<'a, Entrant<'r>> {
     let typical =
         |it: &Entrant, metric| number::of_metric(metric, results.typical(race.workload, &it.arm.name, metric));
     Table::of(&race.entrants)
         .text("Arm", |it| shorten(&results.name(&it.arm.name), NAME_CHARS))
-        .figure("Wait", |it| number::seconds(it.wait_s.filter(|_| it.fault.is_none())))
+        .figure("Wait", |it| number::seconds(it.wait_s))
         .figure("Ratio", |it| match &it.lead {
             Some(lead) => number::ratio(lead.shown_figures().map(|figures| figures.geomean_x)),
             None => number::ratio(1.0),

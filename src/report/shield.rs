@@ -4,10 +4,10 @@ use maud::html;
 
 use super::charts::{Pen, wrap};
 use super::view::View;
-use super::{claim, markup};
+use super::{claim, markup, ranking};
 use crate::lists::join;
 use crate::text;
-use crate::verdict::{Conclusion, Verdict};
+use crate::verdict::{Conclusion, Verdict, number};
 
 const PEN: Pen = Pen { size: 11.0, ..Pen::LABEL };
 const PADDING: f64 = 7.0;
@@ -16,18 +16,20 @@ const AMBER: &str = "#955f00";
 const RED: &str = "#b3401a";
 const GREY: &str = "#646d77";
 
-/// Its title is the whole claim.
+struct Badge {
+    subject: String,
+    message: (String, &'static str),
+    /// The whole claim.
+    title: String,
+}
+
 pub fn svg(views: &[View]) -> String {
-    let headline = views.iter().find_map(|view| Some((view, view.all_conclusions().next()?)));
-    let (subject, (message, colour), title) = match &headline {
-        Some((view, lead)) => {
-            let metric = lead.metric.definition().title;
-            let [candidate, baseline] =
-                [&lead.candidate, &lead.baseline].map(|name| wrap(name, PEN, 130.0, 1).concat());
-            (format!("{metric}, {candidate} vs {baseline}"), message(view, lead), claim::sentence(view, lead))
-        }
-        None => ("bench".to_owned(), ("no claim".to_owned(), GREY), claim::NOTHING_COMPARED.to_owned()),
-    };
+    let badge = views.iter().find_map(|view| of_a_race(view).or_else(|| of_a_comparison(view)));
+    let Badge { subject, message: (message, colour), title } = badge.unwrap_or(Badge {
+        subject: "bench".to_owned(),
+        message: ("no claim".to_owned(), GREY),
+        title: claim::NOTHING_COMPARED.to_owned(),
+    });
     let [left, right] = [&subject, &message].map(|text| (PEN.width(text) + 2.0 * PADDING).ceil());
     let width = left + right;
     markup::finish(html! {
@@ -40,6 +42,40 @@ pub fn svg(views: &[View]) -> String {
                 text x=(left + right / 2.0) y="14" { (message) }
             }
         }
+    })
+}
+
+fn fitted(name: &str) -> String {
+    wrap(name, PEN, 130.0, 1).concat()
+}
+
+fn of_a_race(view: &View) -> Option<Badge> {
+    let race = view.won_race()?;
+    let (winner, caveats) = (race.winner()?, ranking::caveats(view, &race));
+    let figure =
+        format!("{}, {} for {}", fitted(&view.name(&winner.arm.name)), number::seconds(winner.wait_s), race.awaited);
+    let (figure, colour) = match race.is_clearly_won() {
+        true => (figure, if caveats.is_empty() { BLUE } else { AMBER }),
+        false => (format!("no clear winner · {figure}"), GREY),
+    };
+    Some(Badge {
+        subject: format!("quickest of {}", text::count(race.entrants.len(), "arm")),
+        message: (join([figure].into_iter().chain(caveats), " · "), colour),
+        title: ranking::headline(view, &race)?,
+    })
+}
+
+fn of_a_comparison(view: &View) -> Option<Badge> {
+    let lead = view.all_conclusions().next()?;
+    Some(Badge {
+        subject: format!(
+            "{}, {} vs {}",
+            lead.metric.definition().title,
+            fitted(&lead.candidate),
+            fitted(&lead.baseline)
+        ),
+        message: message(view, &lead),
+        title: claim::sentence(view, &lead),
     })
 }
 

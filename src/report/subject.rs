@@ -44,10 +44,7 @@ impl<'a> Subject<'a> {
         let run = source.run().context("--baseline needs a run, and an imported file is none")?;
         let names = || run.manifest.arms.iter().map(|arm| arm.name.as_str());
         ensure!(names().any(|name| name == baseline), "no arm `{baseline}`; {}", text::suggest(baseline, names()));
-        let mut rebased = run.clone();
-        rebased.manifest.plan.baseline = Some(baseline.to_owned());
-        rebased.manifest.plan.arms.iter_mut().for_each(|arm| arm.baseline = None);
-        Ok(Self::new(Origin::Run(run), rebased.derive(definitions)?))
+        Ok(Self::new(Origin::Run(run), run.against(baseline).derive(definitions)?))
     }
 
     pub fn new(origin: Origin<'a>, summary: Summary) -> Self {

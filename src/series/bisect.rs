@@ -8,9 +8,9 @@ use super::search::bisect::{self, Lab, Probe, Reading, Slowdown, Symptom, Unreso
 use super::search::{change, ratios};
 use super::{BrokenEnd, Rounds, Series};
 use crate::analysis::Definitions;
-use crate::analysis::stats::Estimate;
+use crate::analysis::stats::{self, Estimate};
 use crate::jobs::compare::Measured;
-use crate::model::{BisectStep, Bisection, Commit, Culprit, FidelityVerdict, Policy};
+use crate::model::{BisectStep, Bisection, Commit, Culprit, FidelityVerdict, Metric, Policy};
 use crate::report::gate::{headline, sentence};
 use crate::store::Run;
 use crate::text::count;
@@ -147,7 +147,8 @@ impl Lab for Engines<'_> {
             Some(sentence) => Some(Symptom { sentence, slowdown: None }),
             None => of_speed
                 .deciding_test()
-                .map(|test| Symptom { sentence: sentence(test), slowdown: Some(slowdown(test)) }),
+                .map(|test| Symptom { sentence: sentence(test), slowdown: Some(slowdown(test)) })
+                .or_else(|| longer_wait(&measured, &judgement)),
         };
         let result = symptom.as_ref().map_or_else(|| headline(&judgement), |symptom| symptom.sentence.clone());
         self.add_to_step(judgement.rounds, result);
@@ -202,6 +203,15 @@ impl Lab for Engines<'_> {
 /// What makes a commit bad with no need of statistics.
 fn failure(measured: &Measured, policy: &Policy) -> Option<String> {
     measured.failed_check(policy).or_else(|| measured.candidates_work_undone())
+}
+
+/// A replay's loops or side requests fail the gate, although its conversation time does not.
+fn longer_wait(measured: &Measured, judgement: &Judgement) -> Option<Symptom> {
+    let finding = judgement.findings.iter().find(|finding| finding.is_a_slowdown())?;
+    let (workload, metric) = (finding.workload.clone()?, Metric::Conversation);
+    let gains = measured.gains(measured.candidate(), metric, Scope { workload: Some(&workload), case: None });
+    let gain = stats::mean(&gains.into_values().collect::<Vec<_>>()).filter(|gain| *gain < 0.0)?;
+    Some(Symptom { sentence: finding.message.clone(), slowdown: Some(Slowdown { workload, case: None, metric, gain }) })
 }
 
 fn slowdown(test: &Test) -> Slowdown {

@@ -77,7 +77,7 @@ impl Measured {
     }
 
     /// An arm's gain over the baseline in each round. As in the gate, an arm that loses a figure on a quarter of the
-    /// cases gets none from the rest.
+    /// cases gets none from the rest. The gate tests a replay's loops and side requests apart; here they are part of its time.
     pub(super) fn gains(&self, arm: &str, metric: Metric, scope: Scope) -> BTreeMap<u32, f64> {
         let pairs = self.pairs(arm, scope);
         if self.summary.derivation_sha256 == Definitions::Second.sha256() {
@@ -91,7 +91,13 @@ impl Measured {
                 && !pair.baseline.flags.contains(&Flag::TruncatedPrompt)
         };
         let lost = pairs.iter().filter(is_lost).count();
-        if 4 * lost >= lost + counted { BTreeMap::new() } else { Gains::of(&pairs, metric).by_round }
+        let mut gains = if 4 * lost >= lost + counted { BTreeMap::new() } else { Gains::of(&pairs, metric).by_round };
+        if metric == Metric::Conversation && !gains.is_empty() {
+            let of_arm = self.summary.comparisons.iter().filter(|it| it.candidate == arm);
+            let in_scope = of_arm.filter(|it| scope.workload.is_none_or(|workload| it.workload == workload));
+            Results::new(&self.summary).waits(in_scope).add_to(&mut gains);
+        }
+        gains
     }
 
     /// The geomean of the baseline's own figure over the cases that count.
@@ -165,7 +171,8 @@ impl Measured {
             && policy.ceiling.iter().all(|(&metric, &ceiling)| figures(metric).all(|it| it <= ceiling));
         let mut findings = self.judgement(policy).findings;
         findings.retain(|it| {
-            it.verdict == Some(Verdict::Regressed) && (it.kind != FindingKind::Limit || baseline_keeps_limits)
+            let is_a_check = !it.is_a_slowdown() && (it.kind != FindingKind::Limit || baseline_keeps_limits);
+            it.verdict == Some(Verdict::Regressed) && is_a_check
         });
         findings.into_iter().next().map(|finding| finding.message)
     }

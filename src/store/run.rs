@@ -49,6 +49,14 @@ impl Run {
         groups.into_iter().map(shards::join).collect()
     }
 
+    /// The run as if its plan had compared every arm with `baseline`.
+    pub fn against(&self, baseline: &str) -> Self {
+        let mut rebased = self.clone();
+        rebased.manifest.plan.baseline = Some(baseline.to_owned());
+        rebased.manifest.plan.arms.iter_mut().for_each(|arm| arm.baseline = None);
+        rebased
+    }
+
     /// The files that the summary is derived from. Those of shards are prefixed `shard-I/`.
     pub fn sources(&self) -> Result<Vec<Source>> {
         let mut sources = Vec::new();

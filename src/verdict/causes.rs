@@ -16,7 +16,7 @@ pub struct DecodeCauses {
     pub step_time_x: f64,
 }
 
-impl Results<'_> {
+impl<'a> Results<'a> {
     /// `ours drafts (lookup) and base does not`. A setting that either arm does not state is left out.
     pub fn differences(&self, comparison: &Comparison) -> Vec<String> {
         let arms = [&comparison.candidate, &comparison.baseline];
@@ -85,7 +85,7 @@ impl Results<'_> {
 
     /// What else moved on these cases by over a tenth, and may explain a change in speed: `cached tokens fell from 812
     /// to 0`.
-    pub fn what_moved(&self, comparison: &Comparison, pairs: &[Pair]) -> Vec<String> {
+    pub fn what_moved(&self, comparison: &'a Comparison, pairs: &[Pair]) -> Vec<String> {
         use super::figures::{ACCEPTANCE_LENGTH, CACHED_TOKENS, OUTPUT_TOKENS, PEAK_MEMORY, PROMPT_TOKENS};
         let mut moved = Vec::new();
         for figure in [CACHED_TOKENS, ACCEPTANCE_LENGTH, PROMPT_TOKENS, OUTPUT_TOKENS, PEAK_MEMORY] {
@@ -110,6 +110,7 @@ impl Results<'_> {
                 let [before, after] = [before, after].map(|tokens| number::fixed(tokens, 0));
                 moved.push(format!("the tokens that were read again rose from {before} to {after}"));
             }
+            moved.extend(self.uncounted_loss(comparison));
         }
         moved.extend(self.differences(comparison));
         moved

@@ -21,7 +21,23 @@ const WORTH_DRAFTING: f64 = 1.05;
 /// Even a coarse quantisation makes its model's own choice more often than this.
 const SAME_MODEL_AGREEMENT: f64 = 0.3;
 
-const NO_FIGURE: &str = "no figure";
+/// Why an arm cannot be picked.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fault {
+    WorkUndone,
+    DegradedText,
+    NoFigure,
+}
+
+impl Fault {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::WorkUndone => "work undone",
+            Self::DegradedText => "degraded text",
+            Self::NoFigure => "no figure",
+        }
+    }
+}
 
 pub struct Race<'a> {
     pub workload: &'a str,
@@ -36,11 +52,11 @@ pub struct Entrant<'a> {
     pub arm: &'a ArmSummary,
     /// On the wait. Null for the baseline.
     pub lead: Option<Conclusion<'a>>,
-    /// The baseline's typical time for a reply over this arm's ratio, so that all arms' are of the same work.
+    /// The baseline's typical time for a reply over this arm's ratio, so that all arms' are of the same work. Null with a
+    /// fault.
     pub wait_s: Option<f64>,
     pub memory_mib: Option<f64>,
-    /// Why it cannot be picked.
-    pub fault: Option<&'static str>,
+    pub fault: Option<Fault>,
     /// Over the baseline, on the wait.
     gains: Gains,
 }
@@ -59,6 +75,12 @@ impl<'a> Results<'a> {
         workloads.into_iter().map(|workload| self.race(workload)).collect()
     }
 
+    /// The one that leads every report of the run. Null unless the run is a race, and has a winner.
+    pub fn won_race(&self) -> Option<Race<'a>> {
+        let workload = self.summary.race.as_ref().and(self.summary.cells.first())?.workload.as_str();
+        Some(self.race(workload)).filter(|race| race.winner().is_some())
+    }
+
     fn race(&self, workload: &'a str) -> Race<'a> {
         let (metric, awaited) = match self.layout(workload) {
             Layout::Conversation => (Metric::Conversation, "a conversation"),
@@ -66,19 +88,24 @@ impl<'a> Results<'a> {
         };
         let mut entrants = self.summary.arms.iter().map(|arm| self.entrant(workload, arm, metric)).collect_vec();
         let wait = |entrant: &Entrant| entrant.wait_s.unwrap_or(f64::INFINITY);
-        entrants.sort_by(|a, b| a.fault.is_some().cmp(&b.fault.is_some()).then(wait(a).total_cmp(&wait(b))));
+        entrants.sort_by(|a, b| wait(a).total_cmp(&wait(b)));
 
         // The entrants are in order, so of those that are as good as the best, the first is the quickest.
         let sound = || entrants.iter().enumerate().filter(|(_, entrant)| entrant.fault.is_none());
-        let best = |figure: fn(&Entrant) -> Option<f64>, as_good: fn(f64) -> f64| {
-            let figures = sound().filter_map(|(_, entrant)| figure(entrant)).collect_vec();
+        let best = |among: Vec<usize>, figure: fn(&Entrant) -> Option<f64>, as_good: fn(f64) -> f64| {
+            let figures = among.iter().filter_map(|&place| figure(&entrants[place])).collect_vec();
             let bound = as_good(stats::min(&figures).filter(|_| figures.len() > 1)?);
-            Some(sound().find(|(_, entrant)| figure(entrant).is_some_and(|figure| figure <= bound))?.0)
+            Some(
+                among.into_iter().filter(|&place| figure(&entrants[place]).is_some_and(|it| it <= bound)).collect_vec(),
+            )
         };
+        let all = sound().map(|(place, _)| place).collect_vec();
+        let most_faithful = |among| best(among, |entrant| entrant.kl(), |least| least + SAME_KL);
+        let smallest = best(all.clone(), |entrant| entrant.memory_mib, |least| least * (1.0 + SAME_MEMORY));
         let places = [
-            ("quickest", sound().next().map(|(place, _)| place)),
-            ("most faithful", best(|entrant| entrant.kl(), |least| least + SAME_KL)),
-            ("smallest", best(|entrant| entrant.memory_mib, |least| least * (1.0 + SAME_MEMORY))),
+            ("quickest", Some(all.clone())),
+            ("most faithful", most_faithful(all)),
+            ("smallest", smallest.clone().and_then(most_faithful).or(smallest)),
         ];
         let simpler = |place: usize| {
             let plain = self.summary.race.as_ref()?.twins.get(&entrants[place].arm.name)?;
@@ -86,7 +113,8 @@ impl<'a> Results<'a> {
             let helps = entrants[place].is_ahead_of(theirs) || wait(theirs) > WORTH_DRAFTING * wait(&entrants[place]);
             (!helps).then_some(twin)
         };
-        let places = places.into_iter().filter_map(|(title, place)| Some((title, simpler(place?).or(place)?)));
+        let places = places.into_iter().filter_map(|(title, best)| Some((title, *best?.first()?)));
+        let places = places.map(|(title, place)| (title, simpler(place).unwrap_or(place)));
         let by_place = group_by(places, |pick| pick.1);
         let picks =
             by_place.into_iter().map(|(place, all)| Pick { place, titles: all.iter().map(|it| it.0).collect() });
@@ -105,23 +133,32 @@ impl<'a> Results<'a> {
                 let first = of_baseline(Metric::Ttft).filter(|_| wait == Metric::E2e)?;
                 Some(first / x(Metric::Ttft)? + (whole - first).max(0.0) / x(Metric::Decode)?)
             };
-            wait_s = wait_s.and_then(|whole| x(wait).map(|x| whole / x).or_else(|| in_parts(whole)));
             gains = Gains::of(&self.pairs(comparison), wait);
+            self.waits([*comparison]).add_to(&mut gains.by_round);
+            wait_s = wait_s.and_then(|whole| gains.mean().map(|gain| whole / gain.exp()).or_else(|| in_parts(whole)));
             match self.text_verdict(comparison) {
-                _ if *verdict == Verdict::Incomplete => Some("work undone"),
-                Some(text) if text.forbids_a_win => Some("degraded text"),
+                _ if *verdict == Verdict::Incomplete => Some(Fault::WorkUndone),
+                Some(text) if text.forbids_a_win => Some(Fault::DegradedText),
+                Some(text) if text.is_the_same() && self.is_a_degraded_baseline(&comparison.baseline) => {
+                    Some(Fault::DegradedText)
+                }
                 _ => None,
             }
         } else {
             gains.by_round.extend((1..=self.summary.run.rounds).map(|round| (round, 0.0)));
-            let mut judged = self.summary.comparisons.iter().filter(|it| it.baseline == arm.name);
-            let is_degraded = judged.any(|it| self.text_verdict(it).is_some_and(|text| text.forbids_a_loss));
             let has_failed = self.cells_of(workload, &arm.name).any(|cell| 2 * cell.failed > cell.requests);
-            is_degraded.then_some("degraded text").or(has_failed.then_some("work undone"))
+            let is_degraded = self.is_a_degraded_baseline(&arm.name);
+            is_degraded.then_some(Fault::DegradedText).or(has_failed.then_some(Fault::WorkUndone))
         };
+        let fault = fault.or(wait_s.is_none().then_some(Fault::NoFigure));
         let memory_mib =
             stats::max(&self.cells_of(workload, &arm.name).filter_map(|it| it.figures.peak_memory_mib).collect_vec());
-        Entrant { arm, lead, wait_s, memory_mib, fault: fault.or(wait_s.is_none().then_some(NO_FIGURE)), gains }
+        Entrant { arm, lead, wait_s: wait_s.filter(|_| fault.is_none()), memory_mib, fault, gains }
+    }
+
+    fn is_a_degraded_baseline(&self, arm: &str) -> bool {
+        let mut judged = self.summary.comparisons.iter().filter(|it| it.baseline == arm);
+        judged.any(|it| self.text_verdict(it).is_some_and(|text| text.forbids_a_loss))
     }
 
     fn cells_of(&self, workload: &str, arm: &str) -> impl Iterator<Item = &'a Cell> {
@@ -161,7 +198,7 @@ impl<'a> Results<'a> {
     pub fn text_of(&self, entrant: &Entrant) -> &'static str {
         let text = entrant.lead.as_ref().and_then(|lead| self.text_verdict(lead.comparison));
         match (entrant.fault, text.map(|text| text.fidelity.verdict)) {
-            (Some(fault), _) => fault,
+            (Some(fault), _) => fault.name(),
             (None, None) => "baseline",
             (None, Some(FidelityVerdict::Faithful)) => "same",
             (None, Some(FidelityVerdict::Degraded)) => "as its weights",
@@ -194,7 +231,7 @@ impl<'a> Results<'a> {
         if pick.arm.loss.as_ref().is_some_and(|loss| loss.agreement < SAME_MODEL_AGREEMENT) {
             doubts.push(format!("its weights seem to be another model's (same choice {})", pick.agreement()));
         }
-        let unmeasured = race.entrants.iter().filter(|it| it.fault == Some(NO_FIGURE));
+        let unmeasured = race.entrants.iter().filter(|it| it.fault == Some(Fault::NoFigure));
         let unmeasured = unmeasured.map(|it| self.name(&it.arm.name)).collect_vec();
         if !unmeasured.is_empty() {
             doubts.push(format!("{} could not be compared", first_few(&unmeasured, 3)));
@@ -263,6 +300,17 @@ impl<'a> Results<'a> {
 impl<'a> Race<'a> {
     pub fn winner(&self) -> Option<&Entrant<'a>> {
         self.picks.first().map(|pick| &self.entrants[pick.place])
+    }
+
+    /// Whether the rounds tell the winner from every other arm.
+    pub fn is_clearly_won(&self) -> bool {
+        self.level_with_the_winner().next().is_none()
+    }
+
+    /// How well the baseline serves, for choosing among several: whether it is sound, and how many arms can be picked.
+    pub fn soundness(&self) -> (bool, usize) {
+        let sound = || self.entrants.iter().filter(|it| it.fault.is_none());
+        (sound().any(|it| it.lead.is_none()), sound().count())
     }
 
     /// An arm that dropped out has lost, although it may have too few rounds for an interval.

@@ -1,4 +1,5 @@
-//! What a replay's user waited by the clock. Conversation time differs from that by its charges and the side requests.
+//! What a replay's user waited by the clock. Conversation time differs from that by its charges, the loops that it takes
+//! off, and the side requests.
 
 use std::collections::BTreeMap;
 
@@ -17,6 +18,8 @@ struct Wait {
     turns: f64,
     /// For writing less. Nothing is taken off for a loop.
     charged: f64,
+    /// Within `turns`: what went into loops on turns where the other arm had none.
+    loops: f64,
     sides: f64,
     /// Had no reply been longer than the other arm's.
     even_sides: f64,
@@ -35,8 +38,10 @@ impl Wait {
             self.sides += e2e_s;
             self.even_sides += (e2e_s - more_s).max(own.ttft_s.unwrap_or(0.0));
         } else {
+            let [charged_s, others_s] = [own, other].map(|it| it.charged_s.unwrap_or(0.0));
             self.turns += e2e_s;
-            self.charged += own.charged_s.unwrap_or(0.0).max(0.0);
+            self.charged += charged_s.max(0.0);
+            self.loops += if others_s < 0.0 { 0.0 } else { -charged_s.min(0.0) };
         }
     }
 
@@ -64,17 +69,35 @@ impl Waits {
     }
 
     /// The gain in the whole wait that the side requests alone would make.
-    pub(super) fn of_sides(&self) -> Option<Estimate> {
+    fn of_sides(&self) -> Option<Estimate> {
         self.estimate(|baseline, candidate| [baseline, candidate].map(|arm| baseline.turns + arm.even_sides))
     }
 
-    /// The gains by which first place is earned. Neither writing less, a loop nor a side request is free in them.
-    pub fn finish(&self) -> BTreeMap<u32, f64> {
-        self.gains(|baseline, candidate| [baseline, candidate].map(|arm| arm.turns + arm.charged + arm.even_sides))
+    /// The gains in the whole wait that loops and side requests would make, if all else took as long as on the baseline.
+    pub(super) fn uncounted(&self) -> BTreeMap<u32, f64> {
+        self.gains(|baseline, candidate| {
+            [baseline, candidate].map(|arm| baseline.turns - baseline.loops + arm.loops + arm.even_sides)
+        })
     }
 
-    pub(super) fn rounds(&self) -> u32 {
-        self.0.len() as u32
+    /// Makes gains in conversation time those of the agent's wait, in which loops and side requests count.
+    pub fn add_to(&self, gains: &mut BTreeMap<u32, f64>) {
+        let uncounted = self.uncounted();
+        gains.iter_mut().for_each(|(round, gain)| *gain += uncounted.get(round).unwrap_or(&0.0));
+    }
+
+    /// Whether the candidate loses more on loops than on side requests.
+    pub(super) fn loses_most_on_loops(&self) -> bool {
+        let lead = |arm: Wait| arm.loops - arm.even_sides;
+        self.0.values().map(|&[baseline, candidate]| lead(candidate) - lead(baseline)).sum::<f64>() > 0.0
+    }
+
+    /// The gains by which first place is earned: at equal length or by the clock, whichever is less. So neither writing
+    /// less nor writing more earns it.
+    pub fn finish(&self) -> BTreeMap<u32, f64> {
+        let by = |time: fn(Wait) -> f64| self.gains(|baseline, candidate| [baseline, candidate].map(time));
+        let [even, clock] = [by(|arm| arm.turns + arm.charged + arm.even_sides), by(Wait::whole)];
+        if clock.values().sum::<f64>() < even.values().sum::<f64>() { clock } else { even }
     }
 
     /// `took 6.6 s on new and 4.0 s on old`, as means over the rounds.
@@ -115,6 +138,19 @@ impl<'a> Results<'a> {
     pub(super) fn side_wait(&self, comparison: &'a Comparison) -> String {
         let names = [&comparison.baseline, &comparison.candidate].map(|arm| self.name(arm));
         format!("side requests {}", self.waits([comparison]).took(|wait| wait.sides, names))
+    }
+
+    pub(super) fn loop_wait(&self, comparison: &'a Comparison) -> String {
+        let names = [&comparison.baseline, &comparison.candidate].map(|arm| self.name(arm));
+        format!("replies that looped {}", self.waits([comparison]).took(|wait| wait.loops, names))
+    }
+
+    /// The loops or the side requests that clearly add to the candidate's wait, as a clause.
+    pub(super) fn uncounted_loss(&self, comparison: &'a Comparison) -> Option<String> {
+        let waits = self.waits([comparison]);
+        let clause = if waits.loses_most_on_loops() { Self::loop_wait } else { Self::side_wait };
+        let gain = Estimate::of(&waits.uncounted().into_values().collect_vec())?;
+        is_told_loss(gain).then(|| clause(self, comparison))
     }
 
     /// The measured waits that the verdict on conversation time would hide, as clauses.

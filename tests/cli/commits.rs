@@ -186,6 +186,25 @@ fn bisect_finds_a_loss_of_fidelity() {
 }
 
 #[test]
+fn bisect_and_history_count_the_side_requests_of_a_replay() {
+    let slow_title = format!("{FAST} --slow-on title");
+    let project = Project::new(&[FAST, FAST, &slow_title, &slow_title]);
+    let said = |role: &str, text: &str| json!({"role": role, "content": text});
+    let turns = [said("user", "Mend the build."), said("assistant", "Which one?"), said("user", "The first.")];
+    let requests = [&turns[..1], &[said("user", "Give this a title.")], &turns];
+    project
+        .sandbox
+        .write("work.jsonl", requests.map(|messages| format!("{}\n", json!({"messages": messages}))).concat());
+    let follow = |command: &str, range: &str| {
+        let line = project.follow(command, range).replace("--only=prose", "--workload work.jsonl --reference none");
+        project.bench(&line.replace("--metric decode", "").replace("--out out", &format!("--out {command}"))).exits(0)
+    };
+    follow("bisect", "main~3..main").prints(&format!("First bad commit: {}", project.commits[2]));
+    follow("history", "main~3..main~1").prints("the conversation time rose by").prints("side requests took");
+    assert_eq!(project.sandbox.json("history/history.json")["changes"][0]["commit"], project.commits[2]);
+}
+
+#[test]
 fn bisect_says_when_it_cannot_tell() {
     let project = Project::new(&[FAST, FAST, CRASHING, SLOW]);
     project.bench(&project.follow("bisect", "main~3..main")).exits(4).prints("Cannot tell");

@@ -64,6 +64,10 @@ fn a_race_ranks_the_engines_that_load_the_model_and_says_why_the_others_are_out(
     sandbox.bench("report run --format headline").exits(0).prints("Quickest here: swift, by the wait for a reply");
     let card = sandbox.bench("report run --format card").exits(0).prints("Quickest here: swift").stdout;
     assert!([">steady<", ">tardy<"].iter().all(|arm| card.contains(arm)), "{card}");
+    sandbox.bench("report run --format badge").exits(0).prints(">quickest of 3 arms<").prints(">swift, ");
+    let page = sandbox.bench("report run --format html").exits(0).prints("<h1>Quickest here: swift</h1>").stdout;
+    assert!(page.split("</header>").next().unwrap().contains(">tardy<"));
+    sandbox.bench("runs .").exits(0).prints("Quickest here: swift");
     sandbox.bench("report run").exits(0).prints(&format!("tardy: Dropped out after round {last}."));
 }
 
@@ -101,6 +105,21 @@ fn an_arm_that_writes_junk_or_does_not_install_is_no_pick() {
         .prints("acme has no release 9.9")
         .prints("degraded text")
         .prints("Quickest: steady");
+}
+
+#[test]
+fn a_baseline_that_writes_junk_gives_way_and_so_does_an_arm_with_the_same_text() {
+    let sandbox = sandbox();
+    for name in ["junk", "copy"] {
+        install(&sandbox, name, "'gguf'", &["--step", "0.02", "--quirk", "split"], "");
+    }
+    let quick = QUICK.replace("12", "24");
+    let raced = sandbox.bench(&format!("race m.gguf --engines junk,copy,steady {quick} --out run")).exits(0);
+    raced
+        .prints("Quickest: steady")
+        .says("against steady, because junk cannot")
+        .says("run --baseline steady -o card.png");
+    sandbox.bench("report run --baseline steady --format card").exits(0).prints("Quickest here: steady");
 }
 
 #[test]

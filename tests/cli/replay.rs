@@ -29,6 +29,8 @@ enum Fault {
     /// It counts hits, and reads everything.
     FalseCount,
     SlowSideRequest,
+    /// On the third turn it repeats one word, 300 times.
+    Loop,
 }
 
 const CACHING: Engine =
@@ -78,7 +80,9 @@ impl Engine {
             connection.begin_stream()?;
             std::thread::sleep(Duration::from_micros(50) * read as u32);
             let chunk = |delta: Value| json!({"choices": [{"index": 0, "delta": delta}]});
-            for word in 0..self.tokens {
+            let loops = self.fault == Some(Fault::Loop) && turn == 3;
+            let written = self.tokens + if loops { 300 } else { 0 };
+            for word in (0..written).map(|word| word.min(self.tokens)) {
                 std::thread::sleep(Duration::from_millis(2));
                 if !self.calls_in_one_piece {
                     connection.event(chunk(json!({"content": format!(" w{word}.")})))?;
@@ -90,7 +94,7 @@ impl Engine {
             }
             let details = json!({"cached_tokens": cached});
             let usage =
-                json!({"prompt_tokens": tokens, "completion_tokens": self.tokens, "prompt_tokens_details": details});
+                json!({"prompt_tokens": tokens, "completion_tokens": written, "prompt_tokens_details": details});
             connection
                 .event(json!({"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}], "usage": usage}))?;
             connection.event("[DONE]")?;
@@ -259,6 +263,25 @@ fn a_loss_on_side_requests_reaches_the_headline_and_fails_the_gate() {
     let run = replay(&log(|_| 9), [CACHING, Engine { fault: Some(Fault::SlowSideRequest), ..CACHING }], "--rounds 5");
     run.sandbox.bench("report run --format headline").exits(0).prints("side requests took");
     run.sandbox.bench("gate run").exits(1).prints("side requests took");
+}
+
+#[test]
+fn a_loop_that_the_baseline_does_not_make_fails_the_gate() {
+    let looping = Engine { fault: Some(Fault::Loop), ..CACHING };
+    let run = replay(&log(|_| 9), [CACHING, looping], "--rounds 5 --reference none");
+    run.sandbox.bench("gate run").exits(1).prints("replies that looped took");
+    let run = replay(&log(|_| 9), [looping, looping], "--rounds 3 --reference none");
+    assert!(!run.sandbox.bench("gate run").stdout.contains("replies that looped"));
+}
+
+#[test]
+fn a_setting_that_keeps_its_user_waiting_longer_does_not_win_a_tuning() {
+    let sandbox = Sandbox::new();
+    let [terse, wordy] = [Engine { slots: 0, ..CACHING }, Engine { tokens: 120, ..CACHING }].map(Engine::start);
+    sandbox.write("work.jsonl", log(|_| 9));
+    let settings = format!("--arm 'a=http://127.0.0.1:{{at}}' --vary at={},{}", terse.port, wordy.port);
+    let tuning = sandbox.bench(&format!("tune {settings} --workload work.jsonl --reference none --out tuned")).exits(0);
+    tuning.prints(&format!("Best: at={}.", terse.port));
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod serving;
 mod weights;
 
 use anyhow::{Result, bail, ensure};
+use itertools::Itertools;
 
 pub use serving::serve_commands;
 use weights::{Offer, Offers};
@@ -12,12 +13,14 @@ use crate::analysis::stats;
 use crate::commits::{self, Build};
 use crate::host::bandwidth;
 use crate::interrupt;
-use crate::model::{Arm, Budget, Labels, RaceFacts};
+use crate::jobs::compare::Measured;
+use crate::model::{Arm, Budget, Labels, RaceFacts, Summary};
 use crate::plan::Resolved;
 use crate::preset::Preset;
-use crate::runner::budget::{self, Costs, PILOT_SHARE, Piloted, RoundLimits, Unpaced};
+use crate::runner::budget::{self, Costs, Piloted, RoundLimits, Unpaced};
 use crate::text;
-use crate::verdict::race::FAR_BEHIND;
+use crate::verdict::Results;
+use crate::verdict::race::{FAR_BEHIND, Fault};
 
 /// The kinds of drafting that need no second model, the one that finds most first.
 const OWN_DRAFTING: [&str; 2] = ["auto", "lookup"];
@@ -40,6 +43,26 @@ pub struct Lineup {
 pub struct LeftOut {
     pub name: String,
     pub reason: String,
+}
+
+/// Another baseline, with the summary against it, if the race's own loops, fails or writes degraded text. Every ratio rests
+/// on the baseline, so its fault would leave the others without a figure.
+pub fn better_baseline(measured: &Measured) -> Result<Option<(String, Summary)>> {
+    let soundness = |summary: &Summary| Results::new(summary).races().first().map(|race| race.soundness());
+    let (mut best, mut better) = (soundness(&measured.summary), None);
+    let races = Results::new(&measured.summary).races();
+    let lacks_figures = races.iter().flat_map(|race| &race.entrants).any(|it| it.fault == Some(Fault::NoFigure));
+    if best.is_some_and(|(is_sound, _)| is_sound) && !lacks_figures {
+        return Ok(None);
+    }
+    // An arm that dropped out has too few rounds to serve, unless no other can.
+    for arm in measured.run.manifest.arms.iter().skip(1).sorted_by_key(|arm| arm.dropped_after.is_some()) {
+        let summary = measured.run.against(&arm.name).summarize()?;
+        if soundness(&summary) > best {
+            (best, better) = (soundness(&summary), Some((arm.name.clone(), summary)));
+        }
+    }
+    Ok(better)
 }
 
 /// How many times as long as the quickest arm each would take over the cases, by its pilot.
@@ -117,7 +140,7 @@ impl Lineup {
             let like = twin.flatten().and_then(|twin| piloted[twin].pace.clone().ok());
             let untried =
                 whole.arms[at..].iter().filter(|arm| !self.facts.twins.contains_key(&arm.name)).count().max(1);
-            let left_s = whole.budget.map_or(f64::INFINITY, |budget| PILOT_SHARE * budget.seconds - spent_s);
+            let left_s = whole.budget.map_or(f64::INFINITY, |budget| budget::pilot_limit_s(budget) - spent_s);
             let limit_s = left_s * (PILOT_SHARES / (untried as f64 + PILOT_SHARES - 1.0));
 
             let of_commits = |setting: &Option<String>| setting.clone().filter(|_| arm.rev.is_some());
@@ -151,8 +174,7 @@ impl Lineup {
         }
         resolved.plan = whole;
         if let Some(budget) = resolved.plan.budget.filter(|_| was_late && self.arms.is_empty()) {
-            let more = Budget { seconds: 4.0 * budget.seconds };
-            bail!("a budget of {budget} is too small to start any arm and try it\n  help: try --budget {more}");
+            return Err(budget::too_slow_to_try(budget, "any arm"));
         }
         if !self.arms.is_empty() {
             let read_gb_s = (!self.facts.bytes_a_token.is_empty()).then(bandwidth::read_gb_s);

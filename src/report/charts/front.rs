@@ -62,20 +62,14 @@ fn chart(view: &View, race: &Race) -> Option<Chart> {
     notes.say(join([race.basis_of_loss().as_deref(), ring].into_iter().flatten(), " "));
     notes.say(ranking::pick(view, race, race.picks[0].place));
     for entrant in &race.entrants {
-        entrant
-            .fault
-            .iter()
-            .for_each(|fault| notes.say(format!("{} has no mark: {fault}.", view.name(&entrant.arm.name))));
+        if let Some(fault) = entrant.fault {
+            notes.say(format!("{} has no mark: {}.", view.name(&entrant.arm.name), fault.name()));
+        }
     }
     ranking::remarks(view, race).into_iter().for_each(|remark| notes.say(remark));
 
     let row = |it: &Entrant| {
-        let figures = [
-            number::seconds(it.wait_s.filter(|_| it.fault.is_none())),
-            it.loss(),
-            it.agreement(),
-            number::memory(it.memory_mib),
-        ];
+        let figures = [number::seconds(it.wait_s), it.loss(), it.agreement(), number::memory(it.memory_mib)];
         [&[view.name(&it.arm.name)], &figures[..]].concat()
     };
     let table = Sheet::of_rows(&["Arm", "Wait", "Loss", "Same choice", "Memory"], race.entrants.iter().map(row));

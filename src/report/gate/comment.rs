@@ -52,6 +52,8 @@ fn opening(judgement: &Judgement, summary: &Summary) -> String {
             Verdict::Invalid => "the arms could not be compared".to_owned(),
             _ if finding.kind == FindingKind::UnjudgedText => "the text could not be judged".to_owned(),
             _ if is_degraded => "the text is degraded".to_owned(),
+            _ if finding.kind == FindingKind::Loops => "replies loop".to_owned(),
+            _ if finding.kind == FindingKind::SideRequests => "side requests take longer".to_owned(),
             _ => "a check fails".to_owned(),
         });
     }

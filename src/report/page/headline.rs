@@ -5,10 +5,12 @@ use maud::{Markup, html};
 use crate::analysis::stats;
 use crate::lists::{distinct, join};
 use crate::model::{Better, FidelityVerdict};
+use crate::report::ranking;
 use crate::report::subject::Origin;
 use crate::report::view::View;
 use crate::text;
 use crate::verdict::figures::{self, Figure};
+use crate::verdict::race::Race;
 use crate::verdict::{Answers, Conclusion, Count, Verdict, as_sentence, number};
 
 /// A figure, with what it is and a line of detail.
@@ -19,6 +21,9 @@ struct Tile {
 }
 
 pub fn title(view: &View, claim: Option<&Conclusion>) -> String {
+    if let Some(winner) = view.won_race().and_then(|race| view.winner_in_words(&race)) {
+        return winner;
+    }
     let summary = &view.summary;
     let cases = text::count(distinct(summary.cells.iter().map(|cell| (&cell.workload, &cell.case))).len(), "case");
     match (claim, &summary.arms[..], view.origin) {
@@ -50,9 +55,10 @@ pub fn header(view: &View, claim: Option<&Conclusion>, is_one_of_several: bool) 
                 Some(own) => { h1 { (own) } h2.headline { (title) } },
                 None => h1 { (title) },
             }
-            @match claim {
-                Some(claim) => { (result(claim)) (verdicts(view, claim)) p.details { (details(view, claim)) } }
-                None => dl.tiles {
+            @match (view.won_race(), claim) {
+                (Some(race), _) => (picks(view, &race)),
+                (None, Some(claim)) => { (result(claim)) (verdicts(view, claim)) p.details { (details(view, claim)) } }
+                (None, None) => dl.tiles {
                     @for Tile { name, figure, detail } in figure_tiles(view) {
                         div { dt { (name) } dd.figure { (figure) } dd.soft { (detail) } }
                     }
@@ -86,6 +92,16 @@ pub fn prose(message: &str) -> Markup {
 
 pub fn facts(facts: &[(String, String)]) -> Markup {
     html! { dl.facts { @for (name, fact) in facts { dt { (name) } dd { (fact) } } } }
+}
+
+/// What to run, and then every arm of the race.
+fn picks(view: &View, race: &Race) -> Markup {
+    let notes = view.drafting(race).into_iter().chain(race.basis_of_loss()).chain(view.bandwidth(race));
+    html! {
+        @for pick in &race.picks { p.verdict { (ranking::pick(view, race, pick.place)) } }
+        (super::table(&ranking::table(view, race).sheet))
+        p.details { "Wait is the typical time for " (race.awaited) ", from start to end. " (join(notes, " ")) }
+    }
 }
 
 /// The ratio, and each arm's own figure as a bar.

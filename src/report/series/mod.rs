@@ -282,7 +282,7 @@ pub fn tuning(tuning: &Tuning) -> Document {
         verdict = Tone::Doubt.on(format!("{} {doubt}", verdict.text));
     }
     if !tuning.beyond_budget.is_empty() {
-        let cases = first_few(&tuning.beyond_budget, 8);
+        let cases = crate::lists::some_cases(&tuning.beyond_budget);
         let doubt = format!("The budget left out the longest cases, on which another setting may win: {cases}.");
         verdict = Tone::Doubt.on(format!("{} {doubt}", verdict.text));
     }

@@ -5,12 +5,12 @@ mod pilot;
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow};
 
 pub use cost::{Costs, Pace};
 pub use pilot::{Piloted, Unpaced, pilot};
 
-use crate::lists::first_few;
+use crate::lists::some_cases;
 use crate::model::{Budget, Plan};
 use crate::plan::{Allowance, Resolved};
 use crate::text::{self, count};
@@ -21,7 +21,8 @@ const MOST_ROUNDS: u32 = 24;
 /// An interval needs two rounds, and a gate's test three.
 const FEWEST_ROUNDS: u32 = 2;
 const FEWEST_GATED_ROUNDS: u32 = 3;
-const CASES_NAMED: usize = 8;
+/// A pilot may always take this long, so that a budget which is far too small is told what it needs.
+const LEAST_PILOT_S: f64 = 40.0;
 
 /// Cases are left out to reach the `wanted` rounds. Only with one case left do the rounds fall, to the `fewest`.
 #[derive(Debug, Clone, Copy)]
@@ -55,21 +56,27 @@ pub struct TooSmall {
     pub needed: Budget,
 }
 
-/// Two rounds take at least twice as long as the pilot, which therefore ends at this share of the budget.
-pub const PILOT_SHARE: f64 = 1.0 / 3.0;
+/// Two rounds take at least twice as long as the pilot, which therefore ends at a third of the budget.
+pub fn pilot_limit_s(budget: Budget) -> f64 {
+    (budget.seconds / 3.0).max(LEAST_PILOT_S)
+}
+
+/// The refusal of a budget whose pilot ran out of time. Nothing shows how long it would have gone on.
+pub fn too_slow_to_try(budget: Budget, what: &str) -> anyhow::Error {
+    let [tried, more] = [1.0, 9.0].map(|times| Budget { seconds: times * pilot_limit_s(budget) });
+    anyhow!(
+        "a budget of {budget} is too small: {tried} passed before {what} had started and answered two short prompts\n  \
+         help: each round takes longer than that, so try --budget {more} or more"
+    )
+}
 
 /// Pilots every arm of a plan, and refuses a budget that is too small even for that.
 pub fn pilot_all(resolved: &Resolved, budget: Budget) -> Result<Vec<Piloted>> {
-    let piloted = pilot(resolved, PILOT_SHARE * budget.seconds, None)?;
-    let tried = piloted.iter().take_while(|arm| !matches!(arm.pace, Err(Unpaced::OutOfTime))).count();
-    let more = Budget { seconds: 2.0 * budget.seconds * piloted.len() as f64 / (tried + 1) as f64 };
-    ensure!(
-        tried == piloted.len(),
-        "a budget of {budget} is too small: a third of it passed before arm `{}` had started and answered two short \
-         prompts\n  help: two rounds need more than that, so try --budget {more}",
-        resolved.plan.arms[tried].name
-    );
-    Ok(piloted)
+    let piloted = pilot(resolved, pilot_limit_s(budget), None)?;
+    match piloted.iter().position(|arm| matches!(arm.pace, Err(Unpaced::OutOfTime))) {
+        Some(late) => Err(too_slow_to_try(budget, &format!("arm `{}`", resolved.plan.arms[late].name))),
+        None => Ok(piloted),
+    }
 }
 
 /// The rounds that fit, and the keys of the cases that do not. `spent_s` of the budget are gone already.
@@ -100,7 +107,7 @@ pub fn choose(
 /// Says which cases a budget leaves out, of those that the plan had.
 pub fn tell_skipped(skipped: &[String], of: usize) {
     if !skipped.is_empty() {
-        let names = first_few(skipped, CASES_NAMED);
+        let names = some_cases(skipped);
         text::note(&format!("To fit, it leaves out the {} longest of {}: {names}.", skipped.len(), count(of, "case")));
     }
 }

@@ -248,8 +248,11 @@ impl Race {
             for (&setting, ours) in &figures {
                 let is_sooner =
                     |theirs: &Figures| estimate(&differences(&ours.finish, &theirs.finish)).is_some_and(is_clear_loss);
-                self.outpaced
-                    .extend(figures.iter().find(|(_, theirs)| is_sooner(theirs)).map(|(&sooner, _)| (setting, sooner)));
+                if let Some((&sooner, _)) = figures.iter().find(|(_, theirs)| is_sooner(theirs)) {
+                    // Fresh rounds overrule a heat that had the two the other way round.
+                    self.outpaced.retain(|&late, &mut rival| (late, rival) != (sooner, setting));
+                    self.outpaced.insert(setting, sooner);
+                }
             }
             let gains: Gains =
                 of_challenger.by_metric.iter().map(|(&metric, it)| (metric, it.values().copied().collect())).collect();

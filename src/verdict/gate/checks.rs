@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Design, Finding, FindingKind};
 use crate::analysis::Pair;
-use crate::lists::first_few;
+use crate::lists::some_cases;
 use crate::model::{Better, Cell, Flag, Metric, Policy, Summary, WarningKind};
 use crate::text::{count, shorten};
 use crate::verdict::Results;
@@ -47,7 +47,7 @@ pub(super) fn beyond_budget(summary: &Summary) -> Option<Finding> {
     let message = format!(
         "The budget left {} untested: {}. Give a larger --budget, or choose the cases with --only.",
         count(cases.len(), "case"),
-        first_few(cases, 8)
+        some_cases(cases)
     );
     (!cases.is_empty()).then(|| Finding::new(FindingKind::BeyondBudget, message))
 }

@@ -115,6 +115,8 @@ pub enum FindingKind {
     Limit,
     /// A replay's side requests add more to its wait than conversation time may.
     SideRequests,
+    /// The same of the replies that loop where the baseline's do not.
+    Loops,
     /// An answer went wrong in some rounds only, or was cut at the token cap.
     FlippedAnswer,
     /// Some cases are not in a geomean.
@@ -131,11 +133,16 @@ impl Test {
 }
 
 impl Finding {
+    /// It is a regression in a replay's wait, and so a matter of degree.
+    pub fn is_a_slowdown(&self) -> bool {
+        matches!(self.kind, FindingKind::SideRequests | FindingKind::Loops) && self.verdict == Some(Verdict::Regressed)
+    }
+
     pub(super) fn new(kind: FindingKind, message: impl Into<String>) -> Self {
         use FindingKind::*;
         let verdict = match kind {
             NoCandidate | FailedRequests | MissingCells | Mismatch | Unmeasured => Some(Verdict::Invalid),
-            WrongAnswer | ChangedOutput | Limit | SideRequests => Some(Verdict::Regressed),
+            WrongAnswer | ChangedOutput | Limit | SideRequests | Loops => Some(Verdict::Regressed),
             UnjudgedText | BeyondBudget => Some(Verdict::Inconclusive),
             FlippedAnswer | LeftOut | Loss => None,
         };

@@ -66,6 +66,9 @@ pub struct Script {
     /// The index of a token to replace with another word.
     #[arg(long)]
     pub diverge_at: Option<u64>,
+    /// Take 0.4 s longer over a request that holds this text.
+    #[arg(long)]
+    pub slow_on: Option<String>,
     /// Refuse a prompt of more tokens than this.
     #[arg(long)]
     pub context: Option<u64>,
@@ -295,6 +298,8 @@ impl<'a> Stream<'a> {
     }
 
     fn wait_until(&self, seconds: f64) {
+        let is_slow = self.script.slow_on.as_ref().is_some_and(|text| self.request.body.to_string().contains(text));
+        let seconds = seconds + if is_slow { 0.4 } else { 0.0 };
         std::thread::sleep(Duration::from_secs_f64(seconds).saturating_sub(self.request.received.elapsed()));
     }
 }
