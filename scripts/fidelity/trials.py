@@ -47,8 +47,9 @@ def one_short(draw: random.Random, prompts: Prompts) -> list[Json]:
 
 
 def thought(draw: random.Random, prompts: Prompts) -> list[Json]:
+    """Two replies, because one alone can make a verdict only inconclusive."""
     system = {"role": "system", "content": "Think before you answer."}
-    return [{"messages": [system, {"role": "user", "content": draw.choice(prompts)}], "max_tokens": 136}]
+    return [{"messages": [system, {"role": "user", "content": it}], "max_tokens": 72} for it in draw.sample(prompts, 2)]
 
 
 def two_batches(draw: random.Random, prompts: Prompts) -> list[Json]:
@@ -101,7 +102,7 @@ HARMLESS = {
     "llama-server-sampled": Setup(SMALL, longer, "llama-server", 3, BATCHED, SAMPLED + ", top_p = 0.9"),
     "drafting-tools": Setup(CALLER, calls, LOOKUP, 2, "--marker off", CACHED),
     "llama-server-tools": Setup(CALLER, calls, "llama-server", 2, "--marker off", CACHED),
-    "kernel-reasoning": Setup(REASONER, thought, "--flash-attn off", 1, "--marker off --thinking on", CACHED),
+    "llama-server-reasoning": Setup(REASONER, thought, "llama-server", 1, "--marker off --thinking on", CACHED),
 }
 FAULTY = {
     "arguments": Setup(CALLER, calls, "arguments", 5, "--marker off", CACHED),

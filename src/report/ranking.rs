@@ -1,11 +1,12 @@
 //! Every arm of a race in one table, the quickest first, and what to pick.
 
+use crate::analysis::Gains;
 use crate::document::{Block, Document, Field, MISSING, Table, Tone};
 use crate::lists::{group_by, join};
 use crate::model::Metric;
 use crate::text::{count, shorten};
 use crate::verdict::race::{Entrant, Race};
-use crate::verdict::{Results, as_sentence, number};
+use crate::verdict::{Results, as_sentence, number, useful_interval};
 
 const NAME_CHARS: usize = 40;
 
@@ -72,15 +73,11 @@ pub fn table<'a, 'r>(results: &Results, race: &'a Race<'r>) -> Table<'a, Entrant
     Table::of(&race.entrants)
         .text("Arm", |it| shorten(&results.name(&it.arm.name), NAME_CHARS))
         .figure("Wait", |it| number::seconds(it.wait_s))
-        .figure("Ratio", |it| match &it.lead {
-            Some(lead) => number::ratio(lead.shown_figures().map(|figures| figures.geomean_x)),
-            None => number::ratio(1.0),
-        })
+        .figure("Ratio", |it| number::ratio(it.gain().and_then(Gains::mean).map(f64::exp)))
         .figure("95%\ninterval", |it| {
-            it.lead
-                .as_ref()
-                .filter(|lead| lead.shown_figures().is_some())
-                .map_or(MISSING.to_owned(), |lead| lead.interval())
+            let bounds = it.lead.as_ref().and(it.gain()).and_then(|gain| gain.estimate()?.interval());
+            let useful = bounds.and_then(|[low, high]| useful_interval(Some(low), Some(high)));
+            useful.map_or(MISSING.to_owned(), |[low, high]| number::interval(Some(low), Some(high)))
         })
         .figure("Memory", |it| number::memory(it.memory_mib))
         .figure("Loss", Entrant::loss)

@@ -120,7 +120,8 @@ impl<'a> Results<'a> {
         };
         let both_skipped = |pair: &Pair| !pair.is_due();
         let has_ended = self.summary.run.ended.is_some();
-        let failed = |cell: &Cell| cell.failed > 0 || has_ended && cell.requests == 0 && cell.skipped.is_none();
+        let is_unsent = |cell: &Cell| has_ended && cell.requests == 0 && cell.skipped.is_none();
+        let failed = |cell: &Cell| cell.failed > 0 || is_unsent(cell) || self.share_of_rounds_lost(cell) > 0.0;
         for (side, arm) in [&comparison.baseline, &comparison.candidate].into_iter().enumerate() {
             let name = self.name(arm);
             tell(format!("{name} failed on"), &|pair| failed([pair.baseline, pair.candidate][side]));

@@ -18,7 +18,7 @@ struct Wait {
     turns: f64,
     /// For writing less. Nothing is taken off for a loop.
     charged: f64,
-    /// Within `turns`: what went into loops on turns where the other arm had none.
+    /// Within `turns`: what conversation time takes off for loops.
     loops: f64,
     sides: f64,
     /// Had no reply been longer than the other arm's.
@@ -38,10 +38,10 @@ impl Wait {
             self.sides += e2e_s;
             self.even_sides += (e2e_s - more_s).max(own.ttft_s.unwrap_or(0.0));
         } else {
-            let [charged_s, others_s] = [own, other].map(|it| it.charged_s.unwrap_or(0.0));
+            let charged_s = own.charged_s.unwrap_or(0.0);
             self.turns += e2e_s;
             self.charged += charged_s.max(0.0);
-            self.loops += if others_s < 0.0 { 0.0 } else { -charged_s.min(0.0) };
+            self.loops -= charged_s.min(0.0);
         }
     }
 
@@ -59,18 +59,18 @@ impl Waits {
         self.0.iter().filter_map(gain).collect()
     }
 
-    fn estimate(&self, times: impl Fn(Wait, Wait) -> [f64; 2]) -> Option<Estimate> {
-        Estimate::of(&self.gains(times).into_values().collect_vec())
+    /// The candidate's gains in the whole wait, as it was measured.
+    pub(super) fn by_the_clock(&self) -> BTreeMap<u32, f64> {
+        self.gains(|baseline, candidate| [baseline.whole(), candidate.whole()])
     }
 
-    /// The candidate's gain in the whole wait, as it was measured.
     pub(super) fn measured(&self) -> Option<Estimate> {
-        self.estimate(|baseline, candidate| [baseline.whole(), candidate.whole()])
+        estimate(self.by_the_clock())
     }
 
     /// The gain in the whole wait that the side requests alone would make.
     fn of_sides(&self) -> Option<Estimate> {
-        self.estimate(|baseline, candidate| [baseline, candidate].map(|arm| baseline.turns + arm.even_sides))
+        estimate(self.gains(|baseline, candidate| [baseline, candidate].map(|arm| baseline.turns + arm.even_sides)))
     }
 
     /// The gains in the whole wait that loops and side requests would make, if all else took as long as on the baseline.
@@ -95,8 +95,8 @@ impl Waits {
     /// The gains by which first place is earned: at equal length or by the clock, whichever is less. So neither writing
     /// less nor writing more earns it.
     pub fn finish(&self) -> BTreeMap<u32, f64> {
-        let by = |time: fn(Wait) -> f64| self.gains(|baseline, candidate| [baseline, candidate].map(time));
-        let [even, clock] = [by(|arm| arm.turns + arm.charged + arm.even_sides), by(Wait::whole)];
+        let even = self.gains(|base, own| [base, own].map(|arm| arm.turns + arm.charged + arm.even_sides));
+        let clock = self.by_the_clock();
         if clock.values().sum::<f64>() < even.values().sum::<f64>() { clock } else { even }
     }
 
@@ -149,8 +149,7 @@ impl<'a> Results<'a> {
     pub(super) fn uncounted_loss(&self, comparison: &'a Comparison) -> Option<String> {
         let waits = self.waits([comparison]);
         let clause = if waits.loses_most_on_loops() { Self::loop_wait } else { Self::side_wait };
-        let gain = Estimate::of(&waits.uncounted().into_values().collect_vec())?;
-        is_told_loss(gain).then(|| clause(self, comparison))
+        is_told_loss(estimate(waits.uncounted())?).then(|| clause(self, comparison))
     }
 
     /// The measured waits that the verdict on conversation time would hide, as clauses.
@@ -170,6 +169,10 @@ impl<'a> Results<'a> {
         let clauses = [whole.then(|| self.whole_wait(comparison)), sides.then(|| self.side_wait(comparison))];
         clauses.into_iter().flatten().collect()
     }
+}
+
+fn estimate(gains: BTreeMap<u32, f64>) -> Option<Estimate> {
+    Estimate::of(&gains.into_values().collect_vec())
 }
 
 pub(super) fn is_told_loss(gain: Estimate) -> bool {

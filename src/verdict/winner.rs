@@ -106,11 +106,23 @@ impl<'a> Results<'a> {
         if estimate.mean > 0.0 { Verdict::Faster } else { Verdict::Slower }
     }
 
+    /// An engine that dies and does not start again is sent no more requests, so none of those shows as failed.
+    pub(super) fn share_of_rounds_lost(&self, cell: &Cell) -> f64 {
+        let run = &self.summary.run;
+        let crashed = self.arm(&cell.arm).map(|arm| &arm.identity).filter(|arm| !arm.errors.is_empty());
+        match crashed.filter(|_| run.ended.is_some() && cell.skipped.is_none() && !cell.is_stored) {
+            Some(arm) => (1.0 - cell.rounds.len() as f64 / f64::from(arm.dropped_after.unwrap_or(run.rounds))).max(0.0),
+            None => 0.0,
+        }
+    }
+
     /// The share of the work that an arm did not do. A case that neither arm can serve is not part of it.
     fn share_undone(&self, comparison: &'a Comparison) -> f64 {
         let of_cell = |cell: &Cell| match cell.requests {
             0 => f64::from(u8::from(cell.skipped.is_some() || self.summary.run.ended.is_some())),
-            requests => f64::from(cell.failed) / f64::from(requests),
+            requests => {
+                1.0 - (1.0 - f64::from(cell.failed) / f64::from(requests)) * (1.0 - self.share_of_rounds_lost(cell))
+            }
         };
         let undone =
             |pair: &Pair| if is_cut_short(pair) { 1.0 } else { of_cell(pair.baseline).max(of_cell(pair.candidate)) };

@@ -32,6 +32,7 @@ fn a_budget_that_is_too_small_or_no_time_is_refused() {
     let run = |flags: &str| sandbox.bench(&format!("run --arm 'a={server} 0.01' {FLAGS} {flags}")).exits(2);
     run("--only epic --budget 1m").says("a budget of 1m is too small: 2 rounds").says("help: give --budget");
     run("--only epic --budget 1s").says("2 rounds of the shortest case would take about");
+    run(&format!("--arm 'b={server} 0.01' --gate --budget 1s")).says("3 rounds of every case would take about 1h");
     run("--budget 10").says("with its unit");
     run("--budget 1m --shard 1/2").says("take no budget");
     assert!(!sandbox.path("results").exists());

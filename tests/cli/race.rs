@@ -123,6 +123,34 @@ fn a_baseline_that_writes_junk_gives_way_and_so_does_an_arm_with_the_same_text()
 }
 
 #[test]
+fn an_engine_that_loops_or_stops_starting_is_no_pick() {
+    let sandbox = sandbox();
+    install(&sandbox, "loops", "'gguf'", &["--step", "0.002", "--tokens", "64", "--cycle", "7"], "");
+    install(&sandbox, "sound", "'gguf'", &["--step", "0.004", "--tokens", "64"], "");
+    let quick = QUICK.replace("12", "64");
+    sandbox
+        .bench(&format!("race m.gguf --engines loops,sound {quick}"))
+        .exits(0)
+        .prints("Quickest: sound")
+        .prints("replies loop");
+
+    // Its trial and its first two rounds start.
+    let server = Sandbox::scripted_server();
+    let script =
+        format!("#!/bin/sh\necho >> $0.starts\n[ $(wc -l < $0.starts) -le 3 ] && exec {} \"$@\"", server.display());
+    let frail = sandbox.write("frail", script);
+    std::fs::set_permissions(&frail, std::fs::Permissions::from_mode(0o755)).unwrap();
+    let preset =
+        format!("bin = {}\nloads = ['gguf']\nlaunch.args = ['--model', 'm', '--port', '{{port}}']", json!(frail));
+    sandbox.write("config/presets/frail.toml", preset);
+    sandbox
+        .bench(&format!("race m.gguf --engines frail,steady {QUICK} --restart --out run"))
+        .exits(3)
+        .prints("Quickest: steady");
+    sandbox.bench("report run --format claims").exits(0).prints("frail failed on 1 of 1 case");
+}
+
+#[test]
 fn a_race_finds_the_installed_engines_by_itself() {
     let sandbox = sandbox();
     let printed = sandbox.bench("race m.gguf --dry-run").exits(0).stdout;

@@ -270,8 +270,6 @@ fn a_loop_that_the_baseline_does_not_make_fails_the_gate() {
     let looping = Engine { fault: Some(Fault::Loop), ..CACHING };
     let run = replay(&log(|_| 9), [CACHING, looping], "--rounds 5 --reference none");
     run.sandbox.bench("gate run").exits(1).prints("replies that looped took");
-    let run = replay(&log(|_| 9), [looping, looping], "--rounds 3 --reference none");
-    assert!(!run.sandbox.bench("gate run").stdout.contains("replies that looped"));
 }
 
 #[test]
@@ -282,6 +280,21 @@ fn a_setting_that_keeps_its_user_waiting_longer_does_not_win_a_tuning() {
     let settings = format!("--arm 'a=http://127.0.0.1:{{at}}' --vary at={},{}", terse.port, wordy.port);
     let tuning = sandbox.bench(&format!("tune {settings} --workload work.jsonl --reference none --out tuned")).exits(0);
     tuning.prints(&format!("Best: at={}.", terse.port));
+}
+
+#[test]
+#[cfg(feature = "engine")]
+fn a_race_is_not_won_by_an_arm_that_keeps_its_user_waiting_longer() {
+    let sandbox = Sandbox::new();
+    let [terse, wordy] = [Engine { slots: 0, ..CACHING }, Engine { tokens: 200, ..CACHING }].map(Engine::start);
+    sandbox.write("work.jsonl", log(|_| 9));
+    sandbox.write("m.gguf", b"GGUF\x03\0\0\0");
+    let race = |first: &str, second: &str| {
+        let flags = "--engines builtin --workload work.jsonl --rounds 4 --warmup 0 --reference none";
+        sandbox.bench_with("COLUMNS", "400", &format!("race m.gguf --arm {first} --arm {second} {flags}")).exits(0)
+    };
+    race(&terse.arm("terse"), &wordy.arm("wordy")).prints("Quickest: terse");
+    race(&wordy.arm("wordy"), &terse.arm("terse")).prints("terse wrote less, and finished sooner by the clock");
 }
 
 #[test]

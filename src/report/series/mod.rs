@@ -256,10 +256,11 @@ pub fn tuning(tuning: &Tuning) -> Document {
         Some(format!("{}: it finishes its replies later than {}.", setting(&it.setting), setting(sooner)))
     };
     document.section(&format!("Passed over, despite a better {title}"), ranked.iter().filter_map(demotion).collect());
+    let [requests, grid] = [tuning.requests, tuning.full_grid_requests].map(number::integer);
+    let saved = (tuning.requests < tuning.full_grid_requests).then(|| format!(", where a full grid takes {grid}"));
     document.push(Block::Text(format!(
-        "It took {} timed requests, where a full grid takes {}. A setting with few rounds has only a rough figure.",
-        number::integer(tuning.requests),
-        number::integer(tuning.full_grid_requests)
+        "It took {requests} timed requests{}. A setting with few rounds has only a rough figure.",
+        saved.unwrap_or_default()
     )));
     let Some(best) = &tuning.best else {
         document.push(Block::Verdict(Tone::Bad.on("No setting works.")));

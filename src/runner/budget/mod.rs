@@ -46,13 +46,14 @@ impl RoundLimits {
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "a budget of {given} is too small: {} of the shortest case would take about {needed}\n  \
+    "a budget of {given} is too small: {} of {cases} would take about {needed}\n  \
      help: give --budget {needed} or more, or lower --max-tokens",
     count(*rounds as usize, "round")
 )]
 pub struct TooSmall {
     given: Budget,
     rounds: u32,
+    cases: &'static str,
     pub needed: Budget,
 }
 
@@ -92,16 +93,23 @@ pub fn choose(
     let first = 1 + order.iter().position(|at| !is_side(at)).unwrap_or(0);
     let fits = |cases: usize, rounds: u32| spent_s + costs.total_s(&order[..cases], rounds, budget) <= budget.seconds;
     let Some(wanted) = (limits.fewest..=limits.wanted).rev().find(|&rounds| fits(first, rounds)) else {
-        // The time that is kept for scoring grows with the budget, and the next pilot will not take the same time.
-        let least =
-            |budget| Budget { seconds: 1.15 * (spent_s + costs.total_s(&order[..first], limits.fewest, budget)) };
-        return Err(TooSmall { given: budget, rounds: limits.fewest, needed: least(least(least(budget))) });
+        // A gate cannot pass without all its cases.
+        let is_gated = costs.resolved.plan.gate.is_some();
+        let (cases, order) = if is_gated { ("every case", &order[..]) } else { ("the shortest case", &order[..first]) };
+        let needed = needed(costs, order, limits.fewest, spent_s);
+        return Err(TooSmall { given: budget, rounds: limits.fewest, cases, needed });
     };
     let kept = Vec::from_iter(1..=order.len()).partition_point(|&cases| fits(cases, wanted));
     let rounds = (wanted..=limits.most).take_while(|&rounds| fits(kept, rounds)).last().unwrap_or(wanted);
     let mut skipped = order[kept..].to_vec();
     skipped.sort_unstable();
     Ok((rounds, skipped.into_iter().map(|at| Case::key(&costs.resolved.cases[at])).collect()))
+}
+
+fn needed(costs: &Costs, cases: &[usize], rounds: u32, spent_s: f64) -> Budget {
+    // The time that is kept for scoring grows with the budget, and the next pilot will not take the same time.
+    let least = |budget| Budget { seconds: 1.15 * (spent_s + costs.total_s(cases, rounds, budget)) };
+    least(least(least(least(Budget { seconds: 0.0 }))))
 }
 
 /// Says which cases a budget leaves out, of those that the plan had.
@@ -125,9 +133,14 @@ pub fn fit(
     let needed_mib = piloted.iter().map(|arm| arm.resident_mib).sum();
     let is_resident = resolved.schedule(None).is_ok_and(|schedule| schedule.case_by_case)
         || super::residence::fit_together(resolved, needed_mib, &crate::host::facts());
-    let (rounds, skipped) = choose(&Costs::new(resolved, &paces, is_resident), budget, spent_s, limits)?;
+    let costs = Costs::new(resolved, &paces, is_resident);
+    let (rounds, skipped) = choose(&costs, budget, spent_s, limits)?;
     text::note(&format!("A budget of {budget} has room for about {}.", count(rounds as usize, "round")));
     tell_skipped(&skipped, resolved.cases.len());
+    if !skipped.is_empty() {
+        let whole = needed(&costs, &costs.cheapest_first(), limits.wanted, spent_s);
+        text::note(&format!("All of them would fit --budget {whole}."));
+    }
     resolved.skip(skipped);
 
     let deadline = Instant::now() + Duration::from_secs_f64(budget.seconds - spent_s);

@@ -115,7 +115,7 @@ pub enum FindingKind {
     Limit,
     /// A replay's side requests add more to its wait than conversation time may.
     SideRequests,
-    /// The same of the replies that loop where the baseline's do not.
+    /// The same of its loops.
     Loops,
     /// An answer went wrong in some rounds only, or was cut at the token cap.
     FlippedAnswer,

@@ -66,6 +66,9 @@ pub struct Script {
     /// The index of a token to replace with another word.
     #[arg(long)]
     pub diverge_at: Option<u64>,
+    /// Repeat the first so many words for ever.
+    #[arg(long)]
+    pub cycle: Option<std::num::NonZeroU64>,
     /// Take 0.4 s longer over a request that holds this text.
     #[arg(long)]
     pub slow_on: Option<String>,
@@ -160,7 +163,11 @@ impl Script {
     }
 
     fn word(&self, index: u64) -> String {
-        let scrambled = (index + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29).wrapping_pow(3) >> 60;
+        let scrambled = (self.cycle.map_or(index, |cycle| index % cycle) + 1)
+            .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+            .rotate_left(29)
+            .wrapping_pow(3)
+            >> 60;
         match self.diverge_at {
             Some(at) if at == index => " OTHER".to_owned(),
             _ if self.has(Quirk::Split) => " 語".to_owned(),
