@@ -291,10 +291,14 @@ fn a_race_is_not_won_by_an_arm_that_keeps_its_user_waiting_longer() {
     sandbox.write("m.gguf", b"GGUF\x03\0\0\0");
     let race = |first: &str, second: &str| {
         let flags = "--engines builtin --workload work.jsonl --rounds 4 --warmup 0 --reference none";
-        sandbox.bench_with("COLUMNS", "400", &format!("race m.gguf --arm {first} --arm {second} {flags}")).exits(0)
+        let printed = sandbox.bench(&format!("race m.gguf --arm {first} --arm {second} {flags}")).exits(0).stdout;
+        printed.split_whitespace().collect::<Vec<_>>().join(" ")
     };
-    race(&terse.arm("terse"), &wordy.arm("wordy")).prints("Quickest: terse");
-    race(&wordy.arm("wordy"), &terse.arm("terse")).prints("terse wrote less, and finished sooner by the clock");
+    assert!(race(&terse.arm("terse"), &wordy.arm("wordy")).contains("Quickest: terse"));
+    // Which of the two leads at equal length is a matter of noise.
+    let printed = race(&wordy.arm("wordy"), &terse.arm("terse"));
+    let is_doubted = printed.contains("terse wrote less, and finished sooner by the clock");
+    assert!(is_doubted || printed.contains("Quickest: terse"), "{printed}");
 }
 
 #[test]

@@ -77,7 +77,8 @@ impl Rounds<'_> {
             Some(allowance) => {
                 let more = ((allowance.left_s() - self.closing_s(allowance.closing)) / round_s) as u32;
                 let rounds = round.saturating_add(more).clamp(*allowance.rounds.start(), *allowance.rounds.end());
-                if more == 0 && rounds > round {
+                // The rounds of a tuning's heat are fixed, and later steps make up for its time.
+                if more == 0 && rounds > round && self.runner.resolved.runs_ahead == 0 {
                     self.progress.note(&format!("This is slower than bench expected, and the {rounds} rounds that a result needs may exceed the budget."));
                 } else if rounds == round && round < self.plan().rounds() {
                     self.progress.note(&format!("The budget ends the run after {}.", count(round as usize, "round")));

@@ -120,7 +120,7 @@ impl Scoring<'_> {
     async fn sets_of_weights(&self) -> Vec<(Model, Vec<String>)> {
         let started = self.run.manifest.arms.iter().filter(|arm| !arm.starts.is_empty()).filter_map(|arm| {
             let (_, Ready::Startable(launcher)) = self.ready(&arm.name)? else { return None };
-            Some((arm, launcher.model()?, launcher.procedure(0, Path::new("")).ok()?.launch.argv.swap_remove(0)))
+            Some((arm, launcher.model()?, launcher.procedure(0, Path::new("")).ok()?.launch))
         });
         let groups = group_by(started, |(arm, name, _)| arm.server.model_sha256.as_deref().unwrap_or(name));
         if groups.len() < 2 && !matches!(self.scorer, Scorer::Model(_)) {
@@ -132,7 +132,7 @@ impl Scoring<'_> {
             let model = if reference::is_gguf(Path::new(name)) {
                 Model::find(name, Fetch::Never).await.ok().filter(Model::is_runnable)
             } else {
-                arms.iter().find_map(|(.., program)| Model::for_mlx(name, program))
+                arms.iter().find_map(|(.., launch)| Model::for_arm(name, launch))
             };
             sets.extend(model.map(|model| (model, arms.iter().map(|(arm, ..)| arm.name.clone()).collect())));
         }

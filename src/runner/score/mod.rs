@@ -215,7 +215,7 @@ impl Scoring<'_> {
         let model = if reference::is_gguf(Path::new(name)) {
             Model::find(name, Fetch::Never).await.ok().filter(Model::is_runnable)?
         } else {
-            Model::for_mlx(name, &launcher.procedure(0, Path::new("")).ok()?.launch.argv[0])?
+            Model::for_arm(name, &launcher.procedure(0, Path::new("")).ok()?.launch)?
         };
         model.check_loads(&self.redactor).await.ok().map(|()| model)
     }
@@ -233,7 +233,7 @@ impl Scoring<'_> {
         match Engine::start(model, questions.context(), on_cpu, &self.redactor, &self.writer.log(REFERENCE_LOG)).await {
             Ok(engine) => {
                 let answer =
-                    async |it: &_| if self.is_late() { Ok(Err(LeftOut::OutOfTime)) } else { engine.answer(it).await };
+                    async |it: &_| self.in_time(engine.answer(it)).await.unwrap_or(Ok(Err(LeftOut::OutOfTime)));
                 questions.ask(selections, &self.progress, answer).await
             }
             Err(_) => {
@@ -342,6 +342,15 @@ impl Scoring<'_> {
             let up_to_it = reply.text.get(..miss.at + miss.wrote.len()).filter(|_| !miss.wrote.is_empty());
             reply.repeated =
                 again == first || up_to_it.is_some_and(|text| again.trim_start().starts_with(text.trim_start()));
+        }
+    }
+
+    /// Reading one long prompt can take a good part of a budget, so it is given up at the deadline.
+    async fn in_time<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        match self.resolved.and_then(|resolved| resolved.allowance.as_ref()) {
+            None => Some(work.await),
+            Some(_) if self.is_late() => None,
+            Some(allowance) => tokio::time::timeout_at(allowance.deadline.into(), work).await.ok(),
         }
     }
 

@@ -17,6 +17,7 @@ use super::questions::{Answer, Question};
 use crate::host::{self, Process};
 use crate::model::{LeftOut, Plan, Reference};
 use crate::plan::Redactor;
+use crate::preset::Launch;
 use crate::wire::{Endpoint, Page};
 
 const ROUTE: &str = "/v1/chat/completions/score";
@@ -30,6 +31,8 @@ pub struct Model {
     path: PathBuf,
     /// Where mlx-lm is to load them, the Python that has it.
     mlx_python: Option<PathBuf>,
+    /// The variables that its arm runs with, which may say where the weights or a library lie.
+    env: BTreeMap<String, String>,
     pub identity: Reference,
 }
 
@@ -52,7 +55,7 @@ impl Model {
             found => found?,
         };
         let identity = Reference { name: model.name, sha256: Some(model.sha256) };
-        Ok(Self { path: model.path, mlx_python: None, identity })
+        Ok(Self { path: model.path, mlx_python: None, env: BTreeMap::new(), identity })
     }
 
     #[cfg(not(feature = "engine"))]
@@ -60,14 +63,19 @@ impl Model {
         let path = PathBuf::from(name);
         ensure!(is_gguf(&path), "`{name}` is not a GGUF file, and a bench built without its engine fetches no model");
         let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-        Ok(Self { path, mlx_python: None, identity: Reference { name, sha256: None } })
+        Ok(Self { path, mlx_python: None, env: BTreeMap::new(), identity: Reference { name, sha256: None } })
     }
 
     /// A folder or a downloaded repository, for the mlx-lm that is installed with `program`.
     pub fn for_mlx(name: &str, program: &str) -> Option<Self> {
         let (path, mlx_python) = (PathBuf::from(name), Some(mlx::python_of(program)?));
         let name = path.file_name()?.to_string_lossy().into_owned();
-        Some(Self { path, mlx_python, identity: Reference { name, sha256: None } })
+        Some(Self { path, mlx_python, env: BTreeMap::new(), identity: Reference { name, sha256: None } })
+    }
+
+    /// The same for an arm's own mlx-lm.
+    pub fn for_arm(name: &str, launch: &Launch) -> Option<Self> {
+        Some(Self { env: launch.env.clone(), ..Self::for_mlx(name, launch.argv.first()?)? })
     }
 
     pub fn is(&self, other: &Self) -> bool {
@@ -123,8 +131,9 @@ impl Engine {
             Some(python) => mlx::command(python, &model.path, port, folder.path())?,
             None => serve_command(&model.path, port, context, on_cpu)?,
         };
-        let (redactor, offline) = (redactor.clone(), BTreeMap::from([("HF_HUB_OFFLINE".to_owned(), "1".to_owned())]));
-        let process = Process::spawn(&argv, &offline, log, move |line| redactor.text(line))?;
+        let (redactor, mut env) = (redactor.clone(), model.env.clone());
+        env.insert("HF_HUB_OFFLINE".to_owned(), "1".to_owned());
+        let process = Process::spawn(&argv, &env, log, move |line| redactor.text(line))?;
         let endpoint = Endpoint::parse(&format!("http://127.0.0.1:{port}"), None)?;
         // The plan's timeout is meant for the arms, which may be much faster than this engine.
         let patience = Duration::from_secs_f64(Plan::default().timeout);
