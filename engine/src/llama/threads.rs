@@ -5,8 +5,11 @@
 
 use std::time::{Duration, Instant};
 
-/// Passes are judged together once they add up to this, so that a program that runs for a moment changes nothing.
+/// Passes are judged together once they add up to this.
 const WINDOW: Duration = Duration::from_millis(200);
+/// A thread is first given up after this many contested windows in a row. A program that runs for a moment has gone by
+/// then, and the passes that followed it with fewer threads would be noise in every measurement.
+const PATIENCE: u32 = 3;
 /// A thread that was taken back on trial is given up again on this much evidence.
 const TRIAL: Duration = Duration::from_millis(40);
 /// The cores are contested if the passes lost this much of one, and were preempted this often in a second. Lost time
@@ -17,7 +20,7 @@ const PREEMPTIONS_PER_SECOND: f32 = 25.0;
 /// the process has several engines. They then sleep far more often than they are preempted.
 const SLEEPS_PER_PREEMPTION: u64 = 10;
 /// How many windows pass before a thread is taken back. The wait grows fourfold each time that this fails.
-const SHORTEST_WAIT: u32 = 4;
+const SHORTEST_WAIT: u32 = 1;
 const LONGEST_WAIT: u32 = 64;
 
 /// What the process used during some passes.
@@ -75,6 +78,8 @@ pub struct ThreadCount {
     current: usize,
     most: usize,
     window: Usage,
+    /// Contested windows in a row.
+    contested: u32,
     /// Uncontested windows in a row, and how many of them earn another thread.
     calm: u32,
     wait: u32,
@@ -84,7 +89,8 @@ pub struct ThreadCount {
 
 impl ThreadCount {
     pub fn new(most: usize) -> Self {
-        Self { current: most, most, window: Usage::default(), calm: 0, wait: SHORTEST_WAIT, on_trial: false }
+        let window = Usage::default();
+        Self { current: most, most, window, contested: 0, calm: 0, wait: SHORTEST_WAIT, on_trial: false }
     }
 
     pub fn current(&self) -> usize {
@@ -109,7 +115,11 @@ impl ThreadCount {
 
     fn judge(&mut self, lost_cores: Option<f32>) {
         let was_on_trial = std::mem::take(&mut self.on_trial);
+        self.contested = if lost_cores.is_some() { self.contested + 1 } else { 0 };
         if let Some(lost) = lost_cores {
+            if !was_on_trial && self.contested < PATIENCE {
+                return;
+            }
             self.current -= (lost.round() as usize).clamp(1, self.current / 2);
             if !was_on_trial {
                 note!("note: other programs hold some cores, so {} of {} threads run for now", self.current, self.most);
@@ -151,14 +161,20 @@ mod tests {
     fn a_thread_is_given_up_to_a_busy_process_and_tried_again_ever_more_rarely() {
         let used = run(&mut ThreadCount::new(2), 1, 200);
         let with_both: Vec<_> = (0..200).filter(|&window| used[window] == 2).collect();
-        assert_eq!(with_both, [0, 5, 22, 87, 152]);
+        assert_eq!(with_both, [0, 1, 2, 4, 9, 26, 91, 156]);
+    }
+
+    #[test]
+    fn a_program_that_runs_for_a_moment_costs_no_thread() {
+        let mut count = ThreadCount::new(2);
+        assert_eq!([1, 2, 1, 2].map(|free| run(&mut count, free, 2)).concat(), [2; 8]);
     }
 
     #[test]
     fn threads_come_back_one_after_another_when_the_machine_is_free() {
         let mut count = ThreadCount::new(8);
-        assert_eq!(run(&mut count, 5, 3), [8, 5, 5]);
-        assert_eq!(run(&mut count, 8, 6), [5, 5, 6, 7, 8, 8]);
+        assert_eq!(run(&mut count, 5, 3), [8, 8, 8]);
+        assert_eq!(run(&mut count, 8, 5), [5, 6, 7, 8, 8]);
     }
 
     #[test]
