@@ -4,9 +4,11 @@ mod json;
 pub mod secrets;
 mod toml;
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{Read, Write};
 use std::path::Path;
+use std::sync::Mutex;
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
 
@@ -94,6 +96,14 @@ pub(crate) fn without_ci_commands(text: &str) -> String {
 /// Writes a diagnostic to stderr. A closed stderr is no reason to stop.
 pub fn note(message: &str) {
     let _ = writeln!(std::io::stderr(), "{}", without_ci_commands(&printable_lines(&secrets::diagnostic(message))));
+}
+
+/// For a diagnostic that every step of a series would repeat.
+pub fn note_once(message: &str) {
+    static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if SAID.lock().is_ok_and(|mut said| said.insert(message.to_owned())) {
+        note(message);
+    }
 }
 
 /// At most `limit` characters, with an ellipsis where some were cut.

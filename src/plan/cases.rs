@@ -70,8 +70,8 @@ impl Loaded {
     fn add(&mut self, workload: Workload) -> Result<()> {
         let Workload { name, sha256, cases, warnings, profile, later_turns } = workload;
         self.unselected.extend((later_turns > 0).then(|| (name.clone(), later_turns)));
-        profile.reading.iter().for_each(|reading| text::note(&format!("{name}: {reading}.")));
-        warnings.iter().for_each(|warning| text::note(&format!("warning: {warning}")));
+        profile.reading.iter().for_each(|reading| text::note_once(&format!("{name}: {reading}.")));
+        warnings.iter().for_each(|warning| text::note_once(&format!("warning: {warning}")));
         ensure!(
             self.profiles.insert(name.clone(), profile).is_none(),
             "two workloads are named `{name}`\n  help: give each once, or rename a file"

@@ -14,7 +14,7 @@ const TOP: f64 = 172.0;
 const BOTTOM: f64 = 536.0;
 /// Where the bars lie, and the right edge of each column of figures.
 const BARS: (f64, f64) = (290.0, 490.0);
-const FIGURES: [(&str, f64); 4] = [("Wait", 580.0), ("Loss", 680.0), ("Same choice", 780.0), ("Memory", 900.0)];
+const FIGURES: [(&str, f64); 4] = [("Wait", 580.0), ("Loss", 666.0), ("Same choice", 780.0), ("Memory", 900.0)];
 const REMARKS: f64 = 918.0;
 /// A longer wait than this many times the median would squeeze the other bars, so its own is broken off.
 const LONGEST_BAR: f64 = 3.0;
@@ -43,13 +43,7 @@ pub fn svg(view: &View) -> Option<String> {
     let small_print = [
         join([view.model(&winner.arm.name), view.machine(arms), work, view.date()], " · "),
         join(distinct(arms.iter().map(|arm| view.version(&arm.name))), " · "),
-        join(
-            [
-                format!("Wait is the typical time for {}, from start to end.", race.awaited),
-                race.basis_of_loss().unwrap_or_default(),
-            ],
-            " ",
-        ),
+        join([format!("Wait is for {}.", race.awaited), race.basis_of_loss().unwrap_or_default()], " "),
     ];
     for (line, y) in small_print.iter().zip([564.0, 586.0, 608.0]) {
         lines(&mut canvas, y, pen(15.0, false, "soft"), line, 1);

@@ -21,6 +21,8 @@ const BEHIND: f64 = 1.25;
 /// Two readings of 16-bit weights differ by about this divergence, and two starts of an engine by this share of memory.
 const SAME_KL: f64 = 0.0002;
 const SAME_MEMORY: f64 = 0.03;
+/// Nobody should give up quality for a lead that is smaller than this share of the wait, and that may be noise.
+const SAME_WAIT: f64 = 0.03;
 /// Drafting takes memory, so it is picked only if it clearly helps, or seems to by this factor.
 const WORTH_DRAFTING: f64 = 1.05;
 
@@ -74,8 +76,13 @@ impl<'a> Results<'a> {
         let all = sound().map(|(place, _)| place).collect_vec();
         let most_faithful = |among| best(among, |entrant| entrant.kl(), |least| least + SAME_KL);
         let smallest = best(all.clone(), |entrant| entrant.memory_mib, |least| least * (1.0 + SAME_MEMORY));
+        let is_level = |place: &usize| {
+            let (first, other) = (&entrants[0], &entrants[*place]);
+            wait(other) <= wait(first) * (1.0 + SAME_WAIT) && !first.is_ahead_of(other)
+        };
+        let quickest = all.iter().copied().filter(is_level).collect_vec();
         let places = [
-            ("quickest", Some(all.clone())),
+            ("quickest", most_faithful(quickest.clone()).or(Some(quickest))),
             ("most faithful", most_faithful(all)),
             ("smallest", smallest.clone().and_then(most_faithful).or(smallest)),
         ];
