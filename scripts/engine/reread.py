@@ -92,7 +92,9 @@ def main() -> None:
         "One conversation after another": itertools.chain(*traces),
         "All conversations taking turns": itertools.chain(*itertools.zip_longest(*traces)),
     }
-    print("| Order | Turns | Prompt tokens | A perfect cache reads | The engine read | Ratio |\n|---|--:|--:|--:|--:|--:|")
+    print(
+        "| Order | Turns | Prompt tokens | A perfect cache reads | The engine read | Ratio |\n|---|--:|--:|--:|--:|--:|"
+    )
     with tempfile.TemporaryDirectory() as scratch:
         model = Path(scratch) / "hollow"
         hollow(args.granite, model)

@@ -36,7 +36,7 @@ pub struct Race<'a> {
 }
 
 pub struct Pick {
-    /// `quickest`, `most faithful`, `smallest`.
+    /// `quickest`, or `joint quickest` if another arm has a shorter wait; `most faithful`; `smallest`.
     pub titles: Vec<&'static str>,
     /// Its place among the entrants.
     pub place: usize,
@@ -94,6 +94,8 @@ impl<'a> Results<'a> {
         };
         let places = places.into_iter().filter_map(|(title, best)| Some((title, *best?.first()?)));
         let places = places.map(|(title, place)| (title, simpler(place).unwrap_or(place)));
+        let places =
+            places.map(|pick| if matches!(pick, ("quickest", 1..)) { ("joint quickest", pick.1) } else { pick });
         let by_place = group_by(places, |pick| pick.1);
         let picks =
             by_place.into_iter().map(|(place, all)| Pick { place, titles: all.iter().map(|it| it.0).collect() });
