@@ -139,6 +139,7 @@ impl<'a> Race<'a> {
     }
 
     /// How well the baseline serves, for choosing among several: whether it is sound, and how many arms can be picked.
+    #[cfg(feature = "engine")]
     pub fn soundness(&self) -> (bool, usize) {
         let sound = || self.entrants.iter().filter(|it| it.fault.is_none());
         (sound().any(|it| it.lead.is_none()), sound().count())
