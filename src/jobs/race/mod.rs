@@ -20,7 +20,7 @@ use crate::preset::Preset;
 use crate::runner::budget::{self, Costs, Piloted, RoundLimits, Unpaced};
 use crate::text;
 use crate::verdict::Results;
-use crate::verdict::race::{FAR_BEHIND, Fault};
+use crate::verdict::race::{FAR_BEHIND, Fault, Race};
 
 /// The kinds of drafting that need no second model, the one that finds most first.
 const OWN_DRAFTING: [&str; 2] = ["auto", "lookup"];
@@ -48,9 +48,8 @@ pub struct LeftOut {
 /// Another baseline, with the summary against it, if the race's own loops, fails or writes degraded text. Every ratio rests
 /// on the baseline, so its fault would leave the others without a figure.
 pub fn better_baseline(measured: &Measured) -> Result<Option<(String, Summary)>> {
-    let soundness = |summary: &Summary| Results::new(summary).races().first().map(|race| race.soundness());
-    let (mut best, mut better) = (soundness(&measured.summary), None);
     let races = Results::new(&measured.summary).races();
+    let (mut best, mut better) = (races.first().map(Race::soundness), None);
     let lacks_figures = races.iter().flat_map(|race| &race.entrants).any(|it| it.fault == Some(Fault::NoFigure));
     if best.is_some_and(|(is_sound, _)| is_sound) && !lacks_figures {
         return Ok(None);
@@ -58,8 +57,9 @@ pub fn better_baseline(measured: &Measured) -> Result<Option<(String, Summary)>>
     // An arm that dropped out has too few rounds to serve, unless no other can.
     for arm in measured.run.manifest.arms.iter().skip(1).sorted_by_key(|arm| arm.dropped_after.is_some()) {
         let summary = measured.run.against(&arm.name).summarize()?;
-        if soundness(&summary) > best {
-            (best, better) = (soundness(&summary), Some((arm.name.clone(), summary)));
+        let soundness = Results::new(&summary).races().first().map(Race::soundness);
+        if soundness > best {
+            (best, better) = (soundness, Some((arm.name.clone(), summary)));
         }
     }
     Ok(better)
