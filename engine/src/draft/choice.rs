@@ -81,8 +81,8 @@ impl Drafting {
 
     /// Loads a drafter's file: its outline, if the model is one.
     pub(super) fn load(&self, path: &Path, model: &Model) -> Result<Model> {
-        let load = if model.is_outline() { Model::outline } else { Model::load };
-        load(path, self.gpu_layers, holds_only_mtp(path))
+        model
+            .load_drafter(path, self.gpu_layers, holds_only_mtp(path))
             .with_context(|| format!("cannot load the drafter {}", path.display()))
     }
 

@@ -71,7 +71,7 @@ unsafe extern "C" fn visit(node: *mut sys::ggml_tensor, _asking: bool, hook: *mu
     false
 }
 
-/// `None` unless it is one matrix of K-quants, as the file has it, times plain F32 activations.
+/// `None` unless it is one matrix of K-quants or Q8_0, as the file has it, times plain F32 activations.
 unsafe fn product(node: &sys::ggml_tensor) -> Option<Product> {
     // SAFETY: a product has two inputs.
     unsafe {
@@ -80,6 +80,7 @@ unsafe fn product(node: &sys::ggml_tensor) -> Option<Product> {
             sys::GGML_TYPE_Q4_K => Quant::Q4K,
             sys::GGML_TYPE_Q5_K => Quant::Q5K,
             sys::GGML_TYPE_Q6_K => Quant::Q6K,
+            sys::GGML_TYPE_Q8_0 => Quant::Q8,
             _ => return None,
         };
         // llama.cpp marks the weights that it has repacked in `extra`.
@@ -169,13 +170,11 @@ mod tests {
         for token in activations.chunks(WIDTH) {
             let (quantised, width) = (quantised.as_mut_ptr().cast::<c_void>(), WIDTH as i32);
             unsafe {
-                (*sys::ggml_get_type_traits_cpu(sys::GGML_TYPE_Q8_K)).from_float.unwrap()(
-                    token.as_ptr(),
-                    quantised,
-                    width.into(),
-                );
+                let traits = *sys::ggml_get_type_traits_cpu(kind);
+                let quantise = (*sys::ggml_get_type_traits_cpu(traits.vec_dot_type)).from_float.unwrap();
+                quantise(token.as_ptr(), quantised, width.into());
                 for row in weights.chunks(weights.len() / ROWS) {
-                    let (mut sum, dot) = (0.0, (*sys::ggml_get_type_traits_cpu(kind)).vec_dot.unwrap());
+                    let (mut sum, dot) = (0.0, traits.vec_dot.unwrap());
                     dot(width, &mut sum, 0, row.as_ptr().cast(), 0, quantised, 0, 1);
                     output.push(sum);
                 }
@@ -185,17 +184,20 @@ mod tests {
     }
 
     #[test]
-    fn products_are_ggmls_and_do_not_depend_on_the_batch_or_the_threads() {
+    fn products_are_ggmls_in_any_batch_and_do_not_depend_on_the_threads() {
         if !bench_kernels::is_supported() {
             return;
         }
         unsafe { sys::ggml_cpu_init() };
         let mut random = ChaCha8Rng::seed_from_u64(1);
         let mut noise = |count: usize| (0..count).map(|_| random.random_range(-1f32..1.0).powi(3)).collect::<Vec<_>>();
-        for (quant, kind) in
-            [(Quant::Q4K, sys::GGML_TYPE_Q4_K), (Quant::Q5K, sys::GGML_TYPE_Q5_K), (Quant::Q6K, sys::GGML_TYPE_Q6_K)]
-        {
-            let (mut floats, mut activations) = (noise(ROWS * WIDTH), noise(70 * WIDTH));
+        for (quant, kind) in [
+            (Quant::Q4K, sys::GGML_TYPE_Q4_K),
+            (Quant::Q5K, sys::GGML_TYPE_Q5_K),
+            (Quant::Q6K, sys::GGML_TYPE_Q6_K),
+            (Quant::Q8, sys::GGML_TYPE_Q8_0),
+        ] {
+            let (mut floats, mut activations) = (noise(ROWS * WIDTH), noise(210 * WIDTH));
             // The largest quants on both sides, which must not overflow, and a block of zeros.
             floats[..WIDTH].iter_mut().enumerate().for_each(|(at, it)| *it = if at % 16 == 0 { -1.0 } else { 0.99 });
             activations[..WIDTH].fill(-3.0);
@@ -204,12 +206,15 @@ mod tests {
             let (from, to) = (floats.as_ptr(), weights.as_mut_ptr().cast());
             unsafe { sys::ggml_quantize_chunk(kind, from, to, 0, ROWS as i64, WIDTH as i64, std::ptr::null()) };
 
-            let whole = ours(quant, &weights, &activations, 1);
-            for (ours, theirs) in whole.iter().zip(of_ggml(kind, &weights, &activations)) {
-                assert!((ours - theirs).abs() < 1e-3 + 1e-5 * theirs.abs(), "{quant:?}: {ours} and {theirs}");
-            }
-            for (tokens, threads) in [(1, 2), (3, 1), (9, 5), (33, 2)] {
-                assert_eq!(ours(quant, &weights, &activations[..tokens * WIDTH], threads), whole[..tokens * ROWS]);
+            let theirs = of_ggml(kind, &weights, &activations);
+            for tokens in (1..=17).chain([33, 210]) {
+                let on = |threads| ours(quant, &weights, &activations[..tokens * WIDTH], threads);
+                let alone = on(1);
+                for (ours, theirs) in alone.iter().zip(&theirs) {
+                    let is_close = (ours - theirs).abs() < 1e-3 + 1e-5 * theirs.abs();
+                    assert!(is_close, "{quant:?}, {tokens} tokens: {ours} and {theirs}");
+                }
+                assert_eq!(on(2 + tokens % 4), alone);
             }
         }
     }

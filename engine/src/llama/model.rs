@@ -34,9 +34,12 @@ unsafe impl Send for Model {}
 unsafe impl Sync for Model {}
 
 impl Model {
-    /// Loads a GGUF file. `gpu_layers` of `None` puts every layer on the GPU, if there is one.
-    pub fn load(path: &Path, gpu_layers: Option<u32>, with_mtp: bool) -> Result<Self> {
-        Self::open(path, gpu_layers, with_mtp, Weights::Repacked)
+    /// Loads a drafter for this model, or its outline for an outline. It multiplies with the same kernels.
+    pub fn load_drafter(&self, path: &Path, gpu_layers: Option<u32>, with_mtp: bool) -> Result<Self> {
+        let weights = if self.is_outline { Weights::Absent } else { Weights::Repacked };
+        let mut drafter = Self::open(path, gpu_layers, with_mtp, weights)?;
+        drafter.has_own_products = self.has_own_products;
+        Ok(drafter)
     }
 
     /// The model that this is the outline of. With `own_products`, `bench-kernels` multiplies if it suits the model.
@@ -44,9 +47,8 @@ impl Model {
         // The kernel has no product for experts, and AMX does more in one instruction than it can.
         let has_experts =
             self.metadata(&format!("{}.expert_count", self.architecture())).is_some_and(|count| count != "0");
-        let is_of_k_quants = ["Q4_K", "Q5_K", "Q6_K"].iter().any(|family| self.quantization().starts_with(family));
-        let suits =
-            cpu::has_own_kernels() && cpu::cpu_level() != "amx" && !self.on_gpu() && is_of_k_quants && !has_experts;
+        let has_kernel = ["Q4_K", "Q5_K", "Q6_K", "Q8_0"].iter().any(|family| self.quantization().starts_with(family));
+        let suits = cpu::has_own_kernels() && cpu::cpu_level() != "amx" && !self.on_gpu() && has_kernel && !has_experts;
         let weights = if own_products && suits { Weights::AsInTheFile } else { Weights::Repacked };
         Self::open(path, self.gpu_layers, self.has_mtp, weights)
     }
@@ -56,6 +58,7 @@ impl Model {
     }
 
     /// The model without its weights. Its contexts allocate nothing and cannot run, but know their sizes.
+    /// `gpu_layers` of `None` puts every layer on the GPU, if there is one.
     pub fn outline(path: &Path, gpu_layers: Option<u32>, with_mtp: bool) -> Result<Self> {
         Self::open(path, gpu_layers, with_mtp, Weights::Absent)
     }

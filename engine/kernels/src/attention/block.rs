@@ -167,7 +167,7 @@ unsafe fn weigh(row: &Row, scores: &mut [f32; BLOCK], scale: f32) -> f32 {
 /// 2^x for x ≤ 0, to about 1e-7. Exactly 0 far down, which hides masked keys and avoids slow subnormal numbers.
 #[inline]
 #[target_feature(enable = "avx2,fma")]
-fn exp2(x: __m256) -> __m256 {
+pub fn exp2(x: __m256) -> __m256 {
     // The Taylor series of 2^f, for f within a half of 0, highest power first.
     const SERIES: [f32; 6] = [1.333_355_8e-3, 9.618_129e-3, 5.550_411e-2, 0.240_226_5, std::f32::consts::LN_2, 1.0];
     let whole = _mm256_round_ps::<{ _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC }>(x);

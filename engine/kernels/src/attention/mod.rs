@@ -5,6 +5,7 @@
 //! This kernel fetches each block of keys once, for all the queries and heads that read it.
 
 mod block;
+mod prompt;
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -13,7 +14,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use block::{BLOCK, Row};
 
 /// Queries that share one walk through the cache. Their sums must stay in the CPU's own caches.
-const TILE: usize = 32;
+const TILE: usize = 64;
+/// From this many queries on, turning the keys into integers costs less than it saves.
+const MANY: usize = 24;
 
 /// A contiguous vector for each token and head. Strides count elements.
 #[derive(Clone, Copy)]
@@ -133,9 +136,14 @@ impl Attention {
         let sees = |query, key| unsafe { block::any_visible(self.mask.at(query, 0).add(key)) };
         let seen = |&key: &usize| queries.clone().rev().any(|query| sees(query, key));
         let blocks: Vec<_> = (0..self.keys.tokens).step_by(BLOCK).filter(seen).collect();
+        let blocks = &blocks[blocks.len() * part / parts..blocks.len() * (part + 1) / parts];
+        if queries.len() >= MANY {
+            // SAFETY: the caller's promises.
+            return unsafe { self.accumulate_panels(sums, queries, blocks) };
+        }
         let group = heads / self.keys.heads;
         let (mut readers, mut rows) = (Vec::new(), Vec::new());
-        for &key in &blocks[blocks.len() * part / parts..blocks.len() * (part + 1) / parts] {
+        for &key in blocks {
             readers.clear();
             readers.extend(queries.clone().filter(|&query| sees(query, key)));
             for shared_head in 0..self.keys.heads {

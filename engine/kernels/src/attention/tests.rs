@@ -58,7 +58,8 @@ fn every_shape_and_thread_count_matches_the_definition() {
         |query: usize, key: usize| key % 3 == query % 3 && key / BLOCK != 1 && key < 200 + query && query != 4;
     let shapes = [(9, 3, 64, 64), (2, 2, 8, 16), (8, 2, 128, 80), (5, 1, 40, 32)];
     for (case, (heads, shared, key_width, width)) in shapes.into_iter().enumerate() {
-        for (count, threads) in [(1, 1), (1, 2), (1, 7), (5, 2), (9, 2), (70, 2), (33, 40)] {
+        for (count, threads) in [(1, 1), (1, 2), (1, 7), (5, 2), (9, 2), (70, 2), (33, 40), (26, 1), (135, 2), (27, 30)]
+        {
             let queries = noise(count * heads * key_width, 1);
             let keys = halves(noise(KEYS * shared * key_width, 2));
             let values = halves(noise(KEYS * shared * width, 3));
@@ -79,7 +80,9 @@ fn every_shape_and_thread_count_matches_the_definition() {
             // Twice, because a workspace is reused.
             (0..2 * threads).rev().for_each(|thread| unsafe { attention.run(&workspace, thread % threads, threads) });
             for (index, got) in output.chunks(width).enumerate() {
-                let close = |(got, wanted): (&f32, f64)| (f64::from(*got) - wanted).abs() < 2e-5;
+                // For many queries it is two steps of an F16 of this size.
+                let allowed = if count >= MANY { 2e-3 } else { 2e-5 };
+                let close = |(got, wanted): (&f32, f64)| (f64::from(*got) - wanted).abs() < allowed;
                 let wanted = expected(&attention, index / heads, index % heads);
                 assert!(
                     got.iter().zip(wanted).all(close),
@@ -92,4 +95,51 @@ fn every_shape_and_thread_count_matches_the_definition() {
             assert!(output == on_all_threads, "shape {case}: one thread rounds otherwise than {threads}");
         }
     }
+}
+
+#[test]
+fn integers_stand_outliers_and_ignore_what_is_hidden() {
+    if !is_supported() {
+        return;
+    }
+    let (count, width, seen) = (40, 64, 3 * BLOCK + 9);
+    let queries = noise(count * width, 1);
+    let mask = halves((0..count * KEYS).map(|at| if at % KEYS < seen { 0.0 } else { f32::NEG_INFINITY }).collect());
+    // Real keys have a few channels far larger than the rest, and a cache holds the remains of earlier requests.
+    let cache = |seed, remains: f32| {
+        let size = |at: usize| {
+            if at / width >= seen {
+                remains
+            } else if at % width == 5 {
+                30.0
+            } else {
+                1.0
+            }
+        };
+        halves(noise(KEYS * width, seed).into_iter().enumerate().map(|(at, number)| number * size(at)).collect())
+    };
+    let outputs = [0.0, 30_000.0].map(|remains| {
+        let (keys, values, mut output) = (cache(2, remains), cache(3, remains), vec![f32::NAN; count * width]);
+        let attention = Attention {
+            queries: vectors(&queries, 1, width),
+            keys: vectors(&keys, 1, width),
+            values: vectors(&values, 1, width),
+            mask: vectors(&mask, 1, KEYS),
+            sinks: std::ptr::null(),
+            scale: 0.125,
+            output: output.as_mut_ptr(),
+        };
+        unsafe { attention.run(&Workspace::new(1), 0, 1) };
+        // The yardstick is llama.cpp's rounding of the queries to F16.
+        let rounded: Vec<_> = queries.iter().map(|&number| f16::from_f32(number).to_f32()).collect();
+        let of_all = |attention: &Attention| (0..count).flat_map(|query| expected(attention, query, 0)).collect();
+        let exact: Vec<f64> = of_all(&attention);
+        let error =
+            |got: Vec<f64>| got.iter().zip(&exact).map(|(got, exact)| (got - exact).powi(2)).sum::<f64>().sqrt();
+        let in_f16 = error(of_all(&Attention { queries: vectors(&rounded, 1, width), ..attention }));
+        let ours = error(output.iter().map(|&number| number.into()).collect());
+        assert!(ours < 2.0 * in_f16, "{ours} against {in_f16}");
+        output
+    });
+    assert!(outputs[0] == outputs[1]);
 }
