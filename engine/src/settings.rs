@@ -27,7 +27,7 @@ pub struct Settings {
     /// How to draft: auto, none, lookup, mtp, or a drafter's file or owner/repo, which may follow its kind (dspark:FILE)
     #[arg(long, default_value = "auto", value_name = "KIND")]
     pub draft: Draft,
-    /// The longest draft [default: 63, of which a draft model guesses at most 15, mtp and eagle3 3, others a block]
+    /// The longest draft [default: 31 on a CPU and 63 on a GPU, of which a draft model guesses at most 15, mtp and eagle3 3, others a block]
     #[arg(long, value_name = "TOKENS", value_parser = within(1, MAX_DRAFT as u64), hide_short_help = true)]
     pub draft_max: Option<usize>,
     /// Verify every draft whole, even where that is slower: for measuring acceptance at a fixed length
@@ -57,7 +57,7 @@ pub struct Settings {
     /// Attention: llama.cpp's fused kernel (on), its plain one (off), or the fastest for the back end (auto)
     #[arg(long, value_enum, ignore_case = true, default_value = "auto", value_name = "MODE")]
     pub flash_attn: FlashAttention,
-    /// Multiply K-quants with llama.cpp's kernels, where the engine would use its own
+    /// Multiply quantised weights with llama.cpp's kernels, where the engine would use its own
     #[arg(long, hide_short_help = true)]
     pub no_own_products: bool,
     /// The number format of the KV cache

@@ -13,6 +13,8 @@ use crate::models::LocalModel;
 
 /// The most drafted tokens in one pass.
 pub const MAX_DRAFT: usize = 63;
+/// The default on a CPU. A larger pass costs it hardly less for each token, and holds two rows of logits for each.
+const CPU_DRAFT: usize = 31;
 /// The most guesses of a draft model for one draft, unless the user says otherwise. Its confidence mostly stops it first.
 pub(super) const MODEL_GUESSES: usize = 15;
 
@@ -24,7 +26,7 @@ pub fn open(
     drafting: &Drafting,
 ) -> Result<(Context, Drafter)> {
     let mut context = target_context(model, options)?;
-    let wanted = longest_wanted(options, drafting);
+    let wanted = longest_wanted(model, options, drafting);
     if wanted > 0 && context.rollback() == 0 {
         let reason = format!("the {} architecture cannot take back a rejected draft", model.architecture());
         ensure!(drafting.is_optional, "{reason}; use --draft none");
@@ -54,7 +56,7 @@ pub fn target_context(model: &Arc<Model>, options: ContextOptions) -> Result<Con
 
 /// What the drafter would take beside `target`, a context on an outline.
 pub fn footprint(target: &Context, drafting: &Drafting) -> Result<Footprint> {
-    let longest = longest_wanted(target.options(), drafting).min(target.rollback());
+    let longest = longest_wanted(target.model(), target.options(), drafting).min(target.rollback());
     let source = if longest > 0 { Source::of(target.model(), drafting)? } else { None };
     let Some(source) = source else { return Ok(Footprint::default()) };
     Ok(match source.context(target, source.length(drafting).min(longest)) {
@@ -68,7 +70,7 @@ pub fn footprint(target: &Context, drafting: &Drafting) -> Result<Footprint> {
 /// How many tokens a recurrent model must be able to take back. Each costs every stream one more copy of its state, so
 /// it gets no more than its drafter can use. The copies may add an eighth to the weights, or 256 MiB if that is more.
 pub fn rollback(outline: &Arc<Model>, options: ContextOptions, drafting: &Drafting) -> Result<usize> {
-    let mut longest = longest_wanted(options, drafting).min(options.batch - 2);
+    let mut longest = longest_wanted(outline, options, drafting).min(options.batch - 2);
     if !outline.is_recurrent() || longest == 0 {
         return Ok(0);
     }
@@ -91,8 +93,9 @@ fn room(options: ContextOptions) -> usize {
     MAX_DRAFT.min(options.batch - options.sequences).min(options.tokens_per_sequence - 1)
 }
 
-fn longest_wanted(options: ContextOptions, drafting: &Drafting) -> usize {
-    if drafting.is_off() { 0 } else { room(options).min(drafting.max.unwrap_or(MAX_DRAFT)) }
+fn longest_wanted(model: &Model, options: ContextOptions, drafting: &Drafting) -> usize {
+    let default = if model.on_gpu() { MAX_DRAFT } else { CPU_DRAFT };
+    if drafting.is_off() { 0 } else { room(options).min(drafting.max.unwrap_or(default)) }
 }
 
 /// The weights of a drafting network.
