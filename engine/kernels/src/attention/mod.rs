@@ -130,20 +130,25 @@ impl Attention {
         sums.weights.resize(queries.len() * heads, [f32::MIN, 0.0]);
         sums.values.clear();
         sums.values.resize(queries.len() * heads * width, 0.0);
-        let (weights, values) = (sums.weights.as_mut_ptr(), sums.values.as_mut_ptr());
 
         // SAFETY: the mask has a number for every key.
         let sees = |query, key| unsafe { block::any_visible(self.mask.at(query, 0).add(key)) };
         let seen = |&key: &usize| queries.clone().rev().any(|query| sees(query, key));
         let blocks: Vec<_> = (0..self.keys.tokens).step_by(BLOCK).filter(seen).collect();
         let blocks = &blocks[blocks.len() * part / parts..blocks.len() * (part + 1) / parts];
-        if queries.len() >= MANY {
+        // Panels compute every query for a block, so they get none that belongs to one stream of many.
+        let enough = MANY.max(queries.len() * 2 / 3);
+        let is_popular = |&key: &usize| queries.clone().filter(|&query| sees(query, key)).count() >= enough;
+        let (popular, blocks): (Vec<_>, Vec<_>) = blocks.iter().copied().partition(is_popular);
+        if !popular.is_empty() {
             // SAFETY: the caller's promises.
-            return unsafe { self.accumulate_panels(sums, queries, blocks) };
+            unsafe { self.accumulate_panels(sums, queries.clone(), &popular) };
         }
+
+        let (weights, values) = (sums.weights.as_mut_ptr(), sums.values.as_mut_ptr());
         let group = heads / self.keys.heads;
         let (mut readers, mut rows) = (Vec::new(), Vec::new());
-        for &key in blocks {
+        for key in blocks {
             readers.clear();
             readers.extend(queries.clone().filter(|&query| sees(query, key)));
             for shared_head in 0..self.keys.heads {

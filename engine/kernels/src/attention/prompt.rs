@@ -36,7 +36,7 @@ struct Block {
 type Mask = [[u16; LANES]; BLOCK];
 
 impl Attention {
-    /// Sums the blocks that start at `blocks`, for each of `queries`.
+    /// Starts the sums of `queries` with the blocks that begin at these keys.
     #[target_feature(enable = "avx2,fma,f16c")]
     pub(super) unsafe fn accumulate_panels(&self, sums: &mut Sums, queries: Range<usize>, blocks: &[usize]) {
         let (heads, width) = (self.queries.heads, self.values.width);

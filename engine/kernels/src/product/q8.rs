@@ -64,7 +64,8 @@ unsafe fn multiply_few(product: &Product, rows: Range<usize>) {
         for block in 0..blocks {
             for token in 0..product.tokens {
                 let (quants, scale) = quantise(product, token, block);
-                let quants = std::mem::transmute::<[i8; BLOCK], __m256i>(quants.map(|quant| quant as i8));
+                let [first, second] = std::mem::transmute::<[i16; BLOCK], [__m256i; 2]>(quants);
+                let quants = _mm256_permute4x64_epi64::<0b11_01_10_00>(_mm256_packs_epi16(first, second));
                 activations.push(Activations { quants, scale: _mm256_set1_ps(scale) });
             }
         }
