@@ -2,14 +2,15 @@
 
 mod entrant;
 mod findings;
+mod picks;
 
 use itertools::Itertools;
 
 pub use entrant::{Entrant, Fault};
+use picks::Standing;
 
 use super::winner::is_clear_loss_among;
 use super::{Layout, Results, short};
-use crate::analysis::stats;
 use crate::lists::{distinct, group_by, join};
 use crate::model::{ArmSummary, Metric};
 use crate::text::count;
@@ -18,9 +19,6 @@ use crate::text::count;
 /// long as one with the same weights.
 pub const FAR_BEHIND: f64 = 4.0;
 const BEHIND: f64 = 1.25;
-/// Two readings of 16-bit weights differ by about this divergence, and two starts of an engine by this share of memory.
-const SAME_KL: f64 = 0.0002;
-const SAME_MEMORY: f64 = 0.03;
 /// Nobody should give up quality for a lead that is smaller than this share of the wait, and that may be noise.
 const SAME_WAIT: f64 = 0.03;
 /// Drafting takes memory, so it is picked only if it clearly helps, or seems to by this factor.
@@ -64,35 +62,20 @@ impl<'a> Results<'a> {
         let wait = |entrant: &Entrant| entrant.wait_s.unwrap_or(f64::INFINITY);
         entrants.sort_by(|a, b| wait(a).total_cmp(&wait(b)));
 
-        // The entrants are in order, so of those that are as good as the best, the first is the quickest.
         let sound = || entrants.iter().enumerate().filter(|(_, entrant)| entrant.fault.is_none());
-        let best = |among: Vec<usize>, figure: fn(&Entrant) -> Option<f64>, as_good: fn(f64) -> f64| {
-            let figures = among.iter().filter_map(|&place| figure(&entrants[place])).collect_vec();
-            let bound = as_good(stats::min(&figures).filter(|_| figures.len() > 1)?);
-            Some(
-                among.into_iter().filter(|&place| figure(&entrants[place]).is_some_and(|it| it <= bound)).collect_vec(),
-            )
+        let standing = |(place, entrant): (usize, &Entrant)| Standing {
+            place,
+            is_level: wait(entrant) <= wait(&entrants[0]) * (1.0 + SAME_WAIT) && !entrants[0].is_ahead_of(entrant),
+            kl: entrant.kl(),
+            memory_mib: entrant.memory_mib,
         };
-        let all = sound().map(|(place, _)| place).collect_vec();
-        let most_faithful = |among| best(among, |entrant| entrant.kl(), |least| least + SAME_KL);
-        let smallest = best(all.clone(), |entrant| entrant.memory_mib, |least| least * (1.0 + SAME_MEMORY));
-        let is_level = |place: &usize| {
-            let (first, other) = (&entrants[0], &entrants[*place]);
-            wait(other) <= wait(first) * (1.0 + SAME_WAIT) && !first.is_ahead_of(other)
-        };
-        let quickest = all.iter().copied().filter(is_level).collect_vec();
-        let places = [
-            ("quickest", most_faithful(quickest.clone()).or(Some(quickest))),
-            ("most faithful", most_faithful(all)),
-            ("smallest", smallest.clone().and_then(most_faithful).or(smallest)),
-        ];
         let simpler = |place: usize| {
             let plain = self.summary.race.as_ref()?.twins.get(&entrants[place].arm.name)?;
             let (twin, theirs) = sound().find(|(_, entrant)| entrant.arm.name == *plain)?;
             let helps = entrants[place].is_ahead_of(theirs) || wait(theirs) > WORTH_DRAFTING * wait(&entrants[place]);
             (!helps).then_some(twin)
         };
-        let places = places.into_iter().filter_map(|(title, best)| Some((title, *best?.first()?)));
+        let places = picks::titles(&sound().map(standing).collect_vec()).into_iter();
         let places = places.map(|(title, place)| (title, simpler(place).unwrap_or(place)));
         let places =
             places.map(|pick| if matches!(pick, ("quickest", 1..)) { ("joint quickest", pick.1) } else { pick });
