@@ -11,8 +11,8 @@ use crate::oracle::Case;
 use crate::stand_in;
 use crate::tiny::Tiny;
 
-/// Reached only when a test has failed.
-const PATIENCE: Duration = Duration::from_secs(120);
+/// Reached only when a test has failed. QEMU, for which `scripts/check-arm` builds, is many times slower.
+const PATIENCE: Duration = Duration::from_secs(if option_env!("BENCH_EMULATED").is_some() { 1800 } else { 120 });
 pub const CHAT: &str = "/v1/chat/completions";
 pub const TEXT: &str = "/v1/completions";
 pub const SCORE: &str = "/v1/chat/completions/score";
