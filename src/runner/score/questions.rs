@@ -90,11 +90,12 @@ impl Questions {
         answer: impl AsyncFn(&Question) -> Result<Answer>,
     ) -> Result<()> {
         progress.expect(self.questions.len() as u64);
-        let (mut answers, mut done) = (Vec::new(), Ok(()));
-        for question in &self.questions {
+        let (mut answers, mut done) = (vec![Err(LeftOut::ReferenceFailed); self.questions.len()], Ok(()));
+        for at in order(&self.questions) {
+            let question = &self.questions[at];
             progress.doing(format!("scoring {}", question.case));
             match answer(question).await {
-                Ok(answer) => answers.push(answer),
+                Ok(answer) => answers[at] = answer,
                 Err(error) => {
                     done = Err(error);
                     break;
@@ -102,7 +103,6 @@ impl Questions {
             }
             progress.advance(1);
         }
-        answers.resize(self.questions.len(), Err(LeftOut::ReferenceFailed));
         let mut places = self.places.into_iter();
         for selection in selections {
             for (at, places) in (0..selection.pairs.len()).zip(places.by_ref()) {
@@ -112,6 +112,18 @@ impl Questions {
         }
         done
     }
+}
+
+/// The sample's own order, except that the turns of one conversation follow each other. The reference then has most of
+/// each in its cache, where it would read a long prompt again for every turn.
+fn order(questions: &[Question]) -> Vec<usize> {
+    let opening = |at: usize| ["/prompt", "/tools", "/messages/0"].map(|part| questions[at].body.pointer(part));
+    let mut order: Vec<usize> = (0..questions.len()).collect();
+    order.sort_by_cached_key(|&at| {
+        let first = (0..at).find(|&earlier| opening(earlier) == opening(at)).unwrap_or(at);
+        (first, questions[at].body["messages"].as_array().map(Vec::len))
+    });
+    order
 }
 
 fn score(pair: &Pair, places: &[Place; 2], answers: &[Answer]) -> Result<ScoredPair, LeftOut> {
@@ -182,4 +194,19 @@ pub fn context(body: &Value, prompt_tokens: Option<u64>, excerpt: &Excerpt) -> u
         Excerpt::Message { message } => message.to_string().len(),
     };
     (prompt + prompt / 8 + reply as u64 + TEMPLATE_TOKENS).next_multiple_of(256)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_turns_of_a_conversation_change_places() {
+        let question = |(opening, turns): (&str, usize)| {
+            let messages = vec![json!({"content": opening}); turns];
+            Question { body: json!({"messages": messages}), ..Default::default() }
+        };
+        let drawn = [("round 2", 5), ("story", 1), ("round 1", 3), ("round 2", 1), ("email", 1), ("round 1", 7)];
+        assert_eq!(order(&drawn.map(question)), [3, 0, 1, 2, 5, 4]);
+    }
 }
