@@ -3,6 +3,7 @@
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::path::Path;
 use std::ptr::NonNull;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
@@ -43,14 +44,17 @@ impl Model {
     }
 
     /// The model that this is the outline of. With `own_products`, `bench-kernels` multiplies if it suits the model.
-    pub fn fill_in(&self, path: &Path, own_products: bool) -> Result<Self> {
+    pub fn fill_in(self: Arc<Self>, path: &Path, own_products: bool) -> Result<Self> {
         // The kernel has no product for experts, and AMX does more in one instruction than it can.
         let has_experts =
             self.metadata(&format!("{}.expert_count", self.architecture())).is_some_and(|count| count != "0");
         let has_kernel = ["Q4_K", "Q5_K", "Q6_K", "Q8_0"].iter().any(|family| self.quantization().starts_with(family));
         let suits = cpu::has_own_kernels() && cpu::cpu_level() != "amx" && !self.on_gpu() && has_kernel && !has_experts;
         let weights = if own_products && suits { Weights::AsInTheFile } else { Weights::Repacked };
-        Self::open(path, self.gpu_layers, self.has_mtp, weights)
+        let (gpu_layers, has_mtp) = (self.gpu_layers, self.has_mtp);
+        // The allocator keeps what the outline's vocabulary took, so the model's should take its place.
+        drop(self);
+        Self::open(path, gpu_layers, has_mtp, weights)
     }
 
     pub fn has_own_products(&self) -> bool {
