@@ -86,14 +86,18 @@ fn figure(canvas: &mut Canvas, lead: &Conclusion) {
     canvas.text((-4.0, 232.0), pen(size, true, accent(lead)), &ratio);
     let interval = format!("95% interval {}", lead.interval());
     canvas.text((0.0, 324.0), pen(24.0, false, "ink"), &interval);
-    let basis = match &lead.counted[..] {
-        _ if !lead.verdict.names_a_winner() => lead.verdict.label().into(),
+    let basis = if lead.verdict.names_a_winner() { basis(lead) } else { lead.verdict.label().into() };
+    canvas.text((0.0, 357.0), pen(24.0, false, "soft"), &basis);
+}
+
+/// What the ratio sums up.
+pub fn basis(lead: &Conclusion) -> String {
+    match &lead.counted[..] {
         [only] if lead.metric == Metric::Conversation => {
             format!("total of {}", text::count(only.candidate.turns.unwrap_or_default() as usize, "turn"))
         }
         all => format!("geomean of {}", text::count(all.len(), lead.metric.subject())),
-    };
-    canvas.text((0.0, 357.0), pen(24.0, false, "soft"), &basis);
+    }
 }
 
 fn bars(canvas: &mut Canvas, view: &View, lead: &Conclusion) {

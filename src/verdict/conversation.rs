@@ -11,6 +11,7 @@ use crate::text::count;
 /// A charge is told when it is over this share of the wait.
 const LEAST_CHARGE: f64 = 0.02;
 const MOST_TURNS: usize = 6;
+const NO_MISS: &str = "had no cache miss.";
 
 /// A figure summed over turns. Null if none has it.
 pub fn total(turns: &[&Cell], figure: fn(&Figures) -> Option<f64>) -> Option<f64> {
@@ -36,7 +37,10 @@ impl<'a> Results<'a> {
 
     /// For each arm that replayed a conversation, what became of its cache.
     pub fn cache_sentences(&self, workload: &str) -> Vec<String> {
-        self.summary.arms.iter().filter_map(|arm| self.cache_sentence(workload, &arm.name)).collect()
+        let arms = || self.summary.arms.iter().map(|arm| arm.name.as_str());
+        let sentences = arms().filter_map(|arm| self.cache_sentence(workload, arm)).collect_vec();
+        let none_missed = sentences.iter().cloned().eq(arms().map(|arm| format!("{} {NO_MISS}", self.name(arm))));
+        if none_missed && sentences.len() > 1 { vec!["No arm had a cache miss.".to_owned()] } else { sentences }
     }
 
     /// `ours read 41,000 tokens again on turns 3 and 7, which cost 96 of its 140 seconds.`, and why.
@@ -86,7 +90,7 @@ impl<'a> Results<'a> {
             sentences.push(format!("{name} reports cache hits on {turns}, but they took as long as misses."));
         }
         if sentences.is_empty() && unknown.is_empty() && !later.is_empty() {
-            sentences.push(format!("{by_clock}{name} had no cache miss."));
+            sentences.push(format!("{by_clock}{name} {NO_MISS}"));
         }
         if !unknown.is_empty() {
             let turns = which(&unknown, is_alone);

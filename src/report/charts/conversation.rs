@@ -10,7 +10,7 @@ use crate::document::Sheet;
 use crate::lists::{distinct, group_by};
 use crate::model::{CacheMiss, Cell, Figures};
 use crate::report::view::View;
-use crate::verdict::conversation::{missed, total, which};
+use crate::verdict::conversation::{mean_total, missed, which};
 use crate::verdict::figures::{CACHED_TOKENS, END_TO_END, LOST, OUTPUT_TOKENS, PROMPT_TOKENS, REUSABLE_TOKENS};
 use crate::verdict::{case_title, number, short};
 
@@ -93,9 +93,9 @@ fn panel(view: &View, cells: &[&Cell], notes: &mut Notes) -> Panel {
         }
     }
     let turns = cells.iter().copied().filter(|cell| cell.turn.is_some()).collect_vec();
-    let lost = total(&turns, |it| it.lost_s).filter(|&lost| lost > 0.0);
+    let lost = mean_total(&turns, |it| it.lost_s).filter(|&lost| lost > 0.0);
     let lost = lost.map(|lost| format!(", of which {} lost", number::seconds(lost))).unwrap_or_default();
-    Panel { title, total: number::seconds(total(&turns, |it| it.e2e_s)) + &lost, stacks }
+    Panel { title, total: number::seconds(mean_total(&turns, |it| it.e2e_s)) + &lost, stacks }
 }
 
 /// In the order of [`LAYERS`].

@@ -5,9 +5,9 @@ use maud::{Markup, html};
 use crate::analysis::stats;
 use crate::lists::{distinct, join};
 use crate::model::{Better, FidelityVerdict};
-use crate::report::ranking;
 use crate::report::subject::Origin;
 use crate::report::view::View;
+use crate::report::{card, ranking};
 use crate::text;
 use crate::verdict::figures::{self, Figure};
 use crate::verdict::race::Race;
@@ -107,7 +107,7 @@ fn picks(view: &View, race: &Race) -> Markup {
 /// The ratio, and each arm's own figure as a bar.
 fn result(lead: &Conclusion) -> Markup {
     let Some(figures) = lead.shown_figures() else { return html! {} };
-    let (definition, cases) = (lead.metric.definition(), text::count(figures.n as usize, lead.metric.subject()));
+    let definition = lead.metric.definition();
     html! {
         div.result {
             p.ratio.good[lead.verdict == Verdict::Faster].bad[lead.verdict == Verdict::Slower].small[figures.low.is_none()] {
@@ -117,7 +117,7 @@ fn result(lead: &Conclusion) -> Markup {
                     (None, Verdict::TooFewRounds) => span { (lead.verdict.label()) },
                     (None, _) => span { "no interval" },
                 }
-                span.soft { "geomean of " (cases) }
+                span.soft { (card::basis(lead)) }
             }
             @if let Some([theirs, ours]) = lead.typical_figures() {
                 div.bars {
