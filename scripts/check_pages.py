@@ -4,7 +4,7 @@
 Each page is opened with JavaScript off, at desktop and phone width, light and dark, and as for print. Needs only
 Python and Chromium (on PATH, or named by $CHROMIUM), with Helvetica, Arial or the Liberation fonts.
 
-Example: scripts/check_pages.py reports/example.html reports/charts/*.svg --screenshots shots
+Example: scripts/check_pages.py --site reports/site reports/site/index.html reports/charts/*.svg --screenshots shots
 """
 
 from __future__ import annotations
@@ -54,16 +54,18 @@ DARK = Screen("dark", 1200, "dark")
 PRINT = Screen("print", 703, "dark", "print", 9)
 PAGE_SCREENS = [DESKTOP, DARK, Screen("phone", 375), Screen("phone-dark", 375, "dark"), PRINT]
 
-INSPECT = """(smallest) => {
+INSPECT = """(smallest, site) => {
   const problems = [], all = [...document.querySelectorAll('*')], root = document.documentElement;
   const isPage = root.localName === 'html', quote = (node) => JSON.stringify(node.textContent.slice(0, 40));
   const closed = document.querySelectorAll('details:not([open])');
   const foreign = /^(script|img|image|iframe|object|embed|form|input|audio|video|foreignobject|use|base)$/i;
+  const inSite = (address) => site.includes(new URL(address, location).href);
   for (const node of all) {
-    if (foreign.test(node.localName)) problems.push(`a <${node.localName}> element`);
+    const isCard = node.localName === 'img' && inSite(node.src);
+    if (foreign.test(node.localName) && !isCard) problems.push(`a <${node.localName}> element`);
     if (node.localName === 'parsererror') problems.push('not well-formed XML');
     for (const {name, value} of node.attributes) {
-      const leaves = /^(href|src)$/.test(name) && !/^(#|data:,$)/.test(value);
+      const leaves = /^(href|src)$/.test(name) && !/^(#|data:,$)/.test(value) && !inSite(value);
       if (name.startsWith('on') || leaves) problems.push(`${name}="${value}" on <${node.localName}>`);
     }
   }
@@ -193,14 +195,14 @@ def chromium() -> Iterator[Browser]:
                 process.kill()
 
 
-def check(browser: Browser, file: Path, texts: list[str], screenshots: Path | None) -> list[str]:
+def check(browser: Browser, file: Path, texts: list[str], site: list[str], screenshots: Path | None) -> list[str]:
     url = file.resolve().as_uri()
     is_page = file.suffix != ".svg"
     browser.load(url)
     problems, colours = [], {}
     for screen in PAGE_SCREENS if is_page else [DESKTOP, DARK]:
         browser.show(screen)
-        expression = f"({INSPECT})({screen.smallest_text_px})"
+        expression = f"({INSPECT})({screen.smallest_text_px}, {json.dumps(site)})"
         seen = browser.call("Runtime.evaluate", expression=expression, returnByValue=True)["result"]["value"]
         problems += [f"{screen.name}: {problem}" for problem in seen["problems"]]
         problems += [f"{screen.name}: {text!r} is not shown" for text in texts if is_page and text not in seen["text"]]
@@ -213,13 +215,14 @@ def check(browser: Browser, file: Path, texts: list[str], screenshots: Path | No
     if is_page and colours[PRINT] != colours[DESKTOP]:
         problems.append("it prints on a dark ground")
     requests = [event["request"]["url"] for event in browser.seen("Network.requestWillBeSent")]
-    return problems + [f"a request for {other}" for other in requests if other not in (url, "data:,")]
+    return problems + [f"a request for {other}" for other in requests if other not in (url, "data:,", *site)]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="an HTML report, a chart or a badge")
     parser.add_argument("--text", action="append", default=[], help="text that every page must show as it stands")
+    parser.add_argument("--site", type=Path, metavar="DIR", help="a site, whose files a page may link to and show")
     parser.add_argument("--screenshots", type=Path, metavar="DIR", help="save what each screen shows")
     args = parser.parse_args()
     for file in args.files:
@@ -227,10 +230,11 @@ def main() -> int:
             parser.error(f"{file} is not a file")
     if args.screenshots:
         args.screenshots.mkdir(parents=True, exist_ok=True)
+    site = [file.resolve().as_uri() for file in args.site.rglob("*")] if args.site else []
     failed = False
     with chromium() as browser:
         for file in args.files:
-            problems = check(browser, file, args.text, args.screenshots)
+            problems = check(browser, file, args.text, site, args.screenshots)
             print(f"{'FAILED' if problems else 'ok'}: {file}", *problems, sep="\n  ")
             failed |= bool(problems)
     return int(failed)

@@ -37,22 +37,26 @@ fn the_schemas_are_current() {
 }
 
 #[test]
-fn the_example_verifies_and_its_reports_are_current() {
+fn the_examples_verify_and_their_reports_are_current() {
     let (sandbox, root) = (Sandbox::new(), in_repository(""));
     let bench = |line: &str| Finished::from(sandbox.command(line).current_dir(&root).output().unwrap()).exits(0);
+    bench("verify results/agent");
     bench("verify results/example");
     let check = if blessing() { "" } else { "--check" };
-    for output in [
-        "-o reports/example.html",
-        "-o reports/example.md",
-        "-o reports/example.csv",
-        "--format tasks -o reports/tasks.json",
-        "--format claims -o reports/claims.json",
-        "--format badge -o reports/badge.svg",
-        "--format svg -o reports/charts/",
-        "--format card -o reports/card.svg",
-        "--format headline --update README.md",
+    for report in [
+        "results/agent --format headline --update README.md",
+        "results/agent --format card -o reports/agent.svg",
+        "results/agent -o reports/agent.md",
+        "results/example -o reports/example.md",
+        "results/example -o reports/example.csv",
+        "results/example --format tasks -o reports/tasks.json",
+        "results/example --format claims -o reports/claims.json",
+        "results/example --format badge -o reports/badge.svg",
+        "results/example --format svg -o reports/charts/",
+        "results/example --format card -o reports/card.svg",
+        "results/agent results/example --format site -o reports/site --title Examples --name \"portable=builtin on llama.cpp's kernels\"",
     ] {
-        bench(&format!("report results/example {output} {check}"));
+        bench(&format!("report {report} {check}"));
     }
+    bench("verify reports/site");
 }
