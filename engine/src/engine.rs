@@ -62,6 +62,8 @@ pub struct Engine {
     end_tokens: Vec<Token>,
     /// Found out by the first request that has several system messages.
     reads_later_system_messages: OnceLock<bool>,
+    shows_call_ids: OnceLock<bool>,
+    call_opener: OnceLock<Option<Token>>,
     /// Made by the first request to score.
     vocabulary: OnceLock<Arc<Vocabulary>>,
     /// Made by the first request with tools. `None` if the template does not show how it writes a call.
@@ -127,6 +129,8 @@ impl Engine {
             vocabulary: OnceLock::new(),
             framing: OnceLock::new(),
             reads_later_system_messages: OnceLock::new(),
+            shows_call_ids: OnceLock::new(),
+            call_opener: OnceLock::new(),
             places: Arc::new(Semaphore::new(settings.parallel + settings.queue)),
             thread: Mutex::new(Some(thread)),
             model,
@@ -169,7 +173,10 @@ impl Engine {
             }
         };
         self.check_size(chat.messages.iter().chain(&chat.tools).map(|value| value.to_string().len()).sum())?;
-        let rendered = render_constrained(&self.templates, chat)?;
+        // Agents send the results of parallel calls as they finish.
+        let sorted = chat.with_calls_in_order_of_results();
+        let sorted = sorted.filter(|_| !self.shows_call_ids.get_or_init(|| self.templates.shows_call_ids()));
+        let rendered = render_constrained(&self.templates, sorted.as_ref().unwrap_or(chat))?;
         self.check_size(rendered.spans.iter().map(|span| span.text.len()).sum())?;
         let prompt = Prompt::new(&rendered.spans, attachments, &self.model, self.projector.as_deref())?;
         Ok((Some(rendered), prompt))
@@ -207,6 +214,17 @@ impl Engine {
             request.stops.extend(rendered.stops.iter().cloned());
             grammar = Grammar::of(rendered, &self.model)?;
             visible.extend(rendered.visible_tokens.iter().flat_map(|text| self.model.tokenize(text, true)));
+        }
+        if let Input::Chat(chat, _) = &request.input
+            && !chat.tools.is_empty()
+            && chat.tool_choice != ToolChoice::Auto
+            && let Some(opener) = *self.call_opener.get_or_init(|| self.templates.call_opener(&self.model))
+        {
+            match &mut grammar {
+                Some(grammar) if chat.tool_choice == ToolChoice::Required => grammar.awaited = Some(opener),
+                // The tools stay in the prompt, so the model would write a call as text.
+                _ => request.sampling.bias.push((opener, LAST_RESORT)),
+            }
         }
         let task = Task::Write(Box::new(Writer {
             sampler: Sampler::new(request.sampling, grammar),

@@ -55,8 +55,13 @@ impl Sampler {
         if let Some(grammar) = &mut self.grammar
             && !grammar.allows(token)
         {
-            grammar.mask(logits);
-            token = self.choose(logits)?;
+            token = match grammar.instead_of(token) {
+                Some(opener) => opener,
+                None => {
+                    grammar.mask(logits);
+                    self.choose(logits)?
+                }
+            };
         }
         if let Some(scripted) = self.script.next() {
             return Ok(scripted);

@@ -125,6 +125,7 @@ fn tools(it: &mut Translation) -> Result<()> {
             let is_whole = tool["name"].is_string() && tool["input_schema"].is_object();
             ensure!(is_whole, "`tools[{at}]` needs a `name` and an `input_schema`");
             tools.push(json!({"type": "function", "function": pick(tool, &NAMES)}));
+            it.lost.extend((!tool["input_examples"].is_null()).then_some(Loss::Hint("input_examples")));
         } else {
             ensure!(tool["type"] != "function", "`tools[{at}]` is in OpenAI's shape; give `name` and `input_schema`");
             it.lost.insert(Loss::HostedTool(kind(tool)));

@@ -52,6 +52,10 @@ impl Responses {
         item["status"] = match text {
             None => "in_progress",
             Some(_) if is_cut => "incomplete",
+            // A stop string ended the arguments.
+            Some(text) if matches!(kind, Kind::Call { .. }) && serde_json::from_str::<Value>(text).is_err() => {
+                "incomplete"
+            }
             Some(_) => "completed",
         }
         .into();

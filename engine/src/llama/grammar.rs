@@ -13,6 +13,8 @@ pub struct Grammar {
     raw: NonNull<sys::llama_sampler>,
     model: Arc<Model>,
     thinking: Option<Thinking>,
+    /// The first token of a required call that has yet to begin.
+    pub awaited: Option<Token>,
 }
 
 // SAFETY: owned by one request, and used by one thread at a time.
@@ -25,7 +27,7 @@ impl Grammar {
             return Ok(None);
         }
         let raw = compile(rendered, model).context("the tools or the schema cannot be turned into a grammar")?;
-        let mut grammar = Self { raw, model: model.clone(), thinking: None };
+        let mut grammar = Self { raw, model: model.clone(), thinking: None, awaited: None };
         let opening = rendered.generation_prompt.to_string_lossy();
         if rendered.triggers.is_empty() {
             // The grammar describes the whole turn, whose opening is already in the prompt.
@@ -50,6 +52,12 @@ impl Grammar {
         candidate[0].logit == 0.0
     }
 
+    /// What takes the place of an end token that came before a required call. Left to choose again, a model that has
+    /// finished only rambles.
+    pub fn instead_of(&mut self, token: Token) -> Option<Token> {
+        self.awaited.filter(|&opener| self.model.ends_turn(token) && self.allows(opener))
+    }
+
     /// Sets the logit of every token that cannot come next to minus infinity.
     pub fn mask(&mut self, logits: &mut [f32]) {
         let mut candidates: Vec<_> =
@@ -66,6 +74,7 @@ impl Grammar {
     }
 
     pub fn accept(&mut self, token: Token) -> Result<()> {
+        self.awaited.take_if(|opener| *opener == token);
         if self.thinking.as_mut().is_some_and(|thinking| thinking.read(&self.model.piece(token, true))) {
             return Ok(());
         }

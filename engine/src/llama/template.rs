@@ -1,13 +1,14 @@
 //! Chat templates: messages to prompt text, and generated text back to a message.
 
+use std::collections::HashMap;
 use std::ffi::{CStr, CString};
 use std::ptr::NonNull;
 
 use anyhow::{Context as _, Result};
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
-use super::{Model, shim_error, shim_output, sys};
+use super::{Model, Token, shim_error, shim_output, sys};
 
 pub struct Templates {
     raw: NonNull<sys::chat_shim_templates>,
@@ -38,6 +39,36 @@ pub struct Chat {
 }
 
 impl Chat {
+    /// A conversation that probes a template.
+    fn sample(messages: Vec<Value>) -> Self {
+        let function = json!({"name": "probe", "description": "", "parameters": {"type": "object", "properties": {}}});
+        Self {
+            messages,
+            tools: vec![json!({"type": "function", "function": function})],
+            tool_choice: ToolChoice::Auto,
+            parallel_tool_calls: false,
+            json_schema: None,
+            variables: Map::new(),
+        }
+    }
+
+    /// The conversation with each turn's calls in the order of their results, or `None` if it has them so already.
+    pub fn with_calls_in_order_of_results(&self) -> Option<Self> {
+        let mut sorted: Option<Self> = None;
+        for (at, message) in self.messages.iter().enumerate() {
+            let Some(calls) = message["tool_calls"].as_array() else { continue };
+            let results = self.messages[at + 1..].iter().take_while(|it| it["role"] == "tool");
+            let places: HashMap<_, _> = results.map(|result| &result["tool_call_id"]).zip(0..).collect();
+            let place = |call: &Value| places.get(&call["id"]).copied().unwrap_or(usize::MAX);
+            if !calls.is_sorted_by_key(place) {
+                let mut calls = calls.clone();
+                calls.sort_by_cached_key(place);
+                sorted.get_or_insert_with(|| self.clone()).messages[at]["tool_calls"] = calls.into();
+            }
+        }
+        sorted
+    }
+
     /// Joins the opening system messages into one, and gives later ones to the user.
     pub fn keep_one_system_message(&mut self) {
         let opening = self.messages.iter().take_while(|message| message["role"] == "system").count();
@@ -149,15 +180,29 @@ impl Templates {
     pub fn reads_later_system_messages(&self) -> bool {
         let turns =
             [("system", "One."), ("system", "Two."), ("user", "Three."), ("system", "Four."), ("user", "Five.")];
-        let chat = Chat {
-            messages: turns.map(|(role, text)| serde_json::json!({"role": role, "content": text})).into(),
-            tools: Vec::new(),
-            tool_choice: ToolChoice::None,
-            parallel_tool_calls: false,
-            json_schema: None,
-            variables: Map::new(),
-        };
+        let messages = turns.map(|(role, text)| json!({"role": role, "content": text}));
+        let chat = Chat { tools: Vec::new(), tool_choice: ToolChoice::None, ..Chat::sample(messages.into()) };
         self.render(&chat).is_ok_and(|rendered| turns.iter().all(|(_, text)| rendered.text().contains(text)))
+    }
+
+    /// Whether the prompt says which call a result answers. Otherwise the model can pair them only by their order.
+    pub fn shows_call_ids(&self) -> bool {
+        const ID: &str = "zq0000001";
+        let call = json!({"id": ID, "type": "function", "function": {"name": "probe", "arguments": "{}"}});
+        let messages = vec![
+            json!({"role": "user", "content": "Begin."}),
+            json!({"role": "assistant", "content": "", "tool_calls": [call]}),
+            json!({"role": "tool", "tool_call_id": ID, "content": "Done."}),
+        ];
+        self.render(&Chat::sample(messages)).is_ok_and(|rendered| rendered.text().matches(ID).count() > 1)
+    }
+
+    /// The token with which every call begins, if the template has such a one.
+    pub fn call_opener(&self, model: &Model) -> Option<Token> {
+        let rendered = self.render(&Chat::sample(vec![json!({"role": "user", "content": "Begin."})])).ok()?;
+        let word = rendered.triggers.iter().find(|trigger| ["word", "token"].contains(&&*trigger.kind))?;
+        let [token] = model.tokenize(word.value.trim(), true).try_into().ok()?;
+        Some(token)
     }
 
     /// What the model would have written after the prompt, if its reply had been `message`.

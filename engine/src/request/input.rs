@@ -49,6 +49,7 @@ fn chat(fields: &mut Fields, attachments: &mut Attachments) -> Result<Chat> {
     ensure!(!messages.is_empty(), "`messages` must hold at least one message");
     for (index, message) in messages.iter_mut().enumerate() {
         check_message(message, attachments).with_context(|| format!("`messages[{index}]` is not valid"))?;
+        quote_cut_arguments(message);
     }
     let mut tools: Vec<Value> = fields.take("tools")?.unwrap_or_default();
     if let Some(index) = tools.iter().position(|tool| !tool["function"]["name"].is_string()) {
@@ -86,6 +87,16 @@ fn chat(fields: &mut Fields, attachments: &mut Attachments) -> Result<Chat> {
         json_schema: fields.take("response_format")?.map(schema).transpose()?.flatten(),
         variables,
     })
+}
+
+/// A cap can cut a call's arguments, and an agent then sends them back. llama.cpp takes only JSON, so they become a string.
+fn quote_cut_arguments(message: &mut Value) {
+    let calls = message.get_mut("tool_calls").and_then(Value::as_array_mut).into_iter().flatten();
+    for arguments in calls.filter_map(|call| call.pointer_mut("/function/arguments")) {
+        if arguments.as_str().is_some_and(|text| serde_json::from_str::<Value>(text).is_err()) {
+            *arguments = arguments.to_string().into();
+        }
+    }
 }
 
 /// Checks the role, and puts a marker in the place of each image.

@@ -121,6 +121,44 @@ fn a_call_comes_back_as_the_kind_of_tool_that_was_offered() {
     assert_eq!(events.last().unwrap()["response"]["output"][0]["type"], "custom_tool_call");
 }
 
+/// The prompt of a turn that called `first` and then `second`, whose results came in the order of `ids`.
+fn prompt_after_calls(server: &Served, arguments: &str, ids: [&str; 2]) -> String {
+    let call = |id: &str| json!({"id": id, "type": "function", "function": {"name": id, "arguments": arguments}});
+    let result = |id: &str| json!({"role": "tool", "tool_call_id": id, "content": format!("of {id}")});
+    let turn = json!({"role": "assistant", "tool_calls": [call("first"), call("second")]});
+    let messages = json!([{"role": "user", "content": "Go."}, turn, result(ids[0]), result(ids[1])]);
+    server.call("/apply-template", &json!({"messages": messages}))["prompt"].as_str().unwrap().to_owned()
+}
+
+#[test]
+fn each_result_stands_in_the_place_of_its_call() {
+    let server = serve_with_template("tools");
+    for ids in [["first", "second"], ["second", "first"]] {
+        let prompt = prompt_after_calls(&server, "{}", ids);
+        let [calls, results] = ["\"", "of "].map(|lead| ids.map(|id| prompt.find(&format!("{lead}{id}")).unwrap()));
+        assert!(calls.is_sorted() && results.is_sorted(), "{prompt}");
+    }
+}
+
+#[test]
+fn a_call_that_a_cap_cut_can_be_sent_back() {
+    let prompt = prompt_after_calls(&serve_with_template("tools"), "{\"city\": \"Par", ["first", "second"]);
+    assert_eq!(prompt.matches("Par").count(), 2, "{prompt}");
+}
+
+#[test]
+fn a_forbidden_call_never_begins_and_a_required_one_begins_where_the_reply_would_end() {
+    // This template opens a call with "@", which is token 64. Token 257 ends a turn.
+    let server = serve_with_template("short-tools");
+    let tools = json!([{"name": "tide", "input_schema": {"type": "object", "properties": {}}}]);
+    let first_block = |choice: &str, bias: Value| {
+        let fields = json!({"tools": tools, "tool_choice": {"type": choice}, "logit_bias": bias, "max_tokens": 200});
+        server.call(MESSAGES, &asking(fields))["content"][0].clone()
+    };
+    assert!(!first_block("none", json!({"64": 100, "257": -100}))["text"].as_str().unwrap().contains('@'));
+    assert_eq!(first_block("any", json!({"257": 100, "9": -9, "10": -9, "32": -9}))["name"], "tide");
+}
+
 #[test]
 fn reasoning_has_blocks_of_its_own_and_messages_reasons_only_when_asked() {
     let server = serve_with_template("thinking");
