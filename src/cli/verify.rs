@@ -43,7 +43,7 @@ pub fn run(args: Args) -> Result<Exit> {
     }
     let (mut tally, signers) = (Tally::default(), args.signers.as_deref());
     let all = || args.paths.iter().chain(&args.runs);
-    if let Some(dir) = all().find(|path| site::is_site(path) || is_withheld(path)) {
+    if let Some(dir) = all().find(|path| site::is_or_was_site(path) || is_withheld(path)) {
         ensure!(all().count() == 1, "{} is checked whole\n  help: give it alone", dir.display());
         let findings =
             if is_withheld(dir) { signed(verify::withheld(dir)?, dir, signers) } else { site::check(dir, signers) };

@@ -142,8 +142,9 @@ impl Outcome {
         let asked =
             (view.summary.max_tokens, view.summary.requests.thinking_on > 0, &view.summary.requests.temperatures);
         let versions = join(distinct([conditions.candidate_version, conditions.baseline_version]), " against ");
-        let settings =
-            [view.share_of_workload(comparison), asked.1.then(|| "thinking on".to_owned())].into_iter().flatten();
+        let differences = view.differences(comparison);
+        let settings = [view.share_of_workload(comparison), asked.1.then(|| "thinking on".to_owned())];
+        let settings = settings.into_iter().flatten().chain(differences.clone());
         Self {
             workload: comparison.workload.clone(),
             baseline: lead.baseline.clone(),
@@ -155,7 +156,7 @@ impl Outcome {
             high: figures.and_then(|figures| figures.high),
             fidelity: text.as_ref().map(|text| text.fidelity.verdict),
             caveats: lead.reservations(),
-            work: crate::hash::of_json(&(content, cases, asked)),
+            work: crate::hash::of_json(&(content, cases, asked, differences)),
             in_short: join(parts, "; "),
             conditions: join(
                 [versions, format!("{} workload", comparison.workload)].into_iter().chain(settings),

@@ -11,9 +11,10 @@ use crate::analysis::Definitions;
 use crate::report::series::SeriesReport;
 use crate::report::{Entry, Presentation, Report, Source, is_run, run_dir};
 use crate::series::Series;
-use crate::store::Run;
+
 use crate::store::series::{self as stored, is_series};
 use crate::store::withheld::{self, is_withheld};
+use crate::store::{Run, SCORES, SUMS};
 use crate::verify::{self, Findings};
 
 #[derive(Debug, Clone)]
@@ -41,6 +42,22 @@ impl Found {
     pub fn left_out(&self, error: &anyhow::Error) -> LeftOut {
         let reason = format!("{error:#}").lines().take(1).collect();
         LeftOut { path: self.dirs()[0].display().to_string(), reason }
+    }
+
+    pub fn has_records(&self) -> bool {
+        !matches!(self, Self::Withheld(_))
+    }
+
+    /// Orders the states of one measurement: when it last ended, and whether it was scored since. `None` if it is damaged.
+    pub fn progress(&self) -> Option<(Option<String>, bool)> {
+        Some(match self {
+            Self::Run(dirs) => (open(dirs).ok()?.manifest.ended, dirs[0].join(SCORES).exists()),
+            Self::Withheld(dir) => {
+                let summary = withheld::read(dir).ok()?;
+                (summary.run.ended, summary.sources.iter().any(|source| source.path.ends_with(SCORES)))
+            }
+            Self::Series(dir) => (runs_of_series(dir).into_iter().map(|run| run.manifest.ended).max()?, false),
+        })
     }
 
     /// One for each folder.
@@ -71,6 +88,8 @@ pub fn open(dirs: &[PathBuf]) -> Result<Run> {
 
 pub fn open_unchanged(dirs: &[PathBuf]) -> Result<Run> {
     let run = open(dirs)?;
+    let is_sealed = dirs.iter().all(|dir| dir.join(SUMS).exists());
+    ensure!(is_sealed || run.manifest.ended.is_none(), "it has no {SUMS}, so it may have been edited");
     match run.changes_since_sealed().first() {
         Some(change) => bail!("it is not as it was measured: {change}"),
         None => Ok(run),
@@ -107,16 +126,6 @@ pub fn list(dir: &Path) -> Result<(Vec<Entry>, Vec<LeftOut>)> {
     }
     entries.sort_by(|a, b| b.date.cmp(&a.date));
     Ok((entries, left_out))
-}
-
-/// [`find`], less the site's own copies.
-pub fn find_outside(inputs: &[PathBuf], site: &Path) -> Result<Vec<Found>> {
-    let mut found = find(inputs)?;
-    if let Ok(site) = site.canonicalize() {
-        let own = [super::RUNS, super::SERIES].map(|name| site.join(name));
-        found.retain(|it| !it.dirs()[0].canonicalize().is_ok_and(|dir| own.iter().any(|own| dir.starts_with(own))));
-    }
-    Ok(found)
 }
 
 /// In the order of their paths. Below the inputs, no link is followed, and hidden folders and sites are passed over.

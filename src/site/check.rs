@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::catalog::Found;
-use super::{RUNS, SERIES, SETTINGS, copy, pages, stamp_of};
+use super::{INDEX, RUNS, SERIES, SETTINGS, copy, pages, stamp_of};
 use crate::report::{FILE_LIMIT_MIB, VERSION};
 use crate::store::folder;
 use crate::store::series::FILES;
@@ -14,9 +14,12 @@ use crate::text::{self, count};
 use crate::verify::{self, Findings, first_difference};
 
 pub fn check(site: &Path, signers: Option<&Path>) -> Result<Findings> {
-    let stamp = stamp_of(site).context("its index has no stamp")?;
     folder::check_ordinary(site, &[RUNS, SERIES])?;
     let (mut findings, copies) = (Findings::about(site), pages::copies(site)?);
+    let Some(stamp) = stamp_of(site) else {
+        findings.mismatches.push(format!("{INDEX} is missing, or does not end in its stamp"));
+        return Ok(findings);
+    };
     let mut checked: BTreeSet<PathBuf> = SETTINGS.iter().map(|(name, _)| name.into()).collect();
     let mut withheld = Vec::new();
     for (place, found) in &copies {
@@ -68,7 +71,7 @@ pub fn check(site: &Path, signers: Option<&Path>) -> Result<Findings> {
     findings.confirmed = format!("its {} hold, and give its {pages} pages and cards", count(copies.len(), "folder"));
     findings.remark_on_authors_words(&stamp.presentation);
     if !withheld.is_empty() {
-        let heading = "records are withheld, so the rounds, flags, warnings and the verdict on the text rest on the author's word in:";
+        let heading = "records are withheld, so the rounds, flags, warnings and the verdicts on the text and the answers rest on the author's word in:";
         findings.remark(heading, withheld);
     }
     let mut others = Vec::new();

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::catalog::{self, Found, LeftOut};
-use super::{RUNS, SERIES, pages};
+use super::{RUNS, SERIES, in_parallel, pages};
 use crate::model::{ArmIdentity, HostFacts};
 use crate::store::series::{self as stored, RECORD, RESULTS};
-use crate::store::{Run, SCORES, SUMS, folder, sums, withheld};
+use crate::store::{Run, SUMS, folder, sums, withheld};
 use crate::{file, hash, workload};
 
 /// Whose prompts and replies a site holds.
@@ -26,7 +26,7 @@ pub struct Copy<'a> {
     found: &'a Found,
     /// Its folder in the site.
     place: PathBuf,
-    pub is_withheld: bool,
+    is_withheld: bool,
 }
 
 enum Content {
@@ -34,12 +34,23 @@ enum Content {
     Text(String),
 }
 
-/// What is not as it was measured is left out. Of a run and its scored copy, the copy is taken.
-pub fn plan<'a>(found: &'a [Found], texts: Texts, left_out: &mut Vec<LeftOut>) -> Vec<Copy<'a>> {
+/// What is not as it was measured is left out. Of several states of one measurement, the site's own among them, the latest
+/// is taken.
+pub fn plan<'a>(found: &'a [Found], site: &Path, texts: Texts, left_out: &mut Vec<LeftOut>) -> Result<Vec<Copy<'a>>> {
+    let held: BTreeMap<PathBuf, Found> = pages::copies(site)?.into_iter().collect();
     let mut copies: BTreeMap<PathBuf, Copy> = BTreeMap::new();
-    let rank = |found: &'a Found| (found.dirs()[0].join(SCORES).exists(), &found.dirs()[0]);
-    for found in found {
-        let mut copy = match Copy::new(found, texts) {
+    let rank = |found: &'a Found| (found.has_records(), found.progress(), &found.dirs()[0]);
+    let new_copy = |found| {
+        let copy = Copy::new(found, texts)?;
+        if let Some(held) = held.get(&copy.place) {
+            let place = site.join(&copy.place);
+            ensure!(found.has_records() >= held.has_records(), "{} holds it with its records", place.display());
+            ensure!(found.progress() >= held.progress(), "{} holds a later state of it", place.display());
+        }
+        Ok(copy)
+    };
+    for (found, copy) in found.iter().zip(in_parallel(found, new_copy)) {
+        let mut copy = match copy {
             Ok(copy) => copy,
             Err(error) => {
                 left_out.push(found.left_out(&error));
@@ -55,7 +66,7 @@ pub fn plan<'a>(found: &'a [Found], texts: Texts, left_out: &mut Vec<LeftOut>) -
         }
         copies.insert(copy.place.clone(), copy);
     }
-    copies.into_values().collect()
+    Ok(copies.into_values().collect())
 }
 
 /// Refuses a site that holds texts which `texts` would not publish, and which none of `copies` replaces. They are not
@@ -102,10 +113,7 @@ impl<'a> Copy<'a> {
         let (place, is_withheld) = match found {
             Found::Run(dirs) => {
                 let run = catalog::open_unchanged(dirs)?;
-                ensure!(
-                    run.manifest.ended.is_some() && dirs.iter().all(|dir| dir.join(SUMS).exists()),
-                    "it is not finished"
-                );
+                ensure!(run.manifest.ended.is_some(), "it is not finished");
                 (Path::new(RUNS).join(name_of(&run)), !may_be_shown(&run, texts))
             }
             Found::Withheld(dir) => {
@@ -130,6 +138,11 @@ impl<'a> Copy<'a> {
             }
         }
         Ok(Self { found, place, is_withheld })
+    }
+
+    /// The input has records that the site does not get.
+    pub fn withholds(&self) -> bool {
+        self.is_withheld && self.found.has_records()
     }
 
     fn files(&self) -> Result<BTreeMap<PathBuf, Content>> {

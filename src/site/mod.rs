@@ -8,10 +8,12 @@ mod check;
 mod copy;
 mod pages;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
+use self::catalog::Found;
 pub use self::catalog::{LeftOut, list};
 pub use self::check::check;
 pub use self::copy::Texts;
@@ -38,7 +40,7 @@ pub struct Published {
 }
 
 /// The results are in the items' order.
-fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+fn in_parallel<'a, T: Sync, R: Send>(items: &'a [T], work: impl Fn(&'a T) -> R + Sync) -> Vec<R> {
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(8);
     std::thread::scope(|scope| {
         let shares = items.chunks(items.len().div_ceil(threads).max(1));
@@ -56,6 +58,20 @@ pub fn is_site(dir: &Path) -> bool {
     stamp_of(dir).is_some()
 }
 
+/// A site, even if its index was edited or removed.
+pub fn is_or_was_site(dir: &Path) -> bool {
+    is_site(dir) || dir.join(SETTINGS[0].0).exists() && pages::copies(dir).is_ok_and(|copies| !copies.is_empty())
+}
+
+/// All that lies under `inputs`, less the site's own copies.
+fn find_outside(inputs: &[PathBuf], site: &Path) -> Result<Vec<Found>> {
+    let place = |found: &Found| found.dirs()[0].canonicalize().ok();
+    let own: BTreeSet<PathBuf> = pages::copies(site)?.iter().filter_map(|(_, found)| place(found)).collect();
+    let mut found = catalog::find(inputs)?;
+    found.retain(|found| place(found).is_none_or(|dir| !own.contains(&dir)));
+    Ok(found)
+}
+
 /// Adds all that lies under `inputs` to the site. A dry run writes nothing.
 pub fn publish(inputs: &[PathBuf], site: &Path, texts: Texts, look: &Presentation, is_dry: bool) -> Result<Published> {
     let index = site.join(INDEX);
@@ -67,13 +83,13 @@ pub fn publish(inputs: &[PathBuf], site: &Path, texts: Texts, look: &Presentatio
     );
     folder::check_ordinary(site, &[RUNS, SERIES])?;
     let mut published = Published::default();
-    let found = catalog::find_outside(inputs, site)?;
+    let found = find_outside(inputs, site)?;
     ensure!(!found.is_empty() || is_site(site), "there is no run here\n  help: name the folder that holds your runs");
     let _lock = (!is_dry).then(|| Lock::create(site)).transpose()?;
 
-    let copies = copy::plan(&found, texts, &mut published.left_out);
+    let copies = copy::plan(&found, site, texts, &mut published.left_out)?;
     copy::check_none_shows_more(site, &copies, texts)?;
-    published.withheld = copies.iter().filter(|copy| copy.is_withheld).count();
+    published.withheld = copies.iter().filter(|copy| copy.withholds()).count();
     for changed in in_parallel(&copies, |copy| copy.make(site, is_dry)) {
         published.changed.extend(changed?);
     }

@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use super::earlier::Compared;
 use super::{Findings, difference};
-use crate::analysis::Definitions;
-use crate::model::{Metric, Phase, Ratios, Summary};
+use crate::analysis::{Definitions, stats};
+use crate::model::{Cell, Metric, Phase, Ratios, Summary};
 use crate::store::sums;
 use crate::store::withheld::{self, FIGURES};
 use crate::verdict::number::is_near;
@@ -24,11 +24,12 @@ pub fn withheld(dir: &Path) -> Result<Findings> {
         findings.mismatches.push(format!("{FIGURES} repeats a key, which can hide an edit"));
     }
     check_counts(&summary, &mut findings.mismatches);
+    check_peaks(&summary, &mut findings.mismatches);
     let derived = serde_json::to_value(with_ratios_of_rounds(summary, &mut findings.mismatches))?;
     let prefix = format!("{FIGURES}: ");
     Compared::by_figures(&stated, derived, Definitions::TODAY).tell(&prefix, "its rounds give", &mut findings);
     findings.confirmed = "its ratios and intervals follow from the figures of its rounds".to_owned();
-    findings.note("its records are withheld, so those figures, the flags, the warnings and the verdict on the text rest on the author's word");
+    findings.note("its records are withheld, so those figures, the flags, the warnings and the verdicts on the text and the answers rest on the author's word");
     Ok(findings)
 }
 
@@ -47,6 +48,15 @@ fn check_counts(summary: &Summary, mismatches: &mut Vec<String>) {
     let most = summary.cells.iter().map(|cell| cell.rounds.len()).max().unwrap_or(0);
     if most > 0 && most != summary.run.rounds as usize {
         mismatches.push(format!("{FIGURES}: run.rounds is {}, but its cells have {most}", summary.run.rounds));
+    }
+}
+
+fn check_peaks(summary: &Summary, mismatches: &mut Vec<String>) {
+    for cell @ Cell { case, arm, .. } in &summary.cells {
+        let peaks: Vec<f64> = cell.rounds.iter().filter_map(|round| round.figures.peak_memory_mib).collect();
+        if cell.figures.peak_memory_mib != stats::max(&peaks) {
+            mismatches.push(format!("{FIGURES}: the peak memory of `{arm}` on `{case}` is not that of its rounds"));
+        }
     }
 }
 

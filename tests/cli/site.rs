@@ -100,6 +100,45 @@ fn a_site_grows_withholds_the_users_text_and_leaves_their_files() {
 }
 
 #[test]
+fn no_earlier_or_poorer_copy_replaces_what_a_site_holds() {
+    let (dir, server) = (Sandbox::new(), Script::default().start());
+    let arms = format!("--arm {} --arm {}", server.arm("old"), server.arm("new"));
+    dir.bench(&format!("run {arms} --workload gate --rounds 1 --warmup 0 --max-tokens 20 --out run")).exits(0);
+    dir.shell("cp -R run earlier").exits(0);
+    let mut manifest = dir.json("earlier/manifest.json");
+    manifest["ended"] = "2020-01-01T00:00:00Z".into();
+    dir.write("earlier/manifest.json", manifest.to_string());
+    dir.shell("cd earlier && files=$(cut -c67- SHA256SUMS) && shasum -a 256 $files > SHA256SUMS").exits(0);
+    dir.bench("report run --format site --private -o figures").exits(0);
+
+    dir.bench("report run earlier figures --format site -o site").exits(0).says("the same measurement as run");
+    dir.bench("report earlier --format site -o site").exits(0).says("a later state of it").says("0 files changed");
+    dir.bench("report figures --format site -o site").exits(0).says("with its records").says("0 files changed");
+    dir.bench("report figures --format site --private -o site").exits(2).says("nothing was written");
+
+    // The user's runs may lie where the site keeps its copies.
+    dir.shell("mkdir -p pages/runs && cp -R run pages/runs/mine").exits(0);
+    dir.bench("report pages/runs --format site -o pages").exits(0).says("shows 1 result");
+    dir.shell("rm run/SHA256SUMS").exits(0);
+    dir.bench("runs run").says("it has no SHA256SUMS");
+}
+
+#[test]
+fn a_trend_joins_no_runs_whose_arms_were_set_up_otherwise() {
+    let (dir, server) = (Sandbox::new(), Script::default().start());
+    for (seed, draft) in ["none", "lookup"].into_iter().enumerate() {
+        let arms = format!("--arm {},draft=none --arm {},draft={draft}", server.arm("old"), server.arm("new"));
+        let flags =
+            format!("--workload gate --rounds 2 --warmup 0 --max-tokens 20 --seed {seed} --out results/{draft}");
+        dir.bench(&format!("run {arms} {flags}")).exits(0);
+    }
+    dir.bench(WRITE).exits(0);
+    let index = dir.read("site/index.html");
+    let body = index.split_once("<body>").unwrap().1;
+    assert!(!body.contains("over time") && body.contains("· new drafts (lookup)"), "{body}");
+}
+
+#[test]
 fn no_edit_of_a_site_verifies() {
     let dir = with_results();
     dir.bench(WRITE).exits(0);
@@ -113,18 +152,21 @@ fn no_edit_of_a_site_verifies() {
     };
     edited("site/index.html", "3 runs", "30 runs", 1);
     edited("site/index.html", "bench:stamp 0.", "bench:stamp 9.", 2);
+    edited("site/index.html", "bench:stamp", "no stamp", 1);
     edited(&format!("{withheld}.html"), "The author withheld", "The author checked", 1);
     edited(&format!("{withheld}.svg"), "3 rounds", "9 rounds", 1);
 
     let mut figures = dir.json(&format!("{withheld}/figures.json"));
     figures["comparisons"][0]["decode"]["geomean"] = json!(9.0);
     (figures["run"]["rounds"], figures["cells"][0]["requests"]) = (json!(40), json!(40));
+    figures["cells"][0]["peak_memory_mib"] = json!(100.0);
     dir.write(&format!("{withheld}/figures.json"), figures.to_string());
     dir.shell(&format!("cd {withheld} && shasum -a 256 figures.json > SHA256SUMS")).exits(0);
     dir.bench(&format!("verify {withheld}"))
         .exits(1)
         .prints("comparisons[0].decode.geomean")
         .prints("run.rounds is 40")
+        .prints("the peak memory of `old`")
         .prints("not those of its rounds");
     fs::remove_dir_all(dir.path(&withheld)).unwrap();
     dir.bench("verify site").exits(1).prints("index.html");

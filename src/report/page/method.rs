@@ -29,7 +29,7 @@ fn withheld(view: &View) -> Markup {
             p {
                 "The author withheld this run's records, which hold prompts and replies. " code { "bench verify" }
                 " checks this page against each round's figures. Those figures, the flags, the warnings and the verdict on \
-                 the text rest on the author's word. The withheld files have these SHA-256 hashes:"
+                 the text and the answers rest on the author's word. The withheld files have these SHA-256 hashes:"
             }
             div.exact { (facts(&hashes)) }
         }
