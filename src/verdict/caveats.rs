@@ -3,7 +3,7 @@
 use super::number::{self, round_down};
 use super::winner::is_cut_short;
 use super::{Conclusion, Results, Verdict};
-use crate::analysis::Pair;
+use crate::analysis::{Pair, stats};
 use crate::lists::join;
 use crate::model::{Cell, Comparison, Metric};
 use crate::text::count;
@@ -18,23 +18,24 @@ const LEAST_EXCEPTION: f64 = 1.1;
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct TradeOff {
     pub metric: Metric,
-    pub geomean_x: f64,
+    /// The geomean, or for memory the ratio of the two arms' peaks.
+    pub x: f64,
 }
 
 impl TradeOff {
     pub fn is_loss(self) -> bool {
-        self.geomean_x < 1.0
+        self.x < 1.0
     }
 
     /// `it finishes later (0.80×)`.
     pub fn clause(self) -> String {
-        format!("{} ({})", self.metric.definition().clauses[usize::from(self.is_loss())], number::ratio(self.geomean_x))
+        format!("{} ({})", self.metric.definition().clauses[usize::from(self.is_loss())], number::ratio(self.x))
     }
 
     /// `worse TTFT (0.80×)`, where words are scarce.
     pub fn in_short(self) -> String {
         let side = if self.is_loss() { "worse" } else { "better" };
-        format!("{side} {} ({})", self.metric.definition().title, number::ratio(self.geomean_x))
+        format!("{side} {} ({})", self.metric.definition().title, number::ratio(self.x))
     }
 }
 
@@ -46,13 +47,25 @@ impl<'a> Results<'a> {
         let mut clear = Vec::new();
         for (metric, least) in claimed.into_iter().chain(watched) {
             if let Some(geomean) = comparison.ratios[metric].geomean
-                && geomean.max(1.0 / geomean) > least
+                && let x = if metric == Metric::Memory { self.ratio_of_peaks(comparison) } else { Some(geomean) }
+                && let Some(x) = x.filter(|&x| if geomean > 1.0 { x > least } else { 1.0 / x > least })
                 && self.verdict(comparison, metric).names_a_winner()
             {
-                clear.push(TradeOff { metric, geomean_x: round_down(geomean) });
+                clear.push(TradeOff { metric, x: round_down(x) });
             }
         }
         clear
+    }
+
+    /// A machine must hold an arm's highest peak, which a geomean would water down with the lighter cases.
+    fn ratio_of_peaks(&self, comparison: &'a Comparison) -> Option<f64> {
+        let mut pairs = self.pairs(comparison);
+        pairs.retain(|pair| pair.row.ratios[Metric::Memory].is_some());
+        let [baseline, candidate] = [0, 1].map(|side| {
+            let peak = |pair: &Pair| [pair.baseline, pair.candidate][side].figures.peak_memory_mib;
+            stats::max(&pairs.iter().filter_map(peak).collect::<Vec<_>>())
+        });
+        Metric::Memory.ratio(baseline, candidate)
     }
 
     /// Those that go against a verdict on `metric`. With no winner there, any of them does.
@@ -185,4 +198,32 @@ impl<'a> Results<'a> {
 pub fn as_sentence(caveats: impl IntoIterator<Item = String>) -> String {
     let caveats = join(caveats, "; ");
     if caveats.is_empty() { caveats } else { format!("Note: {caveats}.") }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::tests::fixture::of_rounds;
+    use crate::model::Figures;
+
+    /// The baseline peaks at 1,000 MiB on every case, and is half as fast.
+    fn reservations(peaks: [f64; 4]) -> Vec<String> {
+        let mut summary = of_rounds(&["old", "new"], &["a", "b", "c", "d"], 4, |arm, case, round| {
+            let noise = 1.0 + 1e-4 * f64::from(round) * arm as f64;
+            Some(Figures {
+                decode_tok_s: Some([50.0, 100.0][arm] * noise),
+                peak_memory_mib: Some([1000.0, peaks[case]][arm] / noise),
+                ..Figures::default()
+            })
+        });
+        summary.cells.iter_mut().for_each(|cell| cell.figures.peak_memory_mib = cell.rounds[0].figures.peak_memory_mib);
+        Results::new(&summary).lead(&summary.comparisons[0]).reservations()
+    }
+
+    #[test]
+    fn a_loss_of_memory_is_that_of_the_highest_peak() {
+        assert_eq!(reservations([1000.0, 1000.0, 1250.0, 1250.0]), ["it needs more memory (0.80×)"]);
+        assert_eq!(reservations([1000.0, 1000.0, 1000.0, 1111.0]), ["it needs more memory (0.90×)"]);
+        assert_eq!(reservations([1030.0; 4]), [""; 0]);
+    }
 }

@@ -36,7 +36,8 @@ impl TextVerdict<'_> {
             FidelityVerdict::Degraded => "degraded text",
             _ if self.fidelity.baseline_degraded => "degraded baseline",
             FidelityVerdict::Faithful => "same text",
-            FidelityVerdict::Inconclusive | FidelityVerdict::Unchecked => "text unchecked",
+            FidelityVerdict::Inconclusive => "text inconclusive",
+            FidelityVerdict::Unchecked => "text unchecked",
         }
     }
 }
