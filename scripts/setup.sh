@@ -107,7 +107,7 @@ forget_stale_llama_build() {
         rm -rf "$target/llama-cmake-cache"
     fi
     if [ ! -d "$target/llama-cmake-cache" ]; then
-        say "The first build compiles llama.cpp, and takes 11 to 16 minutes on two cores."
+        say "The first build compiles llama.cpp, and takes 11 to 18 minutes on two cores."
         mkdir -p "$target/llama-cmake-cache"
     fi
     printf '%s\n' "$key" >"$stamp"

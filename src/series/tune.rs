@@ -176,7 +176,8 @@ pub(super) fn follow(series: &mut Series, arms: &[Arm]) -> Result<Tuning> {
         engines.extend(measured.run.manifest.arms.iter().cloned());
         requests += measured.summary.cells.iter().map(|cell| u64::from(cell.requests)).sum::<u64>();
         requests_a_round = measured.run.manifest.cases.iter().map(|case| u64::from(case.requests)).sum();
-        Ok(Judge { measured: &measured, metric, checks_text, follows_the_gate: series.follows_the_gate() }.entries())
+        let follows_the_gate = series.follows_the_gate();
+        Ok(Judge { measured: &measured, results, metric, checks_text, follows_the_gate }.entries())
     };
     let mut race = tune::race(labels.len(), metric, max_rounds, run_heat)?;
     if !series.follows_the_gate() && race.rejected.contains_key(&race.reference) {
@@ -222,6 +223,7 @@ fn heats_ahead(settings: usize, done: u32, max_rounds: u32) -> usize {
 /// Reads one heat.
 struct Judge<'a> {
     measured: &'a Measured,
+    results: Results<'a>,
     metric: Metric,
     checks_text: bool,
     follows_the_gate: bool,
@@ -250,11 +252,10 @@ impl Judge<'_> {
 
     /// The reference's own text can be shown to be broken too, and it must not win with that.
     fn degraded_text(&self, arm: &str) -> Option<String> {
-        let results = Results::new(&self.measured.summary);
-        for comparison in &results.summary.comparisons {
+        for comparison in &self.results.summary.comparisons {
             let is_baseline = comparison.baseline == arm && self.follows_the_gate;
             if (is_baseline || comparison.candidate == arm)
-                && let Some(text) = results.text_verdict(comparison)
+                && let Some(text) = self.results.text_verdict(comparison)
                 && if is_baseline { text.forbids_a_loss } else { text.is_degraded() }
             {
                 return Some(text.sentence);
@@ -292,7 +293,7 @@ impl Judge<'_> {
         }
         // Whoever asks for the least memory has chosen to pay for it in time.
         if self.follows_the_gate && self.metric != Metric::Memory {
-            let results = Results::new(summary);
+            let results = &self.results;
             let is_under_load = summary.comparisons.iter().any(|it| results.gated(it).contains(&Metric::E2eP95));
             let finish = match self.metric {
                 Metric::Conversation => Metric::Conversation,

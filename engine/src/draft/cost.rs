@@ -18,8 +18,9 @@ const CALIBRATION_TOKENS: u32 = 40;
 const SHORTEST_CALIBRATION: Duration = Duration::from_millis(1500);
 const LONGEST_CALIBRATION: Duration = Duration::from_secs(6);
 
-/// Seconds for a pass = `level` × `shape[size]`. Load and context length move all sizes together and quickly, so they
-/// go into the level; the shape belongs to the kernels, and moves slowly.
+/// Seconds for a pass = `level` × `shape[size]`. Load moves all sizes together and quickly, so it goes into the level; the
+/// shape belongs to the kernels, and moves slowly. A long context changes both, so after a cold start on a long prompt the
+/// first drafts are too long.
 pub struct Costs {
     level: f32,
     shape: [f32; SIZES.len()],
