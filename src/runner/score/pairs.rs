@@ -66,24 +66,22 @@ impl Pair {
 
     /// Whether both requests may force a token that the model would not choose.
     pub fn is_steered(&self) -> bool {
-        const CONSTRAINTS: [&str; 5] =
-            ["response_format", "grammar", "json_schema", "structured_outputs", "logit_bias"];
-        const PENALTIES: [(&str, f64); 4] = [
-            ("presence_penalty", 0.0),
-            ("frequency_penalty", 0.0),
-            ("repeat_penalty", 1.0),
-            ("repetition_penalty", 1.0),
-        ];
-        self.sides.iter().map(|record| record.request.as_chat()).all(|body| {
-            CONSTRAINTS.iter().any(|field| !body[field].is_null())
-                || PENALTIES.iter().any(|(field, off)| body[field].as_f64().is_some_and(|penalty| penalty != *off))
-        })
+        self.sides.iter().all(|record| steers(&record.request.as_chat()))
     }
 
     pub fn scored(&self, [baseline, candidate]: [ScoredReply; 2]) -> ScoredPair {
         let (case, round, index, steered) = (self.case.clone(), self.round, self.index, self.is_steered());
         ScoredPair { case, round, index, baseline, candidate, steered, ..Default::default() }
     }
+}
+
+fn steers(body: &Value) -> bool {
+    const CONSTRAINTS: [&str; 5] = ["response_format", "grammar", "json_schema", "structured_outputs", "logit_bias"];
+    const PENALTIES: [(&str, f64); 4] =
+        [("presence_penalty", 0.0), ("frequency_penalty", 0.0), ("repeat_penalty", 1.0), ("repetition_penalty", 1.0)];
+    !body["tool_choice"].is_null() && body["tool_choice"] != "auto"
+        || CONSTRAINTS.iter().any(|field| !body[field].is_null())
+        || PENALTIES.iter().any(|(field, off)| body[field].as_f64().is_some_and(|penalty| penalty != *off))
 }
 
 /// The work on one comparison.
@@ -241,4 +239,19 @@ pub fn whole_prompt(record: &Record, run: &Run, resolved: Option<&Resolved>) -> 
         return Some(stored);
     }
     marker::rebuild(resolved?, &run.manifest, record).into_iter().find(|prompt| hash::of_json(prompt) == *sha256)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::steers;
+
+    #[test]
+    fn a_call_that_is_forced_or_forbidden_steers_the_reply() {
+        let tide = json!({"type": "function", "function": {"name": "tide"}});
+        let choices = [json!(null), json!("auto"), json!("none"), json!("required"), tide.clone()];
+        let steered = choices.map(|choice| steers(&json!({"tools": [tide], "tool_choice": choice})));
+        assert_eq!(steered, [false, false, true, true, true]);
+    }
 }
