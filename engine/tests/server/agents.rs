@@ -115,10 +115,21 @@ fn a_call_comes_back_as_the_kind_of_tool_that_was_offered() {
     );
     assert_eq!(joined(&stream(&server, RESPONSES, &request), "/delta"), call["arguments"]);
 
+    let stopped = server.call(RESPONSES, &merged(&request, json!({"stop": ["1"]})));
+    assert_eq!((&call["status"], &stopped["output"][0]["status"]), (&json!("completed"), &json!("incomplete")));
+
     let request = calling(json!([{"type": "custom", "name": "patch"}]), json!({"type": "custom", "name": "patch"}));
     let events = stream(&server, RESPONSES, &request);
     assert!(outline(&events).contains("added custom_tool_call_input.delta custom_tool_call_input.done"), "{events:?}");
     assert_eq!(events.last().unwrap()["response"]["output"][0]["type"], "custom_tool_call");
+}
+
+#[test]
+fn a_tools_examples_are_named_as_left_out() {
+    let tools = json!([{"name": "tide", "input_schema": {"type": "object"}, "input_examples": [{}]}]);
+    let server = serve_with_template("short-tools");
+    let answer = server.post(MESSAGES).json(&asking(json!({"tools": tools}))).send().unwrap();
+    assert_eq!(answer.headers()["x-bench-ignored"], "`input_examples`");
 }
 
 /// The prompt of a turn that called `first` and then `second`, whose results came in the order of `ids`.
