@@ -37,6 +37,7 @@ mod work;
 pub use definitions::Definitions;
 pub use estimate::{Gains, TAIL};
 pub use lookup::{CellIndex, Pair};
+pub use memory::highest_peak_mib;
 pub use output::{Difference, Said};
 pub use stream::token_timeline;
 pub use summarizer::Summarizer;

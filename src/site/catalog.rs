@@ -6,12 +6,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Serialize;
 
-use super::is_site;
+use super::{RUNS, SERIES, in_parallel, is_site};
 use crate::analysis::Definitions;
 use crate::report::series::SeriesReport;
 use crate::report::{Entry, Presentation, Report, Source, is_run, run_dir};
 use crate::series::Series;
-
 use crate::store::series::{self as stored, is_series};
 use crate::store::withheld::{self, is_withheld};
 use crate::store::{Run, SCORES, SUMS};
@@ -24,6 +23,9 @@ pub enum Found {
     Withheld(PathBuf),
     Series(PathBuf),
 }
+
+/// A site's copy, after its folder's path in the site.
+pub type Held = (PathBuf, Found);
 
 #[derive(Debug, Serialize)]
 pub struct LeftOut {
@@ -118,8 +120,9 @@ pub fn runs_of_series(dir: &Path) -> Vec<Run> {
 /// The newest is first.
 pub fn list(dir: &Path) -> Result<(Vec<Entry>, Vec<LeftOut>)> {
     let (mut entries, mut left_out) = (Vec::new(), Vec::new());
-    for found in find(&[dir.to_owned()])? {
-        match found.entry() {
+    let found = find(&[dir.to_owned()])?;
+    for (found, entry) in found.iter().zip(in_parallel(&found, Found::entry)) {
+        match entry {
             Ok(entry) => entries.push(entry),
             Err(error) => left_out.push(found.left_out(&error)),
         }
@@ -138,6 +141,20 @@ pub fn find(inputs: &[PathBuf]) -> Result<Vec<Found>> {
         walk(&dir, &mut found).with_context(|| format!("cannot read {place}"))?;
     }
     Ok(join_shards(found))
+}
+
+/// Folders that are not named as a copy is are the user's.
+pub fn held_by(site: &Path) -> Result<Vec<Held>> {
+    let folders: Vec<PathBuf> = [RUNS, SERIES].iter().map(|name| site.join(name)).filter(|dir| dir.is_dir()).collect();
+    let named = regex_lite::Regex::new(r"^[\d-]{0,10}-[0-9a-f]{10}$")?;
+    let mut held = Vec::new();
+    for found in find(&folders)? {
+        let place: PathBuf = found.dirs()[0].strip_prefix(site)?.iter().take(2).collect();
+        if place.file_name().is_some_and(|name| named.is_match(&name.to_string_lossy())) {
+            held.push((place, found));
+        }
+    }
+    Ok(held)
 }
 
 fn walk(dir: &Path, found: &mut Vec<Found>) -> std::io::Result<()> {

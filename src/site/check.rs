@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::catalog::Found;
+use super::catalog::{self, Found};
 use super::{INDEX, RUNS, SERIES, SETTINGS, copy, pages, stamp_of};
 use crate::report::{FILE_LIMIT_MIB, VERSION};
 use crate::store::folder;
@@ -15,7 +15,7 @@ use crate::verify::{self, Findings, first_difference};
 
 pub fn check(site: &Path, signers: Option<&Path>) -> Result<Findings> {
     folder::check_ordinary(site, &[RUNS, SERIES])?;
-    let (mut findings, copies) = (Findings::about(site), pages::copies(site)?);
+    let (mut findings, copies) = (Findings::about(site), catalog::held_by(site)?);
     let Some(stamp) = stamp_of(site) else {
         findings.mismatches.push(format!("{INDEX} is missing, or does not end in its stamp"));
         return Ok(findings);
@@ -54,7 +54,7 @@ pub fn check(site: &Path, signers: Option<&Path>) -> Result<Findings> {
     }
 
     let mut pages = 0;
-    let (_, damaged) = pages::derive(site, &stamp.presentation, &mut |name, derived| {
+    let (_, damaged) = pages::derive(&copies, &stamp.presentation, &mut |name, derived| {
         let stated = folder::plain_file(site, name).and_then(|file| {
             text::read_file(&file, FILE_LIMIT_MIB).map_err(|error| format!("cannot be read: {error:#}"))
         });

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::catalog::{self, Found, LeftOut};
-use super::{RUNS, SERIES, in_parallel, pages};
+use super::catalog::{self, Found, Held, LeftOut};
+use super::{RUNS, SERIES, in_parallel};
 use crate::model::{ArmIdentity, HostFacts};
 use crate::store::series::{self as stored, RECORD, RESULTS};
 use crate::store::{Run, SUMS, folder, sums, withheld};
@@ -36,16 +36,16 @@ enum Content {
 
 /// What is not as it was measured is left out. Of several states of one measurement, the site's own among them, the latest
 /// is taken.
-pub fn plan<'a>(found: &'a [Found], site: &Path, texts: Texts, left_out: &mut Vec<LeftOut>) -> Result<Vec<Copy<'a>>> {
-    let held: BTreeMap<PathBuf, Found> = pages::copies(site)?.into_iter().collect();
+pub fn plan<'a>(found: &'a [Found], held: &[Held], texts: Texts, left_out: &mut Vec<LeftOut>) -> Vec<Copy<'a>> {
+    let held: BTreeMap<&PathBuf, &Found> = held.iter().map(|(place, found)| (place, found)).collect();
     let mut copies: BTreeMap<PathBuf, Copy> = BTreeMap::new();
     let rank = |found: &'a Found| (found.has_records(), found.progress(), &found.dirs()[0]);
     let new_copy = |found| {
         let copy = Copy::new(found, texts)?;
         if let Some(held) = held.get(&copy.place) {
-            let place = site.join(&copy.place);
-            ensure!(found.has_records() >= held.has_records(), "{} holds it with its records", place.display());
-            ensure!(found.progress() >= held.progress(), "{} holds a later state of it", place.display());
+            let place = held.dirs()[0].display();
+            ensure!(found.has_records() >= held.has_records(), "{place} holds it with its records");
+            ensure!(found.progress() >= held.progress(), "{place} holds a later state of it");
         }
         Ok(copy)
     };
@@ -66,14 +66,14 @@ pub fn plan<'a>(found: &'a [Found], site: &Path, texts: Texts, left_out: &mut Ve
         }
         copies.insert(copy.place.clone(), copy);
     }
-    Ok(copies.into_values().collect())
+    copies.into_values().collect()
 }
 
 /// Refuses a site that holds texts which `texts` would not publish, and which none of `copies` replaces. They are not
 /// removed, because the site may have their only copy.
-pub fn check_none_shows_more(site: &Path, copies: &[Copy], texts: Texts) -> Result<()> {
+pub fn check_none_shows_more(site: &Path, held: &[Held], copies: &[Copy], texts: Texts) -> Result<()> {
     let replaced: BTreeSet<&PathBuf> = copies.iter().map(|copy| &copy.place).collect();
-    for (place, found) in pages::copies(site)?.iter().filter(|(place, _)| !replaced.contains(place)) {
+    for (place, found) in held.iter().filter(|(place, _)| !replaced.contains(place)) {
         let runs = match found {
             Found::Run(dirs) => catalog::open(dirs).into_iter().collect(),
             Found::Series(dir) => catalog::runs_of_series(dir),

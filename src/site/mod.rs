@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use self::catalog::Found;
+use self::catalog::{Found, Held};
 pub use self::catalog::{LeftOut, list};
 pub use self::check::check;
 pub use self::copy::Texts;
@@ -60,16 +60,15 @@ pub fn is_site(dir: &Path) -> bool {
 
 /// A site, even if its index was edited or removed.
 pub fn is_or_was_site(dir: &Path) -> bool {
-    is_site(dir) || dir.join(SETTINGS[0].0).exists() && pages::copies(dir).is_ok_and(|copies| !copies.is_empty())
+    is_site(dir) || dir.join(SETTINGS[0].0).exists() && catalog::held_by(dir).is_ok_and(|copies| !copies.is_empty())
 }
 
-/// All that lies under `inputs`, less the site's own copies.
-fn find_outside(inputs: &[PathBuf], site: &Path) -> Result<Vec<Found>> {
+/// The inputs may enclose the site, or be it.
+fn without_own_copies(mut found: Vec<Found>, held: &[Held]) -> Vec<Found> {
     let place = |found: &Found| found.dirs()[0].canonicalize().ok();
-    let own: BTreeSet<PathBuf> = pages::copies(site)?.iter().filter_map(|(_, found)| place(found)).collect();
-    let mut found = catalog::find(inputs)?;
+    let own: BTreeSet<PathBuf> = held.iter().filter_map(|(_, found)| place(found)).collect();
     found.retain(|found| place(found).is_none_or(|dir| !own.contains(&dir)));
-    Ok(found)
+    found
 }
 
 /// Adds all that lies under `inputs` to the site. A dry run writes nothing.
@@ -83,12 +82,14 @@ pub fn publish(inputs: &[PathBuf], site: &Path, texts: Texts, look: &Presentatio
     );
     folder::check_ordinary(site, &[RUNS, SERIES])?;
     let mut published = Published::default();
-    let found = find_outside(inputs, site)?;
+    let found = catalog::find(inputs)?;
     ensure!(!found.is_empty() || is_site(site), "there is no run here\n  help: name the folder that holds your runs");
     let _lock = (!is_dry).then(|| Lock::create(site)).transpose()?;
 
-    let copies = copy::plan(&found, site, texts, &mut published.left_out)?;
-    copy::check_none_shows_more(site, &copies, texts)?;
+    let held = catalog::held_by(site)?;
+    let found = without_own_copies(found, &held);
+    let copies = copy::plan(&found, &held, texts, &mut published.left_out);
+    copy::check_none_shows_more(site, &held, &copies, texts)?;
     published.withheld = copies.iter().filter(|copy| copy.withholds()).count();
     for changed in in_parallel(&copies, |copy| copy.make(site, is_dry)) {
         published.changed.extend(changed?);
@@ -106,7 +107,7 @@ pub fn publish(inputs: &[PathBuf], site: &Path, texts: Texts, look: &Presentatio
     for (name, content) in SETTINGS.into_iter().filter(|(name, _)| site.join(name).symlink_metadata().is_err()) {
         put(Path::new(name), content)?;
     }
-    let (entries, damaged) = pages::derive(site, look, &mut put)?;
+    let (entries, damaged) = pages::derive(&catalog::held_by(site)?, look, &mut put)?;
     published.entries = entries;
     published.left_out.extend(damaged);
     Ok(published)

@@ -1,11 +1,11 @@
 //! The pages and cards that a site's copies give.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Result;
 
-use super::catalog::{self, Found, LeftOut};
-use super::{INDEX, RUNS, SERIES, in_parallel};
+use super::catalog::{self, Found, Held, LeftOut};
+use super::{INDEX, in_parallel};
 use crate::analysis::Definitions;
 use crate::hash;
 use crate::report::format::Format;
@@ -23,25 +23,11 @@ struct Pages {
     card: Option<String>,
 }
 
-/// The site's copies, each with its folder's path in the site. Other folders are the user's.
-pub fn copies(site: &Path) -> Result<Vec<(PathBuf, Found)>> {
-    let folders: Vec<PathBuf> = [RUNS, SERIES].iter().map(|name| site.join(name)).filter(|dir| dir.is_dir()).collect();
-    let named = regex_lite::Regex::new(r"^[\d-]{0,10}-[0-9a-f]{10}$")?;
-    let mut copies = Vec::new();
-    for found in catalog::find(&folders)? {
-        let place: PathBuf = found.dirs()[0].strip_prefix(site)?.iter().take(2).collect();
-        if place.file_name().is_some_and(|name| named.is_match(&name.to_string_lossy())) {
-            copies.push((place, found));
-        }
-    }
-    Ok(copies)
-}
-
 /// Returns how many entries the index has, and the copies that could not be read.
-pub fn derive(site: &Path, look: &Presentation, put: Put) -> Result<(usize, Vec<LeftOut>)> {
+pub fn derive(copies: &[Held], look: &Presentation, put: Put) -> Result<(usize, Vec<LeftOut>)> {
     let (mut entries, mut damaged) = (Vec::new(), Vec::new());
     // A page is written before the next batch is drawn, so that memory does not grow with the site.
-    for batch in copies(site)?.chunks(BATCH) {
+    for batch in copies.chunks(BATCH) {
         for ((place, found), pages) in batch.iter().zip(in_parallel(batch, |(_, found)| Pages::new(found, look))) {
             match pages {
                 Ok(Pages { entry, page, card }) => {

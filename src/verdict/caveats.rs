@@ -3,7 +3,7 @@
 use super::number::{self, round_down};
 use super::winner::is_cut_short;
 use super::{Conclusion, Results, Verdict};
-use crate::analysis::{Pair, stats};
+use crate::analysis::{Pair, highest_peak_mib};
 use crate::lists::join;
 use crate::model::{Cell, Comparison, Metric};
 use crate::text::count;
@@ -57,15 +57,11 @@ impl<'a> Results<'a> {
         clear
     }
 
-    /// A machine must hold an arm's highest peak, which a geomean would water down with the lighter cases.
     fn ratio_of_peaks(&self, comparison: &'a Comparison) -> Option<f64> {
         let mut pairs = self.pairs(comparison);
         pairs.retain(|pair| pair.row.ratios[Metric::Memory].is_some());
-        let [baseline, candidate] = [0, 1].map(|side| {
-            let peak = |pair: &Pair| [pair.baseline, pair.candidate][side].figures.peak_memory_mib;
-            stats::max(&pairs.iter().filter_map(peak).collect::<Vec<_>>())
-        });
-        Metric::Memory.ratio(baseline, candidate)
+        let baseline = highest_peak_mib(pairs.iter().map(|pair| pair.baseline));
+        Metric::Memory.ratio(baseline, highest_peak_mib(pairs.iter().map(|pair| pair.candidate)))
     }
 
     /// Those that go against a verdict on `metric`. With no winner there, any of them does.

@@ -10,7 +10,7 @@ use self::notes::Marks;
 use self::workload::Workload;
 use super::subject::Origin;
 use super::view::View;
-use crate::analysis::stats;
+use crate::analysis::highest_peak_mib;
 use crate::document::{Block, Document, Table, name};
 use crate::formats::{Extras, Published};
 use crate::lists::{distinct, join};
@@ -79,10 +79,7 @@ fn opening(view: &View) -> Document {
     let mut document = Document::default();
     document.push(Block::Title(join(facts.iter().flatten().map(String::as_str).chain([day]), " · ")));
 
-    let peak = |arm: &ArmSummary| {
-        let cells = summary.cells.iter().filter(|cell| cell.arm == arm.name);
-        stats::max(&cells.filter_map(|cell| cell.figures.peak_memory_mib).collect::<Vec<_>>())
-    };
+    let peak = |arm: &ArmSummary| highest_peak_mib(summary.cells.iter().filter(|cell| cell.arm == arm.name));
     let model = |arm: &ArmSummary| match &arm.weights {
         Some(weights) if !arm.label.contains(weights) => format!("{} {}", name(&arm.label), name(weights)),
         _ => name(&arm.label),

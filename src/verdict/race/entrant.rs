@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use crate::analysis::{Gains, stats};
+use crate::analysis::{Gains, highest_peak_mib, stats};
 use crate::lists::distinct;
 use crate::model::{ArmSummary, Cell, Comparison, Flag, Metric};
 use crate::verdict::{Conclusion, Results, Verdict, is_clear_loss, number};
@@ -66,8 +66,8 @@ impl<'a> Results<'a> {
 
         let lead = comparison.map(|it| self.conclusion(it, wait));
         let fault = self.fault(workload, arm, lead.as_ref()).or(wait_s.is_none().then_some(Fault::NoFigure));
-        let peaks = self.cells_of(workload, &arm.name).filter_map(|it| it.figures.peak_memory_mib).collect_vec();
-        let (wait_s, memory_mib) = (wait_s.filter(|_| fault.is_none()), stats::max(&peaks));
+        let wait_s = wait_s.filter(|_| fault.is_none());
+        let memory_mib = highest_peak_mib(self.cells_of(workload, &arm.name));
         Entrant { arm, lead, wait_s, memory_mib, fault, gains, clock }
     }
 
