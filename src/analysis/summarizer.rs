@@ -252,6 +252,8 @@ impl<'a> Summarizer<'a> {
         summary.warnings.extend(warnings::about_translations(manifest));
         if self.definitions < Definitions::Third {
             summary.warnings.iter_mut().for_each(definitions::quote_in_place);
+        } else {
+            summary.warnings.extend(warnings::about_same_program(manifest, &summary));
         }
         if self.definitions.inspects() {
             summary.warnings.extend(handicaps::warnings(&summary, &summary.setups));

@@ -7,9 +7,10 @@ use itertools::Itertools;
 use super::{Pair, drift};
 use crate::lists::distinct;
 use crate::model::{
-    ArmSummary, Cell, Flag, HostSample, Manifest, Route, Summary, Warning, WarningKind, WorkloadProfile,
+    Arm, ArmIdentity, ArmSummary, Cell, Flag, HostSample, Manifest, Route, Summary, Warning, WarningKind,
+    WorkloadProfile,
 };
-use crate::text::{count, shorten};
+use crate::text::{self, count, shorten};
 
 /// Less than this is the system's housekeeping.
 const SWAPPED_MIB: f64 = 32.0;
@@ -237,6 +238,32 @@ fn about_shared_libraries(summary: &Summary, warnings: &mut Warnings) {
             warnings.add_about(candidate, WarningKind::SharedLibraries, message);
         }
     }
+}
+
+/// One run in twenty finds a winner between equals. And a build that missed the change passes every gate.
+pub(super) fn about_same_program(manifest: &Manifest, summary: &Summary) -> Vec<Warning> {
+    let settings = |name: &str| {
+        let arm = manifest.plan.arms.iter().find(|arm| arm.name == name)?.clone();
+        let (name, labels) = Default::default();
+        let settings = Arm { name, labels, bin: None, rev: None, baseline: None, version: None, ..arm };
+        // Two commits' folders hold different files under one name.
+        (!text::json(&settings).contains("{checkout}")).then_some(settings)
+    };
+    let code = |arm: &ArmIdentity| {
+        let libraries = arm.libraries.iter().map(|library| library.sha256.clone());
+        Some((arm.binary_sha256.clone().filter(|_| !arm.is_stored)?, libraries.collect_vec()))
+    };
+    let all_that_ran = |name: &String| code(&summary.arm(name)?.identity).zip(settings(name));
+    let pairs = distinct(summary.comparisons.iter().map(|it| (&it.baseline, &it.candidate))).into_iter();
+    let warning = |(baseline, candidate): (&String, &String)| {
+        let message = format!(
+            "ran the same program file as `{baseline}`, with the same settings. Unless that file loads other code, any \
+             difference between them is noise."
+        );
+        (all_that_ran(baseline)? == all_that_ran(candidate)?)
+            .then(|| Warning::of_arm(WarningKind::SameProgram, candidate, message))
+    };
+    pairs.filter_map(warning).collect()
 }
 
 fn explain_differing_outputs(summary: &Summary, warnings: &mut Warnings) {

@@ -33,6 +33,8 @@ pub enum WarningKind {
     DifferentSetup,
     /// Two programs loaded the same engine libraries, so their builds were not compared.
     SharedLibraries,
+    /// An arm ran its baseline's program file, with the same settings.
+    SameProgram,
     /// An arm is faster on a task that it has had before, or accepts drafts unchecked, so figures are withheld.
     Withheld,
     /// A server's refusal made bench wait, leave a field out or lower a token cap.

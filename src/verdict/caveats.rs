@@ -5,7 +5,7 @@ use super::winner::is_cut_short;
 use super::{Conclusion, Results, Verdict};
 use crate::analysis::{Pair, highest_peak_mib};
 use crate::lists::join;
-use crate::model::{Cell, Comparison, Metric};
+use crate::model::{Cell, Comparison, Metric, Warning, WarningKind};
 use crate::text::count;
 
 /// A metric that gets no claim of its own is told only beyond this factor. Memory, for one, differs a little between
@@ -73,7 +73,8 @@ impl<'a> Results<'a> {
         others
     }
 
-    /// Where a winner clearly loses: on some of the cases, as at one end of a sweep, or on another workload.
+    /// Where a winner clearly loses: on some of the cases, as at one end of a sweep, or on another workload. A winner over
+    /// its own program is told here too.
     pub(super) fn exceptions(
         &self,
         comparison: &Comparison,
@@ -96,6 +97,11 @@ impl<'a> Results<'a> {
         };
         let ratios: Vec<f64> = counted.iter().filter(is_clear).filter_map(|pair| pair.row.ratios[metric]).collect();
         let mut exceptions = Vec::new();
+        let is_twin =
+            |it: &Warning| it.kind == WarningKind::SameProgram && it.arm.as_ref() == Some(&comparison.candidate);
+        if self.summary.warnings.iter().any(is_twin) {
+            exceptions.push("both arms ran the same program and settings".to_owned());
+        }
         if let Some(&furthest) = ratios.iter().max_by(|a, b| against(**a).total_cmp(&against(**b))) {
             let (all, furthest) = (count(counted.len(), metric.subject()), number::ratio(round_down(furthest)));
             exceptions.push(format!("{side} on {} of {all} ({furthest})", ratios.len()));

@@ -146,6 +146,27 @@ fn a_program_that_is_rebuilt_during_the_run_is_not_measured_again() {
     assert_eq!(cells(&sandbox, "requests"), json!([1, 2]));
 }
 
+#[test]
+fn a_win_over_the_same_program_and_settings_says_so() {
+    let sandbox = with_prompts();
+    // It is slow under one of its two names.
+    let server = Sandbox::scripted_server().display().to_string();
+    let script =
+        format!("#!/bin/sh\ncase $0 in *old) step=0.02 ;; *) step=0.002 ;; esac\nexec {server} --step $step \"$@\"\n");
+    sandbox.write("old", script);
+    sandbox.write("config/presets/acme.toml", "bin = 'acme'\nlaunch.args = ['--port', '{port}']\n");
+    sandbox.shell("chmod +x old; cp old new").exits(0);
+    let headline = |out: &str, settings: &str| {
+        let work = "--workload two.jsonl --only one --rounds 4 --warmup 0 --rest 0";
+        let arms = format!("--arm old=acme,bin=./old --arm new=acme,bin=./new{settings}");
+        sandbox.bench(&format!("run {arms} {work} --out {out}")).exits(0);
+        sandbox.bench(&format!("report {out} --format headline")).exits(0).stdout
+    };
+    let alike = headline("alike", "");
+    assert!(alike.contains("both arms ran the same program and settings"), "{alike}");
+    assert!(!headline("unlike", ",env=MODE=fast").contains("same program"));
+}
+
 /// The C library stands for an engine's own. macOS keeps its C library in no file.
 #[test]
 #[cfg(target_os = "linux")]
