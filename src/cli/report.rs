@@ -171,15 +171,28 @@ fn write_site(args: &Args) -> Result<Exit> {
     let texts = match (args.private, args.with_texts) {
         (true, _) => Texts::None,
         (_, true) => Texts::All,
+        // A flag that is forgotten once must not publish what was held back.
+        _ if site::is_private(dir) => {
+            note("note: this site was written with --private, and stays so; to end that, remove its index.html");
+            Texts::None
+        }
         _ => Texts::OfBuiltins,
     };
     let published = site::publish(&args.inputs, dir, texts, &args.presentation(), args.check)?;
     runs::tell(&published.left_out);
+    runs::tell(&published.damaged);
+    let exit = if published.damaged.is_empty() { Exit::Done } else { Exit::Rejected };
+    if exit != Exit::Done {
+        note(
+            "error: the site's own copy of a run is damaged\n  help: give its original as an input, or remove the copy",
+        );
+    }
     if args.check {
-        return Ok(published
-            .changed
-            .first()
-            .map_or(Exit::Done, |file| stale(dir, &format!("{} would change", file.display()))));
+        let changed = published.changed.first();
+        return Ok(changed.map_or(exit, |file| stale(dir, &format!("{} would change", file.display()))));
+    }
+    for arm in &published.unknown_arms {
+        note(&format!("warning: --name did nothing for `{arm}`, since no run has such an arm"));
     }
     if published.withheld > 0 && texts == Texts::OfBuiltins {
         let runs = text::count(published.withheld, "run");
@@ -189,7 +202,7 @@ fn write_site(args: &Args) -> Result<Exit> {
     }
     let (results, files) = (text::count(published.entries, "result"), text::count(published.changed.len(), "file"));
     note(&format!("{} shows {results}; {files} changed.", dir.join("index.html").display()));
-    Ok(Exit::Done)
+    Ok(exit)
 }
 
 fn show_series(dir: &Path, args: &Args, format: Format) -> Result<Exit> {

@@ -9,7 +9,7 @@ use crate::analysis::stats;
 use crate::lists::{distinct, group_by, join};
 use crate::model::{Cell, FidelityVerdict, Flag, Metric, SeriesResult, WorkloadIdentity};
 use crate::text::{count, printable, without_ci_commands};
-use crate::verdict::{Conclusion, Verdict, listed};
+use crate::verdict::{Conclusion, Verdict, gate, listed, short};
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Entry {
@@ -26,9 +26,14 @@ pub struct Entry {
     pub finished: bool,
     /// In a few words, with whatever goes against it.
     pub verdict: String,
+    /// Null unless it was gated.
+    pub gate: Option<gate::Verdict>,
     pub comparisons: Vec<Outcome>,
     #[serde(skip)]
     pub headline: String,
+    /// Its card ranks all its arms, and shows no one comparison.
+    #[serde(skip)]
+    pub is_a_race: bool,
     #[serde(skip)]
     pub levels: Vec<Level>,
 }
@@ -53,8 +58,14 @@ pub struct Outcome {
     pub work: String,
     #[serde(skip)]
     pub in_short: String,
+    /// `Acme against llama.cpp`. All the runs of one line share these, and the `settings`.
     #[serde(skip)]
-    pub conditions: String,
+    pub engines: String,
+    #[serde(skip)]
+    pub settings: String,
+    /// The engines with their versions and commits.
+    #[serde(skip)]
+    pub builds: String,
     /// A reader who saw the ratio alone would be misled.
     #[serde(skip)]
     pub is_doubted: bool,
@@ -79,8 +90,12 @@ impl Entry {
         if comparisons.len() > 1 {
             verdict += &format!("; {}", count(comparisons.len() - 1, "more comparison"));
         }
-        if let Some(race) = view.won_race() {
-            verdict = join(view.winner_in_words(&race).into_iter().chain(ranking::caveats(view, &race)), "; ");
+        let (race, gate) = (view.won_race(), view.gate().map(|judgement| judgement.verdict));
+        if let Some(race) = &race {
+            verdict = join(view.winner_in_words(race).into_iter().chain(ranking::caveats(view, race)), "; ");
+        }
+        if let Some(gate) = gate {
+            verdict = format!("Gate: {}. {verdict}", gate.name());
         }
         let finished = summary.run.ended.is_some();
         Self {
@@ -93,8 +108,10 @@ impl Entry {
             arms: arms.iter().map(|arm| arm.name.clone()).collect(),
             finished,
             verdict: if finished { verdict } else { format!("Unfinished. So far: {verdict}") },
+            gate,
             comparisons,
             headline: headline::of(view),
+            is_a_race: race.is_some(),
             levels: levels(view),
         }
     }
@@ -107,6 +124,7 @@ impl Entry {
             arms: vec![arm.to_owned()],
             finished: !matches!(result, SeriesResult::History(history) if history.pending > 0),
             verdict: findings.first().cloned().unwrap_or_default(),
+            gate: None,
             comparisons: Vec::new(),
             levels: Vec::new(),
             ..self
@@ -120,31 +138,37 @@ impl Entry {
     pub fn day(&self) -> &str {
         self.date.split('T').next().unwrap_or_default()
     }
+
+    /// `2026-05-01 14:30`.
+    pub fn minute(&self) -> String {
+        self.date.chars().take(16).collect::<String>().replace('T', " ")
+    }
 }
 
 impl Outcome {
     fn new<'a>(view: &View<'a>, lead: &Conclusion<'a>) -> Self {
         let (comparison, figures) = (lead.comparison, lead.shown_figures());
         let (text, conditions) = (view.text_verdict(comparison), view.conditions(comparison));
-        let mut finding = lead.title();
-        if figures.is_some_and(|figures| figures.low.is_some()) {
-            finding += &format!(": {} ({})", lead.geomean(), lead.interval());
-        } else if matches!(lead.verdict, Verdict::NoRatio | Verdict::NoInterval) {
-            finding += &format!(": {}", lead.verdict.label());
-        }
-        let warnings = view.warnings_about(lead).len();
-        let mut parts = [vec![finding], lead.reservations_in_short()].concat();
-        parts.extend(text.as_ref().map(|text| text.in_short().to_owned()));
-        parts.extend((warnings > 0).then(|| count(warnings, "warning")));
         let is_own = |workload: &&WorkloadIdentity| workload.name == comparison.workload;
         let content = view.summary.run.workloads.iter().find(is_own).map(|workload| &workload.sha256);
         let cases = comparison.rows.iter().map(|row| &row.case).collect_vec();
         let asked =
             (view.summary.max_tokens, view.summary.requests.thinking_on > 0, &view.summary.requests.temperatures);
-        let versions = join(distinct([conditions.candidate_version, conditions.baseline_version]), " against ");
+        let arms = [&comparison.candidate, &comparison.baseline].map(|arm| view.arm(arm));
+        let against = |sides: [String; 2]| join(distinct(sides), " against ");
+        let engines = against(arms.map(|arm| short(arm.map_or("", |arm| &arm.engine))));
+        let versions = against([conditions.candidate_version, conditions.baseline_version]);
+        let commits = against(arms.map(|arm| {
+            let commit = arm.and_then(|arm| arm.identity.commit.as_ref()).filter(|commit| !commit.is_release());
+            commit.map(|commit| format!("commit {}", short(commit.short()))).unwrap_or_default()
+        }));
         let differences = view.differences(comparison);
-        let settings = [view.share_of_workload(comparison), asked.1.then(|| "thinking on".to_owned())];
-        let settings = settings.into_iter().flatten().chain(differences.clone());
+        let settings = [
+            Some(format!("{} workload", short(&comparison.workload))),
+            view.share_of_workload(comparison),
+            asked.1.then(|| "thinking on".to_owned()),
+        ];
+        let settings = join(settings.into_iter().flatten().chain(differences.clone()), " · ");
         Self {
             workload: comparison.workload.clone(),
             baseline: lead.baseline.clone(),
@@ -156,15 +180,34 @@ impl Outcome {
             high: figures.and_then(|figures| figures.high),
             fidelity: text.as_ref().map(|text| text.fidelity.verdict),
             caveats: lead.reservations(),
-            work: crate::hash::of_json(&(content, cases, asked, differences)),
-            in_short: join(parts, "; "),
-            conditions: join(
-                [versions, format!("{} workload", comparison.workload)].into_iter().chain(settings),
-                " · ",
-            ),
+            work: crate::hash::of_json(&(content, cases, asked, &engines, differences)),
+            in_short: in_short(view, lead),
+            engines,
+            settings,
+            builds: join([versions, commits], " · "),
             is_doubted: !lead.reservations().is_empty() || text.is_some_and(|text| !text.is_the_same()),
         }
     }
+}
+
+fn in_short(view: &View, lead: &Conclusion) -> String {
+    let mut finding = lead.title();
+    if lead.shown_figures().is_some_and(|figures| figures.low.is_some()) {
+        finding += &format!(": {} ({})", lead.geomean(), lead.interval());
+    } else if matches!(lead.verdict, Verdict::NoRatio | Verdict::NoInterval) {
+        finding += &format!(": {}", lead.verdict.label());
+    }
+    // These intervals exclude 1×, so a reader would take the verdict for a slip.
+    let reason = lead.reason().filter(|_| matches!(lead.verdict, Verdict::OneOfSeveral(_) | Verdict::AgainstTheClock));
+    let mut parts = [vec![finding], reason.into_iter().collect(), lead.reservations_in_short()].concat();
+    if let Some(text) = view.text_verdict(lead.comparison) {
+        parts.push(text.label.to_lowercase());
+        let identical = view.identical(lead.comparison).filter(|_| !text.is_the_same());
+        parts.extend(identical.map(|identical| format!("{} of {} outputs identical", identical.count, identical.of)));
+    }
+    let warnings = view.warnings_about(lead).len();
+    parts.extend((warnings > 0).then(|| count(warnings, "warning")));
+    join(parts, "; ")
 }
 
 /// Over the cases that no flag speaks against. An arm whose text is degraded has none.

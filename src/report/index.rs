@@ -1,5 +1,6 @@
 //! The front page of a site: the newest result for each model and machine, and how each comparison has moved.
 
+use itertools::Itertools;
 use maud::{Markup, html};
 
 use super::charts::NARROW;
@@ -8,8 +9,8 @@ use super::entry::{Entry, Level, Outcome};
 use super::page;
 use crate::document::Table;
 use crate::lists::{distinct, group_by, join};
-use crate::text::{count, printable};
-use crate::verdict::number;
+use crate::text::count;
+use crate::verdict::{gate, number};
 
 /// Half of the index's column.
 const TREND_WIDTH: f64 = 544.0;
@@ -70,7 +71,8 @@ fn newest(place: usize, ((model, machine), entries): &Group) -> Markup {
     let outcomes = entries.iter().flat_map(|&entry| entry.comparisons.iter().map(move |outcome| (entry, outcome)));
     let mut alike = group_by(outcomes, |(_, it)| (&it.work, &it.baseline, &it.candidate, it.metric)).into_iter();
     // The card's comparison comes first. No other chart may stand beside the card, where it would pass for its past.
-    let own = if entry.comparisons.is_empty() { None } else { alike.next() };
+    let shown = entry.comparisons.first().filter(|_| !entry.is_a_race);
+    let own = shown.and_then(|_| alike.next());
     let others: Vec<_> = alike.filter(|(_, points)| points.len() > 1).collect();
     html! {
         section id={ "result-" (place + 1) } {
@@ -84,7 +86,10 @@ fn newest(place: usize, ((model, machine), entries): &Group) -> Markup {
                     }
                 }
                 div {
-                    p.caption { (entry.headline) " " a href={ (entry.path) ".html" } { "The run of " (entry.day()) } }
+                    p.caption {
+                        (gate(entry)) (entry.headline) " " a href={ (entry.path) ".html" } { "The run of " (entry.day()) }
+                        @if let Some(outcome) = shown { br; small.soft { (outcome.builds) } }
+                    }
                     @if let Some((_, points)) = own.filter(|(_, points)| points.len() > 1) { (trend(&points)) }
                 }
             }
@@ -101,30 +106,39 @@ fn newest(place: usize, ((model, machine), entries): &Group) -> Markup {
     }
 }
 
+fn gate(entry: &Entry) -> Markup {
+    html! { @if let Some(verdict) = entry.gate { b.failed[verdict >= gate::Verdict::Regressed] { "Gate: " (verdict.name()) "." } " " } }
+}
+
+/// Labels `entries` by the day, or by the minute if the day does not tell them apart.
+fn when<'a>(entries: impl Iterator<Item = &'a Entry>) -> fn(&Entry) -> String {
+    if entries.map(Entry::day).all_unique() { |entry| entry.day().to_owned() } else { Entry::minute }
+}
+
 /// The runs that made one comparison on the same work, newest first.
 fn trend(points: &[(&Entry, &Outcome)]) -> Markup {
     let (shown, newest) = (&points[..points.len().min(MOST_STOPS)], points[0].1);
-    let shares_days = distinct(shown.iter().map(|(entry, _)| entry.day())).len() < shown.len();
+    let when = when(shown.iter().map(|(entry, _)| *entry));
     let stop = |(entry, outcome): &(&Entry, &Outcome)| Stop {
-        label: if shares_days {
-            entry.date.chars().take(16).collect::<String>().replace('T', " ")
-        } else {
-            entry.day().to_owned()
-        },
+        label: when(entry),
         value: outcome.geomean_x,
         bounds: outcome.low.zip(outcome.high).map(Into::into),
         is_flagged: outcome.is_doubted,
     };
     let band = Band { level: None, stops: shown.iter().rev().map(stop).collect(), marks: Vec::new() };
     let title = format!("{} against {} over time", newest.candidate, newest.baseline);
+    let table = Table::of(shown)
+        .text("Run", |(entry, _)| when(entry))
+        .figure("Ratio", |(_, it)| number::ratio(it.geomean_x))
+        .figure("95% interval", |(_, it)| number::interval(it.low, it.high));
     let any = |test: fn(&Stop) -> bool| band.stops.iter().any(test);
     html! {
         figure {
             figcaption {
                 h3 { (title) }
                 p.soft {
-                    "By " (newest.metric.definition().title) " on the " (printable(&newest.workload)) " workload, up to "
-                    (points[0].0.day()) ". Above 1×, " (newest.candidate) " is faster."
+                    "By " (newest.metric.definition().title) ", up to " (points[0].0.day()) ". Above 1×, "
+                    (newest.candidate) " is faster." br; (join([&newest.engines, &newest.settings], " · "))
                 }
             }
             (band.inline(TREND_WIDTH, "wide", &title))
@@ -136,17 +150,20 @@ fn trend(points: &[(&Entry, &Outcome)]) -> Markup {
                 @if any(|it| it.value.is_some() && it.bounds.is_none() && !it.is_flagged) { " A ring has no interval." }
                 @if any(|it| it.value.is_none()) { " A cross gave no ratio." }
             } }
+            details.data { summary { "The figures of this chart" } (page::table(&table.sheet)) }
         }
     }
 }
 
 fn log(entries: &[&Entry], names_the_setting: bool) -> Markup {
+    let when = when(entries.iter().copied());
     html! {
         ul.log { @for entry in entries { li {
-            a href={ (entry.path) ".html" } { (entry.day()) }
+            a href={ (entry.path) ".html" } { (when(entry)) }
             div {
+                (gate(entry))
                 @for outcome in &entry.comparisons {
-                    p { (outcome.in_short) "." br; span.soft { (outcome.conditions) } }
+                    p { (outcome.in_short) "." br; span.soft { (join([&outcome.builds, &outcome.settings], " · ")) } }
                 }
                 @if entry.comparisons.is_empty() { p { (entry.verdict) } }
                 @if names_the_setting {

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use crate::formats::Published;
+use crate::store::withheld::is_withheld;
 use crate::store::{MANIFEST, RECORDS, Run, SUMMARY, SUMS};
 use crate::{hash, text};
 
@@ -64,6 +65,11 @@ pub(crate) fn open(paths: &[PathBuf]) -> Result<Vec<Source>> {
         ensure!(
             path.exists(),
             "{place} does not exist\n  help: name a directory that `bench run` wrote, or a JSON file"
+        );
+        ensure!(
+            !is_withheld(path),
+            "{place} holds only a run's figures, and its records were withheld\n  help: name the original run; \
+             `bench runs` and `bench verify` take this copy"
         );
         match run_dir(path) {
             Some(dir) => dirs.push(dir),

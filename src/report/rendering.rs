@@ -73,7 +73,9 @@ impl<'a> Report<'a> {
 
     /// The arms' replies to one case.
     pub fn replies(&self, case: &str) -> Result<String> {
-        let texts: Result<Vec<String>> = self.views().iter().map(|view| replies::render(view, case)).collect();
+        let views = self.views();
+        let texts: Result<Vec<String>> =
+            views.iter().map(|view| replies::render(view, case, views.len() > 1)).collect();
         Ok(texts?.join("\n"))
     }
 

@@ -13,7 +13,7 @@ use crate::text::{self, printable, without_ci_commands};
 type Replies = BTreeMap<(u32, u32), BTreeMap<String, String>>;
 
 /// `id` is `CASE` or `WORKLOAD/CASE`.
-pub fn render(view: &View, id: &str) -> Result<String> {
+pub fn render(view: &View, id: &str, is_one_of_several: bool) -> Result<String> {
     let Origin::Run(run) = view.origin else { bail!("{} holds no replies\n  help: give --case a run", view.title) };
     ensure!(!view.is_private, "--case shows replies, and --private leaves them out\n  help: give one of the two");
     let all = distinct(view.summary.cells.iter().map(|cell| (&cell.workload, &cell.case)));
@@ -21,7 +21,8 @@ pub fn render(view: &View, id: &str) -> Result<String> {
         all.iter().filter(|(workload, case)| *case == id || format!("{workload}/{case}") == id).collect();
     ensure!(!named.is_empty(), "no case `{id}`; {}", text::suggest(id, all.iter().map(|(_, case)| case)));
 
-    let mut parts = Vec::new();
+    let folder = printable(&run.parts[0].dir.to_string_lossy());
+    let mut parts = Vec::from_iter(is_one_of_several.then(|| format!("In {folder}:\n")));
     for &(workload, case) in named {
         let mut replies = Replies::new();
         run.each_record(|record| {

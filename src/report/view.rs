@@ -8,6 +8,7 @@ use crate::formats::shape::Appendix;
 use crate::lists::{distinct, join};
 use crate::model::{ArmSummary, Cell, Summary};
 use crate::text;
+use crate::verdict::gate::{Design, Judgement, judge};
 use crate::verdict::{Results, listed, machine, short};
 
 const MOST_ARMS: usize = 8;
@@ -90,6 +91,15 @@ impl<'a> View<'a> {
                 .extend(view.summary.arms.iter().map(|arm| ArmSummary { name: named(&arm.name), ..arm.clone() }));
         }
         (!summary.cells.is_empty()).then(|| Subject::new(Origin::Summary, summary))
+    }
+
+    /// What the gate of a finished `bench run --gate` found. A figures-only copy has no plan, and so no gate.
+    pub fn gate(&self) -> Option<Judgement> {
+        let Origin::Run(run) = self.origin else { return None };
+        let is_as_judged = run.manifest.ended.is_some() && self.presentation.baseline.is_none();
+        let policy =
+            run.manifest.plan.gate.as_ref().filter(|_| is_as_judged && !self.summary.comparisons.is_empty())?;
+        Some(judge(self.summary, policy, Design::of(run)))
     }
 
     /// Model, machine, versions and date, as far as they are known.

@@ -1,9 +1,12 @@
 //! The runs and series under a folder.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use regex_lite::Regex;
 use serde::Serialize;
 
 use super::{RUNS, SERIES, in_parallel, is_site};
@@ -143,14 +146,18 @@ pub fn find(inputs: &[PathBuf]) -> Result<Vec<Found>> {
     Ok(join_shards(found))
 }
 
-/// Folders that are not named as a copy is are the user's.
+/// Whether a site would give this name to a copy. Any other is the user's.
+pub fn is_id(name: &OsStr) -> bool {
+    static ID: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^[\d-]{0,10}-[0-9a-f]{10}$").expect("a valid pattern"));
+    ID.is_match(&name.to_string_lossy())
+}
+
 pub fn held_by(site: &Path) -> Result<Vec<Held>> {
     let folders: Vec<PathBuf> = [RUNS, SERIES].iter().map(|name| site.join(name)).filter(|dir| dir.is_dir()).collect();
-    let named = regex_lite::Regex::new(r"^[\d-]{0,10}-[0-9a-f]{10}$")?;
     let mut held = Vec::new();
     for found in find(&folders)? {
         let place: PathBuf = found.dirs()[0].strip_prefix(site)?.iter().take(2).collect();
-        if place.file_name().is_some_and(|name| named.is_match(&name.to_string_lossy())) {
+        if place.file_name().is_some_and(is_id) {
             held.push((place, found));
         }
     }

@@ -54,7 +54,7 @@ pub fn check(site: &Path, signers: Option<&Path>) -> Result<Findings> {
     }
 
     let mut pages = 0;
-    let (_, damaged) = pages::derive(&copies, &stamp.presentation, &mut |name, derived| {
+    let (_, damaged) = pages::derive(&copies, &stamp.presentation, stamp.private, &mut |name, derived| {
         let stated = folder::plain_file(site, name).and_then(|file| {
             text::read_file(&file, FILE_LIMIT_MIB).map_err(|error| format!("cannot be read: {error:#}"))
         });
@@ -68,7 +68,7 @@ pub fn check(site: &Path, signers: Option<&Path>) -> Result<Findings> {
         Ok(())
     })?;
     findings.mismatches.extend(damaged.iter().map(|it| format!("{}: {}", it.path, it.reason)));
-    findings.confirmed = format!("its {} hold, and give its {pages} pages and cards", count(copies.len(), "folder"));
+    findings.confirmed = format!("its {pages} pages and cards follow from {}", count(copies.len(), "intact folder"));
     findings.remark_on_authors_words(&stamp.presentation);
     if !withheld.is_empty() {
         let heading = "records are withheld, so the rounds, flags, warnings and the verdicts on the text and the answers rest on the author's word in:";

@@ -91,8 +91,12 @@ pub fn check_none_shows_more(site: &Path, held: &[Held], copies: &[Copy], texts:
 
 fn may_be_shown(run: &Run, texts: Texts) -> bool {
     let plan = &run.manifest.plan;
-    let is_builtin =
-        plan.corpus.is_none() && plan.trace.is_none() && plan.workloads.iter().all(|it| workload::is_builtin(it));
+    // A field such as `system` holds the user's own prompt. Compact JSON has spaces only inside its strings.
+    let is_prose = |fields| serde_json::to_string(fields).is_ok_and(|json| json.contains(' ') || !json.is_ascii());
+    let is_builtin = plan.corpus.is_none()
+        && plan.trace.is_none()
+        && plan.workloads.iter().all(|it| workload::is_builtin(it))
+        && !plan.arms.iter().map(|arm| &arm.request).chain([&plan.request]).any(is_prose);
     texts == Texts::All || texts == Texts::OfBuiltins && is_builtin
 }
 

@@ -11,7 +11,7 @@ mod pages;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use self::catalog::{Found, Held};
 pub use self::catalog::{LeftOut, list};
@@ -25,8 +25,16 @@ use crate::{file, text};
 const INDEX: &str = "index.html";
 const RUNS: &str = "runs";
 const SERIES: &str = "series";
-/// Jekyll would drop the files whose names begin with `_`, and git may change line ends. Either breaks the hashes.
-const SETTINGS: [(&str, &str); 2] = [(".nojekyll", ""), (".gitattributes", "* -text\n")];
+/// Jekyll would drop the files whose names begin with `_`, and git may change line ends or ignore `*.log`. Each breaks the
+/// hashes.
+const SETTINGS: [(&str, &str); 4] = [
+    (".nojekyll", ""),
+    (".gitattributes", "* -text\n"),
+    ("runs/.gitignore", KEEP_COPIES),
+    ("series/.gitignore", KEEP_COPIES),
+];
+/// It names the copies alone, so that whatever else the user ignores stays ignored.
+const KEEP_COPIES: &str = "!/????-??-??-??????????/**\n";
 
 #[derive(Default)]
 pub struct Published {
@@ -37,6 +45,10 @@ pub struct Published {
     /// How many of the inputs have their records withheld.
     pub withheld: usize,
     pub left_out: Vec<LeftOut>,
+    /// The site's own copies that its index no longer shows.
+    pub damaged: Vec<LeftOut>,
+    /// The arms that were given a name, and that no run has.
+    pub unknown_arms: Vec<String>,
 }
 
 /// The results are in the items' order.
@@ -56,6 +68,11 @@ fn stamp_of(site: &Path) -> Option<Stamp> {
 
 pub fn is_site(dir: &Path) -> bool {
     stamp_of(dir).is_some()
+}
+
+/// It was last written with `--private`.
+pub fn is_private(dir: &Path) -> bool {
+    stamp_of(dir).is_some_and(|stamp| stamp.private)
 }
 
 /// A site, even if its index was edited or removed.
@@ -89,10 +106,20 @@ pub fn publish(inputs: &[PathBuf], site: &Path, texts: Texts, look: &Presentatio
     let held = catalog::held_by(site)?;
     let found = without_own_copies(found, &held);
     let copies = copy::plan(&found, &held, texts, &mut published.left_out);
+    if let Some(LeftOut { path, reason }) = published.left_out.first().filter(|_| copies.is_empty() && held.is_empty())
+    {
+        bail!("no run here can be published, such as {path}: {reason}\n  help: `bench runs` lists them all");
+    }
     copy::check_none_shows_more(site, &held, &copies, texts)?;
     published.withheld = copies.iter().filter(|copy| copy.withholds()).count();
     for changed in in_parallel(&copies, |copy| copy.make(site, is_dry)) {
         published.changed.extend(changed?);
+    }
+    for orphan in pages::orphans(site) {
+        if !is_dry {
+            std::fs::remove_file(&orphan).with_context(|| format!("cannot remove {}", orphan.display()))?;
+        }
+        published.changed.push(orphan);
     }
     let mut put = |name: &Path, content: &str| {
         let path = site.join(name);
@@ -104,11 +131,12 @@ pub fn publish(inputs: &[PathBuf], site: &Path, texts: Texts, look: &Presentatio
         }
         Ok(())
     };
-    for (name, content) in SETTINGS.into_iter().filter(|(name, _)| site.join(name).symlink_metadata().is_err()) {
+    let is_missing = |file: PathBuf| file.parent().is_some_and(Path::is_dir) && file.symlink_metadata().is_err();
+    for (name, content) in SETTINGS.into_iter().filter(|(name, _)| is_missing(site.join(name))) {
         put(Path::new(name), content)?;
     }
-    let (entries, damaged) = pages::derive(&catalog::held_by(site)?, look, &mut put)?;
-    published.entries = entries;
-    published.left_out.extend(damaged);
-    Ok(published)
+    let (entries, damaged) = pages::derive(&catalog::held_by(site)?, look, texts == Texts::None, &mut put)?;
+    let is_unknown = |arm: &&String| entries.iter().all(|entry| !entry.arms.contains(arm));
+    let unknown_arms = look.names.keys().filter(is_unknown).cloned().collect();
+    Ok(Published { entries: entries.len(), damaged, unknown_arms, ..published })
 }

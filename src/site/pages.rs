@@ -1,16 +1,16 @@
 //! The pages and cards that a site's copies give.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
 use super::catalog::{self, Found, Held, LeftOut};
-use super::{INDEX, in_parallel};
+use super::{INDEX, RUNS, SERIES, in_parallel};
 use crate::analysis::Definitions;
-use crate::hash;
 use crate::report::format::Format;
-use crate::report::{Entry, Options, Presentation, Report, Source, Stamp, Terminal, VERSION, index};
+use crate::report::{Entry, FILE_LIMIT_MIB, Options, Presentation, Report, Source, Stamp, Terminal, VERSION, index};
 use crate::store::withheld;
+use crate::{hash, text};
 
 const BATCH: usize = 32;
 
@@ -23,8 +23,20 @@ struct Pages {
     card: Option<String>,
 }
 
-/// Returns how many entries the index has, and the copies that could not be read.
-pub fn derive(copies: &[Held], look: &Presentation, put: Put) -> Result<(usize, Vec<LeftOut>)> {
+/// The pages and cards whose copy was taken out. A page quotes prompts and replies, so it must go with them.
+pub fn orphans(site: &Path) -> Vec<PathBuf> {
+    let files = [RUNS, SERIES].into_iter().filter_map(|name| site.join(name).read_dir().ok()).flatten().flatten();
+    let is_orphan = |file: &PathBuf| {
+        file.extension().is_some_and(|ending| ending == "html" || ending == "svg")
+            && file.file_stem().is_some_and(catalog::is_id)
+            && !file.with_extension("").exists()
+            && text::read_file(file, FILE_LIMIT_MIB).is_ok_and(|page| Stamp::of_text(&page).is_some())
+    };
+    files.map(|file| file.path()).filter(is_orphan).collect()
+}
+
+/// Returns the index's entries, and the copies that could not be read.
+pub fn derive(copies: &[Held], look: &Presentation, private: bool, put: Put) -> Result<(Vec<Entry>, Vec<LeftOut>)> {
     let (mut entries, mut damaged) = (Vec::new(), Vec::new());
     // A page is written before the next batch is drawn, so that memory does not grow with the site.
     for batch in copies.chunks(BATCH) {
@@ -47,11 +59,11 @@ pub fn derive(copies: &[Held], look: &Presentation, put: Put) -> Result<(usize, 
         presentation: look.clone(),
         chart: None,
         width: None,
-        private: false,
+        private,
         sources: hash::of_json(&entries)[..12].to_owned(),
     };
     put(Path::new(INDEX), &stamp.put_on(index::render(&entries, look.title.as_deref())))?;
-    Ok((entries.len(), damaged))
+    Ok((entries, damaged))
 }
 
 impl Pages {

@@ -100,6 +100,15 @@ fn a_site_grows_withholds_the_users_text_and_leaves_their_files() {
 }
 
 #[test]
+#[ignore = "needs Chromium"]
+fn real_browser_finds_no_fault_in_an_index_with_a_trend() {
+    let dir = with_results();
+    dir.bench(WRITE).exits(0);
+    let script = in_repository("scripts/check_pages.py");
+    dir.shell(&format!("'{}' --site site site/index.html --text 'over time'", script.display())).exits(0);
+}
+
+#[test]
 fn no_earlier_or_poorer_copy_replaces_what_a_site_holds() {
     let (dir, server) = (Sandbox::new(), Script::default().start());
     let arms = format!("--arm {} --arm {}", server.arm("old"), server.arm("new"));
@@ -136,6 +145,77 @@ fn a_trend_joins_no_runs_whose_arms_were_set_up_otherwise() {
     let index = dir.read("site/index.html");
     let body = index.split_once("<body>").unwrap().1;
     assert!(!body.contains("over time") && body.contains("· new drafts (lookup)"), "{body}");
+}
+
+/// One round of one case, with the arms `old` and `new`.
+fn run_briefly(dir: &Sandbox, [old, new]: [String; 2], flags: &str) -> Finished {
+    dir.bench(&format!("run --arm {old} --arm {new} --workload gate --only prose --warmup 0 --max-tokens 20 {flags}"))
+}
+
+#[test]
+fn a_trend_keeps_to_one_engine_and_names_it() {
+    let (dir, server) = (Sandbox::new(), Script::default().start());
+    for (seed, engine) in ["Acme", "Acme", "Brisk"].into_iter().enumerate() {
+        let arms = ["old", "new"].map(|name| format!("{},labels.engine={engine}", server.arm(name)));
+        run_briefly(&dir, arms, &format!("--rounds 2 --seed {seed} --out results/{seed}")).exits(0);
+    }
+    dir.bench(&format!("{WRITE} --name older=X")).exits(0).says("did nothing for `older`");
+    let index = dir.read("site/index.html");
+    assert!(index.contains("<br>Acme · gate workload"), "{index}");
+    assert_eq!(index.matches("<tr>").count(), 1 + 2, "a heading, and Acme's runs");
+}
+
+#[test]
+fn a_failed_gate_is_told_wherever_its_run_is() {
+    let dir = Sandbox::new();
+    let (old, new) = (Script::default().start(), Script { diverge_at: Some(5), ..Script::default() }.start());
+    let flags = "--gate --same-output --rounds 3 --max-rounds 3 --reference none --out results/gated";
+    run_briefly(&dir, [old.arm("old"), new.arm("new")], flags).exits(1);
+    dir.bench("runs").exits(0).prints("Gate: regressed.");
+    let run = &listed(&dir, "results")["runs"][0];
+    assert_eq!(run["gate"], "regressed");
+    assert!(run["verdict"].as_str().unwrap().contains("0 of 1 outputs identical"), "{run}");
+    dir.bench(WRITE).exits(0);
+    assert!(dir.read("site/index.html").contains("Gate: regressed."));
+    dir.shell("grep -q 'Gate: REGRESSED after 3 rounds' site/runs/*.html").exits(0);
+}
+
+#[test]
+fn git_keeps_a_sites_logs_and_a_lost_one_fails_the_write() {
+    let dir = Sandbox::new();
+    dir.copy("results/example", "results/example");
+    dir.write(".gitignore", "*.log\nlogs/\n");
+    dir.write("site/runs/mine/own.log", "mine");
+    dir.bench(WRITE).exits(0);
+    dir.shell("git init -q && git add site && git checkout-index -a --prefix=clone/").exits(0);
+    dir.bench("verify clone/site").exits(0);
+    assert!(!dir.path("clone/site/runs/mine").exists());
+
+    dir.shell("rm site/runs/2*/logs/llama.log").exits(0);
+    dir.bench("report site --format site -o site").exits(1).says("own copy of a run is damaged");
+    dir.bench("report site --format site -o site --check").exits(1);
+    dir.bench(WRITE).exits(0).says("shows 1 result");
+}
+
+#[test]
+fn what_was_withheld_or_taken_out_does_not_come_back() {
+    let (dir, server) = (Sandbox::new(), Script::default().start());
+    let own = format!("'{},request={{\"system\":\"Mind the {SECRET}.\"}}'", server.arm("new"));
+    run_briefly(&dir, [server.arm("old"), own], "--rounds 1 --out results/own").exits(0);
+    dir.bench(WRITE).exits(0);
+    assert!(!leaks(&dir));
+    dir.bench(&format!("report {} --case prose", withheld_folder(&dir))).exits(2).says("records were withheld");
+
+    dir.bench(&format!("{WRITE} --with-texts")).exits(0);
+    dir.shell("rm -r results/own site/runs/2*/").exits(0);
+    dir.copy("results/example", "results/example");
+    dir.bench(&format!("{WRITE} --private")).exits(0).says("shows 1 result");
+    dir.bench(WRITE).exits(0).says("stays so").says("0 files changed");
+    assert_eq!(dir.shell("find site/runs -name '*.html' -o -name '*.jsonl'").stdout.lines().count(), 1);
+    dir.bench("verify site").exits(0);
+
+    dir.shell("rm results/example/SHA256SUMS").exits(0);
+    dir.bench("report results --format site -o empty").exits(2).says("no run here can be published");
 }
 
 #[test]
@@ -185,6 +265,8 @@ fn a_case_shows_where_the_replies_part() {
     dir.bench("report run --format csv -o own.jsonl").exits(2).says("holds this run's prompts");
     dir.write("README.md", "Mine\n<!-- bench:start -->\n<!-- bench:end -->\nMore\n");
     dir.bench("report run -o README.md").exits(2).says("use --update");
+    dir.shell("cp -R run twin").exits(0);
+    dir.bench("report run twin --case one").exits(0).prints("In run:").prints("In twin:");
     dir.bench("report run --case onne").exits(2).says("did you mean `one`?");
     dir.bench("report run --case one --private").exits(2);
 }

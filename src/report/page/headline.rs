@@ -7,9 +7,10 @@ use crate::lists::{distinct, join};
 use crate::model::{Better, FidelityVerdict};
 use crate::report::subject::Origin;
 use crate::report::view::View;
-use crate::report::{card, ranking};
+use crate::report::{card, gate, ranking};
 use crate::text;
 use crate::verdict::figures::{self, Figure};
+use crate::verdict::gate::Verdict as GateVerdict;
 use crate::verdict::race::Race;
 use crate::verdict::{Answers, Conclusion, Count, Verdict, as_sentence, number};
 
@@ -63,6 +64,9 @@ pub fn header(view: &View, claim: Option<&Conclusion>, is_one_of_several: bool) 
                         div { dt { (name) } dd.figure { (figure) } dd.soft { (detail) } }
                     }
                 },
+            }
+            @if let Some(judgement) = view.gate() {
+                p.verdict.bad[judgement.verdict >= GateVerdict::Regressed] { "Gate: " (prose(&gate::headline(&judgement))) }
             }
             @for capacity in capacities { p.lead { (capacity) } }
             @if view.is_imported || !warnings.is_empty() {

@@ -75,7 +75,7 @@ impl Results<'_> {
         Some(match level {
             0 => format!("Quickest here: {name}"),
             _ if level + 1 == race.entrants.len() => format!("No clear winner: {name} leads"),
-            _ => format!("Joint quickest here: {name}"),
+            _ => format!("Joint quickest here: {name} and {}", count(level, "other")),
         })
     }
 
