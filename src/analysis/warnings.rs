@@ -251,7 +251,11 @@ pub(super) fn about_same_program(manifest: &Manifest, summary: &Summary) -> Vec<
     };
     let code = |arm: &ArmIdentity| {
         let libraries = arm.libraries.iter().map(|library| library.sha256.clone());
-        Some((arm.binary_sha256.clone().filter(|_| !arm.is_stored)?, libraries.collect_vec()))
+        Some((
+            arm.binary_sha256.clone().filter(|_| !arm.is_stored)?,
+            libraries.collect_vec(),
+            arm.server.version.clone(),
+        ))
     };
     let all_that_ran = |name: &String| code(&summary.arm(name)?.identity).zip(settings(name));
     let pairs = distinct(summary.comparisons.iter().map(|it| (&it.baseline, &it.candidate))).into_iter();

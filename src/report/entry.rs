@@ -90,7 +90,7 @@ impl Entry {
         if comparisons.len() > 1 {
             verdict += &format!("; {}", count(comparisons.len() - 1, "more comparison"));
         }
-        let (race, gate) = (view.won_race(), view.gate().map(|judgement| judgement.verdict));
+        let (race, gate) = (view.won_race(), view.gate.map(|judgement| judgement.verdict));
         if let Some(race) = &race {
             verdict = join(view.winner_in_words(race).into_iter().chain(ranking::caveats(view, race)), "; ");
         }

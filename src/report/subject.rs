@@ -9,6 +9,7 @@ use crate::formats::shape::Appendix;
 use crate::model::Summary;
 use crate::store::Run;
 use crate::text;
+use crate::verdict::gate::{Design, Judgement, judge};
 
 const PRIVATE: &str = "(private)";
 
@@ -17,6 +18,8 @@ pub struct Subject<'a> {
     pub origin: Origin<'a>,
     pub summary: Summary,
     pub appendix: Appendix,
+    /// What the gate of a finished `bench run --gate` found. It is judged before any text is hidden, and may quote some.
+    pub gate: Option<Judgement>,
 }
 
 #[derive(Clone)]
@@ -34,7 +37,13 @@ pub enum Origin<'a> {
 impl<'a> Subject<'a> {
     pub fn derive(source: &'a Source, definitions: Definitions) -> Result<Self> {
         Ok(match source {
-            Source::Run(run) => Self::new(Origin::Run(run), run.derive(definitions)?),
+            Source::Run(run) => {
+                let summary = run.derive(definitions)?;
+                let was_judged = run.manifest.ended.is_some() && !summary.comparisons.is_empty();
+                let policy = run.manifest.plan.gate.as_ref().filter(|_| was_judged);
+                let gate = policy.map(|policy| judge(&summary, policy, Design::of(run)));
+                Self { gate, ..Self::new(Origin::Run(run), summary) }
+            }
             Source::Imported { name, sha256, file } => Self::imported(name, sha256, file),
         })
     }
@@ -48,12 +57,12 @@ impl<'a> Subject<'a> {
     }
 
     pub fn new(origin: Origin<'a>, summary: Summary) -> Self {
-        Self { origin, summary, appendix: Appendix::default() }
+        Self { origin, summary, appendix: Appendix::default(), gate: None }
     }
 
     fn imported(name: &'a str, sha256: &'a str, file: &Published) -> Self {
         let (summary, appendix) = file.recast();
-        Self { origin: Origin::Imported { name, sha256, file: Box::new(file.clone()) }, summary, appendix }
+        Self { origin: Origin::Imported { name, sha256, file: Box::new(file.clone()) }, summary, appendix, gate: None }
     }
 
     pub fn hide_texts(&mut self) {

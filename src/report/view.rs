@@ -8,7 +8,7 @@ use crate::formats::shape::Appendix;
 use crate::lists::{distinct, join};
 use crate::model::{ArmSummary, Cell, Summary};
 use crate::text;
-use crate::verdict::gate::{Design, Judgement, judge};
+use crate::verdict::gate::Judgement;
 use crate::verdict::{Results, listed, machine, short};
 
 const MOST_ARMS: usize = 8;
@@ -19,6 +19,7 @@ pub struct View<'a> {
     pub presentation: &'a Presentation,
     pub origin: &'a Origin<'a>,
     pub appendix: &'a Appendix,
+    pub gate: Option<&'a Judgement>,
     /// Prompts, outputs and command lines are left out.
     pub is_private: bool,
 }
@@ -57,6 +58,7 @@ impl<'a> View<'a> {
                 title: if has_namesake { format!("{title} #{}", index + 1) } else { title.clone() },
                 origin: &subject.origin,
                 appendix: &subject.appendix,
+                gate: subject.gate.as_ref(),
                 is_private,
             }
         };
@@ -91,15 +93,6 @@ impl<'a> View<'a> {
                 .extend(view.summary.arms.iter().map(|arm| ArmSummary { name: named(&arm.name), ..arm.clone() }));
         }
         (!summary.cells.is_empty()).then(|| Subject::new(Origin::Summary, summary))
-    }
-
-    /// What the gate of a finished `bench run --gate` found. A figures-only copy has no plan, and so no gate.
-    pub fn gate(&self) -> Option<Judgement> {
-        let Origin::Run(run) = self.origin else { return None };
-        let is_as_judged = run.manifest.ended.is_some() && self.presentation.baseline.is_none();
-        let policy =
-            run.manifest.plan.gate.as_ref().filter(|_| is_as_judged && !self.summary.comparisons.is_empty())?;
-        Some(judge(self.summary, policy, Design::of(run)))
     }
 
     /// Model, machine, versions and date, as far as they are known.

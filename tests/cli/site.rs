@@ -178,6 +178,7 @@ fn a_failed_gate_is_told_wherever_its_run_is() {
     dir.bench(WRITE).exits(0);
     assert!(dir.read("site/index.html").contains("Gate: regressed."));
     dir.shell("grep -q 'Gate: REGRESSED after 3 rounds' site/runs/*.html").exits(0);
+    dir.bench("report results/gated --private --format html").exits(0).prints("Gate: regressed.");
 }
 
 #[test]

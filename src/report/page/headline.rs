@@ -65,8 +65,11 @@ pub fn header(view: &View, claim: Option<&Conclusion>, is_one_of_several: bool) 
                     }
                 },
             }
-            @if let Some(judgement) = view.gate() {
-                p.verdict.bad[judgement.verdict >= GateVerdict::Regressed] { "Gate: " (prose(&gate::headline(&judgement))) }
+            @if let Some(judgement) = view.gate {
+                p.verdict.bad[judgement.verdict >= GateVerdict::Regressed] {
+                    "Gate: "
+                    @if view.is_private { (judgement.verdict.name()) "." } @else { (prose(&gate::headline(judgement))) }
+                }
             }
             @for capacity in capacities { p.lead { (capacity) } }
             @if view.is_imported || !warnings.is_empty() {
