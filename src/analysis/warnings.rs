@@ -10,7 +10,7 @@ use crate::model::{
     Arm, ArmIdentity, ArmSummary, Cell, Flag, HostSample, Manifest, Route, Summary, Warning, WarningKind,
     WorkloadProfile,
 };
-use crate::text::{self, count, shorten};
+use crate::text::{count, shorten};
 
 /// Less than this is the system's housekeeping.
 const SWAPPED_MIB: f64 = 32.0;
@@ -247,7 +247,7 @@ pub(super) fn about_same_program(manifest: &Manifest, summary: &Summary) -> Vec<
         let (name, labels) = Default::default();
         let settings = Arm { name, labels, bin: None, rev: None, baseline: None, version: None, ..arm };
         // Two commits' folders hold different files under one name.
-        (!text::json(&settings).contains("{checkout}")).then_some(settings)
+        (!settings.names_checkout()).then_some(settings)
     };
     let code = |arm: &ArmIdentity| {
         let libraries = arm.libraries.iter().map(|library| library.sha256.clone());

@@ -61,7 +61,7 @@ impl Flags {
         let (plan, arm) = (&template.plan, &template.plan.arms[0]);
         ensure!(arm.rev.is_none(), "the range gives the commits\n  help: remove `rev` from the arm");
         ensure!(arm.release.is_none(), "the range gives the releases\n  help: remove `release` from the arm");
-        if !commits::names_checkout(arm)
+        if !arm.names_checkout()
             && plan.build.is_none()
             && plan.repo.is_none()
             && let Ok(package) = Package::of(arm, &Presets::load(&toml::Table::try_from(&plan.preset)?)?)

@@ -19,7 +19,7 @@ use crate::model::{Arm, Commit};
 use crate::placeholder::{self, Values};
 use crate::plan::Resolved;
 
-const PLACEHOLDER: &str = "{checkout}";
+const PLACEHOLDER: &str = Arm::CHECKOUT;
 const MAKE_ROOM: &str = "make room, or name another disk with BENCH_CACHE_DIR, and give the same command again";
 
 /// The commit is at fault, and not the plan.
@@ -55,7 +55,7 @@ pub fn pin(resolved: &mut Resolved) -> Result<Option<Repository>> {
         }
         let Some(revision) = &arm.rev else {
             let name = &arm.name;
-            ensure!(!names_checkout(arm), "arm `{name}` has {PLACEHOLDER}, but no commit\n  help: add rev=COMMIT");
+            ensure!(!arm.names_checkout(), "arm `{name}` has {PLACEHOLDER}, but no commit\n  help: add rev=COMMIT");
             continue;
         };
         check_names_checkout(arm)?;
@@ -152,15 +152,10 @@ fn built_program(arm: &Arm) -> Option<&str> {
 /// An arm that takes nothing from its checkout would measure one program under the name of every commit.
 pub fn check_names_checkout(arm: &Arm) -> Result<()> {
     ensure!(
-        names_checkout(arm),
+        arm.names_checkout(),
         "arm `{}` takes nothing from its commit\n  help: name the commit's files with {PLACEHOLDER}, as in \
          bin={PLACEHOLDER}/build/server",
         arm.name
     );
     Ok(())
-}
-
-pub fn names_checkout(arm: &Arm) -> bool {
-    let words = arm.command.iter().chain(&arm.args).chain(&arm.bin).chain(&arm.model).chain(&arm.draft);
-    words.chain(arm.env.values()).any(|text| text.contains(PLACEHOLDER))
 }

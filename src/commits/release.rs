@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::{PLACEHOLDER, names_checkout};
+use super::PLACEHOLDER;
 use crate::model::{Arm, Commit};
 use crate::plan::Target;
 use crate::preset::{Preset, Presets};
@@ -145,7 +145,8 @@ pub(super) fn parse(version: &str) -> Result<Commit> {
 pub(super) fn check(arm: &Arm) -> Result<()> {
     ensure!(arm.rev.is_none(), "it has both `rev` and `release`\n  help: give one");
     ensure!(
-        arm.bin.as_ref().is_none_or(|bin| bin.contains(PLACEHOLDER)) && (arm.command.is_empty() || names_checkout(arm)),
+        arm.bin.as_ref().is_none_or(|bin| bin.contains(PLACEHOLDER))
+            && (arm.command.is_empty() || arm.names_checkout()),
         "it would start another program than its release's\n  help: remove `bin`, or name one in {PLACEHOLDER}/bin"
     );
     Ok(())

@@ -220,6 +220,16 @@ pub struct Arm {
     pub version: Option<String>,
 }
 
+impl Arm {
+    /// Stands for the folder of an arm's commit or release.
+    pub const CHECKOUT: &str = "{checkout}";
+
+    pub fn names_checkout(&self) -> bool {
+        let words = self.command.iter().chain(&self.args).chain(&self.bin).chain(&self.model).chain(&self.draft);
+        words.chain(self.env.values()).any(|text| text.contains(Self::CHECKOUT))
+    }
+}
+
 /// How reports describe an arm. Each has a default, taken from the server.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
